@@ -1,0 +1,1 @@
+"""What a job is. No database, queue or HTTP."""

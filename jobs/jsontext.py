@@ -1,0 +1,70 @@
+"""JSON as users write it, and JSON that every client can read."""
+
+import json
+import math
+import re
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 128
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NON_ASCII = re.compile(r"[^\x00-\x7f]+")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def too_deep(data: bytes) -> bool:
+    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+        return False
+    depth = 0
+    for bracket in _STRING.sub(b"", data).translate(None, _NOT_BRACKETS):
+        depth += 1 if bracket in b"[{" else -1
+        if depth > MAX_DEPTH:
+            return True
+    return False
+
+
+def parse(data: bytes, *, finite: bool = False) -> Any:
+    """Parse one value, or raise ValueError with a reason that a user can act on.
+
+    Python's own writer emits lone surrogates and NaN, so both pass here, the second unless `finite` is set.
+    """
+    if too_deep(data):
+        raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        pass
+    try:
+        number = _finite if finite else float
+        return json.loads(data.decode(), parse_float=number, parse_constant=number)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"byte {error.start + 1} is not UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{error.msg.removesuffix(' at')} at character {error.pos + 1}") from None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.20} is not a finite number")
+    return number
+
+
+def dump(value: Any) -> bytes:
+    """Compact JSON in ASCII, which holds any string."""
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def to_ascii(data: bytes) -> bytes:
+    """Escape all else: clients split results with `splitlines()`, which also breaks at U+2028."""
+    if data.isascii():
+        return data
+    return _NON_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], data.decode()).encode()
+
+
+def lone_surrogate(value: Any) -> str | None:
+    """Name the first half of a surrogate pair that stands alone in `value`, if one does."""
+    found = _SURROGATE.search(json.dumps(value, ensure_ascii=False))
+    return f"\\u{ord(found[0]):04x}" if found else None

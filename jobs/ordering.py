@@ -1,0 +1,112 @@
+"""The order in which rows run.
+
+A prompt's key is the checksum of each of its blocks in turn, so sorting by key walks the tree of prefixes
+depth first. Every such walk computes each prefix once, which leaves the order of a node's branches free.
+That freedom keeps slow sampler settings together, and starts long rows first.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+from zlib import crc32
+
+from headrace.jobs.endpoints import CAP_FIELDS, EMBEDDINGS, Body
+from headrace.jobs.records import Task
+
+BLOCK_BYTES = 64
+_CHECKSUM_BYTES = 4
+_UNCAPPED_TOKENS = 512
+# A GPU reads about this many bytes of prompt in the time that it writes one token.
+_BYTES_PER_TOKEN_WRITTEN = 32
+
+# Each group slows every row that shares a step with it, in a different way.
+_SLOW_SETTINGS = (
+    ("seed",),
+    ("presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias", "min_p", "bad_words"),
+    ("response_format", "structured_outputs"),
+    ("logprobs", "top_logprobs", "prompt_logprobs"),
+)
+_ANY_SLOW = frozenset(name for group in _SLOW_SETTINGS for name in group)
+
+
+@dataclass(slots=True)
+class Entry:
+    """A task on its way to a shard. `shared` counts the blocks that it shares with the entry before it."""
+
+    task: Task
+    shared: int
+    blocks: int
+    sampler: int
+    output_tokens: int
+
+    @property
+    def cost(self) -> int:
+        """An estimate of its work, in tokens written."""
+        return 1 + self.output_tokens + (self.blocks - self.shared) * BLOCK_BYTES // _BYTES_PER_TOKEN_WRITTEN
+
+
+def prefix_key(text: bytes) -> bytes:
+    starts = range(0, len(text), BLOCK_BYTES)
+    return b"".join([crc32(text[at : at + BLOCK_BYTES]).to_bytes(_CHECKSUM_BYTES) for at in starts])
+
+
+def block_count(key: bytes) -> int:
+    return len(key) // _CHECKSUM_BYTES
+
+
+def shared_blocks(one: bytes, other: bytes) -> int:
+    length = min(len(one), len(other))
+    difference = int.from_bytes(one[:length]) ^ int.from_bytes(other[:length])
+    return (length - (difference.bit_length() + 7) // 8) // _CHECKSUM_BYTES
+
+
+def sampler_class(body: Body) -> int:
+    sampled = int(body.get("temperature") != 0)
+    if _ANY_SLOW.isdisjoint(body):
+        return sampled
+    return sampled + sum(2 << n for n, group in enumerate(_SLOW_SETTINGS) if any(map(body.get, group)))
+
+
+def output_tokens(endpoint: str, body: Body) -> int:
+    """The most that a row is likely to write."""
+    if endpoint == EMBEDDINGS:
+        return 0
+    cap = next((body[name] for name in CAP_FIELDS if name in body), None)
+    return _count(cap, _UNCAPPED_TOKENS, 32768) * _count(body.get("n"), 1, 1024)
+
+
+def _count(value: Any, default: int, most: int) -> int:
+    return min(value, most) if isinstance(value, int) and value > 0 else default
+
+
+def gives_one_answer(endpoint: str, body: Body) -> bool:
+    """Whether copies of this request may share an answer."""
+    return endpoint == EMBEDDINGS or body.get("temperature") == 0
+
+
+_Branch = tuple[tuple[int, int], list[Entry]]
+
+
+def arrange(entries: list[Entry]) -> list[Entry]:
+    """Reorder the branches of entries that are sorted by key, and correct `shared` to match."""
+    before = entries[0].shared
+    path: list[tuple[int, list[_Branch]]] = [(0, [])]
+    for entry, next_shared in zip(entries, [*(entry.shared for entry in entries[1:]), 0], strict=True):
+        branch: _Branch = ((entry.sampler, entry.output_tokens), [entry])
+        while path[-1][0] > next_shared:
+            depth, branches = path.pop()
+            branch = _join(depth, [*branches, branch])
+        if path[-1][0] < next_shared:
+            path.append((next_shared, []))
+        path[-1][1].append(branch)
+    ordered = _join(*path[0])[1]
+    ordered[0].shared = min(before, ordered[0].blocks)
+    return ordered
+
+
+def _join(depth: int, branches: list[_Branch]) -> _Branch:
+    branches.sort(key=lambda branch: branch[0], reverse=True)
+    joined: list[Entry] = []
+    for _, entries in branches:
+        entries[0].shared = depth
+        joined += entries
+    return branches[0][0], joined

@@ -1,0 +1,1 @@
+"""Table jobs: reading tables, rendering prompts and writing results."""

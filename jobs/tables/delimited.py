@@ -1,0 +1,143 @@
+"""CSV and TSV. Every cell is text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Literal
+
+from headrace.jobs.errors import BadInput
+from headrace.jobs.tables import grid
+from headrace.jobs.tables.grid import Record
+from headrace.jobs.tables.spec import ReadOptions
+from headrace.jobs.tables.table import Table
+from headrace.jobs.text import Text
+
+_SEPARATORS = ",\t;|"
+# For a file of one column, whose cells may hold any of the others.
+_NO_SEPARATOR = "\x1f"
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    separator: str
+    quotes: bool = True
+    spaced: bool = False
+
+    def records(self, lines: Iterable[str], limit: int) -> Iterator[Record]:
+        held = 0
+
+        def bounded() -> Iterator[str]:
+            nonlocal held
+            for text in lines:
+                held += len(text)
+                if held > limit:
+                    raise csv.Error("unexpected end of data")
+                yield text
+
+        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
+        reader = csv.reader(
+            bounded(), delimiter=self.separator, quoting=quoting, skipinitialspace=self.spaced, strict=True
+        )
+        line = 1
+        try:
+            for cells in reader:
+                yield line, cells
+                line, held = reader.line_num + 1, 0
+        except csv.Error as error:
+            what = "opens a quote that is never closed"
+            if "unexpected end" not in str(error):
+                what = f"has a quoted cell with more text after its closing quote (on line {reader.line_num})"
+            message = f"Line {line} {what}. Mend the quote, or set `quotes` to false if quotes are plain text."
+            raise BadInput(message, code="bad_quote", line=line) from None
+
+    def sample(self, head: str, count: int) -> list[Record]:
+        records: list[Record] = []
+        with suppress(BadInput):  # The full reading reports it.
+            for record in islice(self.records(io.StringIO(head, newline=""), len(head)), count):
+                records.append(record)
+        return records
+
+
+def read_delimited(text: Text, names: Sequence[str], options: ReadOptions) -> Table:
+    # The reader's own limit is process-wide. `records` bounds a whole row instead.
+    csv.field_size_limit(2**31 - 1)
+    head = text.head.decode("utf-8", "replace")
+    if head.count("\0") * 20 > len(head):
+        raise BadInput("The file is not a table: CSV, TSV, JSONL, JSON, Parquet and xlsx are read.")
+    dialect, (line, _) = _detect(head, names, options)
+    records = dialect.records(_valid_lines(text), text.max_line_bytes)
+    header = next(record for record in records if record[0] == line)
+    separator = None if dialect.separator == _NO_SEPARATOR else dialect.separator
+    detected = {"format": "csv", "separator": separator, "quotes": dialect.quotes}
+    if dialect.spaced:
+        detected["spaces_after_separator"] = True
+    return grid.as_table(header, records, options, detected)
+
+
+def _valid_lines(text: Text) -> Iterator[str]:
+    for number, line in enumerate(text.lines(), 1):
+        if not line.isascii() and _NOT_UTF8.search(line):
+            message = f"Line {number} is not UTF-8, though other lines are. Mend it, or set `encoding`."
+            raise BadInput(message, code="invalid_encoding", line=number)
+        if line != "\x1a":  # How DOS ends a file.
+            yield line
+
+
+def _detect(head: str, names: Sequence[str], options: ReadOptions) -> tuple[_Dialect, Record]:
+    hint = _EXCEL_HINT.match(head)
+    given = options.separator or (hint and hint[1])
+    count = grid.SAMPLE_RECORDS + (options.header_line or 0)
+    scored: list[tuple[tuple[bool, bool, float, int], _Dialect, Record]] = []
+    for separator in given or _NO_SEPARATOR + _SEPARATORS:
+        dialect = _quoting(_Dialect(separator), head, options)
+        sample = dialect.sample(head, count)[bool(hint) :]
+        header = grid.find_header(sample, names, options.header_line)
+        if header is None:
+            continue
+        width = len(header[1])
+        widths = [len(cells) for line, cells in sample if line > header[0] and any(cells)]
+        fit = widths.count(width) / len(widths) if widths else 1.0
+        # A lone column fits any text, so it wins only where no separator fits half the rows.
+        score = (
+            grid.has_names(header[1], names),
+            width > 1 and fit >= 0.5,
+            fit if width > 1 else 0.5,
+            -header[0],
+        )
+        scored.append(((*score[:3], score[3] * 10_000 + width), dialect, header))
+    if not scored:
+        for _ in _Dialect(given or ",").records(io.StringIO(head, newline=""), len(head)):
+            pass
+        where = f" on line {options.header_line}" if options.header_line else ""
+        raise BadInput(f"The file has no header{where}.", code="empty_file", line=options.header_line)
+    score, dialect, header = max(scored, key=lambda candidate: candidate[0])
+    rivals = [other.separator for rank, other, _ in scored if rank == score]
+    if len(rivals) > 1 and len(header[1]) > 1:
+        message = f"Line {header[0]} reads equally well with any of the separators {rivals}. Set `separator`."
+        raise BadInput(message, code="ambiguous_separator", line=header[0])
+    return dialect, header
+
+
+def _quoting(dialect: _Dialect, head: str, options: ReadOptions) -> _Dialect:
+    if options.quotes is not None:
+        return replace(dialect, quotes=options.quotes)
+    if '"' not in head:
+        return dialect
+    separator = dialect.separator
+    first = head[: 2**16].partition("\n")[0]
+    if separator != "\t" and f'{separator} "' in head and 0 < first.count(separator) == first.count(f"{separator} "):
+        return replace(dialect, spaced=True)
+    if separator == "\t":
+        # Many TSV writers never quote. If quotes break the file and every line is whole without them, it is one.
+        bare = replace(dialect, quotes=False)
+        lines = bare.sample(head, grid.SAMPLE_RECORDS)
+        quoted = dialect.sample(head, grid.SAMPLE_RECORDS)
+        if len(quoted) < len(lines) and len({len(cells) for _, cells in lines if cells}) == 1 < len(lines[0][1]):
+            return bare
+    return dialect

@@ -1,0 +1,120 @@
+"""The typed columns that a JSON Schema gives."""
+
+from typing import Any
+
+import jsonschema
+import msgspec
+import pyarrow as pa
+
+from headrace.jobs.errors import BadRequest
+
+_SCALARS = {"string": pa.string(), "integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_()}
+_KINDS = {str: "string", int: "integer", float: "number", bool: "boolean"}
+# Marks a field that has no one type, and so holds JSON text.
+_JSON_TEXT = pa.large_string()
+_MAX_TYPED_NODES = 2000
+_MAX_TYPED_DEPTH = 8
+
+
+def check_schema(schema: dict[str, Any]) -> None:
+    try:
+        jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise BadRequest(f"The schema is invalid at {error.json_path}: {error.message:.300}", param="schema") from None
+    except (RecursionError, TypeError, ValueError):
+        raise BadRequest("The schema is not a JSON Schema that can be read.", param="schema") from None
+    if not schema.keys() & {"type", "properties", "$ref", "enum", "const", "anyOf", "oneOf", "allOf"}:
+        raise BadRequest('The schema has no "type". Give a JSON Schema, not an example answer.', param="schema")
+    _check_references(schema, schema)
+
+
+def _check_references(node: Any, root: dict[str, Any]) -> None:
+    if isinstance(node, dict):
+        if isinstance(node.get("$ref"), str):
+            _follow(node["$ref"], root)
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            _check_references(child, root)
+
+
+def _follow(reference: str, root: Any) -> Any:
+    start, *steps = reference.split("/")
+    try:
+        if start != "#":
+            raise KeyError(start)
+        for step in steps:
+            root = root[int(step) if isinstance(root, list) else step.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, TypeError, ValueError):
+        message = f"The schema's $ref {reference!r:.200} does not point at a part of the schema itself."
+        raise BadRequest(message, param="schema") from None
+    return root
+
+
+class Fields:
+    """One column for each property of an object schema, and one named `value` for any other schema."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._root = schema
+        self._nodes = 0
+        whole = self._type_of(schema, 0)
+        self._is_object = pa.types.is_struct(whole)
+        self._struct = whole if self._is_object else pa.struct({"value": whole})
+        self.types: dict[str, Any] = {field.name: field.type for field in self._struct}
+
+    def values(self, answer: Any) -> list[Any]:
+        """The answer's value for each column, or ValueError."""
+        if self._is_object and answer is None:
+            raise ValueError("the answer is null")
+        return list(_fit(answer if self._is_object else {"value": answer}, self._struct, "the answer").values())
+
+    def _type_of(self, node: Any, depth: int) -> Any:
+        self._nodes += 1
+        if not isinstance(node, dict) or depth > _MAX_TYPED_DEPTH or self._nodes > _MAX_TYPED_NODES:
+            return _JSON_TEXT
+        if isinstance(node.get("$ref"), str):
+            return self._type_of(_follow(node["$ref"], self._root), depth + 1)
+        options = node.get("anyOf") or node.get("oneOf") or node.get("allOf")
+        if isinstance(options, list) and "type" not in node:
+            real = [option for option in options if not isinstance(option, dict) or option.get("type") != "null"]
+            types = {self._type_of(option, depth + 1) for option in real}
+            return types.pop() if len(types) == 1 else _JSON_TEXT
+        kind = _kind_of(node)
+        if kind == "array" and "prefixItems" not in node:
+            item = self._type_of(node.get("items"), depth + 1)
+            return _JSON_TEXT if item == _JSON_TEXT else pa.list_(item)
+        if kind == "object" and node.get("properties"):
+            return pa.struct({name: self._type_of(child, depth + 1) for name, child in node["properties"].items()})
+        return _SCALARS.get(kind, _JSON_TEXT)
+
+
+def _kind_of(node: dict[str, Any]) -> str:
+    declared = node.get("type", "object" if "properties" in node else None)
+    if declared is None:
+        values = node.get("enum", [node.get("const")])
+        declared = [_KINDS.get(type(value), "") for value in values if value is not None]
+    kinds = ({declared} if isinstance(declared, str) else set(declared)) - {"null"}
+    return "number" if kinds == {"integer", "number"} else kinds.pop() if len(kinds) == 1 else ""
+
+
+def _fit(value: Any, kind: Any, name: str) -> Any:
+    if value is None:
+        return None
+    if kind == _JSON_TEXT:
+        return msgspec.json.encode(value).decode()
+    match value:
+        case bool() if pa.types.is_boolean(kind):
+            return value
+        case bool():
+            pass
+        case str() if pa.types.is_string(kind):
+            return value
+        case int() | float() if pa.types.is_integer(kind) and abs(value) < 2**63 and value == int(value):
+            return int(value)
+        case int() | float() if pa.types.is_floating(kind) and abs(value) < 1e308:
+            return float(value)
+        case list() if pa.types.is_list(kind):
+            return [_fit(item, kind.value_type, name) for item in value]
+        case dict() if pa.types.is_struct(kind):
+            return {field.name: _fit(value.get(field.name), field.type, field.name) for field in kind}
+    raise ValueError(f"{name} does not fit the type {kind}")

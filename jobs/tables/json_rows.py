@@ -1,0 +1,155 @@
+"""JSON Lines, a JSON array, or objects one after another. Rows are kept as their own text."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from headrace.jobs import jsontext
+from headrace.jobs.errors import BadInput
+from headrace.jobs.tables.table import JSON_ROWS, Table, in_batches
+from headrace.jobs.text import Text
+
+_CHUNK = 2**20
+_SPACE = re.compile(r"[ \t\r\n]*")
+_LINE_BREAK = re.compile(r"[\r\n][ \t\r\n]*")
+_MAX_COLUMNS = 10_000
+
+
+def looks_like_json(head: bytes) -> bool:
+    return re.match(rb'\s*(\{\s*["}]|\[\s*([{\]]|\[|"[^\n]*\]?\s*$|$))', head) is not None
+
+
+def read_json(text: Text) -> Table:
+    by_line = re.match(rb"\s*\{[^\r\n]*\}[ \t]*([\r\n]+\s*\{|\s*$)", text.head) is not None
+    rows = text.json_lines() if by_line else _values(text)
+    checked = ([_checked(line, row)] for line, row in rows)
+    return Table(JSON_ROWS, in_batches(checked, JSON_ROWS), {"format": "jsonl" if by_line else "json"})
+
+
+def _checked(line: int, row: bytes) -> bytes:
+    try:
+        is_object = isinstance(jsontext.parse(row), dict)
+    except ValueError as error:
+        raise _not_json(line, str(error)) from None
+    if not is_object:
+        raise BadInput(f"Line {line} has a row that is not a JSON object.", code="invalid_json_line", line=line)
+    return row
+
+
+def _not_json(line: int, reason: str) -> BadInput:
+    return BadInput(f"Line {line} is not valid JSON: {reason}.", code="invalid_json_line", line=line)
+
+
+class _Scanner:
+    def __init__(self, text: Text) -> None:
+        self.line = 1
+        self._text = text
+        self._source = io.TextIOWrapper(text.stream, "utf-8", "surrogateescape")
+        self._decoder = json.JSONDecoder()
+        self._buffer = ""
+        self._at = 0
+
+    def _fill(self) -> bool:
+        rest = self._buffer[self._at :]
+        if len(rest) > self._text.max_line_bytes:
+            raise self._text.too_long(self.line)
+        more = self._source.read(max(_CHUNK, len(rest)))
+        self._buffer, self._at = rest + more, 0
+        return bool(more)
+
+    def advance(self, count: int) -> str:
+        passed = self._buffer[self._at : self._at + count]
+        self._at += count
+        self.line += passed.count("\n")
+        return passed
+
+    def peek(self) -> str:
+        """The next character that is not a space, or nothing at the end."""
+        while True:
+            space = _SPACE.match(self._buffer, self._at)
+            self.advance(space.end() - self._at if space else 0)
+            if self._at < len(self._buffer) or not self._fill():
+                return self._buffer[self._at : self._at + 1]
+
+    def value(self) -> bytes:
+        while True:
+            try:
+                _, end = self._decoder.raw_decode(self._buffer, self._at)
+            except RecursionError:
+                raise _not_json(self.line, f"it nests deeper than {jsontext.MAX_DEPTH} levels") from None
+            except json.JSONDecodeError as error:
+                line = self.line + self._buffer.count("\n", self._at, error.pos)
+                cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 20
+                if not (cut and self._fill()):
+                    raise _not_json(line, error.msg.removesuffix(" at")) from None
+            except ValueError as error:
+                raise _not_json(self.line, str(error)) from None
+            else:
+                return _LINE_BREAK.sub("", self.advance(end - self._at)).encode("utf-8", "surrogateescape")
+
+
+def _values(text: Text) -> Iterator[tuple[int, bytes]]:
+    scanner = _Scanner(text)
+    if scanner.peek() != "[":
+        while scanner.peek():
+            yield scanner.line, scanner.value()
+        return
+    scanner.advance(1)
+    while scanner.peek() != "]":
+        yield scanner.line, scanner.value()
+        if scanner.peek() == ",":
+            scanner.advance(1)
+        elif scanner.peek() != "]":
+            raise _not_json(scanner.line, "the array needs a comma or its closing bracket here")
+    scanner.advance(1)
+    if scanner.peek():
+        raise _not_json(scanner.line, "there is more text after the array")
+
+
+class ColumnKinds:
+    """The keys that JSON rows have, and for each the one Arrow type that holds all its values exactly."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, set[str]] = {}
+
+    def see(self, row: dict[str, Any]) -> None:
+        for name, value in row.items():
+            if name not in self._seen:
+                if len(self._seen) == _MAX_COLUMNS:
+                    raise BadInput(f"The rows have more than {_MAX_COLUMNS:,} different keys, the limit.")
+                self._seen[name] = set()
+            if value is not None:
+                self._seen[name].add(_kind(value))
+
+    def kinds(self) -> dict[str, str]:
+        """`json` means JSON text, for nested or mixed values."""
+        return {
+            name: next((kind for kind, holds in _HOLDS.items() if seen <= holds), "json")
+            for name, seen in self._seen.items()
+        }
+
+
+_HOLDS = {
+    "string": {"text"},
+    "bool": {"bool"},
+    "int64": {"small", "small negative", "wide", "wide negative"},
+    "uint64": {"small", "wide", "unsigned"},
+    "float64": {"small", "small negative", "float"},
+}
+
+
+def _kind(value: Any) -> str:
+    match value:
+        case str():
+            return "text"
+        case bool():
+            return "bool"
+        case float():
+            return "float"
+        case int() if abs(value) < 2**63:
+            return ("small" if abs(value) <= 2**53 else "wide") + (" negative" if value < 0 else "")
+        case int() if 0 < value < 2**64:
+            return "unsigned"
+    return "other"

@@ -1,0 +1,57 @@
+"""Checks a job's `params`, so that a mistake is refused once and not by every row."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from headrace.jobs.endpoints import KNOWN_FIELDS
+from headrace.jobs.errors import BadRequest
+
+# The job sets these itself.
+_RESERVED = {"model", "messages", "input", "prompt", "stream", "stream_options", "background"}
+_RESERVED |= {"encoding_format", "embed_dtype", "endianness"}
+
+
+class _Ranges(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=-1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    n: int | None = Field(None, ge=1, le=1024)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    max_output_tokens: int | None = Field(None, ge=1)
+    min_tokens: int | None = Field(None, ge=0)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    repetition_penalty: float | None = Field(None, gt=0)
+    stop: str | list[str] | None = None
+    stop_token_ids: list[int] | None = None
+    logit_bias: dict[str, float] | None = None
+    top_logprobs: int | None = Field(None, ge=0)
+    ignore_eos: bool | None = None
+    dimensions: int | None = Field(None, ge=1)
+    truncate_prompt_tokens: int | None = Field(None, ge=-1)
+    response_format: dict[str, Any] | None = None
+    structured_outputs: dict[str, Any] | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+
+def check_params(endpoint: str, params: dict[str, Any]) -> None:
+    allowed = KNOWN_FIELDS[endpoint] - _RESERVED
+    for key in params:
+        if key not in allowed:
+            hint = "".join(f" Did you mean '{near}'?" for near in get_close_matches(key[:100], allowed, 1))
+            raise BadRequest(f"params has {key!r:.100}, which this job cannot use.{hint}", param=f"params.{key:.100}")
+    try:
+        ranges = _Ranges.model_validate(params)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        param = f"params.{fault['loc'][0]}"
+        raise BadRequest(f"{param}: {fault['msg']}.", code="invalid_value", param=param) from None
+    if ranges.temperature == 0 and (ranges.n or 1) > 1:
+        raise BadRequest("With temperature 0, every one of the n samples would be the same.", param="params.n")

@@ -1,0 +1,77 @@
+"""A table, whatever it was read from, and the copy of it that a job keeps."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import pyarrow as pa
+
+from headrace.jobs.errors import Misconfigured
+from headrace.jobs.records import FORMAT_VERSION, Sink
+
+BATCH_ROWS = 4096
+BATCH_BYTES = 4 * 2**20
+
+# JSON rows stay as their text: no column type keeps every number, and the difference between null and absent.
+JSON_ROWS = pa.schema([("row", pa.large_binary())], metadata={"headrace.rows": "json"})
+_VERSION_KEY = b"headrace.format"
+
+
+@dataclass
+class Table:
+    schema: Any
+    batches: Iterator[Any]
+    detected: dict[str, Any]
+
+    @property
+    def is_json(self) -> bool:
+        return b"headrace.rows" in (self.schema.metadata or {})
+
+
+def in_batches(rows: Iterable[list[Any]], schema: Any) -> Iterator[Any]:
+    """Rows of text or bytes, as Arrow batches of bounded size."""
+
+    def batch_of(held: list[list[Any]]) -> Any:
+        columns = zip(zip(*held, strict=True), schema.types, strict=True)
+        return pa.record_batch([pa.array(cells, kind) for cells, kind in columns], schema=schema)
+
+    held: list[list[Any]] = []
+    size = 0
+    for row in rows:
+        held.append(row)
+        size += sum(map(len, row)) + 16 * len(row)
+        if len(held) == BATCH_ROWS or size >= BATCH_BYTES:
+            yield batch_of(held)
+            held, size = [], 0
+    if held:
+        yield batch_of(held)
+
+
+class _File:
+    """What pyarrow asks of a file that it writes."""
+
+    closed = False
+
+    def __init__(self, sink: Sink) -> None:
+        self.write = sink.write
+
+
+def arrow_sink(sink: Sink) -> Any:
+    return pa.PythonFile(_File(sink), "w")
+
+
+@contextmanager
+def saving(table: Table, sink: Sink) -> Iterator[Any]:
+    """A writer of the job's copy: an Arrow stream, with the format version in its schema."""
+    schema = table.schema.with_metadata({**(table.schema.metadata or {}), _VERSION_KEY: str(FORMAT_VERSION)})
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with pa.ipc.new_stream(arrow_sink(sink), schema, options=options) as writer:
+        yield writer
+
+
+def load(source: IO[bytes], detected: dict[str, Any]) -> Table:
+    reader = pa.ipc.open_stream(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+    if (version := int(reader.schema.metadata[_VERSION_KEY])) > FORMAT_VERSION:
+        raise Misconfigured(f"The job's table has format version {version}. Upgrade Headrace to read it.")
+    return Table(reader.schema, iter(reader), detected)

@@ -1,0 +1,134 @@
+"""Writes a result table as JSONL, CSV or Parquet, as a stream of bytes."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from headrace.jobs.tables import cells
+from headrace.jobs.tables.results import Chunk, ResultTable
+from headrace.jobs.tables.table import arrow_sink
+
+MEDIA_TYPES = {
+    "jsonl": "application/x-ndjson",
+    "csv": "text/csv; charset=utf-8",
+    "parquet": "application/vnd.apache.parquet",
+}
+
+_ROW_GROUP_BYTES = 16 * 2**20
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
+# `splitlines()` would break a row at these.
+_LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
+
+
+def write(table: ResultTable, format_name: str) -> Iterator[bytes]:
+    return {"jsonl": _jsonl, "csv": _csv, "parquet": _parquet}[format_name](table)
+
+
+def _jsonl(table: ResultTable) -> Iterator[bytes]:
+    added_names, input_names = table.added_schema.names, table.input_schema.names
+    for chunk in table.chunks:
+        if table.json_kinds is None:
+            rows = zip(*table.input_values(chunk), strict=True)
+            inputs = [cells.as_json(dict(zip(input_names, row, strict=True))) for row in rows]
+        else:
+            inputs = chunk.batch.column(0).to_pylist()
+        lines = []
+        for row, values in zip(inputs, table.added_values(chunk), strict=True):
+            start = row[:-1].rstrip()
+            added = cells.as_json(dict(zip(added_names, values, strict=True)))
+            lines.append(b"%s%s%s\n" % (start, b"" if start == b"{" else b",", added[1:]))
+        data = b"".join(lines)
+        for raw, escaped in _LINE_BREAKS.items():
+            data = data.replace(raw, escaped)
+        yield data
+
+
+def _csv_cell(value: Any) -> str:
+    if value is None:
+        return ""
+    text = cells.as_text(value)
+    # A spreadsheet would run the cell as a formula.
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def _csv(table: ResultTable) -> Iterator[bytes]:
+    def encoded(rows: Any) -> bytes:
+        text = io.StringIO()
+        csv.writer(text).writerows(map(_csv_cell, row) for row in rows)
+        return text.getvalue().encode("utf-8", "backslashreplace")
+
+    yield encoded([table.names])
+    for chunk in table.chunks:
+        added = zip(*table.added_values(chunk), strict=True)
+        yield encoded(zip(*table.input_values(chunk), *added, strict=True))
+
+
+def _parquet(table: ResultTable) -> Iterator[bytes]:
+    inputs = list(table.input_schema)
+    if table.json_kinds is not None:
+        kinds = zip(table.names, table.json_kinds.values(), strict=False)
+        inputs = [pa.field(name, "string" if kind == "json" else kind) for name, kind in kinds]
+    schema = pa.schema([*inputs, *table.added_schema])
+    pending = _Pending()
+    # A dictionary of floats only costs time.
+    options = {"compression": "zstd", "use_dictionary": schema.names if table.has_vectors else True}
+    with pq.ParquetWriter(arrow_sink(pending), schema, **options) as writer:
+        group: list[Any] = []
+        for chunk in table.chunks:
+            group.append(pa.record_batch(_input_arrays(table, chunk) + _added_arrays(table, chunk), schema=schema))
+            if sum(batch.nbytes for batch in group) >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group = []
+                yield pending.take()
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+    yield pending.take()
+
+
+class _Pending:
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        self._pieces.append(bytes(data))
+
+    def take(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+
+def _input_arrays(table: ResultTable, chunk: Chunk) -> list[Any]:
+    if table.json_kinds is None:
+        return list(chunk.batch.columns)
+    arrays = []
+    for values, kind in zip(table.input_values(chunk), table.json_kinds.values(), strict=True):
+        if kind == "json":
+            values = [None if value is None else cells.as_json(value).decode() for value in values]
+        elif kind == "string":
+            values = [value and cells.encodable(value) for value in values]
+        arrays.append(pa.array(values, "string" if kind == "json" else kind))
+    return arrays
+
+
+def _added_arrays(table: ResultTable, chunk: Chunk) -> list[Any]:
+    columns = zip(zip(*chunk.added, strict=True), table.added_schema.types, strict=True)
+    return [
+        _vector_array(values, kind) if table.has_vectors and n == 0 else pa.array(values, kind)
+        for n, (values, kind) in enumerate(columns)
+    ]
+
+
+def _vector_array(vectors: tuple[bytes | None, ...], kind: Any) -> Any:
+    if not pa.types.is_fixed_size_list(kind):
+        return pa.nulls(len(vectors), kind)
+    blank = bytes(4 * kind.list_size)
+    data = pa.py_buffer(b"".join(vector or blank for vector in vectors))
+    numbers = pa.Array.from_buffers(pa.float32(), data.size // 4, [None, data])
+    failed = pa.array([vector is None for vector in vectors])
+    return pa.FixedSizeListArray.from_arrays(numbers, type=kind, mask=failed)

@@ -1,0 +1,93 @@
+"""Opens a user's text file, compressed or not, and splits it into lines within the limits."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from typing import IO
+
+import pyarrow as pa
+
+from headrace.jobs.encoding import Utf8Stream
+from headrace.jobs.errors import BadInput
+from headrace.jobs.settings import MIB, Settings
+
+_BUFFER = MIB
+# A small file may expand by any factor: repetitive rows are ordinary.
+_FREE_EXPANSION = 256 * MIB
+
+
+def expansion_limit(size: int, settings: Settings) -> int:
+    return min(settings.max_file_bytes, max(_FREE_EXPANSION, size * settings.max_expansion))
+
+
+def expands_too_far(limit: int) -> BadInput:
+    return BadInput(
+        f"The file expands to more than {limit:,} bytes, the limit for its size (max_expansion and "
+        "max_file_bytes). Send it uncompressed, or in pieces.",
+        code="too_large",
+    )
+
+
+class _Expanded:
+    def __init__(self, source: IO[bytes], compression: str, limit: int) -> None:
+        self._compression = compression
+        self._limit = self._left = limit
+        gzipped = compression == "gzip"
+        self._stream = gzip.GzipFile(fileobj=source) if gzipped else pa.CompressedInputStream(source, "zstd")
+
+    def read(self, size: int) -> bytes:
+        try:
+            data: bytes = self._stream.read(size)
+        except (OSError, EOFError, zlib.error) as error:
+            raise BadInput(f"The {self._compression} file is damaged or cut short: {error}") from None
+        self._left -= len(data)
+        if self._left < 0:
+            raise expands_too_far(self._limit)
+        return data
+
+
+class Text:
+    """A seekable binary file, read as UTF-8."""
+
+    def __init__(self, source: IO[bytes], settings: Settings, encoding: str | None = None) -> None:
+        size = source.seek(0, io.SEEK_END)
+        source.seek(0)
+        magic = source.read(4)
+        source.seek(0)
+        zstd = magic == b"\x28\xb5\x2f\xfd" or magic[1:] == b"\x2a\x4d\x18"
+        self.compression = "gzip" if magic[:2] == b"\x1f\x8b" else "zstd" if zstd else None
+        limit = expansion_limit(size, settings)
+        plain = _Expanded(source, self.compression, limit) if self.compression else source
+        self._utf8 = Utf8Stream(plain, encoding)
+        self.max_line_bytes = settings.max_line_bytes
+        self.stream = io.BufferedReader(self._utf8, _BUFFER)
+        self.head = self.stream.peek(_BUFFER)
+
+    @property
+    def encoding(self) -> str:
+        return self._utf8.encoding
+
+    def lines(self) -> Iterator[str]:
+        """Lines with their ends: LF, CRLF or CR. A byte that is not UTF-8 comes as a lone surrogate."""
+        reader = io.TextIOWrapper(self.stream, "utf-8", "surrogateescape", newline="")
+        number = 0
+        while line := reader.readline(self.max_line_bytes + 1):
+            number += 1
+            if len(line) > self.max_line_bytes:
+                raise self.too_long(number)
+            yield line
+
+    def json_lines(self) -> Iterator[tuple[int, bytes]]:
+        """Each line that is not blank, with its number."""
+        for number, line in enumerate(self.lines(), 1):
+            # Files joined with `cat` keep their BOMs.
+            if stripped := line.strip(" \t\r\n\ufeff\x1a"):
+                yield number, stripped.encode("utf-8", "surrogateescape")
+
+    def too_long(self, line: int) -> BadInput:
+        return BadInput(
+            f"Line {line} is longer than {self.max_line_bytes:,} bytes, the limit (max_line_bytes).",
+            code="line_too_long",
+            line=line,
+        )
