@@ -1,0 +1,1 @@
+"""Postgres, the object store and the ticket queue."""

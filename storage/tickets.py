@@ -1,0 +1,86 @@
+"""Celery on Redis. A ticket says only "this queue has work", and may be lost or repeated."""
+
+import logging
+import threading
+from typing import Any
+
+import redis
+from celery import Celery
+from kombu.exceptions import OperationalError
+
+from headrace.jobs.errors import Unavailable
+
+TASK = "headrace.work"
+COORDINATOR = "coordinator"
+
+_PREFIX = "headrace:"
+_TIMEOUTS: dict[str, Any] = {"socket_timeout": 3, "socket_connect_timeout": 3}
+
+log = logging.getLogger(__name__)
+
+
+def model_queue(model: str) -> str:
+    return f"model.{model}"
+
+
+def celery_app(redis_url: str) -> Celery:
+    app = Celery("headrace", broker=redis_url, set_as_current=False)
+    app.conf.update(
+        # With late acks and this prefetch, a busy worker holds no ticket that an idle one could use.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        task_ignore_result=True,
+        # The reconciler publishes again, so a publisher never waits out an outage.
+        task_publish_retry=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        # Without timeouts, a frozen Redis blocks a publisher for ever.
+        broker_transport_options={**_TIMEOUTS, "socket_keepalive": True, "global_keyprefix": _PREFIX},
+        # After a reconnect, a coordinator would otherwise take one ticket at a time.
+        worker_enable_prefetch_count_reduction=False,
+        # Postgres has the heartbeats, and nothing is revoked.
+        worker_enable_remote_control=False,
+    )
+    return app
+
+
+class Tickets:
+    def __init__(self, redis_url: str) -> None:
+        self._app = celery_app(redis_url)
+        self._redis = redis.Redis.from_url(redis_url, retry=None, **_TIMEOUTS)
+        self._wanted: dict[str, int] = {}
+        self._changed = threading.Condition()
+        self._sender: threading.Thread | None = None
+
+    def waiting(self, queue: str) -> int:
+        try:
+            depth: Any = self._redis.llen(_PREFIX + queue)
+        except redis.RedisError as error:
+            raise Unavailable(f"Redis is unavailable: {error}") from error
+        return int(depth)
+
+    def top_up(self, queue: str, wanted: int) -> None:
+        try:
+            for _ in range(wanted - self.waiting(queue)):
+                self._app.send_task(TASK, queue=queue)
+        except (OperationalError, redis.RedisError) as error:
+            raise Unavailable(f"Redis is unavailable: {error}") from error
+
+    def offer(self, queue: str, wanted: int = 1) -> None:
+        """Top a queue up in the background. This only saves the wait for the reconciler."""
+        with self._changed:
+            self._wanted[queue] = max(wanted, self._wanted.get(queue, 0))
+            self._changed.notify()
+            if self._sender is None:
+                self._sender = threading.Thread(target=self._send, name="tickets", daemon=True)
+                self._sender.start()
+
+    def _send(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._wanted)
+                queue, wanted = self._wanted.popitem()
+            try:
+                self.top_up(queue, wanted)
+            except Unavailable as error:
+                log.warning("A ticket was not sent. %s", error)
