@@ -1,0 +1,61 @@
+"""Runs a function for each ticket on a Celery queue."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+
+from headrace.jobs.errors import HeadraceError
+from headrace.storage.tickets import TASK, celery_app
+
+log = logging.getLogger(__name__)
+
+
+def guarded(work: Callable[[], object]) -> None:
+    """Run one pass of work that will be asked for again."""
+    try:
+        work()
+    except HeadraceError as error:
+        log.warning(error.message)
+    except Exception:
+        log.exception("Unexpected error.")
+
+
+def in_background(name: str, work: Callable[[], object]) -> None:
+    """Start a thread that the process cannot do without."""
+
+    def run() -> None:
+        try:
+            work()
+        except BaseException:
+            log.exception("The %s thread failed.", name)
+            os._exit(1)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+
+
+def consume(redis_url: str, queue: str, concurrency: int, work: Callable[[], None]) -> None:
+    """Celery runs off the main thread, so signals stay ours: its own shutdown waits on Redis with no limit."""
+    app = celery_app(redis_url)
+    # The pool's threads look tasks up in the default app, and fail silently if they are not there.
+    app.set_default()
+
+    def ticket() -> None:
+        guarded(work)
+
+    app.task(name=TASK, shared=False)(ticket)
+    # Prefork's children are daemonic and could not start an engine, and threads can share one.
+    worker = app.WorkController(
+        pool_cls="threads",
+        concurrency=concurrency,
+        queues=[queue],
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+
+    def run() -> None:
+        worker.start()
+        raise RuntimeError("Celery stopped.")
+
+    in_background("celery", run)

@@ -1,0 +1,57 @@
+"""What a worker asks of an engine."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Protocol
+
+from headrace.jobs.endpoints import Body
+from headrace.jobs.records import Reply
+from headrace.jobs.settings import Settings
+
+_BUILT_IN = {
+    "vllm": "headrace.workers.engines.vllm:VllmEngine",
+    "openai": "headrace.workers.engines.remote:RemoteEngine",
+}
+
+
+@dataclass
+class Progress:
+    """Plain numbers that other threads read. `steps` must rise while the engine is getting anywhere."""
+
+    capacity: int
+    steps: int = 0
+    tokens: int = 0
+    dead: bool = False
+
+
+class Engine(Protocol):
+    """Built as `Class(model_name, settings)`. Every coroutine runs on one event loop."""
+
+    def progress(self) -> Progress:
+        """`capacity` is how many rows the engine wants in flight now."""
+
+    async def start(self) -> dict[str, Any]:
+        """Load the model, and return what a job pins: its revision and sampling defaults."""
+
+    async def answer(self, endpoint: str, body: Body) -> Reply:
+        """Answer or refuse one request, or raise EngineDead. Cancelling this abandons the request."""
+
+    async def stop(self) -> None: ...
+
+
+def load_engine(model: str, settings: Settings) -> Engine:
+    name = settings.models[model].engine
+    module, _, attribute = _BUILT_IN.get(name, name).partition(":")
+    engine: Engine = getattr(import_module(module), attribute)(model, settings)
+    return engine
+
+
+def refusal(status: int, message: str, param: str | None = None) -> Reply:
+    """An engine's error, under one of the few causes that a job groups its errors by."""
+    if status >= 500:
+        cause = "engine_error"
+    elif any(words in message for words in ("context length", "maximum model length", "max_model_len")):
+        cause = "context_length_exceeded"
+    else:
+        cause = "invalid_request"
+    return Reply.refusal(status, message[:2000], cause, param)

@@ -1,0 +1,92 @@
+"""The settings that vLLM runs with, where the operator gives none."""
+
+import json
+import os
+import secrets
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from headrace.jobs.settings import GIB, ModelSettings
+
+_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+
+
+def set_environment(on_cpu: bool) -> None:
+    defaults = {
+        "VLLM_NO_USAGE_STATS": "1",
+        "DO_NOT_TRACK": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "VLLM_LOGGING_LEVEL": "WARNING",
+        # A redirect is followed without checking its host.
+        "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0",
+        # The worker has threads and connections, which a fork would copy.
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+        # An engine's processes are on one machine, and their ports have no password.
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    if on_cpu:
+        # vLLM otherwise holds a core back, and runs the model in a third process.
+        defaults |= {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+        allocator = Path(sys.prefix, "lib", "libtcmalloc_minimal.so")
+        if allocator.exists():
+            os.environ["LD_PRELOAD"] = f"{allocator}:{os.environ.get('LD_PRELOAD', '')}".rstrip(":")
+    for name, value in defaults.items():
+        os.environ.setdefault(name, value)
+
+
+def engine_options(model: ModelSettings, on_cpu: bool) -> dict[str, Any]:
+    """Options that `LLM` takes too."""
+    # With vLLM's own seed of 0, every worker would draw the same "random" samples.
+    options: dict[str, Any] = {"model": model.source, "seed": secrets.randbelow(2**31)}
+    if on_cpu:
+        options |= {
+            # Without the instructions for it, bfloat16 is several times slower.
+            "dtype": "bfloat16" if _cpu_flags() & _BFLOAT16_FLAGS else "float32",
+            # Compiling takes minutes and a C++ compiler, for a few percent.
+            "enforce_eager": True,
+            # The cache is shared in whole blocks, and the default of 128 wastes most of a short prefix.
+            "block_size": 32,
+            "kv_cache_memory_bytes": _cache_bytes(),
+        }
+    return options | {name.replace("-", "_"): value for name, value in model.vllm.items()}
+
+
+def serve_arguments(name: str, options: dict[str, Any], media_hosts: Collection[str]) -> list[str]:
+    """The `vllm serve` command line for these options."""
+    serving = {
+        "served_model_name": [name],
+        "enable_prompt_tokens_details": True,
+        "disable_log_stats": True,
+        # An empty list would allow every host.
+        "allowed_media_domains": list(media_hosts) or ["none.invalid"],
+    }
+    arguments = []
+    for key, value in (serving | options).items():
+        flag = key.replace("_", "-")
+        if isinstance(value, bool):
+            arguments.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            items = value if isinstance(value, list) else [value]
+            arguments += [f"--{flag}", *(json.dumps(i) if isinstance(i, dict) else str(i) for i in items)]
+    return arguments
+
+
+def _cache_bytes() -> int:
+    """An eighth of the free memory, or less for a worker that has only some of the cores."""
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    share = len(os.sched_getaffinity(0)) / (os.cpu_count() or 1)
+    return max(GIB // 2, min(int(free * share / 8), 16 * GIB))
+
+
+def _cpu_flags() -> set[str]:
+    with suppress(OSError):
+        return set(Path("/proc/cpuinfo").read_text().split())
+    return set()

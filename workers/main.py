@@ -1,0 +1,39 @@
+"""The worker's process: `python -m headrace.workers.main MODEL`, on whichever Python has vLLM."""
+
+import os
+import sys
+
+from headrace.workers.lifetime import die_with_parent, kill_children
+
+
+def main(model: str) -> None:
+    # Imported here, because the engine's processes import this module too.
+    from headrace.jobs.errors import HeadraceError
+    from headrace.jobs.logs import start_logging
+    from headrace.jobs.settings import load_settings
+    from headrace.storage.services import Services
+    from headrace.storage.startup import wait_until_usable
+    from headrace.workers.worker import Ending, Worker
+
+    start_logging("worker")
+    environment = dict(os.environ)
+    try:
+        # One connection here, and one for the heartbeat.
+        services = Services.of(load_settings(), connections=1)
+        wait_until_usable(services)
+    except HeadraceError as error:
+        sys.exit(error.message)
+    ending = Worker(services, model).run()
+    kill_children()
+    if ending is Ending.ENGINE_DIED:
+        # A dead engine may leave threads and device memory behind, which only a new process image clears.
+        os.execve(sys.executable, sys.orig_argv, environment)
+    # Celery's threads and the engine's would hold up a normal exit.
+    os._exit(0 if ending is Ending.STOPPED else 1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
+elif __name__ == "__mp_main__":
+    # multiprocessing runs this in each process that the engine spawns, so none outlives a killed worker.
+    die_with_parent(os.getppid())

@@ -1,0 +1,133 @@
+"""A worker: one engine for one model, fed from the queue and watched from the main thread."""
+
+import asyncio
+import json
+import logging
+import signal
+import threading
+import time
+from concurrent.futures import wait
+from enum import Enum
+
+import uvloop
+
+from headrace.jobs.errors import HeadraceError
+from headrace.storage import fleet
+from headrace.storage.services import Services
+from headrace.storage.tickets import model_queue
+from headrace.workers.consumer import consume, guarded, in_background
+from headrace.workers.engines.protocol import Engine, load_engine
+from headrace.workers.feeder import Feeder
+from headrace.workers.heartbeat import Heartbeat
+from headrace.workers.holdings import Holdings
+from headrace.workers.runner import Runner
+
+_WATCH_SECONDS = 0.2
+_RECORD_SECONDS = 5
+# Compose and most spot notices allow at least 10 s in all.
+_HAND_BACK_SECONDS = 5
+_LAST_WORDS_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Ending(Enum):
+    STOPPED = "stopped"
+    LOAD_FAILED = "load failed"
+    ENGINE_DIED = "engine died"
+
+
+class Worker:
+    def __init__(self, services: Services, model: str) -> None:
+        self._services = services
+        self._settings = services.settings
+        self._model = model
+        self._holdings = Holdings(services)
+        self._heartbeat = Heartbeat(self._settings, model, self._holdings)
+        self._context = {"worker": self._heartbeat.worker_id, "model": model}
+        self._loop = uvloop.new_event_loop()
+        self._stopping = False
+
+    def run(self) -> Ending:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._stop)
+        self._heartbeat.announce("loading")
+        in_background("heartbeat", self._heartbeat.run)
+        in_background("engine", self._loop.run_forever)
+        log.info("Loading the model.", extra=self._context)
+        loading = asyncio.run_coroutine_threadsafe(self._load(), self._loop)
+        while not wait([loading], _WATCH_SECONDS).done:
+            if self._stopping:
+                self._heartbeat.announce("stopped")
+                return Ending.STOPPED
+        if error := loading.exception():
+            reason = error.message if isinstance(error, HeadraceError) else f"{type(error).__name__}: {error}"
+            log.error("The model did not load. %s", reason, extra=self._context)
+            self._heartbeat.announce("failed", error=reason[:2000])
+            return Ending.LOAD_FAILED
+        return self._serve(*loading.result())
+
+    def _stop(self, *_: object) -> None:
+        self._stopping = True
+
+    async def _load(self) -> tuple[Engine, str]:
+        engine = load_engine(self._model, self._settings)
+        pinned = await engine.start()
+        if cap := self._settings.models[self._model].default_max_tokens:
+            pinned["sampling_defaults"] = {**pinned.get("sampling_defaults", {}), "max_tokens": cap}
+        return engine, json.dumps(pinned, sort_keys=True)
+
+    def _serve(self, engine: Engine, pin: str) -> Ending:
+        services, queue = self._services, model_queue(self._model)
+        cap = self._settings.models[self._model].default_max_tokens
+        runner = Runner(engine, self._settings.row_timeout_seconds, cap, self._holdings.record_soon)
+        patrol = asyncio.run_coroutine_threadsafe(runner.patrol(), self._loop)
+        feeder = Feeder(services, self._holdings, runner, self._loop, self._heartbeat.worker_id, self._model, pin)
+        consume(self._settings.required("redis_url"), queue, 1, feeder.feed)
+        self._heartbeat.announce("ready", pin=pin)
+        services.tickets.offer(queue)
+        log.info("Ready.", extra=self._context)
+
+        death = self._watch(engine, runner)
+        runner.halted = True
+        patrol.cancel()
+        if death:
+            log.error("%s Restarting the engine.", death, extra=self._context)
+        # On its own thread, so that a dependency that hangs cannot keep the process from ending.
+        leaving = threading.Thread(target=guarded, args=[lambda: self._leave(death)], daemon=True)
+        leaving.start()
+        leaving.join(_HAND_BACK_SECONDS + _LAST_WORDS_SECONDS)
+        if not death:
+            wait([asyncio.run_coroutine_threadsafe(engine.stop(), self._loop)], _LAST_WORDS_SECONDS)
+        return Ending.ENGINE_DIED if death and not self._stopping else Ending.STOPPED
+
+    def _watch(self, engine: Engine, runner: Runner) -> str | None:
+        """Wait until it is time to stop, or return how the engine died."""
+        settings = self._settings
+        seen, stalled, idle = (0, 0), 0.0, 0.0
+        while not self._stopping:
+            # Time is counted in turns, so a pause of the whole process does not look like a stall.
+            time.sleep(_WATCH_SECONDS)
+            progress = engine.progress()
+            if runner.death or progress.dead:
+                # Ctrl-C reaches the engine's processes too, and that is no row's doing.
+                return None if self._stopping else runner.death or "The engine died."
+            now = (progress.steps, runner.answers)
+            stalled = stalled + _WATCH_SECONDS if runner.in_flight and now == seen else 0
+            idle = idle + _WATCH_SECONDS if not self._holdings.all() and now[1] == seen[1] else 0
+            seen = now
+            if stalled > settings.stall_seconds:
+                return f"The engine made no progress for {settings.stall_seconds:g} seconds."
+            if settings.idle_exit_seconds and idle > settings.idle_exit_seconds:
+                log.info("Idle, so exiting.", extra=self._context)
+                return None
+            self._heartbeat.in_flight, self._heartbeat.tokens = runner.in_flight, progress.tokens
+            self._holdings.record_due(min(_RECORD_SECONDS, settings.lease_seconds / 6) * self._heartbeat.slowdown)
+        return None
+
+    def _leave(self, death: str | None) -> None:
+        self._holdings.hand_back(_HAND_BACK_SECONDS, died=bool(death))
+        self._heartbeat.in_flight = 0
+        self._heartbeat.announce("stopped", error=death)
+        if death:
+            fleet.count_restart(self._services.db, self._model)
