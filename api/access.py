@@ -1,0 +1,85 @@
+"""Who is calling, and whether they are within their limits."""
+
+import threading
+import time
+from typing import Annotated
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from headrace.jobs.errors import Forbidden, OverLimit, Unauthorized
+from headrace.storage import catalog, keys
+from headrace.storage.keys import Caller
+from headrace.storage.services import Services
+
+COOKIE = "headrace_session"
+# Another site cannot make a browser send a header of our choosing.
+PAGE_HEADER = "x-headrace-page"
+_BURST_SECONDS = 2
+
+
+class RateLimiter:
+    """A token bucket for each owner, in this process."""
+
+    def __init__(self) -> None:
+        self._buckets: dict[str, tuple[float, float]] = {}
+        self._lock = threading.Lock()
+
+    def allow(self, owner: str, rate: float) -> bool:
+        most = max(rate * _BURST_SECONDS, 1)
+        with self._lock:
+            now = time.monotonic()
+            tokens, then = self._buckets.get(owner, (most, now))
+            tokens = min(most, tokens + (now - then) * rate)
+            self._buckets[owner] = (tokens - (tokens >= 1), now)
+        return tokens >= 1
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+Served = Annotated[Services, Depends(_services)]
+
+
+def require_page(request: Request) -> None:
+    if PAGE_HEADER not in request.headers or request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
+        raise Forbidden("Only the status page itself can make this request.", code="cross_site_request")
+
+
+def _caller(
+    request: Request,
+    services: Served,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+) -> Caller:
+    digest = None
+    if bearer:
+        digest = keys.digest(bearer.credentials)
+    elif token := request.cookies.get(COOKIE):
+        if request.method != "GET":
+            require_page(request)
+        digest = keys.session_key(services.db, token)
+    caller = digest and keys.caller_of(services.db, services.settings, digest)
+    if not caller:
+        raise Unauthorized("The API key is wrong." if bearer else "Send an API key: `Authorization: Bearer KEY`.")
+    rate = services.settings.limit(caller.owner, "max_requests_per_second")
+    if not request.app.state.limiter.allow(caller.owner, rate):
+        raise OverLimit(f"You are past your limit of {rate:g} requests a second (max_requests_per_second).")
+    return caller
+
+
+Calling = Annotated[Caller, Depends(_caller)]
+
+
+def storage_left(services: Services, owner: str) -> int:
+    left = int(services.settings.limit(owner, "max_stored_bytes")) - catalog.stored_bytes(services.db, owner)
+    if left <= 0:
+        raise storage_full(services, owner)
+    return left
+
+
+def storage_full(services: Services, owner: str) -> OverLimit:
+    limit = services.settings.limit(owner, "max_stored_bytes")
+    message = f"This would pass your limit of {limit:,} stored bytes (max_stored_bytes). Delete files or jobs."
+    return OverLimit(message, code="storage_limit_exceeded")

@@ -1,0 +1,44 @@
+"""The application, and serving it."""
+
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI
+
+from headrace.api import batches, failures, files, jobs, operations, results, wire
+from headrace.api.access import RateLimiter
+from headrace.api.gate import Gate
+from headrace.storage.services import Services
+
+
+def create_app(services: Services) -> FastAPI:
+    app = FastAPI(
+        title="Headrace",
+        version=version("headrace"),
+        # FastAPI's own pages load scripts from elsewhere.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": {"model": wire.ErrorEnvelope}},
+    )
+    app.state.services = services
+    app.state.limiter = RateLimiter()
+    for module in (files, batches, jobs, results):
+        app.include_router(module.router, prefix="/v1")
+    app.include_router(operations.router)
+    failures.install(app)
+    app.add_middleware(Gate, max_body_bytes=services.settings.max_body_bytes)
+    return app
+
+
+def serve(services: Services, host: str, port: int) -> None:
+    uvicorn.run(
+        create_app(services),
+        host=host,
+        port=port,
+        log_config=None,
+        access_log=False,
+        # Longer than clients keep an idle connection, so that they never write to a closed one.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=5,
+    )

@@ -1,0 +1,75 @@
+"""What every request passes first: bounds on a JSON body, and the headers of every reply."""
+
+import re
+import secrets
+
+import msgspec
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from headrace.api.failures import envelope
+from headrace.jobs import jsontext
+from headrace.jobs.errors import BadRequest, HeadraceError, TooLarge
+
+# These read their own bodies as streams.
+_STREAMED = re.compile(r"/v1/(files|uploads/[^/]*/parts)")
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "private, no-cache",
+}
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, max_body_bytes: int) -> None:
+        self._app = app
+        self._limit = max_body_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update({**_HEADERS, "x-request-id": f"req_{secrets.token_hex(16)}"})
+            await send(message)
+
+        if scope["method"] == "POST" and not _STREAMED.fullmatch(scope["path"]):
+            try:
+                receive = await self._checked(scope, receive)
+            except HeadraceError as error:
+                await envelope(error)(scope, receive, send_with_headers)
+                return
+        await self._app(scope, receive, send_with_headers)
+
+    async def _checked(self, scope: Scope, receive: Receive) -> Receive:
+        too_large = TooLarge(f"The request's body is larger than {self._limit:,} bytes, the limit (max_body_bytes).")
+        if int(Headers(scope=scope).get("content-length", 0)) > self._limit:
+            raise too_large
+        body, more = bytearray(), True
+        while more:
+            message = await receive()
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+            if len(body) > self._limit:
+                raise too_large
+        if jsontext.too_deep(bytes(body)):
+            raise BadRequest(f"The request's JSON nests deeper than {jsontext.MAX_DEPTH} levels, the limit.")
+        try:
+            # Stricter than the parser that follows: it refuses NaN and lone surrogates.
+            msgspec.json.decode(body or b"null")
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BadRequest(f"The request's body is not valid JSON: {error}", code="invalid_json") from None
+        # `curl -d` calls JSON a form.
+        MutableHeaders(scope=scope)["content-type"] = "application/json"
+        waiting = [{"type": "http.request", "body": bytes(body)}]
+
+        async def replay() -> Message:
+            return waiting.pop() if waiting else await receive()
+
+        return replay
