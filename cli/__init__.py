@@ -1,0 +1,1 @@
+"""Commands, the HTTP client and the private stack."""

@@ -1,0 +1,257 @@
+"""The commands that submit and follow jobs."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+from typer import Option
+
+from headrace.cli import exits, options
+from headrace.cli.home import borrow_local_service
+from headrace.jobs.errors import BadRequest
+
+if TYPE_CHECKING:
+    from headrace.cli.client import Client, Job
+
+app = typer.Typer()
+
+
+def _client() -> "Client":
+    from headrace.cli.client import Client
+
+    borrow_local_service(unless_set="HEADRACE_URL")
+    return Client()
+
+
+def _report(job: "Job", as_json: bool) -> None:
+    from headrace.cli import display
+
+    display.show_json(job.raw) if as_json else display.show(display.describe(job))
+
+
+def _finish(job: "Job", as_json: bool) -> NoReturn:
+    _report(job, as_json)
+    raise typer.Exit(exits.of_job(job.status, job.request_counts.failed))
+
+
+def _watched(client: "Client", job_id: str) -> "Job":
+    from headrace.cli import display
+
+    with display.job_progress() as update:
+        return client.wait(job_id, update)
+
+
+def _created(client: "Client", job: "Job", watch: bool, as_json: bool) -> None:
+    from headrace.cli import display
+
+    if watch:
+        display.tell(job.id)
+        _finish(_watched(client, job.id), as_json)
+    display.show_json(job.raw) if as_json else print(job.id)
+
+
+def _changes(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's table options, as the fields of a request."""
+    from headrace.cli import order
+
+    named = {
+        "max_tokens": given["max_tokens"],
+        "temperature": given["temperature"],
+        "n": given.get("samples"),
+    }
+    params = {key: value for key, value in named.items() if value is not None}
+    fields = {
+        "prompt": order.text_option(given["prompt"]),
+        "system": order.text_option(given["system"]),
+        "messages": given.get("messages"),
+        "task": "embed" if given.get("embed") else None,
+        "params": params | order.pairs_option(given["params"], "--param") or None,
+        "choices": given.get("choices") and order.choices_option(given["choices"]),
+        "schema": given.get("schema") and order.json_option(given["schema"], "--schema"),
+        "truncate": given["truncate"] and order.truncate_option(given["truncate"]),
+        "limit": given.get("limit"),
+        "read": order.pairs_option(given.get("read"), "--read", ("encoding", "separator", "sheet")) or None,
+    }
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+@app.command("submit", help="Submit a job to a running service, and print its id.")
+@app.command("run", help="Run a job and save its results. With no HEADRACE_URL, on a private service.")
+def run_or_submit(
+    context: typer.Context,
+    input: options.Input,
+    output: Annotated[
+        str | None, Option("--output", "-o", help="A .jsonl, .csv or .parquet file, or s3://bucket/prefix/.")
+    ] = None,
+    model: options.Model = None,
+    prompt: options.Prompt = None,
+    system: options.System = None,
+    messages: options.Messages = None,
+    choices: options.Choices = None,
+    schema: options.Schema = None,
+    embed: options.Embed = False,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    samples: options.Samples = None,
+    params: options.Params = None,
+    truncate: options.Truncate = None,
+    limit: options.Limit = None,
+    read: options.Read = None,
+    priority: options.Priority = 0,
+    skip_invalid_lines: options.SkipInvalid = False,
+    preview: options.Preview = False,
+    watch: options.Watch = False,
+    config: options.Config = None,
+    as_json: options.AsJson = False,
+) -> None:
+    from headrace.cli import display, roles
+    from headrace.cli.order import Order, output_format
+    from headrace.cli.run import run
+    from headrace.jobs.settings import load_settings
+
+    table = _changes(context.params)
+    path = Path(output) if output and not output.startswith("s3://") else None
+    format_name = path and output_format(path)
+    if output:
+        table["output"] = {"format": format_name} if path else {"uri": output}
+    order = Order.of(input, model, table, priority=priority, skip_invalid=skip_invalid_lines)
+    if preview:
+        if not order.is_table:
+            raise BadRequest("--preview is for a table, which needs --prompt or --messages.")
+        if order.path:
+            seen = order.preview_here(order.path, load_settings(), 5)
+        else:
+            client = _client()
+            seen = client.preview(**order.table_fields(client))
+        display.show_json(seen) if as_json else display.show(display.describe_preview(seen))
+    elif context.info_name == "submit":
+        if path:
+            raise BadRequest("submit saves no file. Use `headrace results` later, or `headrace run` now.")
+        order.check_for_service()
+        client = _client()
+        _created(client, order.submit(client), watch, as_json)
+    elif output is None:
+        raise typer.BadParameter("run needs somewhere to put the results.", param_hint="--output")
+    elif path and order.path and path.exists() and path.samefile(order.path):
+        raise BadRequest("The output would replace the input.")
+    elif path and not os.access(path.absolute().parent, os.W_OK):
+        raise BadRequest(f"Cannot write in {path.absolute().parent}.")
+    else:
+        roles.interrupt_on_sigterm()
+        job = run(order, path, format_name or None, load_settings())
+        if job.has_results:
+            display.tell(f"Results are in {output}")
+        _finish(job, as_json)
+
+
+@app.command()
+def jobs(
+    status: Annotated[str | None, Option(help="A status, or 'active'.")] = None,
+    model: options.Model = None,
+    limit: Annotated[int, Option(min=1, help="The most jobs to list.")] = 20,
+    as_json: options.AsJson = False,
+) -> None:
+    """List jobs, newest first."""
+    from datetime import datetime
+    from itertools import islice
+
+    from headrace.cli import display
+
+    found = list(islice(_client().jobs(status=status, model=model), limit))
+    if as_json:
+        display.show_json([job.raw for job in found])
+        return
+    rows = [
+        (
+            job.id,
+            f"{datetime.fromtimestamp(job.created_at):%Y-%m-%d %H:%M}",
+            job.status,
+            job.model or "",
+            (job.name or "")[:40],
+            display.standing(job),
+        )
+        for job in found
+    ]
+    display.show_table(("ID", "CREATED", "STATUS", "MODEL", "INPUT", "PROGRESS"), rows)
+
+
+@app.command()
+def status(job_id: options.JobId, watch: options.Watch = False, as_json: options.AsJson = False) -> None:
+    """Show a job."""
+    client = _client()
+    _finish(_watched(client, job_id) if watch else client.job(job_id), as_json)
+
+
+@app.command()
+def results(
+    job_id: options.JobId,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="A .jsonl, .csv or .parquet file. Default: JSONL on stdout."),
+    ] = None,
+    partial: Annotated[bool, Option("--partial", help="The rows finished so far, as JSONL, in no set order.")] = False,
+    as_json: Annotated[bool, Option("--json", hidden=True)] = False,
+) -> None:
+    """Download a job's results."""
+    import json
+    import shutil
+    import tempfile
+
+    from headrace.cli.order import output_format
+
+    client, format_name = _client(), output_format(output) if output else "jsonl"
+    job = client.job(job_id)
+    if partial:
+        if format_name != "jsonl":
+            raise BadRequest("Partial results are JSONL. Name the output with .jsonl.")
+        lines = (json.dumps(row) + "\n" for row in client.rows(job_id))
+        if output:
+            with output.open("w") as file:
+                file.writelines(lines)
+        else:
+            sys.stdout.writelines(lines)
+    elif not job.ended:
+        raise BadRequest(f"The job is {job.status}. Add --partial for the rows so far, or wait with `status --watch`.")
+    elif output:
+        client.download(job_id, output, format_name)
+    else:
+        # Through a file, so that a download that starts again prints no row twice.
+        with tempfile.TemporaryDirectory() as folder:
+            client.download(job_id, Path(folder, "results"), format_name)
+            with Path(folder, "results").open("rb") as saved:
+                shutil.copyfileobj(saved, sys.stdout.buffer)
+
+
+@app.command()
+def cancel(job_id: options.JobId, as_json: options.AsJson = False) -> None:
+    """Stop a job. Its finished rows are kept."""
+    _report(_client().cancel(job_id), as_json)
+
+
+@app.command()
+def retry(
+    context: typer.Context,
+    job_id: options.JobId,
+    model: options.Model = None,
+    prompt: options.Prompt = None,
+    system: options.System = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    params: options.Params = None,
+    truncate: options.Truncate = None,
+    output: Annotated[str | None, Option("--output", "-o", help="A new s3://bucket/prefix/ for the result.")] = None,
+    watch: options.Watch = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a job's failed, cancelled and cut-off rows again, into one merged result."""
+    client = _client()
+    changes: dict[str, Any] = _changes(context.params) | {"model": model, "output": output and {"uri": output}}
+    _created(client, client.retry(job_id, **changes), watch, as_json)
+
+
+@app.command()
+def delete(job_id: options.JobId) -> None:
+    """Delete an ended job and its results."""
+    _client().delete(job_id)

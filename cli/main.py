@@ -1,0 +1,56 @@
+"""The `headrace` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from headrace.cli import job_commands, service_commands
+from headrace.cli.exits import EPILOG, Exit
+from headrace.jobs.errors import HeadraceError
+
+app = typer.Typer(
+    help="Batch inference for LLMs: OpenAI batches and plain tables, on vLLM.",
+    epilog=EPILOG,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.add_typer(job_commands.app)
+app.add_typer(service_commands.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("headrace"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="headrace")
+    except (HeadraceError, OSError) as error:
+        from headrace.cli.display import tell
+
+        if isinstance(error, HeadraceError):
+            tell(f"Error: {error.message}")
+            sys.exit(Exit.UNAVAILABLE if error.status in (502, 503, 504) else Exit.FAILED)
+        tell(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
+        sys.exit(Exit.FAILED)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Options that several commands share."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def _use_config(path: Path | None) -> Path | None:
+    if path:
+        os.environ["HEADRACE_CONFIG"] = str(path)
+    return path
+
+
+Config = Annotated[Path | None, Option(callback=_use_config, help="The settings file. Default: ./headrace.toml.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Watch = Annotated[bool, Option("--watch", "-w", help="Show progress until the job ends.")]
+JobId = Annotated[str, Argument(metavar="JOB", help="A job's or a batch's id.")]
+Input = Annotated[str, Argument(help="An OpenAI batch file, a table, or s3://bucket/prefix/.")]
+Model = Annotated[str | None, Option("--model", "-m", help="The model.")]
+Prompt = Annotated[str | None, Option(help="A table's prompt, with {{ column }} placeholders. @FILE reads a file.")]
+System = Annotated[str | None, Option(help="A table's system prompt. @FILE reads a file.")]
+Messages = Annotated[str | None, Option(metavar="COLUMN", help="A column of chat messages, in place of --prompt.")]
+Choices = Annotated[str | None, Option(help="The allowed answers: a,b,c or @FILE.")]
+Schema = Annotated[str | None, Option(help="A JSON Schema for the answer, or a file that holds one.")]
+Embed = Annotated[bool, Option("--embed", help="Make a vector for each row.")]
+MaxTokens = Annotated[int | None, Option(help="The longest answer, in tokens.")]
+Temperature = Annotated[float | None, Option(help="0 always picks the likeliest token.")]
+Samples = Annotated[int | None, Option("-n", "--n", help="Answers for each row.")]
+Params = Annotated[list[str] | None, Option("--param", metavar="KEY=VALUE", help="Any other sampling setting.")]
+Truncate = Annotated[str | None, Option(metavar="COLUMN=CHARS", help="Cut a long column, and flag the rows cut.")]
+Limit = Annotated[int | None, Option(help="Run only the first rows.")]
+Read = Annotated[
+    list[str] | None,
+    Option(
+        metavar="KEY=VALUE",
+        help="Settle format, encoding, separator, header_line, quotes, pad_short_rows or sheet.",
+    ),
+]
+Priority = Annotated[int, Option(help="Higher runs first among your own jobs.")]
+SkipInvalid = Annotated[bool, Option("--skip-invalid-lines", help="Fail a batch's bad lines, and not the batch.")]
+Preview = Annotated[bool, Option("--preview", help="Show the first prompts and an estimate. Run nothing.")]

@@ -1,0 +1,123 @@
+"""Starting the service, or one role of it."""
+
+import os
+import signal
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from headrace.jobs.errors import Misconfigured
+from headrace.jobs.logs import start_logging
+from headrace.jobs.settings import ModelSettings, Settings, load_settings
+
+if TYPE_CHECKING:
+    from headrace.storage.services import Services
+
+_API_CONNECTIONS = 10
+_COORDINATOR_CONNECTIONS = 7
+
+
+def with_models(settings: Settings, names: list[str] | None) -> Settings:
+    """Settings with only the named models. A name that is not configured is a hub's name or a folder."""
+    if not names:
+        return settings
+    known = settings.model_names()
+    models = {}
+    for name in names:
+        if name in known:
+            models[known[name]] = settings.models[known[name]].model_copy(deep=True)
+        else:
+            models[name] = ModelSettings(source=name)
+    return settings.model_copy(update={"models": models})
+
+
+def interrupt_on_sigterm() -> None:
+    """Let a command that runs a stack stop it in order."""
+
+    def interrupt(*_: object) -> NoReturn:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)  # A second signal must not cut the shutdown short.
+        raise KeyboardInterrupt
+
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, interrupt)
+
+
+def up(models: list[str] | None, folder: Path, host: str, port: int, workers: int | None) -> None:
+    from headrace.cli.display import show, tell
+    from headrace.cli.stack import running_stack
+
+    settings = with_models(load_settings(), models)
+    if not settings.models:
+        raise Misconfigured("Name a model with --model, or list models in headrace.toml.")
+    interrupt_on_sigterm()
+    try:
+        with running_stack(settings, folder, workers=workers, host=host, port=port) as stack:
+            show(f"Headrace is serving {', '.join(settings.models)}. Ctrl-C stops it.")
+            show(f"  Status page:  {stack.url}/#signin={_sign_in_token(stack.env)}")
+            show(f"  OpenAI base:  {stack.url}/v1")
+            show(f"  Key and URL:  set -a; . {folder.absolute() / 'env'}; set +a")
+            show(f"  Logs:         {folder.absolute() / 'logs'}")
+            while True:
+                stack.supervise(tell)
+                time.sleep(0.25)
+    except KeyboardInterrupt:
+        tell("Stopped. Unfinished jobs go on at the next start.")
+
+
+def _sign_in_token(env: dict[str, str]) -> str:
+    """A session, and not the key: this output may end up in a log."""
+    from headrace.storage import keys
+    from headrace.storage.database import Database
+
+    db = Database(env["HEADRACE_DATABASE_URL"], 1)
+    try:
+        return keys.open_session(db, keys.digest(env["HEADRACE_API_KEY"]))
+    finally:
+        db.close()
+
+
+def _services(role: str, connections: int) -> "Services":
+    from headrace.storage.services import Services
+    from headrace.storage.startup import wait_until_usable
+
+    start_logging(role)
+    services = Services.of(load_settings(), connections)
+    wait_until_usable(services)
+    return services
+
+
+def api(host: str, port: int) -> None:
+    from headrace.api.app import serve
+
+    serve(_services("api", _API_CONNECTIONS), host, port)
+
+
+def coordinator() -> NoReturn:
+    from headrace.workers.coordinator import Coordinator
+
+    Coordinator(_services("coordinator", _COORDINATOR_CONNECTIONS)).run()
+    os._exit(0)  # A plan that is under way would hold up a normal exit.
+
+
+def worker(name: str | None) -> NoReturn:
+    from headrace.cli.engine_install import worker_command
+
+    settings = with_models(load_settings(), [name] if name else None)
+    if len(settings.models) != 1:
+        raise Misconfigured(
+            f"Choose the worker's model with --model. Configured: {', '.join(settings.models) or 'none'}."
+        )
+    ((name, model),) = settings.models.items()
+    command, env = worker_command(name, model)
+    os.execve(command[0], command, {**os.environ, **settings.models_variable(), **env})
+
+
+def migrate() -> None:
+    from headrace.storage.services import Services
+    from headrace.storage.startup import prepare
+
+    prepare(Services.of(load_settings(), 1))

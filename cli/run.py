@@ -1,0 +1,129 @@
+"""`headrace run`: from an input to its results, resuming if it was interrupted."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from headrace.cli import display
+from headrace.cli.client import ApiError, Client, Job
+from headrace.cli.home import home, write_private
+from headrace.cli.order import Order
+from headrace.cli.roles import with_models
+from headrace.jobs.errors import BadRequest, Misconfigured
+from headrace.jobs.settings import Settings
+
+# More than it takes to find a row that kills the worker.
+_MOST_FAILURES = 20
+
+
+def run(order: Order, output: Path | None, format_name: str | None, settings: Settings) -> Job:
+    """`output` is None where the job writes to S3 itself."""
+    url = os.environ.get("HEADRACE_URL")
+    if order.is_table and order.path:
+        order.preview_here(order.path, settings, 0)
+    if url:
+        order.check_for_service()
+    else:
+        settings = _private_settings(order, settings)
+    folder = home() / "runs" / _fingerprint(order, output, url or settings.models[str(order.model)].source)
+
+    def finish(client: Client, each_poll: Callable[[Job], None]) -> Job:
+        job = _resumed(client, folder) or order.submit(client)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        write_private(folder / "job", job.id)
+        with display.job_progress() as update:
+
+            def poll(job: Job) -> None:
+                update(job)
+                each_poll(job)
+
+            job = client.wait(job.id, poll)
+        if output and job.has_results:
+            client.download(job.id, output, format_name)
+        return job
+
+    try:
+        if url:
+            with Client() as client:
+                job = finish(client, lambda _: None)
+        else:
+            job = _privately(settings, folder, finish)
+    except KeyboardInterrupt:
+        display.tell("Interrupted. Run the same command to resume" + (": the job goes on meanwhile." if url else "."))
+        raise
+    except BaseException:
+        if not (folder / "job").exists() and not _is_locked(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder, ignore_errors=True)
+    return job
+
+
+def _is_locked(folder: Path) -> bool:
+    from headrace.cli.stack import locked
+
+    with suppress(Misconfigured), locked(folder):
+        return False
+    return True
+
+
+def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Callable[[Job], None]], Job]) -> Job:
+    from headrace.cli.stack import running_stack
+
+    with running_stack(settings, folder) as stack, Client(stack.url, stack.api_key, patience=0) as client:
+        began = max(
+            (worker["id"] for worker in client.request("GET", "/workers")["data"] if worker["error"]),
+            default="",
+        )
+
+        def each_poll(job: Job) -> None:
+            stack.supervise(display.tell)
+            if process := stack.hopeless(_MOST_FAILURES):
+                raise Misconfigured(f"{process.name} keeps ending. The end of {process.log}:\n{process.last_words()}")
+            if job.waiting_code == "other_revision":
+                raise Misconfigured(f"The model has changed since this job began. To start again, delete {folder}")
+            if job.waiting_code == "load_failed":
+                # An earlier run's failure may have been mended since.
+                workers = client.request("GET", "/workers")["data"]
+                if any(worker["state"] == "failed" and worker["id"] > began for worker in workers):
+                    raise Misconfigured(f"{job.waiting_reason}\nThe worker's log is in {folder / 'logs'}")
+
+        return finish(client, each_poll)
+
+
+def _private_settings(order: Order, settings: Settings) -> Settings:
+    """Settings that serve only the job's model, also by the name that a batch file gives it."""
+    name = order.model or order.named_model or (next(iter(settings.models)) if len(settings.models) == 1 else None)
+    if name is None:
+        raise BadRequest("Choose a model with --model: its name on the hub, a folder, or a name in headrace.toml.")
+    settings = with_models(settings, [name])
+    ((order.model, model),) = settings.models.items()
+    if order.named_model and order.named_model not in settings.model_names():
+        model.aliases.append(order.named_model)
+    return settings
+
+
+def _fingerprint(order: Order, output: Path | None, service: str) -> str:
+    stat = order.path.stat() if order.path else None
+    source = (str(order.path.resolve()), stat.st_size, stat.st_mtime_ns) if order.path and stat else order.input
+    described = [source, output and str(output.resolve()), order.model, order.fields, service]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:24]
+
+
+def _resumed(client: Client, folder: Path) -> Job | None:
+    try:
+        job = client.job((folder / "job").read_text())
+    except FileNotFoundError:
+        return None
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+    if job.status in ("cancelling", "cancelled", "failed"):
+        return None
+    display.tell(f"Resuming {job.id}.")
+    return job

@@ -1,0 +1,170 @@
+"""The operator's commands."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from headrace.cli import options
+from headrace.cli.exits import Exit
+from headrace.cli.home import borrow_local_service, default_data_dir
+
+if TYPE_CHECKING:
+    from headrace.storage.database import Database
+
+app = typer.Typer()
+keys_app = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
+app.add_typer(keys_app, name="keys")
+
+Host = Annotated[str, Option(help="The address that the api listens on.")]
+Port = Annotated[int, Option(min=0, max=65535, help="The api's port.")]
+
+
+@app.command()
+def up(
+    model: Annotated[
+        list[str] | None,
+        Option("--model", "-m", help="A hub name, a folder or a configured model. Default: all configured."),
+    ] = None,
+    config: options.Config = None,
+    data_dir: Annotated[Path | None, Option(help="Where jobs, logs and the env file are kept.")] = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8080,
+    workers: Annotated[int | None, Option(min=0, help="Workers for each model. Default: one a GPU, or one.")] = None,
+) -> None:
+    """Run the whole service on this machine."""
+    from headrace.cli import roles
+
+    roles.up(model, data_dir or default_data_dir(), host, port, workers)
+
+
+@app.command()
+def setup() -> None:
+    """Install the right vLLM for this machine, if there is none."""
+    from headrace.cli.engine_install import install
+
+    print(f"vLLM is installed for {install()}")
+
+
+@app.command()
+def api(config: options.Config = None, host: Host = "127.0.0.1", port: Port = 8080) -> None:
+    """Run the REST API and the status page."""
+    from headrace.cli import roles
+
+    roles.api(host, port)
+
+
+@app.command()
+def coordinator(config: options.Config = None) -> None:
+    """Plan and assemble jobs, and clean up."""
+    from headrace.cli import roles
+
+    roles.coordinator()
+
+
+@app.command()
+def worker(
+    config: options.Config = None,
+    model: options.Model = None,
+    exit_when_idle: Annotated[
+        float | None, Option(min=1, metavar="SECONDS", help="Exit after this long with no work.")
+    ] = None,
+) -> None:
+    """Run one engine, for one model."""
+    import os
+
+    from headrace.cli import roles
+
+    if exit_when_idle:
+        os.environ["HEADRACE_IDLE_EXIT_SECONDS"] = str(exit_when_idle)
+    roles.worker(model)
+
+
+@app.command()
+def migrate(config: options.Config = None) -> None:
+    """Bring the database to this version's schema, and make the bucket."""
+    from headrace.cli import roles
+
+    roles.migrate()
+    print("The database and the bucket are ready.")
+
+
+@app.command()
+def doctor(config: options.Config = None, as_json: options.AsJson = False) -> None:
+    """Check the database, Redis, S3, the engine and the models."""
+    from headrace.cli import display
+    from headrace.cli.doctor import examine
+    from headrace.jobs.settings import load_settings
+
+    borrow_local_service(unless_set="HEADRACE_DATABASE_URL")
+    findings = []
+    for finding in examine(load_settings()):
+        findings.append(finding)
+        if not as_json:
+            display.show(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.check}: {finding.detail}")
+            if finding.remedy:
+                display.show(f"      {finding.remedy}")
+    if as_json:
+        display.show_json([finding._asdict() for finding in findings])
+    raise typer.Exit(Exit.OK if all(finding.ok for finding in findings) else Exit.FAILED)
+
+
+def _database() -> "Database":
+    from headrace.jobs.settings import load_settings
+    from headrace.storage import schema
+    from headrace.storage.database import Database
+
+    borrow_local_service(unless_set="HEADRACE_DATABASE_URL")
+    db = Database(load_settings().required("database_url"), 1)
+    schema.check(db)
+    return db
+
+
+@keys_app.command("create")
+def create_key(
+    owner: Annotated[str, Argument(help="Whose key it is. An owner's keys share their files and jobs.")],
+    admin: Annotated[bool, Option("--admin", help="The key sees every owner's files and jobs.")] = False,
+    config: options.Config = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Make a key, and print it. It cannot be shown again."""
+    from headrace.cli import display
+    from headrace.storage import keys
+
+    key_id, secret = keys.create(_database(), owner, admin=admin)
+    if as_json:
+        display.show_json({"id": key_id, "owner": owner, "admin": admin, "key": secret})
+    else:
+        display.tell(f"Made {key_id} for {owner}. Keep the key now: only its digest is stored.")
+        print(secret)
+
+
+@keys_app.command("list")
+def list_keys(config: options.Config = None, as_json: options.AsJson = False) -> None:
+    """List keys by id and owner."""
+    from headrace.cli import display
+    from headrace.storage import keys
+
+    rows = [
+        {
+            **key._asdict(),
+            "created_at": f"{key.created_at:%Y-%m-%d}",
+            "revoked_at": key.revoked_at and f"{key.revoked_at:%Y-%m-%d}",
+        }
+        for key in keys.listed(_database())
+    ]
+    if as_json:
+        display.show_json(rows)
+    else:
+        cells = [["yes" if value is True else value or "" for value in row.values()] for row in rows]
+        display.show_table(("ID", "OWNER", "ADMIN", "CREATED", "REVOKED"), cells)
+
+
+@keys_app.command("revoke")
+def revoke_key(key_id: Annotated[str, Argument(metavar="ID")], config: options.Config = None) -> None:
+    """Stop a key from working, at once. Its owner's jobs stay."""
+    from headrace.storage import keys
+
+    keys.revoke(_database(), key_id)
+    print(f"Revoked {key_id}.")
