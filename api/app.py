@@ -5,7 +5,7 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI
 
-from headrace.api import batches, failures, files, jobs, operations, results, wire
+from headrace.api import batches, failures, files, jobs, operations, results, signin, wire
 from headrace.api.access import RateLimiter
 from headrace.api.gate import Gate
 from headrace.storage.services import Services
@@ -26,6 +26,7 @@ def create_app(services: Services) -> FastAPI:
     for module in (files, batches, jobs, results):
         app.include_router(module.router, prefix="/v1")
     app.include_router(operations.router)
+    app.include_router(signin.router)
     failures.install(app)
     app.add_middleware(Gate, max_body_bytes=services.settings.max_body_bytes)
     return app

@@ -1,0 +1,68 @@
+// Pieces that several views share.
+
+import { h } from "./dom.js";
+
+const PHASES = { validating: "planning", in_progress: "running", finalizing: "assembling" };
+const LONGEST_SHOWN = 1500;
+
+export const count = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 });
+export const percent = (share) => `${count(share * 100)}%`;
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export function duration(seconds) {
+  if (seconds < 90) return `${Math.round(seconds)} s`;
+  if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 172800) return `${count(seconds / 3600)} h`;
+  return `${Math.round(seconds / 86400)} days`;
+}
+
+export function ago(time) {
+  const seconds = Math.max(Date.now() / 1000 - time, 0);
+  return h("time", { title: new Date(time * 1000).toLocaleString() }, seconds < 5 ? "just now" : `${duration(seconds)} ago`);
+}
+
+export const badge = (state) => h("span", { class: `badge ${state}` }, PHASES[state] ?? state);
+export const jobBadge = (job) => badge(job.status === "in_progress" && job.waiting_code ? "waiting" : job.status);
+export const notice = (kind, ...text) => h("p", { class: `notice ${kind}`, role: kind === "bad" && "alert" }, text);
+export const empty = (title, ...text) => h("div", { class: "empty" }, h("h2", {}, title), h("p", {}, text));
+export const field = (label, input, hint) => h("label", {}, h("span", {}, label), input, hint && h("small", {}, hint));
+
+export function progressBar({ total, completed, failed }) {
+  const scale = 100 / (total || 1);
+  const values = { "aria-valuemax": total, "aria-valuenow": completed + failed };
+  return h(
+    "svg",
+    { class: "bar", viewBox: "0 0 100 1", preserveAspectRatio: "none", role: "progressbar", "aria-label": "Rows", ...values },
+    h("path", { class: "done", d: `M0 0h${completed * scale}v1H0z` }),
+    h("path", { class: "lost", d: `M${completed * scale} 0h${failed * scale}v1h${-failed * scale}z` }),
+  );
+}
+
+// On a narrow screen each row becomes a card, and each cell shows its column's name.
+export function table(kind, columns, rows) {
+  const cell = (content, index) => h("td", { "data-label": columns[index] }, h("div", {}, content));
+  return h(
+    "table",
+    { class: kind },
+    h("thead", {}, h("tr", {}, columns.map((name) => h("th", { scope: "col" }, name)))),
+    h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map(cell)))),
+  );
+}
+
+export function text(value, kind = "") {
+  const whole = typeof value === "string" ? value : JSON.stringify(value);
+  const left = whole.length - LONGEST_SHOWN;
+  return h("div", { class: `text ${kind}` }, whole.slice(0, LONGEST_SHOWN), left > 0 && h("small", {}, ` … ${count(left)} more characters`));
+}
+
+export function prompt(value) {
+  if (value == null) return h("small", {}, "None was made.");
+  if (!Array.isArray(value) || !value.every((message) => message?.role)) return text(value);
+  return value.map(({ role, content }) => h("div", { class: "message" }, h("small", {}, String(role)), text(content ?? "", role === "system" ? "brief" : "")));
+}
+
+export function detected(found) {
+  const parts = Object.entries(found).filter(([name, value]) => value && name !== "quotes");
+  const shown = ([name, value]) => `${name.replaceAll("_", " ")} ${name === "separator" ? JSON.stringify(value) : value}`;
+  return parts.map(shown).join(" · ");
+}
