@@ -32,6 +32,7 @@ class Counts(msgspec.Struct):
 class JobError(msgspec.Struct):
     code: str | None
     message: str
+    param: str | None
     line: int | None
     count: int
 

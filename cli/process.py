@@ -84,6 +84,11 @@ class Process:
     def last_words(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
 
+    def errors(self) -> str:
+        """The log's last few different lines that name an error."""
+        lines = [line[:500] for line in self.log.read_text(errors="replace").splitlines() if "Error: " in line]
+        return "\n".join(list(dict.fromkeys(lines))[-4:])
+
     def stop(self) -> None:
         stop_all([self])
 

@@ -56,7 +56,7 @@ def run(order: Order, output: Path | None, format_name: str | None, settings: Se
         display.tell("Interrupted. Run the same command to resume" + (": the job goes on meanwhile." if url else "."))
         raise
     except BaseException:
-        if not (folder / "job").exists() and not _is_locked(folder):
+        if not (folder / "job").exists() and folder.exists() and not _is_locked(folder):
             shutil.rmtree(folder, ignore_errors=True)
         raise
     shutil.rmtree(folder, ignore_errors=True)
@@ -90,7 +90,9 @@ def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Calla
                 # An earlier run's failure may have been mended since.
                 workers = client.request("GET", "/workers")["data"]
                 if any(worker["state"] == "failed" and worker["id"] > began for worker in workers):
-                    raise Misconfigured(f"{job.waiting_reason}\nThe worker's log is in {folder / 'logs'}")
+                    if not job.request_counts.completed:
+                        (folder / "job").unlink()  # There is nothing to resume.
+                    raise Misconfigured(f"{job.waiting_reason}\nThe worker's log:\n{stack.processes[-1].errors()}")
 
         return finish(client, each_poll)
 

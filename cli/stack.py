@@ -145,7 +145,7 @@ def _connect(settings: Settings, servers: Servers) -> dict[str, str]:
     values = {name.removeprefix("HEADRACE_").lower(): value for name, value in env.items()}
     services = Services.of(settings.model_copy(update=values), connections=1)
     prepare(services)
-    services.db.close()
+    services.close()
     return env
 
 

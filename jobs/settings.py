@@ -75,6 +75,7 @@ class Settings(BaseSettings):
     sweep_seconds: float = Field(3600, gt=0)
     orphan_seconds: float = Field(86400, ge=0)
     scratch_dir: Path | None = None
+    alive_file: Path | None = None
 
     max_line_bytes: int = Field(32 * MIB, gt=0)
     max_body_bytes: int = Field(4 * MIB, gt=0)

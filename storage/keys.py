@@ -76,5 +76,7 @@ def session_key(db: Database, token: str) -> bytes | None:
     return bytes(row.key_digest) if row else None
 
 
-def close_session(db: Database, token: str) -> None:
-    db.all("DELETE FROM sessions WHERE digest = :d", d=digest(token))
+def close_session(db: Database, token: str) -> bytes | None:
+    """End a session. If it was live, return the digest of its key."""
+    key = session_key(db, token)
+    return key if db.all("DELETE FROM sessions WHERE digest = :d RETURNING 1", d=digest(token)) else None

@@ -50,6 +50,9 @@ class ObjectStore:
         public = settings.s3_public_endpoint
         self._signer = _client(settings, public) if public else self._s3
 
+    def close(self) -> None:
+        self._s3.close()
+
     def of_user(self, bucket: str) -> "ObjectStore":
         """A bucket that a user named. A refusal there is theirs to mend, and no outage to wait out."""
         store = copy.copy(self)

@@ -15,6 +15,10 @@ class Services:
     store: ObjectStore
     tickets: Tickets
 
+    def close(self) -> None:
+        self.db.close()
+        self.store.close()
+
     @classmethod
     def of(cls, settings: Settings, connections: int) -> "Services":
         """Nothing connects until it is used."""

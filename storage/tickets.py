@@ -34,8 +34,14 @@ def celery_app(redis_url: str) -> Celery:
         task_publish_retry=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
-        # Without timeouts, a frozen Redis blocks a publisher for ever.
-        broker_transport_options={**_TIMEOUTS, "socket_keepalive": True, "global_keyprefix": _PREFIX},
+        broker_transport_options={
+            # Without timeouts, a frozen Redis blocks a publisher for ever.
+            **_TIMEOUTS,
+            "socket_keepalive": True,
+            "global_keyprefix": _PREFIX,
+            # An ack that times out on Redis is never retried, and the worker then takes no ticket again.
+            "ack_emulation": False,
+        },
         # After a reconnect, a coordinator would otherwise take one ticket at a time.
         worker_enable_prefetch_count_reduction=False,
         # Postgres has the heartbeats, and nothing is revoked.

@@ -3,10 +3,16 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 
 from headrace.jobs.errors import HeadraceError
+from headrace.jobs.settings import Settings
 from headrace.storage.tickets import TASK, celery_app
+
+# Celery has a history of consumers that stay alive and stop consuming. Then, or with Redis down, work is
+# still found this often.
+_UNASKED_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +25,12 @@ def guarded(work: Callable[[], object]) -> None:
         log.warning(error.message)
     except Exception:
         log.exception("Unexpected error.")
+
+
+def show_alive(settings: Settings) -> None:
+    """Touch the file that a container's health check watches."""
+    if settings.alive_file:
+        guarded(settings.alive_file.touch)
 
 
 def in_background(name: str, work: Callable[[], object]) -> None:
@@ -40,8 +52,16 @@ def consume(redis_url: str, queue: str, concurrency: int, work: Callable[[], Non
     # The pool's threads look tasks up in the default app, and fail silently if they are not there.
     app.set_default()
 
+    slots = threading.Semaphore(concurrency)
+
     def ticket() -> None:
-        guarded(work)
+        with slots:
+            guarded(work)
+
+    def without_ticket() -> None:
+        while True:
+            time.sleep(_UNASKED_SECONDS)
+            ticket()
 
     app.task(name=TASK, shared=False)(ticket)
     # Prefork's children are daemonic and could not start an engine, and threads can share one.
@@ -59,3 +79,4 @@ def consume(redis_url: str, queue: str, concurrency: int, work: Callable[[], Non
         raise RuntimeError("Celery stopped.")
 
     in_background("celery", run)
+    in_background("unasked", without_ticket)

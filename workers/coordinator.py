@@ -16,7 +16,7 @@ from headrace.storage.sweep import sweep
 from headrace.storage.tickets import COORDINATOR
 from headrace.storage.transitions import jobs
 from headrace.workers.assembly import assemble
-from headrace.workers.consumer import consume, guarded, in_background
+from headrace.workers.consumer import consume, guarded, in_background, show_alive
 from headrace.workers.planning import plan
 from headrace.workers.reconciler import reconcile
 
@@ -51,7 +51,7 @@ class Coordinator:
         self._every("sweep", settings.sweep_seconds, partial(sweep, self._services))
         log.info("Ready.")
         while not self._stopping.wait(1):
-            pass
+            show_alive(settings)
         for job in list(self._held.values()):
             guarded(partial(jobs.postpone, self._db, job, 0))
 

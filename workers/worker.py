@@ -15,7 +15,7 @@ from headrace.jobs.errors import HeadraceError
 from headrace.storage import fleet
 from headrace.storage.services import Services
 from headrace.storage.tickets import model_queue
-from headrace.workers.consumer import consume, guarded, in_background
+from headrace.workers.consumer import consume, guarded, in_background, show_alive
 from headrace.workers.engines.protocol import Engine, load_engine
 from headrace.workers.feeder import Feeder
 from headrace.workers.heartbeat import Heartbeat
@@ -108,6 +108,7 @@ class Worker:
         while not self._stopping:
             # Time is counted in turns, so a pause of the whole process does not look like a stall.
             time.sleep(_WATCH_SECONDS)
+            show_alive(settings)
             progress = engine.progress()
             if runner.death or progress.dead:
                 # Ctrl-C reaches the engine's processes too, and that is no row's doing.

@@ -16,7 +16,7 @@ from headrace.jobs.settings import GIB, ModelSettings
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
-def set_environment(on_cpu: bool) -> None:
+def set_environment(on_cpu: bool, prefix: Path = Path(sys.prefix)) -> None:
     defaults = {
         "VLLM_NO_USAGE_STATS": "1",
         "DO_NOT_TRACK": "1",
@@ -33,7 +33,7 @@ def set_environment(on_cpu: bool) -> None:
     if on_cpu:
         # vLLM otherwise holds a core back, and runs the model in a third process.
         defaults |= {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-        allocator = Path(sys.prefix, "lib", "libtcmalloc_minimal.so")
+        allocator = prefix / "lib/libtcmalloc_minimal.so"
         if allocator.exists():
             os.environ["LD_PRELOAD"] = f"{allocator}:{os.environ.get('LD_PRELOAD', '')}".rstrip(":")
     for name, value in defaults.items():

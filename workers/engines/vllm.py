@@ -5,12 +5,15 @@ It calls the classes behind `vllm serve` with no HTTP between, so a row gets wha
 
 import hashlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import xgrammar
 from pydantic import TypeAdapter, ValidationError
 from starlette.datastructures import State
 from vllm import AsyncEngineArgs, AsyncLLMEngine
+from vllm.engine.protocol import StreamingInput
 from vllm.entrypoints.launchers.api_server.entry import init_app_state
 from vllm.entrypoints.launchers.cli_args import make_arg_parser
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
@@ -20,6 +23,7 @@ from vllm.entrypoints.pooling.embed.protocol import EmbeddingRequest
 from vllm.exceptions import VLLMClientError
 from vllm.platforms import current_platform
 from vllm.reasoning import ReasoningParserManager
+from vllm.sampling_params import RequestOutputKind
 from vllm.tool_parsers import ToolParserManager
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -29,6 +33,8 @@ from headrace.jobs.errors import EngineDead, Misconfigured
 from headrace.jobs.records import Reply
 from headrace.jobs.settings import Settings
 from headrace.workers.engines import tuning
+from headrace.workers.engines.choices import Vocabulary
+from headrace.workers.engines.choosing import Chooser, plain_choices
 from headrace.workers.engines.protocol import Progress, refusal
 
 # For each endpoint: its request's type, and where the handler is on vLLM's state.
@@ -101,6 +107,8 @@ class VllmEngine:
         for endpoint, (request_type, holder, method) in _ROUTES.items():
             if serving := getattr(state, holder, None):
                 self._handlers[endpoint] = TypeAdapter(request_type), getattr(serving, method)
+        self._chat = getattr(state, "openai_serving_chat", None)
+        self._chooser = _chooser(self._llm, config) if self._chat else None
         model = config.model_config
         return {"revision": _revision(model), "sampling_defaults": model.get_diff_sampling_param()}
 
@@ -127,13 +135,59 @@ class VllmEngine:
             return refusal(400, f"The model '{self._name}' does not serve {endpoint}.", "model")
         requests, handler = self._handlers[endpoint]
         try:
-            reply = _reply_of(await handler(requests.validate_python(body), None))
+            reply = await self._choose(body) if endpoint == CHAT else None
+            reply = reply or _reply_of(await handler(requests.validate_python(body), None))
         except Exception as error:
             reply = _refusal_of(error)
         # A dead engine fails every row in flight, and none of them is at fault.
         if not reply.ok and self._llm.errored:
             raise EngineDead("vLLM's core died.")
         return reply
+
+    async def _choose(self, body: Body) -> Reply | None:
+        """The quick way to answer a row with choices, or None if it has to go the usual way."""
+        labels = plain_choices(body)
+        if not (labels and self._chooser and self._chat):
+            return None
+        request = ChatCompletionRequest.model_validate({**body, "structured_outputs": None})
+        rendered = await self._chat.render_chat_request(request)
+        if not isinstance(rendered, tuple) or rendered[1][0]["type"] != "token":
+            return None
+        prompt, context = rendered[1][0]["prompt_token_ids"], self._llm.model_config.max_model_len
+        if self._chooser.room_needed(labels, prompt) > context:
+            return None
+        sampling = request.to_sampling_params(1, self._chat.default_sampling_params)
+        sampling.output_kind, sampling.detokenize = RequestOutputKind.DELTA, False
+
+        def among(tokens: list[int]) -> Any:
+            params = sampling.clone()
+            params.allowed_token_ids = tokens
+            return params
+
+        cap = next(cap for cap in (request.max_completion_tokens, body.get("max_tokens"), context) if cap is not None)
+        return await self._chooser.choose(self._name, labels, prompt, among, cap) if cap > 0 else None
+
+
+def _chooser(llm: Any, config: Any) -> Chooser | None:
+    """None for a model that reasons first, or whose cache or tokens are not the usual kind."""
+    model, cache_tokens = config.model_config, getattr(config.cache_config, "kv_cache_size_tokens", None)
+    unusual = config.speculative_config or model.is_hybrid or config.parallel_config.data_parallel_size > 1
+    if unusual or config.structured_outputs_config.reasoning_parser or not cache_tokens:
+        return None
+    tokenizer = llm.renderer.tokenizer
+    try:
+        # The same reading of the vocabulary as vLLM's grammars have.
+        info = xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=model.get_vocab_size())
+    except (ValueError, AttributeError):
+        return None
+    special = {*info.special_token_ids, *info.stop_token_ids, *tokenizer.all_special_ids}
+    pieces = {token: piece for token, piece in enumerate(info.decoded_vocab) if token not in special}
+    vocabulary = Vocabulary(pieces, tokenizer.eos_token_id, partial(tokenizer.encode, add_special_tokens=False))
+
+    def turn_input(tokens: list[int], params: Any) -> Any:
+        return StreamingInput({"type": "token", "prompt_token_ids": tokens}, params)
+
+    return Chooser(vocabulary, cache_tokens, config.cache_config.block_size, turn_input, llm.generate)
 
 
 def _reply_of(result: Any) -> Reply:

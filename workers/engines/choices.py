@@ -1,0 +1,70 @@
+"""Choosing among labels a token at a time, and stopping as soon as only one is left."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What follows some text: its `label` if that is decided; else `forced` tokens, then one of `options`.
+
+    Each option maps to the text that it leads to, or to None if it ends the answer at `text`.
+    """
+
+    label: str | None = None
+    forced: Sequence[int] = ()
+    text: bytes = b""
+    options: Mapping[int, bytes | None] = field(default_factory=dict)
+
+
+class Vocabulary:
+    def __init__(self, pieces: Mapping[int, bytes], end: int, encode: Callable[[str], list[int]]) -> None:
+        """`pieces` has the bytes of each ordinary token, and `end` is the token that ends an answer."""
+        self.pieces = pieces
+        self.end = end
+        self.encode = encode
+        self.longest = max(map(len, pieces.values()))
+        self.tokens: dict[bytes, list[int]] = {}
+        for token, piece in pieces.items():
+            self.tokens.setdefault(piece, []).append(token)
+
+
+class Choices:
+    """Allows exactly the tokens that a grammar of the labels would."""
+
+    def __init__(self, labels: Sequence[str], vocabulary: Vocabulary) -> None:
+        self._labels = {label.encode(): label for label in labels}
+        self._vocabulary = vocabulary
+        self._turns: dict[bytes, Turn] = {}
+        self.longest = max(map(len, self._labels))
+
+    def after(self, text: bytes) -> Turn:
+        if text not in self._turns:
+            self._turns[text] = self._turn(text)
+        return self._turns[text]
+
+    def _turn(self, text: bytes) -> Turn:
+        vocabulary = self._vocabulary
+        left = [label for label in self._labels if label.startswith(text)]
+        if len(left) == 1:
+            return Turn(self._labels[left[0]])
+        forced = self._forced(text, left)
+        text += b"".join(vocabulary.pieces[token] for token in forced)
+        options: dict[int, bytes | None] = {vocabulary.end: None} if text in self._labels else {}
+        for label in left:
+            for end in range(len(text) + 1, min(len(label), len(text) + vocabulary.longest) + 1):
+                options |= dict.fromkeys(vocabulary.tokens.get(label[len(text) : end], ()), label[:end])
+        return Turn(None, forced, text, options)
+
+    def _forced(self, text: bytes, left: list[bytes]) -> list[int]:
+        """The tokens that every remaining label goes on with, as the tokenizer would spell it."""
+        vocabulary = self._vocabulary
+        try:
+            spellings = [vocabulary.encode(label[len(text) :].decode()) for label in left]
+        except UnicodeDecodeError:  # The text ends inside a character.
+            return []
+        shared = [same[0] for same in takewhile(lambda tokens: len(set(tokens)) == 1, zip(*spellings, strict=False))]
+        # Some tokenizers add a space, or read a special token.
+        spelled = text + b"".join(vocabulary.pieces.get(token, b"\xff") for token in shared)
+        return shared if all(label.startswith(spelled) for label in left) else []
