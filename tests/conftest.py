@@ -1,0 +1,16 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.cluster import outside_env
+
+pytest.register_assert_rewrite("tests.support.batches")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+for name in os.environ.keys() - outside_env().keys():
+    del os.environ[name]

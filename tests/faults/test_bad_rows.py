@@ -1,0 +1,48 @@
+import pytest
+
+from tests.support.batches import Submitted, numbered
+from tests.support.cluster import until
+
+
+@pytest.mark.parametrize("poison", ["KILL-ENGINE", "KILL-WORKER", "HANG-ENGINE"])
+def test_only_the_row_that_takes_the_engine_down_fails(cluster, poison):
+    prompts = [*numbered(7), poison, *numbered(4, "after")]
+    guilty, bystander = Submitted.of(cluster, prompts), Submitted.of(cluster, numbered(12, "other"))
+    until(lambda: bystander.job.status == guilty.job.status == "in_progress")
+    worker = cluster.worker(options={"seconds": 0.05}, stall_seconds=1)
+
+    def restart_as_a_supervisor_would():
+        if not worker.running:
+            assert poison == "KILL-WORKER"
+            worker.start()
+
+    assert guilty.check(meanwhile=restart_as_a_supervisor_would) == {poison: "engine_crashed"}
+    assert bystander.check() == {}
+    (row,) = cluster.client.rows(guilty.id, error="any")
+    assert "died or hung twice while it ran this row alone" in row["error"]
+    total = "engine_restarts" if poison != "KILL-WORKER" else "expired_leases"
+    assert f'headrace_{total}_total{{model="fake"}} 0.0' not in cluster.http.get("/metrics").text
+
+
+def test_a_row_that_hangs_times_out_beside_its_neighbours(cluster):
+    worker = cluster.worker(row_timeout_seconds=2)
+    batch = Submitted.of(cluster, [*numbered(20), "HANG-ROW"])
+    assert batch.check() == {"HANG-ROW": "request_timeout"}
+    assert "Restarting" not in worker.log.read_text()
+
+
+def test_an_engines_own_exception_fails_one_row_and_logs_no_prompt(cluster):
+    worker = cluster.worker()
+    assert Submitted.of(cluster, ["fine", "RAISE my-diary"]).check() == {"RAISE my-diary": "engine_error"}
+    assert "RuntimeError" in worker.log.read_text()
+    assert "my-diary" not in cluster.logs()
+
+
+def test_no_row_is_blamed_for_an_engine_that_fails_its_canary(cluster):
+    worker = cluster.worker(options={"dies_on": ""})
+    batch = Submitted.of(cluster, ["innocent"])
+    until(lambda: cluster.db.one("SELECT max(strikes) FROM shards")[0] == 2)
+    until(lambda: worker.log.read_text().count("Restarting") >= 5)
+    cluster.stop_roles([worker])
+    cluster.worker()
+    assert batch.check() == {}

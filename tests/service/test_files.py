@@ -1,0 +1,148 @@
+import hashlib
+import random
+import socket
+
+import openai
+import pytest
+
+from tests.support.batches import Submitted, jsonl, outcome, request
+from tests.support.cluster import API_KEY, until
+
+
+def test_a_file_comes_back_as_it_went_in(cluster):
+    content = random.Random(0).randbytes(20 * 2**20)
+    sdk = cluster.openai
+    file = sdk.files.create(file=("données.jsonl", content), purpose="batch")
+    assert (file.bytes, file.filename, file.status) == (len(content), "données.jsonl", "processed")
+    assert file.expires_at - file.created_at == 30 * 86400
+    assert sdk.files.retrieve(file.id) == file
+    assert sdk.files.content(file.id).content == content
+    assert sdk.files.delete(file.id).deleted
+    with pytest.raises(openai.NotFoundError):
+        sdk.files.retrieve(file.id)
+    assert not [key for key in cluster.objects() if file.id in key]
+
+
+def test_expiry_follows_the_purpose_or_the_request(cluster):
+    assert cluster.openai.files.create(file=b"x", purpose="user_data").expires_at is None
+    file = cluster.openai.files.create(
+        file=b"", purpose="batch", expires_after={"anchor": "created_at", "seconds": 3600}
+    )
+    assert file.expires_at - file.created_at == 3600
+    assert cluster.openai.files.content(file.id).content == b""
+
+
+def test_paging_goes_on_past_a_deleted_file(cluster):
+    sdk = cluster.openai
+    made = [sdk.files.create(file=b"x", purpose="evals").id for _ in range(5)]
+    assert [file.id for file in sdk.files.list(purpose="evals", limit=2, order="asc")] == made
+    assert [sdk.files.delete(file.id).id for file in sdk.files.list(purpose="evals", limit=2)] == made[::-1]
+
+
+@pytest.mark.parametrize(
+    ("form", "param"),
+    [
+        ({"files": {"file": b"x"}}, "purpose"),
+        ({"files": {"file": b"x"}, "data": {"purpose": "fun"}}, "purpose"),
+        ({"files": {"other": b"x"}, "data": {"purpose": "batch"}}, "file"),
+        ({"json": {}}, "file"),
+        (
+            {
+                "files": {"file": b"x"},
+                "data": {"purpose": "batch", "expires_after[anchor]": "created_at", "expires_after[seconds]": "5"},
+            },
+            "expires_after.seconds",
+        ),
+    ],
+)
+def test_a_bad_form_is_a_400_that_stores_nothing(cluster, form, param):
+    before = cluster.objects()
+    reply = cluster.http.post("/v1/files", **form)
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, param)
+    assert set(cluster.objects()) <= set(before)
+
+
+def test_a_file_name_stays_text_in_a_header(cluster):
+    name = 'a"; x=1\r\nSet-Cookie: stolen\x00'
+    upload = cluster.openai.uploads.create(bytes=0, filename=name, mime_type="text/html", purpose="batch")
+    file = cluster.openai.uploads.complete(upload.id, part_ids=[]).file
+    reply = cluster.http.get(f"/v1/files/{file.id}/content")
+    assert file.filename == name
+    assert "set-cookie" not in reply.headers
+    assert reply.headers["content-disposition"].startswith('attachment; filename="a%22%3B')
+
+
+def test_the_sdk_uploads_in_parts(cluster, tmp_path):
+    path = tmp_path / "in.jsonl"
+    path.write_text(jsonl(request(str(n), f"row {n}") for n in range(30)))
+    upload = cluster.openai.uploads.upload_file_chunked(
+        file=path, mime_type="text/jsonl", purpose="batch", part_size=1000
+    )
+    assert upload.status == "completed"
+    assert cluster.openai.files.content(upload.file.id).content == path.read_bytes()
+    job = cluster.client.create_batch(upload.file.id)
+    assert Submitted(cluster, [f"row {n}" for n in range(30)], job.id).check() == {}
+
+
+def test_parts_are_ordered_and_checked_at_completion(cluster):
+    uploads = cluster.openai.uploads
+    upload = uploads.create(bytes=6, filename="f", mime_type="text/plain", purpose="batch")
+    second, spare, first = (uploads.parts.create(upload.id, data=data).id for data in (b"def", b"x", b"abc"))
+    for wrong in ({"part_ids": [first]}, {"part_ids": [first, first]}, {"part_ids": [first, second], "md5": "0"}):
+        with pytest.raises(openai.BadRequestError):
+            uploads.complete(upload.id, **wrong)
+    file = uploads.complete(upload.id, part_ids=[first, second], md5=hashlib.md5(b"abcdef").hexdigest()).file
+    assert cluster.openai.files.content(file.id).content == b"abcdef"
+    assert uploads.complete(upload.id, part_ids=[first, second]).file.id == file.id
+    assert not [key for key in cluster.objects() if spare in key]
+    with pytest.raises(openai.BadRequestError, match="completed"):
+        uploads.parts.create(upload.id, data=b"x")
+
+
+def test_a_cancelled_upload_keeps_nothing(cluster):
+    uploads = cluster.openai.uploads
+    upload = uploads.create(bytes=3, filename="f", mime_type="text/plain", purpose="batch")
+    part = uploads.parts.create(upload.id, data=b"abc")
+    assert uploads.cancel(upload.id).status == "cancelled"
+    assert not [key for key in cluster.objects() if part.id in key]
+    with pytest.raises(openai.BadRequestError, match="cancelled"):
+        uploads.complete(upload.id, part_ids=[part.id])
+
+
+def test_an_input_in_use_outlives_its_deletion(cluster):
+    file_id = cluster.upload(jsonl(request(str(n), f"row {n}") for n in range(20_000)))
+    batch = cluster.openai.batches.create(
+        input_file_id=file_id, endpoint="/v1/chat/completions", completion_window="24h"
+    )
+    cluster.openai.files.delete(file_id)
+    assert outcome(cluster, batch.id)[0].request_counts.completed == 20_000
+
+
+def begin_upload(cluster, length):
+    connection = socket.create_connection(("127.0.0.1", cluster.port), timeout=30)
+    connection.sendall(
+        f"POST /v1/files HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {API_KEY}\r\nContent-Length: {length}\r\n"
+        "Content-Type: multipart/form-data; boundary=b\r\n\r\n"
+        '--b\r\nContent-Disposition: form-data; name="file"; filename="f"\r\n\r\n'.encode()
+    )
+    return connection
+
+
+def test_a_client_that_disconnects_leaves_nothing(cluster):
+    def uploads():
+        return list(cluster.store.unfinished_uploads("files/"))
+
+    before = len(cluster.openai.files.list().data)
+    with begin_upload(cluster, 100 * 2**20) as connection:
+        connection.sendall(b"x" * 12 * 2**20)
+        ((key, *_),) = until(uploads)
+    until(lambda: not uploads())
+    assert key not in cluster.objects()
+    assert len(cluster.openai.files.list().data) == before
+
+
+def test_a_file_past_the_limit_is_refused_before_it_is_sent(cluster):
+    with begin_upload(cluster, 2**30) as connection:
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    with pytest.raises(openai.APIStatusError, match="max_file_bytes"):
+        cluster.openai.uploads.create(bytes=2**30, filename="f", mime_type="text/plain", purpose="batch")

@@ -1,0 +1,105 @@
+"""An engine for load and faults. It answers with a hash of the prompt, so every answer proves its row.
+
+Words in a prompt make it misbehave: KILL-ENGINE, KILL-WORKER, HANG-ENGINE, HANG-ROW, REFUSE, RAISE, LONG (cut off
+below 50 tokens), WAIT (held until the `gate` file exists) and SAY (answers with the rest of the prompt).
+"""
+
+import asyncio
+import base64
+import hashlib
+import os
+import signal
+import time
+from pathlib import Path
+
+import msgspec
+
+from headrace.jobs.errors import EngineDead
+from headrace.jobs.records import Reply
+from headrace.workers.engines.protocol import Progress, refusal
+
+NAME = "tests.support.fake_engine:FakeEngine"
+
+
+def answer_to(prompt):
+    return hashlib.sha256(prompt.encode()).hexdigest()[:24]
+
+
+def vector_of(prompt, width):
+    """Numbers from 0.5 to 2, that compress as badly as real ones."""
+    vector = bytearray(hashlib.shake_128(prompt.encode()).digest(4 * width))
+    vector[3::4] = b"\x3f" * width
+    return bytes(vector)
+
+
+class FakeEngine:
+    def __init__(self, name, settings):
+        self.options = settings.models[name].options
+        self.batch_size = self.options.get("batch_size", 64)
+        self.state = Progress(capacity=2 * self.batch_size)
+        self.journal = None
+
+    def progress(self):
+        return self.state
+
+    async def start(self):
+        if error := self.options.get("load_error"):
+            raise RuntimeError(error)
+        # Like a GPU, it runs one batch at a time, and the rest wait.
+        self.slots = asyncio.Semaphore(self.batch_size)
+        if journal := self.options.get("journal"):
+            self.journal = os.open(journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        return {"revision": self.options.get("revision", "one"), "sampling_defaults": {}}
+
+    async def stop(self):
+        pass
+
+    async def answer(self, endpoint, body):
+        prompt = body["messages"][-1]["content"] if "messages" in body else body.get("input") or body["prompt"]
+        await self.misbehave(prompt)
+        if seconds := self.options.get("seconds"):
+            async with self.slots:
+                await asyncio.sleep(seconds)
+        if self.state.dead:
+            raise EngineDead("The fake engine died.")
+        self.state.steps += 1
+        self.state.tokens += 13
+        if self.journal:
+            os.write(self.journal, answer_to(prompt).encode() + b"\n")
+        if "REFUSE" in prompt:
+            return refusal(400, "The fake engine refuses this.")
+        return Reply(200, msgspec.json.encode(self.reply(endpoint, body, prompt)))
+
+    async def misbehave(self, prompt):
+        if self.options.get("dies_on", "KILL-ENGINE") in prompt:
+            self.state.dead = True
+        elif "KILL-WORKER" in prompt:
+            os.kill(os.getpid(), signal.SIGKILL)
+        elif "HANG-ENGINE" in prompt:
+            time.sleep(3600)
+        elif "HANG-ROW" in prompt:
+            while True:
+                self.state.steps += 1
+                await asyncio.sleep(0.1)
+        elif "RAISE" in prompt:
+            raise RuntimeError(f"Cannot answer {prompt}")
+        while "WAIT" in prompt and not Path(self.options["gate"]).exists():
+            self.state.steps += 1
+            await asyncio.sleep(0.05)
+
+    def reply(self, endpoint, body, prompt):
+        if endpoint == "/v1/embeddings":
+            vector = base64.b64encode(vector_of(prompt, self.options.get("width", 8))).decode()
+            data = [{"index": 0, "object": "embedding", "embedding": vector}]
+            return {"object": "list", "data": data, "usage": {"prompt_tokens": 10, "total_tokens": 10}}
+        text = prompt.partition("SAY ")[2] or answer_to(prompt)
+        cut = "LONG" in prompt and (body.get("max_tokens") or 0) < 50
+        message = {"role": "assistant", "content": text[:5] if cut else text}
+        choices = [
+            {"index": n, "message": message, "finish_reason": "length" if cut else "stop"}
+            for n in range(body.get("n") or 1)
+        ]
+        usage = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
+        usage["prompt_tokens_details"] = {"cached_tokens": 4}
+        reply = {"id": "chatcmpl-0", "object": "chat.completion", "created": 0, "model": body["model"]}
+        return {**reply, "choices": choices, "usage": usage, **({"request": body} if "ECHO" in prompt else {})}

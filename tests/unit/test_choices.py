@@ -1,0 +1,42 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from headrace.workers.engines.choices import Choices, Vocabulary
+
+PIECES = dict(enumerate([b"a", b"b", b"_", b"ab", b"ba", b"a_", b"\xc3", b"\xa9", b"\xa8"]))
+END = 99
+
+
+def encode(text):
+    data, tokens = text.encode(), []
+    while data:
+        tokens.append(max((t for t, piece in PIECES.items() if data.startswith(piece)), key=lambda t: len(PIECES[t])))
+        data = data[len(PIECES[tokens[-1]]) :]
+    return tokens
+
+
+VOCABULARY = Vocabulary(PIECES, END, encode)
+
+
+@given(st.sets(st.text("ab_éè", min_size=1, max_size=5), min_size=1, max_size=6))
+def test_every_label_and_nothing_else_can_be_reached(labels):
+    choices = Choices(sorted(labels), VOCABULARY)
+
+    def reached(text):
+        turn = choices.after(text)
+        if turn.label is not None:
+            return {turn.label}
+        allowed = {
+            t for t, piece in PIECES.items() if any(label.encode().startswith(turn.text + piece) for label in labels)
+        }
+        assert set(turn.options) - {END} == allowed
+        return {label for then in turn.options.values() for label in (reached(then) if then else [turn.text.decode()])}
+
+    assert reached(b"") == labels
+
+
+def test_shared_text_is_forced_and_a_decided_label_is_not_written():
+    choices = Choices(["ab_ab_a___", "ab_ab_b___"], VOCABULARY)
+    turn = choices.after(b"")
+    assert (turn.text, turn.forced) == (b"ab_ab_", encode("ab_ab_"))
+    assert choices.after(turn.options[1]).label == "ab_ab_b___"
