@@ -1,0 +1,1 @@
+"""Run each as `python -m benchmarks.NAME`, with nothing else running. docs/benchmarks.md has the figures."""

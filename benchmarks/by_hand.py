@@ -1,0 +1,221 @@
+"""The contenders that drive a library by hand. This runs on the engine's Python, as a child of the benchmark.
+
+It loads once, then reads a request a line from stdin, and answers with the seconds taken and each row's output.
+"""
+
+import asyncio
+import base64
+import json
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+
+def _sampling(row):
+    from vllm import SamplingParams
+    from vllm.sampling_params import StructuredOutputsParams
+
+    settings = {key: value for key, value in row.items() if key not in ("messages", "structured_outputs")}
+    constraint = row.get("structured_outputs")
+    return SamplingParams(**settings, structured_outputs=constraint and StructuredOutputsParams(**constraint))
+
+
+def _generated(output):
+    return {
+        "text": output.outputs[0].text,
+        "written": len(output.outputs[0].token_ids),
+        "computed": len(output.prompt_token_ids) - (output.num_cached_tokens or 0),
+    }
+
+
+def _vector(array):
+    return {"vector": base64.b64encode(array.astype("<f4").tobytes()).decode()}
+
+
+class Offline:
+    """vLLM's `LLM`."""
+
+    def __init__(self, options):
+        from vllm import LLM
+
+        self.llm = LLM(**options)
+
+    def prepare(self):
+        self.llm.reset_prefix_cache()
+
+    def file_order(self, rows):
+        outputs = self.llm.chat([row["messages"] for row in rows], list(map(_sampling, rows)), use_tqdm=False)
+        return list(map(_generated, outputs))
+
+    def embed(self, rows):
+        import numpy
+
+        outputs = self.llm.embed([row["input"] for row in rows], use_tqdm=False)
+        return [_vector(numpy.array(output.outputs.embedding)) for output in outputs]
+
+    def expert(self, rows):
+        order = sorted(range(len(rows)), key=lambda n: json.dumps(rows[n].get("messages") or rows[n]["input"]))
+        outputs = (self.embed if "input" in rows[0] else self.file_order)([rows[n] for n in order])
+        return [output for _, output in sorted(zip(order, outputs, strict=True), key=lambda pair: pair[0])]
+
+    def loop(self, rows):
+        template = self.llm.get_tokenizer().apply_chat_template
+        prompts = (template(row["messages"], tokenize=False, add_generation_prompt=True) for row in rows)
+        pairs = zip(prompts, rows, strict=True)
+        return [_generated(self.llm.generate(prompt, _sampling(row), use_tqdm=False)[0]) for prompt, row in pairs]
+
+    def least_tokens(self, rows):
+        """The prompt tokens that must be computed if whole blocks are shared: those of the tree of prefixes."""
+        block, seen, counts = self.llm.llm_engine.vllm_config.cache_config.block_size, set(), []
+        for row in rows:
+            tokens = self.llm.get_tokenizer().apply_chat_template(
+                row["messages"], add_generation_prompt=True, return_dict=False
+            )
+            prefixes = {tuple(tokens[:end]) for end in range(block, len(tokens), block)}
+            counts.append({"computed": len(tokens) - block * len(prefixes & seen)})
+            seen |= prefixes
+        return counts
+
+
+class RunBatch:
+    """What `vllm run-batch` does once its engine has started, so that it too is timed warm."""
+
+    def __init__(self, options):
+        from vllm.entrypoints.launchers import run_batch
+        from vllm.entrypoints.launchers.api_server.entry import build_async_engine_client
+        from vllm.usage.usage_lib import UsageContext
+
+        from headrace.workers.engines.tuning import serve_arguments
+
+        self.folder = tempfile.TemporaryDirectory()
+        self.source, self.result = (Path(self.folder.name, name) for name in ("in", "out"))
+        sys.argv[1:] = ["-i", str(self.source), "-o", str(self.result), *serve_arguments("model", options, [])]
+        self.args, self.module, self.runner = run_batch.parse_args(), run_batch, asyncio.Runner()
+        self.context = build_async_engine_client(self.args, usage_context=UsageContext.OPENAI_BATCH_RUNNER)
+        self.engine = self.runner.run(self.context.__aenter__())
+
+    def prepare(self):
+        self.runner.run(self.engine.reset_prefix_cache())
+
+    def run_batch(self, rows):
+        head = {"method": "POST", "url": "/v1/chat/completions"}
+        lines = (
+            json.dumps({"custom_id": str(n), **head, "body": {"model": "model", **row}}) for n, row in enumerate(rows)
+        )
+        self.source.write_text("\n".join(lines))
+        self.runner.run(self.module.run_batch(self.engine, self.args))
+        return [
+            from_reply(json.loads(line)["response"]["body"]) for line in self.result.read_text().split("\n") if line
+        ]
+
+
+def from_reply(body):
+    usage = body["usage"]
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    text = body["choices"][0]["message"]["content"]
+    return {"text": text, "written": usage["completion_tokens"], "computed": usage["prompt_tokens"] - cached}
+
+
+class Transformers:
+    def __init__(self, options):
+        import torch
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.tokenizer = AutoTokenizer.from_pretrained(options["model"], padding_side="left")
+        self.model = AutoModelForCausalLM.from_pretrained(options["model"], dtype=options.get("dtype", "auto"))
+        self.model.to(self.device)
+
+    def prepare(self):
+        pass
+
+    def padded(self, rows, size=16):
+        outputs = []
+        for some in (rows[at : at + size] for at in range(0, len(rows), size)):
+            batch = self.tokenizer.apply_chat_template(
+                [row["messages"] for row in some], add_generation_prompt=True, padding=True, return_tensors="pt"
+            ).to(self.device)
+            longest = max(row["max_tokens"] for row in some)
+            made = self.model.generate(**batch, max_new_tokens=longest, do_sample=False, eos_token_id=None)
+            for row, tokens in zip(some, made[:, batch["input_ids"].shape[1] :], strict=True):
+                kept = tokens[: row["max_tokens"]]
+                outputs.append({"text": self.tokenizer.decode(kept, skip_special_tokens=True), "written": len(kept)})
+        return outputs
+
+    def loop(self, rows):
+        return self.padded(rows, 1)
+
+
+class SentenceTransformers:
+    def __init__(self, options):
+        from sentence_transformers import SentenceTransformer
+
+        self.model = SentenceTransformer(options["model"], model_kwargs={"dtype": options.get("dtype", "auto")})
+
+    def prepare(self):
+        pass
+
+    def encode(self, rows):
+        return list(map(_vector, self.model.encode([row["input"] for row in rows])))
+
+
+class Onnx:
+    """ONNX Runtime GenAI. On a CPU its builder offers float32 and int4, and no bfloat16."""
+
+    def __init__(self, options):
+        import subprocess
+
+        import onnxruntime_genai
+        import torch
+        from transformers import AutoTokenizer
+
+        self.folder, self.genai = tempfile.TemporaryDirectory(), onnxruntime_genai
+        target = ["-p", "fp16", "-e", "cuda"] if torch.cuda.is_available() else ["-p", "fp32", "-e", "cpu"]
+        build = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", options["model"], *target]
+        places = ["-o", self.folder.name, "-c", f"{self.folder.name}/cache", "--extra_options", "hf_token=false"]
+        subprocess.run([*build, *places], check=True)
+        self.model = onnxruntime_genai.Model(self.folder.name)
+        self.tokenizer = AutoTokenizer.from_pretrained(options["model"])
+
+    def prepare(self):
+        pass
+
+    def batches(self, rows, size=16):
+        outputs = []
+        for some in (rows[at : at + size] for at in range(0, len(rows), size)):
+            prompts = self.tokenizer.apply_chat_template(
+                [row["messages"] for row in some], add_generation_prompt=True, tokenize=False
+            )
+            batch = self.genai.Tokenizer(self.model).encode_batch(prompts)
+            width = batch.shape()[1]
+            length = width + max(row["max_tokens"] for row in some)
+            params = self.genai.GeneratorParams(self.model)
+            params.set_search_options(batch_size=len(some), max_length=length, min_length=length, do_sample=False)
+            generator = self.genai.Generator(self.model, params)
+            generator.append_tokens(batch)
+            while not generator.is_done():
+                generator.generate_next_token()
+            for n, row in enumerate(some):
+                kept = generator.get_sequence(n)[width:][: row["max_tokens"]].tolist()
+                outputs.append({"text": self.tokenizer.decode(kept, skip_special_tokens=True), "written": len(kept)})
+        return outputs
+
+
+def main(kind, options):
+    # Libraries print, so answers go to a copy of stdout and everything else to stderr.
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    contender = globals()[kind](options)
+    print("ready", file=answers)
+    for line in sys.stdin:
+        method, rows = json.loads(line)
+        contender.prepare()
+        began = time.perf_counter()
+        outputs = getattr(contender, method)(rows)
+        print(json.dumps([time.perf_counter() - began, outputs]), file=answers)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], json.loads(sys.argv[2]))

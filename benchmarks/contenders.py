@@ -1,0 +1,170 @@
+"""Each way of running rows, behind one call: rows in, seconds and outputs out. All are timed warm."""
+
+import asyncio
+import base64
+import io
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+import httpx
+import openai
+import pyarrow.parquet as pq
+from uv import find_uv_bin
+
+from benchmarks.by_hand import from_reply
+from benchmarks.harness import service
+from headrace.cli.engine_install import launcher
+from headrace.cli.home import home
+from headrace.cli.placement import place, visible_gpus
+from headrace.cli.process import free_port
+from headrace.jobs.settings import ModelSettings
+from headrace.workers.engines import tuning
+from tests.support.batches import CHAT, jsonl
+from tests.support.cluster import ROOT, until
+
+ON_CPU = not visible_gpus()
+# Installed beside the engine's environment, and not into it.
+_EXTRAS = {
+    "SentenceTransformers": ["sentence-transformers", "scikit-learn", "scipy", "joblib", "threadpoolctl", "narwhals"],
+    "Onnx": [
+        f"onnxruntime-genai{'' if ON_CPU else '-cuda'}",
+        "onnxruntime",
+        "onnx",
+        "onnx-ir",
+        "ml-dtypes",
+        "flatbuffers",
+    ],
+}
+
+
+@cache
+def _extras(kind):
+    target = home() / "benchmarks" / kind
+    if kind in _EXTRAS and not target.exists():
+        install = [find_uv_bin(), "pip", "install", "-q", "--no-deps", "--python", launcher()[0], "--target", target]
+        subprocess.run([*install, "--compile-bytecode", *_EXTRAS[kind]], check=True)
+    return target
+
+
+@contextmanager
+def _child(arguments, log, *, tuned=True, extras=None, **more):
+    python, env = launcher()
+    with mock.patch.dict(os.environ, env):
+        # Even untuned, it gets the variables that turn telemetry off and keep its ports on loopback.
+        tuning.set_environment(ON_CPU and tuned, Path(python).parent.parent)
+        env = os.environ | more
+    env["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, [env.get("PYTHONPATH"), ROOT, extras])))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE if "benchmarks.by_hand" in arguments else log}
+    child = subprocess.Popen(
+        [python, "-P", *arguments], env=env, stderr=log, text=True, start_new_session=True, **pipes
+    )
+    try:
+        yield child
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+
+
+@contextmanager
+def by_hand(kind, options, log, *, tuned=True):
+    """Yields a function of a method's name and rows."""
+    arguments = ["-m", "benchmarks.by_hand", kind, json.dumps(options)]
+    with _child(arguments, log, tuned=tuned, extras=_extras(kind)) as child:
+        assert child.stdout.readline() == "ready\n", f"{kind} did not start. See {log.name}"
+
+        def run(method, rows):
+            print(json.dumps([method, rows]), file=child.stdin, flush=True)
+            return json.loads(child.stdout.readline())
+
+        yield run
+
+
+@contextmanager
+def served(options, log):
+    """`vllm serve`, called by the OpenAI client. Yields a function of a concurrency and rows."""
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    flags = ["--host", "127.0.0.1", "--port", str(port), *tuning.serve_arguments("model", options, [])]
+
+    def healthy():
+        assert child.poll() is None, f"vllm serve did not start. See {log.name}"
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{url}/health").is_success
+
+    async def ask(concurrency, rows):
+        slots = asyncio.Semaphore(concurrency)
+        async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none") as client:
+
+            async def one(row):
+                async with slots:
+                    reply = await client.chat.completions.create(
+                        model="model", messages=row["messages"], extra_body=row
+                    )
+                return from_reply(reply.model_dump())
+
+            return await asyncio.gather(*map(one, rows))
+
+    def run(concurrency, rows):
+        httpx.post(f"{url}/reset_prefix_cache").raise_for_status()
+        began = time.perf_counter()
+        outputs = asyncio.run(ask(concurrency, rows))
+        return time.perf_counter() - began, outputs
+
+    with _child(["-m", "vllm.entrypoints.cli.main", "serve", *flags], log, VLLM_SERVER_DEV_MODE="1") as child:
+        until(healthy, 1200)
+        yield run
+
+
+@contextmanager
+def headrace(options, workers=1):
+    """Yields a function of rows, timed from the upload until the result can be downloaded."""
+    vllm = {key: value for key, value in options.items() if key not in ("model", "seed")}
+    model = {"source": options["model"], "vllm": vllm}
+    described = {"model": {**model, "engine": "benchmarks.clearable:Clearable"}}
+    began = time.perf_counter()
+    with service(described) as cluster:
+        python, env = launcher()
+        cluster.env |= env | {"PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(ROOT)]))}
+        spots = place({"model": ModelSettings(**model)}, workers, visible_gpus(), sorted(os.sched_getaffinity(0)))
+        engines = []
+        for spot in spots:
+            cluster.env |= {"CUDA_VISIBLE_DEVICES": ",".join(spot.gpus)} if spot.gpus else {}
+            engines.append(
+                cluster.start("model", program=[python, "-P", "-m", "headrace.workers.main"], cores=spot.cores)
+            )
+        for engine in engines:
+            cluster.ready(engine, 1200)
+        client, path = cluster.client, cluster.folder / "input.jsonl"
+
+        def run(rows):
+            for engine in engines:
+                pipe = cluster.folder / f"clear-{engine.child.pid}"
+                pipe.write_text("clear")
+                assert pipe.read_text() == "True"
+            is_table = "input" in rows[0]
+            head = {"method": "POST", "url": CHAT}
+            requests = ({"custom_id": str(n), **head, "body": {"model": "model", **row}} for n, row in enumerate(rows))
+            path.write_text(jsonl(rows if is_table else requests))
+            began = time.perf_counter()
+            file_id = client.upload(path)
+            spec = {"input": file_id, "model": "model", "task": "embed", "prompt": "{{ input }}"}
+            job = client.wait((client.create_job(**spec) if is_table else client.create_batch(file_id)).id)
+            seconds = time.perf_counter() - began
+            assert (job.request_counts.completed, job.raw["speed"]["rows_folded"]) == (len(rows), 0), job
+            saved = httpx.get(job.download_url).content
+            if is_table:
+                vectors = pq.read_table(io.BytesIO(saved))["output"]
+                return seconds, [{"vector": base64.b64encode(v.values.to_numpy().tobytes()).decode()} for v in vectors]
+            return seconds, [from_reply(json.loads(line)["response"]["body"]) for line in saved.splitlines()]
+
+        run.cold_start = time.perf_counter() - began
+        run.cluster = cluster
+        yield run

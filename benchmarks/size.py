@@ -1,0 +1,140 @@
+"""Time and memory at size, from upload to download, with an engine that answers at once."""
+
+import csv
+import io
+import json
+import random
+import statistics
+import time
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.harness import fake, main, meanwhile, peak_megabytes, service
+from headrace.storage import tables
+from tests.support.batches import Submitted, request, text_of
+from tests.support.fake_engine import answer_to, vector_of
+
+_random = random.Random(0)
+_WORDS = ["".join(_random.choices("etaoinshrdlcumwfg", k=_random.randint(2, 9))) for _ in range(20_000)]
+_TEXT = " ".join(_random.choices(_WORDS, k=3_000_000))
+
+
+def prompt(row, size):
+    """Distinct text that compresses about as well as prose."""
+    start = row * 1_000_003 % (len(_TEXT) - size)
+    return f"{_TEXT[start : start + size]} {row}"
+
+
+def write_batch(path, rows, line_bytes):
+    size = line_bytes - len(json.dumps(request(str(rows), "", max_tokens=16))) - 8
+    with path.open("w") as file:
+        file.writelines(json.dumps(request(str(n), prompt(n, size), max_tokens=16)) + "\n" for n in range(rows))
+    return size
+
+
+def timed(cluster, rows, work):
+    cluster.ready(cluster.worker())
+    began = time.perf_counter()
+    work()
+    seconds = time.perf_counter() - began
+    return {"seconds": round(seconds, 1), "rows_per_second": round(rows / seconds), "peak_mb": peak_megabytes(cluster)}
+
+
+def batch(rows, line_bytes):
+    with service(fake(batch_size=256)) as cluster:
+        source, saved, client = cluster.folder / "in.jsonl", cluster.folder / "out.jsonl", cluster.client
+        size = write_batch(source, rows, line_bytes)
+        figures = timed(
+            cluster, rows, lambda: client.download(client.wait(client.create_batch(client.upload(source)).id).id, saved)
+        )
+        with saved.open() as lines:
+            for n, line in zip(range(rows), map(json.loads, lines), strict=True):
+                assert (line["custom_id"], text_of(line)) == (str(n), answer_to(prompt(n, size)))
+        return figures
+
+
+def csv_to_parquet(rows=1_000_000):
+    with service(fake(batch_size=256)) as cluster:
+        source, saved, client = cluster.folder / "in.csv", cluster.folder / "out.parquet", cluster.client
+        with source.open("w", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(("id", "queue", "text"))
+            writer.writerows((f"{n:08}", "cards, general", prompt(n, 300)) for n in range(rows))
+        spec = {"model": "fake", "prompt": "{{ text }}", "params": {"max_tokens": 16}, "output": {"format": "parquet"}}
+        figures = timed(
+            cluster,
+            rows,
+            lambda: client.download(client.wait(client.create_job(input=client.upload(source), **spec).id).id, saved),
+        )
+        table = pq.read_table(saved, columns=["id", "output"])
+        assert table["id"].to_pylist() == [f"{n:08}" for n in range(rows)]
+        assert table["output"].to_pylist() == [answer_to(prompt(n, 300)) for n in range(rows)]
+        return figures
+
+
+def embeddings(rows=1_000_000, files=4):
+    with service(fake(batch_size=256, width=384), s3_prefixes=["s3://lake"]) as cluster:
+        lake, client = cluster.store.of_user("lake"), cluster.client
+        lake.ensure_bucket()
+        for part in range(files):
+            ids = range(part * rows // files, (part + 1) * rows // files)
+            pq.write_table(pa.table({"id": ids, "text": [prompt(n, 300) for n in ids]}), buffer := io.BytesIO())
+            lake.put(f"in/{part}.parquet", buffer.getvalue())
+        spec = {"input": "s3://lake/in/", "model": "fake", "task": "embed", "prompt": "{{ text }}"}
+        figures = timed(
+            cluster, rows, lambda: client.wait(client.create_job(**spec, output={"uri": "s3://lake/out/"}).id)
+        )
+        seen = 0
+        for part in (item for item in lake.under("out/part-")):
+            table = pq.read_table(io.BytesIO(lake.read(part.key, 0, part.size)), columns=["id", "output"])
+            assert table["id"].to_pylist() == list(range(seen, seen + len(table)))
+            for n in range(0, len(table), 97):
+                wanted = memoryview(vector_of(prompt(seen + n, 300), 384)).cast("f").tolist()
+                assert table["output"][n].as_py() == wanted
+            seen += len(table)
+        assert seen == rows
+        return figures
+
+
+def status_polls(stored=10_000, rows=1_000_000):
+    """What the status page asks for, through every phase of a large job."""
+    with service(fake(batch_size=256)) as cluster:
+        cluster.ready(cluster.worker())
+        Submitted.of(cluster, ["an earlier job"]).check()
+        copied = ", ".join(c.name for c in tables.jobs.c if c.name not in ("id", "sort_key", "idempotency_key"))
+        cluster.db.all(
+            f"""INSERT INTO jobs (id, {copied})
+            SELECT 'batch_' || lpad(to_hex(n), 30, '0'), {copied} FROM jobs, generate_series(2, :stored) n""",
+            stored=stored,
+        )
+        write_batch(source := cluster.folder / "in.jsonl", rows, 600)
+        job = cluster.client.create_batch(cluster.client.upload(source))
+        paths = {"job": f"/v1/jobs/{job.id}", "list": "/v1/jobs", "chart": f"/v1/jobs/{job.id}/throughput"}
+        times = {name: [] for name in paths}
+
+        def poll():
+            for name, path in paths.items():
+                began = time.perf_counter()
+                cluster.http.get(path).raise_for_status()
+                times[name].append(time.perf_counter() - began)
+            time.sleep(0.2)
+
+        with meanwhile(poll):
+            assert cluster.client.wait(job.id).request_counts.completed == rows
+        p95 = {name: round(statistics.quantiles(seen, n=20)[-1] * 1000, 1) for name, seen in times.items()}
+        return {"polls_each": len(times["job"]), "p95_ms": p95}
+
+
+if __name__ == "__main__":
+    main(
+        __doc__,
+        {
+            "100k": lambda: batch(100_000, 600),
+            "million": lambda: batch(1_000_000, 600),
+            "wide": lambda: batch(100_000, 16_000),
+            "csv": csv_to_parquet,
+            "embeddings": embeddings,
+            "polls": status_polls,
+        },
+    )
