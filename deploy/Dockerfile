@@ -1,0 +1,20 @@
+# Build from the repository's root. Targets: service (api, coordinator, migrate), cpu-worker, gpu-worker.
+
+FROM python:3.12-slim AS service
+COPY . /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt /src \
+    && rm -rf /src \
+    && useradd --create-home --uid 1000 headrace \
+    && install -d -o headrace /scratch /home/headrace/.cache
+USER 1000
+WORKDIR /home/headrace
+ENTRYPOINT ["headrace"]
+
+FROM service AS cpu-worker
+RUN UV_NO_CACHE=1 headrace setup
+
+FROM vllm/vllm-openai:v0.32.0 AS gpu-worker
+COPY . /src
+# No constraints here: the image's own versions are the ones that vLLM needs.
+RUN python3 -m pip install --no-cache-dir /src && rm -rf /src
+ENTRYPOINT ["headrace"]
