@@ -224,8 +224,7 @@ class Client:
                 on_progress(job)
             if job.ended:
                 return job
-            closing = job.status != "in_progress" or (job.eta_seconds is not None and job.eta_seconds < 1)
-            time.sleep(min(0.05 + (time.monotonic() - began) / 100, 1) if closing else 0.5)
+            time.sleep(min(0.05 + (time.monotonic() - began) / 2, 1))
 
     def download(self, job_id: str, path: str | Path, format: str | None = None) -> None:
         """Save an ended job's results. `path` is replaced only by a whole file."""

@@ -71,8 +71,9 @@ class Utf8Stream(io.RawIOBase):
     def _convert(self, chunk: bytes) -> bytes:
         if self._encoding is None and not chunk.isascii():
             # The first such byte may be the last of the chunk, so look further.
-            chunk += self._source.read(_CHUNK)
-            self._choose(self._guess(chunk))
+            more = self._source.read(_CHUNK)
+            chunk += more
+            self._choose(self._guess(chunk, at_end=len(more) < _CHUNK))
             self._guessed = True
         if self._guessed and self._encoding == "cp1252" and (mixed := _UTF8_IN_WESTERN_TEXT.search(chunk)):
             raise self._fault(chunk[: mixed.start()], "is UTF-8, but other lines are Windows-1252")
@@ -84,8 +85,8 @@ class Utf8Stream(io.RawIOBase):
         self._lines += chunk.count(b"\n")
         return chunk
 
-    def _guess(self, chunk: bytes) -> str:
-        text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(chunk)
+    def _guess(self, chunk: bytes, *, at_end: bool) -> str:
+        text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(chunk, at_end)
         bad = len(re.findall("[\udc80-\udcff]", text))
         if bad <= len(text) - len(text.encode("ascii", "ignore")) - bad:
             return "utf-8"

@@ -21,6 +21,10 @@ _SHARD_COST = 50_000
 _SHARD_TASKS = 2000
 _SHARD_BYTES = 2 * 2**20
 _LEAST_TASKS = 16
+# A shard costs some 25 ms of CPU to claim, record and assemble, so one is this cheap only in a job so small
+# that it would otherwise have too few for several workers.
+_LEAST_COST = 8000
+_FEWEST_SHARDS = 8
 # A shard takes at most this share of what is left, so shards shrink and a fleet finishes together.
 _TAIL_SHARE = 64
 # How far a shard may grow past its size to end with a group.
@@ -134,11 +138,14 @@ class Planner:
         return PlannedShard(start, length, len(pairs), 0, outcomes_length, tally)
 
     def _write_open(self, withdrawn: Container[int]) -> Iterator[PlannedShard]:
+        small_job_share = self._left // _FEWEST_SHARDS
         for window in self._windows(withdrawn):
             entries = ordering.arrange(window)
+            worthwhile = _LEAST_COST * len(entries) // sum(entry.cost for entry in entries)
+            least = max(min(worthwhile, small_job_share), _LEAST_TASKS)
             at = 0
             while at < len(entries):
-                end = self._cut(entries, at)
+                end = _cut(entries, at, min(max(self._left // _TAIL_SHARE, least), _SHARD_TASKS))
                 tasks = [entry.task for entry in entries[at:end]]
                 rows = sum(len(task.rows) for task in tasks)
                 self._left -= rows
@@ -172,21 +179,21 @@ class Planner:
         if window:
             yield window
 
-    def _cut(self, entries: list[Entry], start: int) -> int:
-        """Where the shard that begins at `start` ends: once it is full, at the place that shares least."""
-        wanted = min(max(self._left // _TAIL_SHARE, _LEAST_TASKS), _SHARD_TASKS)
-        cost = size = 0
-        best: int | None = None
-        for end in range(start + 1, len(entries)):
-            entry = entries[end - 1]
-            cost += entry.cost
-            size += len(entry.task.body) + 40 * len(entry.task.rows)
-            fullness = max((end - start) / wanted, cost / _SHARD_COST, size / _SHARD_BYTES)
-            if fullness < 1:
-                continue
-            if best is None or entries[end].shared < entries[best].shared:
-                best = end
-            if fullness >= _STRETCH or entries[best].shared == 0:
-                return best
-        # The end of the window splits no group.
-        return len(entries) if best is None or entries[best].shared > entries[start].shared + 1 else best
+
+def _cut(entries: list[Entry], start: int, wanted: int) -> int:
+    """Where the shard that begins at `start` ends: once it is full, at the place that shares least."""
+    cost = size = 0
+    best: int | None = None
+    for end in range(start + 1, len(entries)):
+        entry = entries[end - 1]
+        cost += entry.cost
+        size += len(entry.task.body) + 40 * len(entry.task.rows)
+        fullness = max((end - start) / wanted, cost / _SHARD_COST, size / _SHARD_BYTES)
+        if fullness < 1:
+            continue
+        if best is None or entries[end].shared < entries[best].shared:
+            best = end
+        if fullness >= _STRETCH or entries[best].shared == 0:
+            return best
+    # The end of the window splits no group.
+    return len(entries) if best is None or entries[best].shared > entries[start].shared + 1 else best

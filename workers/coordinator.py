@@ -47,7 +47,7 @@ class Coordinator:
             signal.signal(number, lambda *_: self._stopping.set())
         consume(settings.required("redis_url"), COORDINATOR, _THREADS, self.work)
         self._every("leases", self._lease / 4, self._renew)
-        self._every("reconcile", min(1, self._lease / 4), partial(reconcile, self._services))
+        self._every("reconcile", min(2, self._lease / 4), partial(reconcile, self._services))
         self._every("sweep", settings.sweep_seconds, partial(sweep, self._services))
         log.info("Ready.")
         while not self._stopping.wait(1):

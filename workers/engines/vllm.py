@@ -3,12 +3,16 @@
 It calls the classes behind `vllm serve` with no HTTP between, so a row gets what that server would give it.
 """
 
+import base64
 import hashlib
+import secrets
+import time
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import xgrammar
 from pydantic import TypeAdapter, ValidationError
 from starlette.datastructures import State
@@ -44,6 +48,9 @@ _ROUTES = {
     RESPONSES: (ResponsesRequest, "openai_serving_responses", "create_responses"),
     EMBEDDINGS: (EmbeddingRequest, "serving_embedding", "__call__"),
 }
+_EMBED_FIELDS = {"model", "input", "encoding_format", "truncate_prompt_tokens"}
+# Short enough to tokenize on the engine's loop.
+_SHORT_TEXT = 10_000
 _FULL_CACHE = 0.9
 _SHORTEST_LINE = 32
 
@@ -81,6 +88,7 @@ class VllmEngine:
         self._name = name
         self._settings = settings
         self._handlers: dict[str, tuple[TypeAdapter[Any], Callable[..., Awaitable[Any]]]] = {}
+        self._embedding_params = lru_cache(16)(self._make_embedding_params)
 
     def progress(self) -> Progress:
         self._watcher.progress.dead = self._llm.errored
@@ -125,7 +133,8 @@ class VllmEngine:
         arguments = tuning.serve_arguments(self._name, options, self._settings.media_hosts)
         # Some flags have no negative form. Leaving one out says the same.
         known = parser._option_string_actions
-        return parser.parse_args([a for a in arguments if a in known or f"--{a.removeprefix('--no-')}" not in known])
+        needless = {f"--no-{flag[2:]}" for flag in known} - known.keys()
+        return parser.parse_args([argument for argument in arguments if argument not in needless])
 
     async def stop(self) -> None:
         self._llm.shutdown()
@@ -135,7 +144,8 @@ class VllmEngine:
             return refusal(400, f"The model '{self._name}' does not serve {endpoint}.", "model")
         requests, handler = self._handlers[endpoint]
         try:
-            reply = await self._choose(body) if endpoint == CHAT else None
+            quick = {CHAT: self._choose, EMBEDDINGS: self._embed}.get(endpoint)
+            reply = await quick(body) if quick else None
             reply = reply or _reply_of(await handler(requests.validate_python(body), None))
         except Exception as error:
             reply = _refusal_of(error)
@@ -143,6 +153,31 @@ class VllmEngine:
         if not reply.ok and self._llm.errored:
             raise EngineDead("vLLM's core died.")
         return reply
+
+    async def _embed(self, body: Body) -> Reply | None:
+        """The quick way to embed a short text, for which the serving class costs more than a small model does."""
+        text, cut = body.get("input"), body.get("truncate_prompt_tokens")
+        plain = isinstance(text, str) and 0 < len(text) < _SHORT_TEXT and _EMBED_FIELDS.issuperset(body)
+        if not plain or body.get("encoding_format") != "base64" or not isinstance(cut, int | None):
+            return None
+        if self._llm.model_config.pooler_config.enable_chunked_processing:
+            return None
+        tokenizing, pooling = self._embedding_params(cut)
+        (prompt,) = self._llm.renderer.render_cmpl([{"prompt": text}], tokenizing)
+        request_id = f"embd-{secrets.token_hex(8)}"
+        (output,) = [output async for output in self._llm.encode(prompt, pooling, request_id)]
+        if getattr(output, "error", None):
+            return None
+        vector = base64.b64encode(output.outputs.data.float().numpy().astype("<f4").tobytes()).decode()
+        tokens = len(output.prompt_token_ids)
+        head = {"id": request_id, "object": "list", "created": int(time.time()), "model": self._name}
+        data = [{"index": 0, "object": "embedding", "embedding": vector}]
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return Reply(200, msgspec.json.encode({**head, "data": data, "usage": usage}))
+
+    def _make_embedding_params(self, cut: int | None) -> tuple[Any, Any]:
+        request = self._handlers[EMBEDDINGS][0].validate_python({"input": "text", "truncate_prompt_tokens": cut})
+        return request.build_tok_params(self._llm.model_config), request.to_pooling_params()
 
     async def _choose(self, body: Body) -> Reply | None:
         """The quick way to answer a row with choices, or None if it has to go the usual way."""
@@ -216,7 +251,9 @@ def _revision(model: Any) -> str:
     """A hub's commit; or for a folder, a digest of the start and the size of each file."""
     folder = Path(model.model)
     if not folder.is_dir():
-        return str(getattr(model.hf_config, "_commit_hash", None) or model.revision or model.model)
+        # vLLM keeps a branch's name, with the commit that it stood for attached.
+        commit = getattr(model.revision, "resolved", None) or getattr(model.hf_config, "_commit_hash", None)
+        return str(commit or model.revision or model.model)
     digest = hashlib.sha256()
     for file in sorted(path for path in folder.iterdir() if path.is_file()):
         with file.open("rb") as content:
