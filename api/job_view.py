@@ -153,13 +153,13 @@ def _warnings(job: Row, tally: Tally) -> list[str]:
     warnings += report.get("warnings", ())
     if tally.ran_away:
         warnings.append(
-            f"{tally.ran_away:,} rows set no max_tokens, and wrote until a limit stopped them. Set max_tokens, "
-            "or the model's default_max_tokens."
+            f"Rows with no max_tokens wrote until a limit stopped them ({tally.ran_away:,} so far). Set "
+            "max_tokens, or the model's default_max_tokens."
         )
     if report.get("flagged"):
         warnings.append(
-            f"{report['flagged']:,} answers were cut off, or do not fit the schema or choices. Their error "
-            "column says so, and a retry runs them again."
+            f"Some answers ({report['flagged']:,}) were cut off, or do not fit the schema or choices. Their "
+            "error column says so, and a retry runs them again."
         )
     return warnings
 

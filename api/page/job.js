@@ -14,11 +14,11 @@ function figures(job) {
   const ran = job.ended_at && job.started_at && job.ended_at - job.started_at;
   const tiles = [
     ["Answered", count(counts.completed), speed.rows_folded > 0 && `${count(speed.rows_folded)} folded`],
-    ["Failed", count(counts.failed), speed.rows_cut_off > 0 && `${percent(speed.cut_off_share)} of answers cut off`],
+    ["Failed", count(counts.failed)],
     ["Rows a second", job.rows_per_second ? count(job.rows_per_second) : "–"],
     job.ended_at ? ["Ran for", ran == null ? "–" : duration(ran)] : ["Time left", job.eta_seconds == null ? "–" : duration(job.eta_seconds)],
     ["Tokens read", count(usage.input_tokens), usage.input_tokens > 0 && `${percent(speed.prompt_tokens_cached / usage.input_tokens)} from the cache`],
-    ["Tokens written", count(usage.output_tokens)],
+    ["Tokens written", count(usage.output_tokens), speed.rows_cut_off > 0 && `${percent(speed.cut_off_share)} of answers cut off`],
   ];
   const tile = ([name, value, note]) => h("div", {}, h("dt", {}, name), h("dd", {}, value, note && h("small", {}, note)));
   return h("dl", { class: "figures" }, tiles.map(tile));

@@ -103,9 +103,11 @@ function tableForm(fileId, models, signal) {
     const mine = ++latest;
     try {
       const seen = await call("POST", "v1/jobs/preview", spec());
-      if (mine !== latest) return;
+      if (mine !== latest && columns.hasChildNodes()) return;
+      const chip = (name) => h("button", { title: "Add to the prompt", onclick: () => insert(name) }, name);
       update(found, h("small", {}, `Read as: ${detected(seen.detected)}`));
-      update(columns, h("div", { class: "chips" }, Object.keys(seen.columns).slice(0, 200).map((name) => h("button", { title: "Add to the prompt", onclick: () => insert(name) }, name))));
+      update(columns, h("div", { class: "chips" }, Object.keys(seen.columns).slice(0, 200).map(chip)));
+      if (mine !== latest) return;
       const rows = seen.prompts.map((row) => [row.row, row.error ? text(row.error, "error") : prompt(row.messages)]);
       update(previewed, template.value
         ? [h("p", {}, estimate(seen.estimate)), seen.warnings.map((warning) => notice("warn", warning)), table("rows", ["Row", "Prompt"], rows)]
@@ -115,8 +117,12 @@ function tableForm(fileId, models, signal) {
     }
   }
 
-  function oninput() {
+  function showFields() {
     for (const [element, usedBy] of shownFor) element.hidden = !usedBy.includes(kind.value);
+  }
+
+  function oninput() {
+    showFields();
     clearTimeout(timer);
     timer = setTimeout(preview, TYPING_PAUSE_MS);
   }
@@ -136,7 +142,8 @@ function tableForm(fileId, models, signal) {
     }, (error) => update(sampled, notice("bad", error.message)));
   }
 
-  oninput();
+  showFields();
+  preview();
   const readHint = 'Only if the file was misread or refused. For example: {"separator": ";", "header_line": 3}';
   const form = h(
     "div",

@@ -13,6 +13,6 @@ function answer(row, endpoint) {
 }
 
 export function rowsTable(rows, endpoint) {
-  const cells = (row) => [[row.row, row.custom_id != null && h("small", {}, String(row.custom_id))], prompt(row.prompt), answer(row, endpoint)];
+  const cells = (row) => [[row.row, row.custom_id != null && h("small", {}, `id ${row.custom_id}`)], prompt(row.prompt), answer(row, endpoint)];
   return table("rows", ["Row", "Prompt", "Answer"], rows.map(cells));
 }
