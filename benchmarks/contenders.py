@@ -153,11 +153,12 @@ def headrace(options, workers=1):
             head = {"method": "POST", "url": CHAT}
             requests = ({"custom_id": str(n), **head, "body": {"model": "model", **row}} for n, row in enumerate(rows))
             path.write_text(jsonl(rows if is_table else requests))
-            began = time.perf_counter()
+            began = time.time()
             file_id = client.upload(path)
             spec = {"input": file_id, "model": "model", "task": "embed", "prompt": "{{ input }}"}
             job = client.wait((client.create_job(**spec) if is_table else client.create_batch(file_id)).id)
-            seconds = time.perf_counter() - began
+            # The commit that makes the result downloadable, and not the poll that next sees it.
+            seconds = cluster.db.one("SELECT ended_at FROM jobs WHERE id = :id", id=job.id)[0].timestamp() - began
             assert (job.request_counts.completed, job.raw["speed"]["rows_folded"]) == (len(rows), 0), job
             saved = httpx.get(job.download_url).content
             if is_table:

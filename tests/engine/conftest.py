@@ -27,7 +27,7 @@ MODELS = {
 @pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
     """The service, with real vLLM serving a chat model and an embedding model."""
-    with Cluster(tmp_path_factory.mktemp("engine"), MODELS, lease_seconds=10) as cluster:
+    with Cluster(tmp_path_factory.mktemp("engine"), MODELS, lease_seconds=10, s3_prefixes=["s3://lake/"]) as cluster:
         cluster.coordinator()
         cluster.workers = {name: cluster.worker(name) for name in MODELS}
         cluster.api()

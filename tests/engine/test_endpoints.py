@@ -1,5 +1,6 @@
 """The unmodified OpenAI SDK against real vLLM."""
 
+import base64
 import json
 import math
 import subprocess
@@ -62,6 +63,15 @@ def test_embeddings(cluster):
     )
     assert len(cat) == 384
     assert math.dist(alone, cat) < 0.05 < math.dist(cat, kitten) < math.dist(cat, rates)
+
+
+def test_the_quick_way_to_embed_agrees_with_the_serving_class(cluster):
+    asked = {"model": "minilm", "input": "A cat sleeps on the mat.", "truncate_prompt_tokens": 6}
+    quick, usual = bodies(cluster, "/v1/embeddings", {**asked, "encoding_format": "base64"}, asked)
+    vector = memoryview(base64.b64decode(quick["data"][0]["embedding"])).cast("f")
+    assert math.dist(vector, usual["data"][0]["embedding"]) < 0.02
+    assert quick["usage"]["prompt_tokens"] == usual["usage"]["prompt_tokens"] == 6
+    assert quick.keys() == usual.keys()
 
 
 def test_each_row_has_its_own_settings(cluster):

@@ -274,7 +274,7 @@ def test_an_idempotency_key_makes_one_job(cluster):
 def test_a_batchs_retry_keeps_whole_answers_and_reruns_the_rest(cluster):
     rows = [request("a", "keep me"), request("b", "LONG story"), request("c", "half \ud83d")]
     first = finish(cluster, jsonl(rows))[0]
-    assert "1 rows set no max_tokens" in cluster.client.job(first.id).warnings[0]
+    assert "no max_tokens wrote until a limit stopped them (1 so far)" in cluster.client.job(first.id).warnings[0]
     batch, output, errors = outcome(cluster, cluster.client.retry(first.id, params={"max_tokens": 99}).id)
     assert [text_of(line) for line in output] == [answer_to("keep me"), answer_to("LONG story")]
     assert [cause_of(line) for line in errors] == ["lone_surrogate"]

@@ -163,7 +163,7 @@ def test_a_schema_gives_typed_columns_and_a_retry_mends_the_flagged_rows(cluster
     causes = [error and error.partition(":")[0] for error in table["error"].to_pylist()]
     assert causes == [None, "cut_off", "invalid_json", "invalid_json", "invalid_request"]
     job = ended(cluster, job)
-    assert "3 answers were cut off" in job.warnings[0]
+    assert "answers (3) were cut off" in job.warnings[0]
     assert pq.read_table(io.BytesIO(httpx.get(job.download_url, trust_env=False).content)) == table
 
     retry = ended(cluster, cluster.client.retry(job.id, params={"max_tokens": 99}))

@@ -1,0 +1,51 @@
+"""What planning saves, in tokens computed by real vLLM."""
+
+import random
+
+from tests.engine.test_endpoints import chat, run
+from tests.support.batches import text_of
+
+BLOCK = 32
+
+
+def test_shuffled_rows_compute_each_shared_prefix_once(cluster):
+    rng = random.Random(0)
+    words = ["river", "mill", "wheel", "grain", "stone", "water", "gate", "flour"]
+    # Together these are about twice the cache, so in file order most rows would find their article evicted.
+    articles = [" ".join(rng.choices(words, k=1000)) for _ in range(12)]
+    rows = [(article, question) for article in range(12) for question in range(4)]
+    rng.shuffle(rows)
+    batch, output, _ = run(
+        cluster, [chat(str(n), f"{articles[a]} Question {q}?", max_tokens=1) for n, (a, q) in enumerate(rows)]
+    )
+    lengths = {rows[int(line["custom_id"])][0]: line["response"]["body"]["usage"]["prompt_tokens"] for line in output}
+    computed = cluster.client.job(batch.id).raw["speed"]["prompt_tokens_computed"]
+    assert batch.usage.input_tokens == 4 * sum(lengths.values())
+    # Beyond its article, a row computes its question and less than a block that it shares.
+    assert computed <= sum(lengths.values()) + 3 * 12 * (BLOCK + 10)
+
+
+def test_choices_stop_early_and_agree_with_the_grammar(cluster):
+    labels = [f"The topic is {topic}, and that is my final answer" for topic in ("cats", "dogs", "money", "weather")]
+    topics = ["cats", "dogs", "money", "weather"] * 2
+    asked = {"max_tokens": 64, "temperature": 0, "structured_outputs": {"choice": labels}}
+    prompts = [f"Note {n} is all about {topic}. What is the topic?" for n, topic in enumerate(topics)]
+    # A penalty, even of zero, sends a row through vLLM's own grammar.
+    quick, grammar = (
+        run(cluster, [chat(str(n), prompt, **asked, **extra) for n, prompt in enumerate(prompts)])
+        for extra in ({}, {"presence_penalty": 0})
+    )
+    assert list(map(text_of, quick[1])) == list(map(text_of, grammar[1]))
+    assert len(set(map(text_of, quick[1]))) > 1
+    assert quick[0].usage.output_tokens * 2 < grammar[0].usage.output_tokens
+
+
+def test_choices_do_not_deadlock_a_full_cache(cluster):
+    labels = ["a", "a b", "a b c", "a b d", "b c", "b d"]
+    rows = [
+        chat(str(n), f"{n} " + "word " * (300 + n), structured_outputs={"choice": labels}, temperature=1)
+        for n in range(32)
+    ]
+    _, output, errors = run(cluster, rows)
+    assert errors == []
+    assert {text_of(line) for line in output} <= set(labels)
