@@ -1,5 +1,6 @@
 """Runs a function for each ticket on a Celery queue."""
 
+import gc
 import logging
 import os
 import threading
@@ -25,6 +26,12 @@ def guarded(work: Callable[[], object]) -> None:
         log.warning(error.message)
     except Exception:
         log.exception("Unexpected error.")
+
+
+def calm_collector() -> None:
+    """Rows make millions of objects and no cycles. Searching them for cycles took a third of planning's time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def show_alive(settings: Settings) -> None:

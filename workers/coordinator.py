@@ -16,7 +16,7 @@ from headrace.storage.sweep import sweep
 from headrace.storage.tickets import COORDINATOR
 from headrace.storage.transitions import jobs
 from headrace.workers.assembly import assemble
-from headrace.workers.consumer import consume, guarded, in_background, show_alive
+from headrace.workers.consumer import calm_collector, consume, guarded, in_background, show_alive
 from headrace.workers.planning import plan
 from headrace.workers.reconciler import reconcile
 
@@ -45,6 +45,7 @@ class Coordinator:
         settings = self._services.settings
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._stopping.set())
+        calm_collector()
         consume(settings.required("redis_url"), COORDINATOR, _THREADS, self.work)
         self._every("leases", self._lease / 4, self._renew)
         self._every("reconcile", min(2, self._lease / 4), partial(reconcile, self._services))

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from headrace.workers.child_errors import report_to_parent
 from headrace.workers.lifetime import die_with_parent, kill_children
 
 
@@ -37,3 +38,4 @@ if __name__ == "__main__":
 elif __name__ == "__mp_main__":
     # multiprocessing runs this in each process that the engine spawns, so none outlives a killed worker.
     die_with_parent(os.getppid())
+    report_to_parent()

@@ -15,7 +15,8 @@ from headrace.jobs.errors import HeadraceError
 from headrace.storage import fleet
 from headrace.storage.services import Services
 from headrace.storage.tickets import model_queue
-from headrace.workers.consumer import consume, guarded, in_background, show_alive
+from headrace.workers.child_errors import with_root_cause
+from headrace.workers.consumer import calm_collector, consume, guarded, in_background, show_alive
 from headrace.workers.engines.protocol import Engine, load_engine
 from headrace.workers.feeder import Feeder
 from headrace.workers.heartbeat import Heartbeat
@@ -72,7 +73,8 @@ class Worker:
 
     async def _load(self) -> tuple[Engine, str]:
         engine = load_engine(self._model, self._settings)
-        pinned = await engine.start()
+        with with_root_cause():
+            pinned = await engine.start()
         if cap := self._settings.models[self._model].default_max_tokens:
             pinned["sampling_defaults"] = {**pinned.get("sampling_defaults", {}), "max_tokens": cap}
         return engine, json.dumps(pinned, sort_keys=True)
@@ -83,6 +85,7 @@ class Worker:
         runner = Runner(engine, self._settings.row_timeout_seconds, cap, self._holdings.record_soon)
         patrol = asyncio.run_coroutine_threadsafe(runner.patrol(), self._loop)
         feeder = Feeder(services, self._holdings, runner, self._loop, self._heartbeat.worker_id, self._model, pin)
+        calm_collector()
         consume(self._settings.required("redis_url"), queue, 1, feeder.feed)
         self._heartbeat.announce("ready", pin=pin)
         services.tickets.offer(queue)

@@ -1,6 +1,8 @@
 import signal
 import time
 
+import pytest
+
 from tests.support.batches import Submitted, numbered
 from tests.support.cluster import kill, until
 
@@ -109,8 +111,9 @@ def test_a_claim_whose_reply_is_lost_is_taken_again(cluster):
     assert Submitted.of(cluster, numbered(40)).check() == {}
 
 
-def test_a_model_that_cannot_load_shows_its_error_on_the_job(cluster):
-    worker = cluster.worker(options={"load_error": "CUDA out of memory"})
+@pytest.mark.parametrize("where", ["load_error", "core_error"])
+def test_a_model_that_cannot_load_shows_its_error_on_the_job(cluster, where):
+    worker = cluster.worker(options={where: "CUDA out of memory"})
     batch = Submitted.of(cluster, numbered(3))
     assert worker.child.wait(60) == 1
     until(lambda: "RuntimeError: CUDA out of memory" in (batch.job.waiting_reason or ""))

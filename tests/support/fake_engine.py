@@ -7,6 +7,8 @@ below 50 tokens), WAIT (held until the `gate` file exists) and SAY (answers with
 import asyncio
 import base64
 import hashlib
+import logging
+import multiprocessing
 import os
 import signal
 import time
@@ -32,6 +34,13 @@ def vector_of(prompt, width):
     return bytes(vector)
 
 
+def fail_as_vllms_core_does(message):
+    try:
+        raise RuntimeError(message)
+    except RuntimeError:
+        logging.exception("EngineCore failed to start.")
+
+
 class FakeEngine:
     def __init__(self, name, settings):
         self.options = settings.models[name].options
@@ -45,6 +54,11 @@ class FakeEngine:
     async def start(self):
         if error := self.options.get("load_error"):
             raise RuntimeError(error)
+        if error := self.options.get("core_error"):
+            core = multiprocessing.get_context("spawn").Process(target=fail_as_vllms_core_does, args=[error])
+            core.start()
+            core.join()
+            raise RuntimeError("Engine core initialization failed. See root cause above.")
         # Like a GPU, it runs one batch at a time, and the rest wait.
         self.slots = asyncio.Semaphore(self.batch_size)
         if journal := self.options.get("journal"):

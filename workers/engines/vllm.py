@@ -19,7 +19,6 @@ from starlette.datastructures import State
 from vllm import AsyncEngineArgs, AsyncLLMEngine
 from vllm.engine.protocol import StreamingInput
 from vllm.entrypoints.launchers.api_server.entry import init_app_state
-from vllm.entrypoints.launchers.cli_args import make_arg_parser
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.completion.protocol import CompletionRequest
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
@@ -40,6 +39,11 @@ from headrace.workers.engines import tuning
 from headrace.workers.engines.choices import Vocabulary
 from headrace.workers.engines.choosing import Chooser, plain_choices
 from headrace.workers.engines.protocol import Progress, refusal
+
+try:
+    from vllm.entrypoints.common.cli_args import make_arg_parser
+except ImportError:  # Where it is in 0.32.
+    from vllm.entrypoints.launchers.cli_args import make_arg_parser
 
 # For each endpoint: its request's type, and where the handler is on vLLM's state.
 _ROUTES = {
