@@ -1,10 +1,12 @@
 """The connection to Postgres."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import psycopg
 import sqlalchemy as sa
 from sqlalchemy import exc
 
@@ -12,6 +14,7 @@ from headrace.jobs.errors import Misconfigured, Unavailable
 
 Row = Any
 
+_IDLE_SECONDS = 0.2
 _text = cache(sa.text)
 
 
@@ -44,7 +47,6 @@ class Database(Transaction):
             isolation_level="AUTOCOMMIT",
             pool_size=connections,
             max_overflow=0,
-            pool_pre_ping=True,
             # An error's text must not carry users' data into a log.
             hide_parameters=True,
             connect_args={
@@ -56,6 +58,7 @@ class Database(Transaction):
                 "keepalives_interval": 5,
             },
         )
+        sa.event.listen(self.engine, "checkout", _ping_if_idle)
 
     def all(self, statement: str | sa.Executable, /, **values: Any) -> list[Row]:
         with _outages(), self.engine.connect() as connection:
@@ -72,6 +75,17 @@ class Database(Transaction):
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+def _ping_if_idle(connection: Any, record: Any, _: object) -> None:
+    """Replace a connection that Postgres closed while it sat idle. A busy one is spared the round trip."""
+    now = time.monotonic()
+    last, record.info["used"] = record.info.get("used", now), now
+    if now - last > _IDLE_SECONDS:
+        try:
+            connection.execute("")
+        except psycopg.Error as error:
+            raise exc.DisconnectionError from error
 
 
 @contextmanager

@@ -44,20 +44,19 @@ WITH running AS MATERIALIZED (
     SELECT id, owner, priority, served_at, sort_key FROM jobs
     WHERE ended_at IS NULL AND status = 'in_progress' AND model = :model AND (pin IS NULL OR pin = :pin)
 ), owners AS MATERIALIZED (
-    SELECT owner, (SELECT coalesce(sum(spent), 0) FROM shares WHERE model = :model AND owner = o.owner) AS spent
-    FROM (SELECT DISTINCT owner FROM running) o
+    SELECT owner, sum(spent) AS spent FROM shares WHERE model = :model GROUP BY owner
 ), best AS MATERIALIZED (
     SELECT next.id, next.cost, ranked.id AS job_id, ranked.owner
     FROM (
-        SELECT id, owner FROM running JOIN owners USING (owner)
-        ORDER BY spent, owner, priority DESC, served_at NULLS FIRST, sort_key OFFSET 0
+        SELECT id, owner FROM running LEFT JOIN owners USING (owner)
+        ORDER BY coalesce(spent, 0), owner, priority DESC, served_at NULLS FIRST, sort_key OFFSET 0
     ) ranked, LATERAL (
         SELECT id, cost FROM shards WHERE job_id = ranked.id AND status = 'pending'
         ORDER BY turn LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
     ) next
     LIMIT 1
 ), charged AS (
-    INSERT INTO shares (model, owner, stripe, spent) SELECT :model, owner, pg_backend_pid() % 16, cost FROM best
+    INSERT INTO shares (model, owner, stripe, spent) SELECT :model, owner, pg_backend_pid() % 4, cost FROM best
     ON CONFLICT (model, owner, stripe) DO UPDATE SET spent = shares.spent + excluded.spent
 ), served AS (
     -- Whoever holds the job's row is serving it now, so there is no need to wait.
@@ -86,10 +85,13 @@ def claim(db: Database, model: str, pin: str, worker: str, seconds: float) -> Cl
     return None
 
 
+# The same as `status = 'leased'`, which would tempt Postgres to scan that partial index and not use the id.
+_LEASED = "lease_until IS NOT NULL"
+
 # Statements that lock several shards take them in order of id, so that two cannot deadlock.
-_HELD = """
+_HELD = f"""
 SELECT id FROM shards JOIN unnest(CAST(:ids AS bigint[]), CAST(:fences AS bigint[])) AS held (id, fence)
-USING (id, fence) WHERE status = 'leased' ORDER BY id FOR NO KEY UPDATE OF shards
+USING (id, fence) WHERE id = ANY(:ids) AND {_LEASED} ORDER BY id FOR NO KEY UPDATE OF shards
 """
 
 
@@ -108,7 +110,7 @@ def renew(db: Database, leases: Collection[Lease], seconds: float) -> set[Lease]
 _RECORD = f"""
 WITH held AS (
     SELECT id, job_id, completed + failed + :completed + :failed = rows AS whole FROM shards
-    WHERE id = :id AND fence = :fence AND status = 'leased' FOR NO KEY UPDATE
+    WHERE id = :id AND fence = :fence AND {_LEASED} FOR NO KEY UPDATE
 ), added AS (
     INSERT INTO segments (shard_id, job_id, fence, sequence, key, length, completed, failed, causes)
     SELECT id, job_id, :fence, :sequence, :key, :length, :completed, :failed, CAST(:causes AS jsonb) FROM held
@@ -139,10 +141,10 @@ def record(
 
 def note_suspects(db: Database, lease: Lease, tasks: list[int]) -> bool:
     """Say which tasks are about to run alone, so that a death can be laid to them. None, when they are done."""
-    statement = """
+    statement = f"""
         UPDATE shards SET suspects = CAST(:tasks AS integer[]), armed = :armed,
             lone_deaths = CASE WHEN suspects = CAST(:tasks AS integer[]) THEN lone_deaths ELSE 0 END
-        WHERE id = :id AND fence = :fence AND status = 'leased' RETURNING id"""
+        WHERE id = :id AND fence = :fence AND {_LEASED} RETURNING id"""
     return bool(db.all(statement, tasks=tasks, armed=bool(tasks), **lease._asdict()))
 
 
