@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +14,12 @@ from headrace.cli.client import ApiError, Client, Job
 from headrace.cli.home import home, write_private
 from headrace.cli.order import Order
 from headrace.cli.roles import with_models
-from headrace.jobs.errors import BadRequest, Misconfigured
+from headrace.jobs.errors import BadRequest, HeadraceError, Misconfigured
 from headrace.jobs.settings import Settings
 
 # More than it takes to find a row that kills the worker.
 _MOST_FAILURES = 20
+_MOST_OUTAGES = 100
 
 
 def run(order: Order, output: Path | None, format_name: str | None, settings: Settings) -> Job:
@@ -80,10 +82,13 @@ def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Calla
             default="",
         )
 
-        def each_poll(job: Job) -> None:
+        def supervise() -> None:
             stack.supervise(display.tell)
             if process := stack.hopeless(_MOST_FAILURES):
                 raise Misconfigured(f"{process.name} keeps ending. The end of {process.log}:\n{process.last_words()}")
+
+        def each_poll(job: Job) -> None:
+            supervise()
             if job.waiting_code == "other_revision":
                 raise Misconfigured(f"The model has changed since this job began. To start again, delete {folder}")
             if job.waiting_code == "load_failed":
@@ -94,6 +99,15 @@ def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Calla
                         (folder / "job").unlink()  # There is nothing to resume.
                     raise Misconfigured(f"{job.waiting_reason}\nThe worker's log:\n{stack.processes[-1].errors()}")
 
+        # The client cannot wait out an outage here, since it is this thread that starts the api again.
+        for _ in range(_MOST_OUTAGES):
+            try:
+                return finish(client, each_poll)
+            except HeadraceError as error:
+                if error.status != 503:
+                    raise
+                supervise()
+                time.sleep(2)
         return finish(client, each_poll)
 
 

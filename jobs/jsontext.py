@@ -9,6 +9,7 @@ import msgspec
 
 MAX_DEPTH = 128
 
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -54,7 +55,7 @@ def _finite(text: str) -> float:
 
 def dump(value: Any) -> bytes:
     """Compact JSON in ASCII, which holds any string."""
-    return json.dumps(value, separators=(",", ":")).encode()
+    return _compact(value).encode()
 
 
 def to_ascii(data: bytes) -> bytes:

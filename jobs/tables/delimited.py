@@ -115,7 +115,7 @@ def _detect(head: str, names: Sequence[str], options: ReadOptions) -> tuple[_Dia
         for _ in _Dialect(given or ",").records(io.StringIO(head, newline=""), len(head)):
             pass
         where = f" on line {options.header_line}" if options.header_line else ""
-        raise BadInput(f"The file has no header{where}.", code="empty_file", line=options.header_line)
+        raise BadInput(f"The file is empty, or has no header{where}.", code="empty_file", line=options.header_line)
     score, dialect, header = max(scored, key=lambda candidate: candidate[0])
     rivals = [other.separator for rank, other, _ in scored if rank == score]
     if len(rivals) > 1 and len(header[1]) > 1:
@@ -127,13 +127,13 @@ def _detect(head: str, names: Sequence[str], options: ReadOptions) -> tuple[_Dia
 def _quoting(dialect: _Dialect, head: str, options: ReadOptions) -> _Dialect:
     if options.quotes is not None:
         return replace(dialect, quotes=options.quotes)
-    if '"' not in head:
-        return dialect
     separator = dialect.separator
-    first = head[: 2**16].partition("\n")[0]
-    if separator != "\t" and f'{separator} "' in head and 0 < first.count(separator) == first.count(f"{separator} "):
+    # Only a file that has a space after every separator, as in `a, b`, means it as layout.
+    unquoted = re.sub(r'"[^"]*"?', "q", head[: 2**16])
+    spaced = f"{separator} " in unquoted.partition("\n")[0] and not re.search(rf"{re.escape(separator)}\S", unquoted)
+    if spaced and separator != "\t":
         return replace(dialect, spaced=True)
-    if separator == "\t":
+    if separator == "\t" and '"' in head:
         # Many TSV writers never quote. If quotes break the file and every line is whole without them, it is one.
         bare = replace(dialect, quotes=False)
         lines = bare.sample(head, grid.SAMPLE_RECORDS)

@@ -18,6 +18,8 @@ _MAX_COLUMNS = 10_000
 
 
 def looks_like_json(head: bytes) -> bool:
+    # JSON behind a comment or a code fence is still JSON, so that the error is about that line.
+    head = re.sub(rb"\A(```|//)[^\n]*\n", b"", head)
     return re.match(rb'\s*(\{\s*["}]|\[\s*([{\]]|\[|"[^\n]*\]?\s*$|$))', head) is not None
 
 

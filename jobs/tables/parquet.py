@@ -24,7 +24,7 @@ def read_parquet(source: IO[bytes], limit: int) -> Table:
     batch_rows = max(1, min(BATCH_ROWS, BATCH_BYTES * rows // max(size, 1)))
     # A writer's own metadata describes the columns that it wrote, and the result has more.
     schema = file.schema_arrow.remove_metadata()
-    return Table(schema, _batches(file, batch_rows, limit), {"format": "parquet", "rows": rows})
+    return Table(schema, _batches(file, batch_rows, limit), {"format": "parquet"}, rows)
 
 
 def _batches(file: Any, batch_rows: int, limit: int) -> Iterator[Any]:

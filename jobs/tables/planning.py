@@ -128,8 +128,8 @@ def _tokens(messages: list[dict[str, Any]]) -> int:
 
 def _guess_rows(table: Table, rows: int, opened: list[tuple[Source, IO[bytes]]], sources: Sequence[Source]) -> int:
     size = sum(source.size for source in sources)
-    if "rows" in table.detected:
-        return int(table.detected["rows"] * size // sources[0].size)
+    if table.stated_rows:
+        return table.stated_rows * size // sources[0].size
     last, file = opened[-1]
     read = sum(source.size for source, _ in opened[:-1]) + (last.size if file.closed else file.seek(0, io.SEEK_CUR))
     return max(rows, rows * size // max(read, 1))

@@ -50,7 +50,7 @@ def read_table(sources: Sequence[Source], names: Sequence[str], options: ReadOpt
                     yield _conformed(batch, schema)
 
     first.detected["files"] = len(sources)
-    return Table(schema, batches(), first.detected)
+    return Table(schema, batches(), first.detected, first.stated_rows)
 
 
 @contextmanager
@@ -82,7 +82,7 @@ def _with_partitions(table: Table, path: str) -> Table:
         pa.record_batch([*batch.columns, *(pa.repeat(value, len(batch)) for value in found.values())], schema=schema)
         for batch in table.batches
     )
-    return Table(schema, batches, table.detected)
+    return Table(schema, batches, table.detected, table.stated_rows)
 
 
 def _read_one(source: Source, names: Sequence[str], options: ReadOptions, settings: Settings) -> Table:

@@ -23,6 +23,8 @@ class Table:
     schema: Any
     batches: Iterator[Any]
     detected: dict[str, Any]
+    # The rows in its first file, where the format says.
+    stated_rows: int | None = None
 
     @property
     def is_json(self) -> bool:

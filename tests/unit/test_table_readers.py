@@ -120,6 +120,8 @@ def test_other_code_pages(codec, text):
         ("text\nHello, world\nOne; two, three\n", [{"text": "Hello, world"}, {"text": "One; two, three"}]),
         ('id\ttext\n1\t"Hi" she said\n', [{"id": "1", "text": '"Hi" she said'}]),
         (",text,text\n0,a,b\n", [{"column_1": "0", "text": "a", "text_1": "b"}]),
+        ("id, text\n1, a\n", [{"id": "1", "text": "a"}]),
+        ("id,text\n1, a\n", [{"id": "1", "text": " a"}]),
         ("id,text\n1,a,\n", [{"id": "1", "text": "a"}]),
         ("id,text\n1," + "x" * 3_000_000, [{"id": "1", "text": "x" * 3_000_000}]),
         (json.dumps([{"text": "x" * 3_000_000}] * 2), [{"text": "x" * 3_000_000}] * 2),
@@ -128,6 +130,8 @@ def test_other_code_pages(codec, text):
         "one column",
         "tsv with no quoting",
         "unnamed and repeated",
+        "spaces as layout",
+        "a space as text",
         "trailing separator",
         "huge cell",
         "huge element",
@@ -163,10 +167,11 @@ def test_an_ambiguous_file_names_the_line_and_the_option_that_settles_it(content
         ('{"text": 1}\n{"text": \n', "Line 2 is not valid JSON"),
         ('[\n{"text": 1},\n{"text": 2}\n', "closing bracket"),
         ('[\n{"text": 1},\n5]', "Line 3 has a row that is not"),
+        ('```json\n[{"text": 1}]\n```', "Line 1 is not valid JSON"),
         (SAVED["parquet"][:-20], "cut short"),
         (SAVED["zstd in two frames"][:-5], "cut short"),
     ],
-    ids=["long row", "jsonl", "array cut", "not an object", "parquet", "zstd"],
+    ids=["long row", "jsonl", "array cut", "not an object", "fenced", "parquet", "zstd"],
 )
 def test_a_broken_file_is_refused(content, words):
     with pytest.raises(BadInput, match=words):
