@@ -131,7 +131,7 @@ class Transformers:
     def prepare(self):
         pass
 
-    def padded(self, rows, size=16):
+    def padded(self, rows, size=8):
         outputs = []
         for some in (rows[at : at + size] for at in range(0, len(rows), size)):
             batch = self.tokenizer.apply_chat_template(
@@ -182,7 +182,7 @@ class Onnx:
     def prepare(self):
         pass
 
-    def batches(self, rows, size=16):
+    def batches(self, rows, size=8):
         outputs = []
         for some in (rows[at : at + size] for at in range(0, len(rows), size)):
             prompts = self.tokenizer.apply_chat_template(

@@ -75,12 +75,16 @@ def _child(arguments, log, *, tuned=True, extras=None, **more):
 
 @contextmanager
 def by_hand(kind, options, log, *, tuned=True):
-    """Yields a function of a method's name and rows."""
+    """Yields a function of a method's name and rows. Its first call waits for the model to load."""
     arguments = ["-m", "benchmarks.by_hand", kind, json.dumps(options)]
     with _child(arguments, log, tuned=tuned, extras=_extras(kind)) as child:
-        assert child.stdout.readline() == "ready\n", f"{kind} did not start. See {log.name}"
+
+        @cache
+        def wait():
+            assert child.stdout.readline() == "ready\n", f"{kind} did not start. See {log.name}"
 
         def run(method, rows):
+            wait()
             print(json.dumps([method, rows]), file=child.stdin, flush=True)
             return json.loads(child.stdout.readline())
 

@@ -94,23 +94,19 @@ def small_behind_large():
         return {"seconds_while_the_large_job_is": dict([during_plan, small()])}
 
 
-def scaling(rows=64_000):
-    """An engine paced like a GPU: 64 rows at a time, a second each. One worker runs a sixteenth of the rows."""
-    with service(fake(seconds=1, batch_size=64)) as cluster:
-        rates = {}
-        for workers in (1, 16):
-            for worker in [cluster.worker() for _ in range(workers - len(rates))]:
-                cluster.ready(worker)
-            prompts = numbered(rows * workers // 16)
-            (path := cluster.folder / "in.jsonl").write_text(jsonl(request(str(n), p) for n, p in enumerate(prompts)))
-            began = time.perf_counter()
-            job = cluster.client.wait(cluster.client.create_batch(cluster.client.upload(path)).id)
-            rates[workers] = len(prompts) / (time.perf_counter() - began)
-            assert Submitted(cluster, prompts, job.id).check() == {}
-        return {
-            "rows_per_second": {n: round(rate, 1) for n, rate in rates.items()},
-            "speedup": round(rates[16] / rates[1], 2),
-        }
+def scaling(seconds, rows=64_000, workers=16, batch_size=64):
+    """Engines paced like a GPU: a batch of rows at a time, each taking `seconds`. From upload to result."""
+    with service(fake(seconds=seconds, batch_size=batch_size)) as cluster:
+        for worker in [cluster.worker() for _ in range(workers)]:
+            cluster.ready(worker)
+        prompts = numbered(rows)
+        (path := cluster.folder / "in.jsonl").write_text(jsonl(request(str(n), p) for n, p in enumerate(prompts)))
+        began = time.perf_counter()
+        job = cluster.client.wait(cluster.client.create_batch(cluster.client.upload(path)).id)
+        rate = rows / (time.perf_counter() - began)
+        assert Submitted(cluster, prompts, job.id).check() == {}
+        # Against the most that one engine can do, which is more than one worker would.
+        return {"rows_per_second": round(rate, 1), "speedup": round(rate / (batch_size / seconds), 2)}
 
 
 if __name__ == "__main__":
@@ -121,6 +117,7 @@ if __name__ == "__main__":
             "claims-one-busy": lambda: claims(1),
             "fair-share": fair_share,
             "small-behind-large": small_behind_large,
-            "scaling": scaling,
+            "scaling": lambda: scaling(3),
+            "scaling-fast": lambda: scaling(1),
         },
     )

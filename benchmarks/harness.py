@@ -73,4 +73,7 @@ def main(description, cases):
     chosen = parser.parse_args().cases or cases
     print(machine(), flush=True)
     for name in chosen:
-        print(name, json.dumps(cases[name]()), flush=True)
+        psutil.cpu_times_percent()
+        figures = cases[name]()
+        # On a shared host, time that it gave to others.
+        print(name, json.dumps({**figures, "stolen_cpu_percent": psutil.cpu_times_percent().steal}), flush=True)

@@ -16,7 +16,7 @@ from benchmarks.workloads import WORKLOADS
 from headrace.jobs.settings import ModelSettings
 from headrace.workers.engines import tuning
 
-_SUBSET = 16
+_SUBSET = 8
 _METHODS = {"expert": "expert", "file-order": "file_order"}
 
 
@@ -57,9 +57,8 @@ def race(runners, rows, rounds):
     }
 
 
-def warmed(runner, rows):
+def warm(runner, rows):
     runner([{**row, "max_tokens": min(row["max_tokens"], 4)} if "messages" in row else row for row in rows[:8]])
-    return runner
 
 
 def engine_options(args, engine):
@@ -83,9 +82,13 @@ def run_engine(args, engine, workloads, usual, results, log):
         ):
             if any(name in workload.contenders for workload in workloads.values()):
                 runners[name] = partial(stack.enter_context(contenders.by_hand(kind, options, log)), method)
+        # Every contender has loaded before any is timed.
+        for workload in workloads.values():
+            for contender in workload.contenders:
+                warm(runners[contender], workload.rows)
         for name, workload in workloads.items():
             print(name, flush=True)
-            racing = {contender: warmed(runners[contender], workload.rows) for contender in workload.contenders}
+            racing = {contender: runners[contender] for contender in workload.contenders}
             results["workloads"][name] = race(racing, workload.rows, args.rounds)
             if name == "xquad-shuffled":
                 results["least_tokens"] = sum(row["computed"] for row in offline("least_tokens", workload.rows)[1])
@@ -101,13 +104,13 @@ def run_usual_ways(args, options, ours, offline, results, log):
     rows = WORKLOADS["self-instruct"](args.data, args.scale).rows
     subset = rows[:: len(rows) // _SUBSET][:_SUBSET]
     with ExitStack() as stack:
-        serve = stack.enter_context(contenders.served(options, log))
         transformers, onnx = (
             stack.enter_context(contenders.by_hand(kind, options, log)) for kind in ("Transformers", "Onnx")
         )
         # On a CPU, vLLM's own default is a cache of nearly all the memory, which this machine's other contenders hold.
         bare = {key: options[key] for key in ("model", "kv_cache_memory_bytes") if key in options}
         untuned = stack.enter_context(contenders.by_hand("Offline", bare, log, tuned=False))
+        serve = stack.enter_context(contenders.served(options, log))
         whole = {"serve-concurrent": partial(serve, 256), "no-settings": partial(untuned, "file_order")}
         slow = {
             "serve-one-at-a-time": partial(serve, 1),
@@ -116,10 +119,11 @@ def run_usual_ways(args, options, ours, offline, results, log):
             "transformers-padded": partial(transformers, "padded"),
             "onnx-batches": partial(onnx, "batches"),
         }
+        for runner in (ours, *whole.values(), *slow.values()):
+            warm(runner, subset)
         for name, runners, some in (("usual-ways", whole, rows), ("usual-ways-subset", slow, subset)):
             print(name, flush=True)
-            racing = {contender: warmed(runner, some) for contender, runner in {"headrace": ours, **runners}.items()}
-            results["workloads"][name] = race(racing, some, args.rounds)
+            results["workloads"][name] = race({"headrace": ours, **runners}, some, args.rounds)
             report.save(results, args.output)
 
 

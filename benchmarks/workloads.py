@@ -37,7 +37,7 @@ def _copies(rows, scale):
 
 def xquad_grouped(data, scale):
     rows = []
-    for article in _articles(data)[:16]:
+    for article in _articles(data)[:12]:
         paragraphs = article["paragraphs"][:4]
         text = "\n".join(paragraph["context"] for paragraph in paragraphs)
         questions = list(dict.fromkeys(qa["question"] for paragraph in paragraphs for qa in paragraph["qas"]))
@@ -56,7 +56,7 @@ def banking77(data, scale):
     with (data / "banking77/train.csv").open(newline="") as file:
         texts = sorted({row["text"] for row in csv.DictReader(file)})
     system = f"Label the customer's message with one of: {', '.join(labels)}."
-    chosen = random.Random(0).sample(texts, min(512 * scale, len(texts)))
+    chosen = random.Random(0).sample(texts, min(384 * scale, len(texts)))
     rows = [_chat(text, system, max_tokens=32, structured_outputs={"choice": labels}) for text in chosen]
     return Workload(rows, ("headrace", "expert"))
 
@@ -106,7 +106,7 @@ WORKLOADS = {
     "xquad-grouped": xquad_grouped,
     "banking77": banking77,
     "self-instruct": self_instruct,
-    "own-settings-1": lambda data, scale: _own_settings(data, 14 * scale, 1),
+    "own-settings-1": lambda data, scale: _own_settings(data, 15 * scale, 1),
     "own-settings-32": lambda data, scale: _own_settings(data, 4 * scale, 32),
     "embeddings": passages,
 }
