@@ -59,10 +59,13 @@ def throughput(db: Database, job: Row) -> tuple[float, list[float]]:
     end = job.finalizing_at or job.cancelling_at or db.one("SELECT now()")[0]
     span = max((end - job.started_at).total_seconds(), 0.001)
     # Workers record every few seconds, so narrower points would show only that.
-    points = max(1, min(_CHART_POINTS, int(span / 4)))
+    points = max(1, min(_CHART_POINTS, int(span / 5)))
     statement = """
         SELECT least(floor(extract(epoch FROM created_at - :start) / :step), :last)::int, sum(completed + failed)
         FROM segments WHERE job_id = :id AND fence > 0 GROUP BY 1"""
     step = span / points
     rows = dict(db.all(statement, id=job.id, start=job.started_at, step=step, last=points - 1))
-    return step, [float(rows.get(point, 0)) / step for point in range(points)]
+    rates = [float(rows.get(point, 0)) / step for point in range(points)]
+    # Rows are recorded in bursts, so each point is blended with its neighbours. The total stays the same.
+    padded = [rates[0], *rates, rates[-1]]
+    return step, [(padded[n] + 2 * padded[n + 1] + padded[n + 2]) / 4 for n in range(points)]

@@ -210,6 +210,8 @@ def test_a_job_shows_live_counts_and_then_a_presigned_download(cluster):
     assert cluster.http.get(f"/v1/jobs/{job.id}/results").status_code == 409
     cluster.gate.touch()
     batch.check()
+    chart = cluster.http.get(f"/v1/jobs/{job.id}/throughput").json()
+    assert sum(chart["rows_per_second"]) * chart["step_seconds"] == pytest.approx(42, rel=0.02)
     download = httpx.get(batch.job.download_url, trust_env=False).text
     assert [json.loads(line)["custom_id"] for line in download.splitlines()] == [str(n) for n in range(42)]
     assert cluster.http.get(f"/v1/jobs/{job.id}/results").text == download
