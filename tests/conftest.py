@@ -14,3 +14,10 @@ settings.load_profile("seeded")
 
 for name in os.environ.keys() - outside_env().keys():
     del os.environ[name]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A folder's tests share their servers, so they run in order in one process."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))

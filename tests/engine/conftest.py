@@ -1,3 +1,5 @@
+import os
+
 import psutil
 import pytest
 
@@ -6,7 +8,7 @@ from tests.support.cluster import Cluster
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # Small enough for the prefix tests to overflow it.
-CACHE_BYTES = 128 * 2**20
+CACHE_BYTES = 64 * 2**20
 
 MODELS = {
     "smol": {
@@ -14,7 +16,7 @@ MODELS = {
         "aliases": ["gpt-4o-mini"],
         "default_max_tokens": 24,
         "vllm": {
-            "max_model_len": 2048,
+            "max_model_len": 1024,
             "kv_cache_memory_bytes": CACHE_BYTES,
             "enable_auto_tool_choice": True,
             "tool_call_parser": "hermes",
@@ -29,7 +31,9 @@ def cluster(tmp_path_factory):
     """The service, with real vLLM serving a chat model and an embedding model."""
     with Cluster(tmp_path_factory.mktemp("engine"), MODELS, lease_seconds=10, s3_prefixes=["s3://lake/"]) as cluster:
         cluster.coordinator()
-        cluster.workers = {name: cluster.worker(name) for name in MODELS}
+        # An engine's threads wait for each other, so one that shares its cores with other tests does best on one.
+        cores = sorted(os.sched_getaffinity(0))
+        cluster.workers = {name: cluster.worker(name, cores=[cores[-n]]) for n, name in enumerate(MODELS)}
         cluster.api()
         for worker in cluster.workers.values():
             cluster.ready(worker)

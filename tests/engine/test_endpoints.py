@@ -123,7 +123,7 @@ def test_a_schema_keeps_its_order_and_a_tool_is_called(cluster):
 def test_a_row_that_is_too_long_fails_alone_with_the_limit(cluster):
     _, output, (error,) = run(cluster, [chat("a"), chat("b", "word " * 20_000), chat("c")])
     assert (len(output), error["response"]["status_code"], cause_of(error)) == (2, 400, "context_length_exceeded")
-    assert "2048" in error["response"]["body"]["error"]["message"]
+    assert "1024" in error["response"]["body"]["error"]["message"]
 
 
 def test_a_batch_whose_rows_are_all_rejected_still_completes(cluster):

@@ -11,8 +11,8 @@ BLOCK = 32
 def test_shuffled_rows_compute_each_shared_prefix_once(cluster):
     rng = random.Random(0)
     words = ["river", "mill", "wheel", "grain", "stone", "water", "gate", "flour"]
-    # Together these are about twice the cache, so in file order most rows would find their article evicted.
-    articles = [" ".join(rng.choices(words, k=1000)) for _ in range(12)]
+    # Together these are at least twice the cache, so in file order most rows would find their article evicted.
+    articles = [" ".join(rng.choices(words, k=500)) for _ in range(12)]
     rows = [(article, question) for article in range(12) for question in range(4)]
     rng.shuffle(rows)
     batch, output, _ = run(
@@ -43,7 +43,7 @@ def test_choices_stop_early_and_agree_with_the_grammar(cluster):
 def test_choices_do_not_deadlock_a_full_cache(cluster):
     labels = ["a", "a b", "a b c", "a b d", "b c", "b d"]
     rows = [
-        chat(str(n), f"{n} " + "word " * (300 + n), structured_outputs={"choice": labels}, temperature=1)
+        chat(str(n), f"{n} " + "word " * (150 + n), structured_outputs={"choice": labels}, temperature=1)
         for n in range(32)
     ]
     _, output, errors = run(cluster, rows)

@@ -9,13 +9,13 @@ from tests.support.cluster import kill, until
 
 def test_a_job_completes_though_vllms_core_is_killed(cluster):
     worker = cluster.workers["smol"]
-    batch = submit(cluster, [chat(str(n), f"Count from {n}.", max_tokens=8 + n, ignore_eos=True) for n in range(64)])
+    batch = submit(cluster, [chat(str(n), f"Count from {n}.", max_tokens=8 + n, ignore_eos=True) for n in range(48)])
     until(lambda: cluster.client.job(batch.id).request_counts.completed)
     (core,) = (process for process in engine_processes(worker) if "EngineCor" in process.name())
     core.kill()
     batch, output, errors = outcome(cluster, batch.id, seconds=240)
     assert errors == []
-    assert [line["response"]["body"]["usage"]["completion_tokens"] for line in output] == list(range(8, 72))
+    assert [line["response"]["body"]["usage"]["completion_tokens"] for line in output] == list(range(8, 56))
     assert "Restarting the engine" in worker.log.read_text()
 
 

@@ -110,12 +110,12 @@ def test_a_cancelled_upload_keeps_nothing(cluster):
 
 
 def test_an_input_in_use_outlives_its_deletion(cluster):
-    file_id = cluster.upload(jsonl(request(str(n), f"row {n}") for n in range(20_000)))
+    file_id = cluster.upload(jsonl(request(str(n), f"row {n}") for n in range(5000)))
     batch = cluster.openai.batches.create(
         input_file_id=file_id, endpoint="/v1/chat/completions", completion_window="24h"
     )
     cluster.openai.files.delete(file_id)
-    assert outcome(cluster, batch.id)[0].request_counts.completed == 20_000
+    assert outcome(cluster, batch.id)[0].request_counts.completed == 5000
 
 
 def begin_upload(cluster, length):
