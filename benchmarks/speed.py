@@ -17,6 +17,8 @@ from headrace.jobs.settings import ModelSettings
 from headrace.workers.engines import tuning
 
 _SUBSET = 8
+# Half a minute, with a margin for the longer run being more efficient than the trial.
+_LEAST_SECONDS = 36
 _METHODS = {"expert": "expert", "file-order": "file_order"}
 
 
@@ -61,6 +63,13 @@ def warm(runner, rows):
     runner([{**row, "max_tokens": min(row["max_tokens"], 4)} if "messages" in row else row for row in rows[:8]])
 
 
+def sized(workload, expert):
+    if not workload.period:
+        return workload.rows
+    seconds, _ = expert(workload.rows[: workload.period])
+    return workload.rows[: workload.period * math.ceil(_LEAST_SECONDS / seconds)]
+
+
 def engine_options(args, engine):
     settings = {} if engine == "embed" else {"max_model_len": 2048}
     if engine == "small-cache":
@@ -89,7 +98,7 @@ def run_engine(args, engine, workloads, usual, results, log):
         for name, workload in workloads.items():
             print(name, flush=True)
             racing = {contender: runners[contender] for contender in workload.contenders}
-            results["workloads"][name] = race(racing, workload.rows, args.rounds)
+            results["workloads"][name] = race(racing, sized(workload, runners["expert"]), args.rounds)
             if name == "xquad-shuffled":
                 results["least_tokens"] = sum(row["computed"] for row in offline("least_tokens", workload.rows)[1])
             report.save(results, args.output)

@@ -12,6 +12,8 @@ class Workload:
     contenders: tuple
     # The engine that runs it: `chat`, `small-cache` or `embed`.
     engine: str = "chat"
+    # If set, the rows repeat a pattern of this many, and only enough repeats are run to last half a minute.
+    period: int = 0
 
 
 def _chat(prompt, system=None, **settings):
@@ -91,7 +93,7 @@ def _own_settings(data, repeats, max_tokens):
         for _ in range(repeats)
         for own in settings
     ]
-    return Workload(rows, ("headrace", "expert"))
+    return Workload(rows, ("headrace", "expert"), period=len(settings))
 
 
 def passages(data, scale):
@@ -106,7 +108,7 @@ WORKLOADS = {
     "xquad-grouped": xquad_grouped,
     "banking77": banking77,
     "self-instruct": self_instruct,
-    "own-settings-1": lambda data, scale: _own_settings(data, 15 * scale, 1),
-    "own-settings-32": lambda data, scale: _own_settings(data, 4 * scale, 32),
+    "own-settings-1": lambda data, scale: _own_settings(data, 40 * scale, 1),
+    "own-settings-32": lambda data, scale: _own_settings(data, 10 * scale, 32),
     "embeddings": passages,
 }
