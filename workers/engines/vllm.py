@@ -113,6 +113,9 @@ class VllmEngine:
             stat_loggers=[lambda *_, **__: self._watcher],
             disable_log_stats=True,
         )
+        # vLLM adds this logger unasked. Nothing serves its metrics, and it does work for every row.
+        loggers = self._llm.logger_manager.stat_loggers
+        loggers[:] = [logger for logger in loggers if type(logger).__name__ != "PrometheusStatLogger"]
         await self._llm.reset_mm_cache()
         state = State()
         await init_app_state(self._llm, state, args, await self._llm.get_supported_tasks())
