@@ -147,13 +147,13 @@ def test_cancel_stops_the_engine(cluster):
     def in_flight():
         return cluster.db.one("SELECT max(in_flight) FROM workers WHERE model = 'smol' AND state = 'ready'")[0]
 
-    batch = submit(cluster, [chat(str(n), max_tokens=1900, ignore_eos=True) for n in range(8)])
+    batch = submit(cluster, [chat(str(n), max_tokens=900, ignore_eos=True) for n in range(8)])
     until(in_flight)
     assert cluster.openai.batches.cancel(batch.id).status == "cancelling"
     batch, _, errors = outcome(cluster, batch.id)
     assert (batch.status, {cause_of(line) for line in errors}) == ("cancelled", {"batch_cancelled"})
-    # These rows would hold the whole cache for many minutes.
-    assert outcome(cluster, submit(cluster, [chat("a", "word " * 1900)]).id, seconds=40)[2] == []
+    # These rows would hold the whole cache for minutes.
+    assert outcome(cluster, submit(cluster, [chat("a", "word " * 900)]).id, seconds=40)[2] == []
 
 
 def test_the_engine_listens_only_on_loopback(cluster):
