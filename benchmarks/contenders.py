@@ -122,7 +122,8 @@ def served(options, log):
         outputs = asyncio.run(ask(concurrency, rows))
         return time.perf_counter() - began, outputs
 
-    with _child(["-m", "vllm.entrypoints.cli.main", "serve", *flags], log, VLLM_SERVER_DEV_MODE="1") as child:
+    # What `vllm serve` runs. The command itself fails in the CPU rebuild, whose package has another name.
+    with _child(["-m", "vllm.entrypoints.launchers.api_server.entry", *flags], log, VLLM_SERVER_DEV_MODE="1") as child:
         until(healthy, 1200)
         yield run
 

@@ -144,7 +144,7 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--embedding-model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--scale", type=int, default=1 if contenders.ON_CPU else 50, help="multiplies the rows")
-    parser.add_argument("--small-cache-mib", type=int, default=64 if contenders.ON_CPU else 1024)
+    parser.add_argument("--small-cache-mib", type=int, default=96 if contenders.ON_CPU else 1024)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--output", type=Path, default=Path("build/speed"), help="a run adds to what is there")
     args = parser.parse_args()
