@@ -16,7 +16,6 @@ from benchmarks.workloads import WORKLOADS
 from headrace.jobs.settings import ModelSettings
 from headrace.workers.engines import tuning
 
-_SUBSET = 8
 # Half a minute, with a margin for the longer run being more efficient than the trial.
 _LEAST_SECONDS = 36
 _METHODS = {"expert": "expert", "file-order": "file_order"}
@@ -111,29 +110,34 @@ def run_engine(args, engine, workloads, usual, results, log):
 
 def run_usual_ways(args, options, ours, offline, results, log):
     rows = WORKLOADS["self-instruct"](args.data, args.scale).rows
-    subset = rows[:: len(rows) // _SUBSET][:_SUBSET]
+    subset = rows[:: len(rows) // args.subset][: args.subset]
+
+    def run(name, runners, some):
+        runners = {"headrace": ours, **runners}
+        for runner in runners.values():
+            warm(runner, subset)
+        print(name, flush=True)
+        results["workloads"][name] = race(runners, some, args.rounds)
+        report.save(results, args.output)
+
     with ExitStack() as stack:
+        serve = stack.enter_context(contenders.served(options, log))
+        run("usual-ways", {"serve-concurrent": partial(serve, 256)}, rows)
         transformers, onnx = (
             stack.enter_context(contenders.by_hand(kind, options, log)) for kind in ("Transformers", "Onnx")
         )
         # On a CPU, vLLM's own default is a cache of nearly all the memory, which this machine's other contenders hold.
         bare = {key: options[key] for key in ("model", "kv_cache_memory_bytes") if key in options}
         untuned = stack.enter_context(contenders.by_hand("Offline", bare, log, tuned=False))
-        serve = stack.enter_context(contenders.served(options, log))
-        whole = {"serve-concurrent": partial(serve, 256), "no-settings": partial(untuned, "file_order")}
         slow = {
             "serve-one-at-a-time": partial(serve, 1),
             "llm-loop": partial(offline, "loop"),
             "transformers-loop": partial(transformers, "loop"),
             "transformers-padded": partial(transformers, "padded"),
             "onnx-batches": partial(onnx, "batches"),
+            "no-settings": partial(untuned, "file_order"),
         }
-        for runner in (ours, *whole.values(), *slow.values()):
-            warm(runner, subset)
-        for name, runners, some in (("usual-ways", whole, rows), ("usual-ways-subset", slow, subset)):
-            print(name, flush=True)
-            results["workloads"][name] = race({"headrace": ours, **runners}, some, args.rounds)
-            report.save(results, args.output)
+        run("usual-ways-subset", slow, subset)
 
 
 def main():
@@ -145,6 +149,7 @@ def main():
     parser.add_argument("--embedding-model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--scale", type=int, default=1 if contenders.ON_CPU else 50, help="multiplies the rows")
     parser.add_argument("--small-cache-mib", type=int, default=96 if contenders.ON_CPU else 1024)
+    parser.add_argument("--subset", type=int, default=8, help="the rows given to the slow ways")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--output", type=Path, default=Path("build/speed"), help="a run adds to what is there")
     args = parser.parse_args()
