@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections import deque
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from itertools import pairwise
 from multiprocessing import get_context
 
 from benchmarks.harness import fake, main, service
@@ -105,8 +106,14 @@ def scaling(seconds, rows=64_000, workers=16, batch_size=64):
         job = cluster.client.wait(cluster.client.create_batch(cluster.client.upload(path)).id)
         rate = rows / (time.perf_counter() - began)
         assert Submitted(cluster, prompts, job.id).check() == {}
-        # Against the most that one engine can do, which is more than one worker would.
-        return {"rows_per_second": round(rate, 1), "speedup": round(rate / (batch_size / seconds), 2)}
+        marks = cluster.db.one("SELECT created_at, started_at, finalizing_at, ended_at FROM jobs")
+        phases = [round((end - start).total_seconds(), 1) for start, end in pairwise(marks)]
+        return {
+            "rows_per_second": round(rate, 1),
+            # Against the most that one engine can do, which is more than one worker would.
+            "speedup": round(rate / (batch_size / seconds), 2),
+            "seconds": dict(zip(("plan", "run", "assemble"), phases, strict=True)),
+        }
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from headrace.workers.engines import tuning
 
 # Half a minute, with a margin for the longer run being more efficient than the trial.
 _LEAST_SECONDS = 36
-_METHODS = {"expert": "expert", "file-order": "file_order"}
+_METHODS = {"expert": "expert", "file-order": "file_order", "llm-loop": "loop"}
 
 
 def agreement(outputs, reference, rows):

@@ -74,6 +74,11 @@ def self_instruct(data, scale):
     return Workload(_copies(rows, scale), ("headrace", "expert"))
 
 
+def self_instruct_loop(data, scale):
+    """The list is never scaled, because a loop gains nothing from a longer one."""
+    return Workload(self_instruct(data, 1).rows, ("headrace", "llm-loop"))
+
+
 def _own_settings(data, repeats, max_tokens):
     rng = random.Random(0)
     words = sorted({w for a in _articles(data) for p in a["paragraphs"] for w in p["context"].split() if w.isalpha()})
@@ -108,6 +113,7 @@ WORKLOADS = {
     "xquad-grouped": xquad_grouped,
     "banking77": banking77,
     "self-instruct": self_instruct,
+    "self-instruct-loop": self_instruct_loop,
     "own-settings-1": lambda data, scale: _own_settings(data, 40 * scale, 1),
     "own-settings-32": lambda data, scale: _own_settings(data, 10 * scale, 32),
     "embeddings": passages,
