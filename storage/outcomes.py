@@ -4,8 +4,8 @@ import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
-from itertools import groupby
+from functools import cache, lru_cache
+from itertools import groupby, starmap
 from typing import NamedTuple
 
 import msgspec
@@ -53,18 +53,23 @@ def _shards_with_segments(db: Database, job_id: str) -> Iterator[list[Row]]:
 def _read_ahead(store: ObjectStore, plan_key: str, shards: Iterable[list[Row]]) -> Iterator[list[bytes]]:
     """Each shard's packed tasks, then its packed segments."""
 
+    # Shards lie in order in the plan, so a few large reads cover them all. A job with no shards may have no plan.
+    plan = cache(lambda: open_object(store, plan_key))
+
     def fetch(rows: list[Row]) -> list[bytes]:
-        tasks = store.read(plan_key, rows[0].shard_start, rows[0].shard_length)
-        return [tasks, *(store.read(row.key, row.start, row.length) for row in rows if row.key)]
+        return [store.read(row.key, row.start, row.length) for row in rows if row.key]
+
+    def with_tasks(shard: Row, segments: Future[list[bytes]]) -> list[bytes]:
+        plan().seek(shard.shard_start)
+        return [plan().read(shard.shard_length), *segments.result()]
 
     with ThreadPoolExecutor(_READ_AHEAD) as pool:
-        coming: deque[Future[list[bytes]]] = deque()
+        coming: deque[tuple[Row, Future[list[bytes]]]] = deque()
         for rows in shards:
-            coming.append(pool.submit(fetch, rows))
+            coming.append((rows[0], pool.submit(fetch, rows)))
             if len(coming) > _READ_AHEAD:
-                yield coming.popleft().result()
-        for future in coming:
-            yield future.result()
+                yield with_tasks(*coming.popleft())
+        yield from starmap(with_tasks, coming)
 
 
 def gather(
