@@ -38,7 +38,8 @@ def test_a_worker_that_wakes_after_its_lease_records_nothing(cluster):
     until(lambda: cluster.db.one("SELECT bool_and(fence > 1) FROM shards WHERE status <> 'done'")[0])
     cluster.gate.touch()
     sleeper.send(signal.SIGCONT)
-    until(lambda: len(cluster.engine_runs()) == 100)
+    # It either finishes its stale rows, or hears first that its leases are gone and abandons them.
+    until(lambda: len(cluster.engine_runs()) >= 100 or "A lease was lost" in sleeper.log.read_text())
     cluster.stop_roles([sleeper])
     assert batch.job.request_counts.completed == 50
     (cluster.folder / "second-gate").touch()
