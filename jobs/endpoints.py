@@ -115,7 +115,7 @@ def _media_urls(value: Any) -> Iterator[str]:
 def prompt_text(endpoint: str, body: Body) -> bytes:
     """What the model reads, in the order that it reads it. Rows that share a prefix here share one there."""
     prompt = body.get(PROMPT_FIELD[endpoint]) or body.get("messages")
-    ahead = [body.get(name) for name in ("chat_template_kwargs", "tools", "documents", "instructions")]
+    ahead = [body.get("chat_template_kwargs"), body.get("tools"), body.get("documents"), body.get("instructions")]
     return msgspec.json.encode([*ahead, prompt] if any(ahead) else prompt)
 
 

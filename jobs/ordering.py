@@ -70,8 +70,12 @@ def output_tokens(endpoint: str, body: Body) -> int:
     """The most that a row is likely to write."""
     if endpoint == EMBEDDINGS:
         return 0
-    cap = next((body[name] for name in CAP_FIELDS if name in body), None)
-    return _count(cap, _UNCAPPED_TOKENS, 32768) * _count(body.get("n"), 1, 1024)
+    cap = _UNCAPPED_TOKENS
+    for name in CAP_FIELDS:
+        if name in body:
+            cap = _count(body[name], cap, 32768)
+            break
+    return cap * _count(body["n"], 1, 1024) if "n" in body else cap
 
 
 def _count(value: Any, default: int, most: int) -> int:
