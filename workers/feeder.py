@@ -35,10 +35,12 @@ class Feeder:
     pin: str
 
     def feed(self) -> None:
-        """Answer a ticket: claim a shard whenever the last is all admitted, until none is left."""
+        """Answer a ticket: claim a shard whenever the engine has room, until none is left."""
         lease_seconds = self.services.settings.lease_seconds
         while True:
             self.holdings.wait_for_storage()
+            # A shard claimed sooner would wait here, while at a job's end another worker may be idle.
+            self._on_loop(self.runner.wait_for_room())
             if self.runner.halted:
                 return
             claim = shards.claim(self.services.db, self.model, self.pin, self.worker_id, lease_seconds)

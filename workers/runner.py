@@ -46,21 +46,27 @@ class Runner:
         self._flights: dict[tuple[Shard, int], _Flight] = {}
         self._bytes = 0
         self._probing = False
-        self._room = asyncio.Event()
+        self._changed = asyncio.Event()
 
     @property
     def in_flight(self) -> int:
         return len(self._flights) + self._probing
+
+    async def wait_for_room(self) -> None:
+        while not self.halted and not self._room():
+            await self._change()
+
+    def _room(self) -> int:
+        if self._bytes > _MOST_BYTES_IN_FLIGHT:
+            return 0
+        return max(self._engine.progress().capacity - len(self._flights), 0)
 
     async def admit(self, shard: Shard, indexes: Iterable[int]) -> None:
         """Start these tasks as room appears, and return once all have started."""
         room = 0
         for index in indexes:
             while not room:
-                room = max(self._engine.progress().capacity - len(self._flights), 0)
-                if self._bytes > _MOST_BYTES_IN_FLIGHT:
-                    room = 0
-                if not room:
+                if not (room := self._room()):
                     await self._change()
                 if shard.lost or self.halted:
                     return
@@ -99,11 +105,11 @@ class Runner:
                 if not shard.lost:
                     self._answered(shard, index, timeout)
             # The engine's capacity may have grown.
-            self._room.set()
+            self._changed.set()
 
     async def _change(self) -> None:
-        self._room.clear()
-        await self._room.wait()
+        self._changed.clear()
+        await self._changed.wait()
 
     async def _answer(self, shard: Shard, index: int) -> None:
         endpoint = shard.claim.endpoint
@@ -131,7 +137,7 @@ class Runner:
         del self._flights[shard, index]
         self._bytes -= len(shard.tasks[index].body)
         shard.in_flight -= 1
-        self._room.set()
+        self._changed.set()
 
     def _answered(self, shard: Shard, index: int, reply: Reply) -> None:
         self.answers += 1
