@@ -1,29 +1,15 @@
-"""Reading what was recorded: in input order for the results, or in recorded order while a job runs."""
+"""Reading what was recorded: a shard's tasks, an assembled job's results, and the outcomes so far."""
 
 import io
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, lru_cache
-from itertools import groupby, starmap
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-import msgspec
-
-from headrace.jobs.records import Outcome, Reply, Result, Task, unpack
-from headrace.jobs.sorting import Sorter
+from headrace.jobs.records import Outcome, Result, Task, unpack
 from headrace.storage.database import Database, Row
 from headrace.storage.objects import ObjectStore
 from headrace.storage.services import Services
 from headrace.storage.streams import open_object
-
-_READ_AHEAD = 4
-_SHARDS_A_QUERY = 1000
-
-_NEVER_RAN = {
-    "cancelled": Reply.missing("batch_cancelled", "The job was cancelled before this row finished."),
-    "expired": Reply.missing("batch_expired", "The completion window ended before this row finished."),
-}
 
 
 def read_tasks(store: ObjectStore, plan_key: str, start: int, length: int) -> list[Task]:
@@ -37,60 +23,6 @@ def _read_segment(store: ObjectStore, segment: Row) -> Iterator[Outcome]:
 def recorded_tasks(services: Services, shard_id: int) -> set[int]:
     segments = services.db.all("SELECT key, start, length FROM segments WHERE shard_id = :id", id=shard_id)
     return {outcome.index for segment in segments for outcome in _read_segment(services.store, segment)}
-
-
-def _shards_with_segments(db: Database, job_id: str) -> Iterator[list[Row]]:
-    statement = """
-        SELECT s.id, s.start AS shard_start, s.length AS shard_length, g.key, g.start, g.length
-        FROM (SELECT * FROM shards WHERE job_id = :job AND id > :after ORDER BY id LIMIT :limit) s
-        LEFT JOIN segments g ON g.shard_id = s.id ORDER BY s.id"""
-    after = 0
-    while rows := db.all(statement, job=job_id, after=after, limit=_SHARDS_A_QUERY):
-        yield from (list(group) for _, group in groupby(rows, lambda row: row.id))
-        after = rows[-1].id
-
-
-def _read_ahead(store: ObjectStore, plan_key: str, shards: Iterable[list[Row]]) -> Iterator[list[bytes]]:
-    """Each shard's packed tasks, then its packed segments."""
-
-    # Shards lie in order in the plan, so a few large reads cover them all. A job with no shards may have no plan.
-    plan = cache(lambda: open_object(store, plan_key))
-
-    def fetch(rows: list[Row]) -> list[bytes]:
-        return [store.read(row.key, row.start, row.length) for row in rows if row.key]
-
-    def with_tasks(shard: Row, segments: Future[list[bytes]]) -> list[bytes]:
-        plan().seek(shard.shard_start)
-        return [plan().read(shard.shard_length), *segments.result()]
-
-    with ThreadPoolExecutor(_READ_AHEAD) as pool:
-        coming: deque[tuple[Row, Future[list[bytes]]]] = deque()
-        for rows in shards:
-            coming.append((rows[0], pool.submit(fetch, rows)))
-            if len(coming) > _READ_AHEAD:
-                yield with_tasks(*coming.popleft())
-        yield from starmap(with_tasks, coming)
-
-
-def gather(
-    services: Services, job: Row, see: Callable[[Reply, int], None] | None = None, *, requests: bool = False
-) -> Iterator[Result]:
-    """A result for every row of a job whose shards are closed, in input order.
-
-    `see` is shown each reply and its weight before this returns.
-    """
-    sorter = Sorter(services.settings.scratch_dir)
-    for tasks, *segments in _read_ahead(services.store, job.plan_key, _shards_with_segments(services.db, job.id)):
-        replies = {o.index: o.reply for segment in segments for o in unpack(io.BytesIO(segment), Outcome)}
-        for index, task in enumerate(unpack(io.BytesIO(tasks), Task)):
-            reply = replies.get(index) or _NEVER_RAN[job.ending]
-            if see:
-                see(reply, len(task.rows))
-            for row, row_id in zip(task.rows, task.ids, strict=True):
-                result = Result(row, row_id, reply, task.body if requests else b"")
-                sorter.add(row.to_bytes(8), msgspec.msgpack.encode(result))
-    decoder = msgspec.msgpack.Decoder(Result)
-    return (decoder.decode(payload) for _, payload in sorter)
 
 
 def assembled(store: ObjectStore, job: Row) -> Iterator[Result]:

@@ -10,14 +10,14 @@ from typing import Any
 from headrace.jobs.batch_output import result_line
 from headrace.jobs.endpoints import EMBEDDINGS
 from headrace.jobs.ids import new_id
-from headrace.jobs.records import FORMAT_VERSION, FrameWriter, Reply, Result
+from headrace.jobs.records import FORMAT_VERSION, FrameWriter, Result
 from headrace.jobs.tables import writing
 from headrace.jobs.tables.answers import vector_bytes
 from headrace.jobs.tables.results import Chunk, ResultTable
 from headrace.jobs.tables.spec import TableSpec
-from headrace.jobs.tally import Tally
 from headrace.storage import catalog, exports, files, inputs, outcomes
 from headrace.storage.database import Row
+from headrace.storage.gathering import Gathering
 from headrace.storage.objects import ObjectStore
 from headrace.storage.services import Services
 from headrace.storage.streams import ObjectWriter, Piece
@@ -27,17 +27,11 @@ from headrace.storage.transitions.jobs import Assembled
 PART_ROWS = 250_000
 
 
-def assemble(services: Services, job: Row) -> None:
-    done = Assembled(Tally(), {"report": dict(job.report), "stored_bytes": job.stored_bytes})
-    report = done.columns["report"]
-    wants_width = job.kind == "table" and job.endpoint == EMBEDDINGS
-
-    def see(reply: Reply, weight: int) -> None:
-        done.tally.add_rows(reply, weight)
-        if wants_width and reply.ok and "vector_width" not in report:
-            report["vector_width"] = len(vector_bytes(reply)) // 4
-
-    results = outcomes.gather(services, job, see)
+def assemble(services: Services, job: Row, gathering: Gathering) -> None:
+    results = gathering.finish(job.ending)
+    done = Assembled(gathering.tally, {"report": dict(job.report), "stored_bytes": job.stored_bytes})
+    if job.kind == "table" and job.endpoint == EMBEDDINGS and gathering.an_answer:
+        done.columns["report"]["vector_width"] = len(vector_bytes(gathering.an_answer)) // 4
     with ObjectWriter(services.store, f"{catalog.folder(job.id)}outcomes-{job.fence}") as kept:
         frames: FrameWriter[Result] = FrameWriter(kept)
 

@@ -17,6 +17,7 @@ from headrace.storage.tickets import COORDINATOR
 from headrace.storage.transitions import jobs
 from headrace.workers.assembly import assemble
 from headrace.workers.consumer import calm_collector, consume, guarded, in_background, show_alive
+from headrace.workers.head_start import HeadStart
 from headrace.workers.planning import plan
 from headrace.workers.reconciler import reconcile
 
@@ -38,6 +39,7 @@ class Coordinator:
         self._large = threading.Semaphore(_LARGE_THREADS)
         self._claiming = threading.Lock()
         self._held: dict[tuple[str, int], Row] = {}
+        self._head_start = HeadStart(services)
         self._stopping = threading.Event()
 
     def run(self) -> None:
@@ -49,6 +51,7 @@ class Coordinator:
         consume(settings.required("redis_url"), COORDINATOR, _THREADS, self.work)
         self._every("leases", self._lease / 4, self._renew)
         self._every("reconcile", min(2, self._lease / 4), partial(reconcile, self._services))
+        self._every("head start", 1, self._head_start.advance)
         self._every("sweep", settings.sweep_seconds, partial(sweep, self._services))
         log.info("Ready.")
         while not self._stopping.wait(1):
@@ -91,14 +94,17 @@ class Coordinator:
                     self._large.release()
 
     def _attempt(self, job: Row) -> None:
-        stage, name = (assemble, "Assembly") if job.plan_key else (plan, "Planning")
+        name = "Assembly" if job.plan_key else "Planning"
         context = {"job": job.id}
         log.info("%s started.", name, extra=context)
         try:
             if job.attempts > MAX_ATTEMPTS:
                 message = f"{name} was cut short {MAX_ATTEMPTS} times. The coordinator's log has the cause."
                 raise HeadraceError(message, code="coordinator_failed")
-            stage(self._services, job)
+            if job.plan_key:
+                assemble(self._services, job, self._head_start.take(job))
+            else:
+                plan(self._services, job)
             log.info("%s finished.", name, extra=context)
         except Unavailable as error:
             self._wait_out(job, error.message)
@@ -108,6 +114,7 @@ class Coordinator:
             jobs.fail(self._db, job, [fault.as_entry() for fault in faults])
         except Exception as error:
             if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+                self._head_start.give_up()
                 self._wait_out(job, "The coordinator's scratch disk is full.")
                 return
             log.exception("%s met an unexpected error.", name, extra=context)

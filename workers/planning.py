@@ -10,8 +10,9 @@ from headrace.jobs.tables import table
 from headrace.jobs.tables.planning import plan_table
 from headrace.jobs.tables.reading import read_table
 from headrace.jobs.tables.spec import TableSpec
-from headrace.storage import catalog, fleet, inputs, outcomes
+from headrace.storage import catalog, fleet, inputs
 from headrace.storage.database import Row
+from headrace.storage.gathering import Gathering
 from headrace.storage.keys import OPERATOR
 from headrace.storage.services import Services
 from headrace.storage.streams import ObjectWriter, open_object
@@ -46,7 +47,7 @@ def plan(services: Services, job: Row) -> None:
 
 def _batch(services: Services, job: Row, parent: Row | None, planner: Planner) -> Plan:
     if parent:
-        earlier = outcomes.gather(services, parent, requests=True)
+        earlier = Gathering(services, parent, requests=True).finish(parent.ending)
         return plan_batch_retry(earlier, planner, job.model, job.spec["params"])
     (source,) = inputs.sources(services.store, job.inputs)
     skip = job.spec["skip_invalid_lines"]
@@ -57,6 +58,6 @@ def _table(services: Services, job: Row, parent: Row | None, planner: Planner, c
     spec = TableSpec.model_validate(job.spec)
     if parent:
         saved = table.load(open_object(services.store, parent.table_key), parent.report["detected"])
-        return plan_table(saved, spec, planner, copy, outcomes.gather(services, parent))
+        return plan_table(saved, spec, planner, copy, Gathering(services, parent).finish(parent.ending))
     found = read_table(inputs.sources(services.store, job.inputs), spec.names(), spec.read, services.settings)
     return plan_table(found, spec, planner, copy)
