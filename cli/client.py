@@ -75,9 +75,17 @@ class Client:
     """`url` and `api_key` default to HEADRACE_URL and HEADRACE_API_KEY.
 
     Once the service has answered, a request is repeated through an outage for up to `patience` seconds.
+    `on_outage` is called before each repeat.
     """
 
-    def __init__(self, url: str | None = None, api_key: str | None = None, *, patience: float = 300) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        patience: float = 300,
+        on_outage: Callable[[], None] | None = None,
+    ) -> None:
         url = url or os.environ.get("HEADRACE_URL")
         api_key = api_key or os.environ.get("HEADRACE_API_KEY")
         if not url or not api_key:
@@ -86,6 +94,7 @@ class Client:
             raise Misconfigured("HEADRACE_URL must start with http:// or https://, and the key must be plain text.")
         self.url = url.rstrip("/").removesuffix("/v1")
         self._patience = patience
+        self._on_outage = on_outage
         self._reached = False
         try:
             self._http = httpx.Client(
@@ -121,6 +130,8 @@ class Client:
             deadline = deadline or time.monotonic() + self._patience
             if not self._reached or time.monotonic() >= deadline:
                 raise fault
+            if self._on_outage:
+                self._on_outage()
             time.sleep(pause)
             pause = min(2 * pause, 5)
 

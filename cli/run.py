@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,12 +13,11 @@ from headrace.cli.client import ApiError, Client, Job
 from headrace.cli.home import home, write_private
 from headrace.cli.order import Order
 from headrace.cli.roles import with_models
-from headrace.jobs.errors import BadRequest, HeadraceError, Misconfigured
+from headrace.jobs.errors import BadRequest, Misconfigured
 from headrace.jobs.settings import Settings
 
 # More than it takes to find a row that kills the worker.
 _MOST_FAILURES = 20
-_MOST_OUTAGES = 100
 
 
 def run(order: Order, output: Path | None, format_name: str | None, settings: Settings) -> Job:
@@ -76,16 +74,17 @@ def _is_locked(folder: Path) -> bool:
 def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Callable[[Job], None]], Job]) -> Job:
     from headrace.cli.stack import running_stack
 
-    with running_stack(settings, folder) as stack, Client(stack.url, stack.api_key, patience=0) as client:
+    def supervise() -> None:
+        stack.supervise(display.tell)
+        if process := stack.hopeless(_MOST_FAILURES):
+            raise Misconfigured(f"{process.name} keeps ending. The end of {process.log}:\n{process.last_words()}")
+
+    # It is this thread that starts the api again, so it must do so while the client waits.
+    with running_stack(settings, folder) as stack, Client(stack.url, stack.api_key, on_outage=supervise) as client:
         began = max(
             (worker["id"] for worker in client.request("GET", "/workers")["data"] if worker["error"]),
             default="",
         )
-
-        def supervise() -> None:
-            stack.supervise(display.tell)
-            if process := stack.hopeless(_MOST_FAILURES):
-                raise Misconfigured(f"{process.name} keeps ending. The end of {process.log}:\n{process.last_words()}")
 
         def each_poll(job: Job) -> None:
             supervise()
@@ -99,15 +98,6 @@ def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Calla
                         (folder / "job").unlink()  # There is nothing to resume.
                     raise Misconfigured(f"{job.waiting_reason}\nThe worker's log:\n{stack.processes[-1].errors()}")
 
-        # The client cannot wait out an outage here, since it is this thread that starts the api again.
-        for _ in range(_MOST_OUTAGES):
-            try:
-                return finish(client, each_poll)
-            except HeadraceError as error:
-                if error.status != 503:
-                    raise
-                supervise()
-                time.sleep(2)
         return finish(client, each_poll)
 
 

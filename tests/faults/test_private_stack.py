@@ -113,7 +113,9 @@ def test_run_resumes_after_a_kill(folder):
         until(lambda: next(client.jobs()).request_counts.completed == 30)
         (api,) = (child for child in family(run) if "api" in child.cmdline())
         api.kill()
-        until(lambda: "Resuming" in run.log.read_text())
+        until(lambda: gone([api]))
+        # Only the command can start its api again.
+        assert next(client.jobs()).status == "in_progress"
         children = family(run)
         kill(run)
         until(lambda: gone(children))
