@@ -3,6 +3,7 @@ import signal
 import httpx
 import pytest
 
+from headrace.storage.sweep import sweep
 from headrace.workers.coordinator import MAX_ATTEMPTS
 from tests.support.batches import Submitted, jsonl, numbered, request
 from tests.support.cluster import kill, until
@@ -92,6 +93,17 @@ def test_a_job_that_keeps_killing_coordinators_fails_clearly(cluster):
     cluster.the_coordinator = cluster.coordinator()
     until(lambda: batch.job.ended)
     assert [error.code for error in batch.job.errors] == ["coordinator_failed"]
+
+
+def test_an_input_in_use_outlives_its_deletion(cluster):
+    kill(cluster.the_coordinator)
+    batch = Submitted.of(cluster, numbered(20))
+    assert cluster.openai.files.delete(cluster.openai.batches.retrieve(batch.id).input_file_id).deleted
+    sweep(cluster.services)
+    assert batch.job.status == "validating"
+    cluster.the_coordinator = cluster.coordinator()
+    cluster.worker()
+    assert batch.check() == {}
 
 
 def test_the_api_dies_during_an_upload_and_the_sweep_clears_it(cluster):

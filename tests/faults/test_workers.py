@@ -30,19 +30,24 @@ def test_a_killed_worker_loses_nothing_and_recorded_rows_are_not_redone(cluster)
 
 
 def test_a_worker_that_wakes_after_its_lease_records_nothing(cluster):
-    sleeper = cluster.worker()
+    # With its renewal held back, it cannot hear that its leases are gone, and so tries to record.
+    own_gate = cluster.folder / "own-gate"
+    unheard = ("headrace.storage.transitions.shards:renew", "stall")
+    sleeper = cluster.worker(options={"gate": str(own_gate)}, sabotage=unheard, lease_seconds=600)
     batch = Submitted.of(cluster, HALF_HELD)
     batch.reach(50)
     sleeper.send(signal.SIGSTOP)
-    successor = cluster.worker(options={"gate": str(cluster.folder / "second-gate")})
+    cluster.db.all("UPDATE shards SET lease_until = now() WHERE status = 'leased'")
+    successor = cluster.worker(lease_seconds=600)
     until(lambda: cluster.db.one("SELECT bool_and(fence > 1) FROM shards WHERE status <> 'done'")[0])
-    cluster.gate.touch()
+    own_gate.touch()
     sleeper.send(signal.SIGCONT)
-    # It either finishes its stale rows, or hears first that its leases are gone and abandons them.
-    until(lambda: len(cluster.engine_runs()) >= 100 or "A lease was lost" in sleeper.log.read_text())
+    until(lambda: len(cluster.engine_runs()) == 100)
     cluster.stop_roles([sleeper])
+    written = {key for key in cluster.objects() if f"{batch.id}/segments" in key}
+    assert written > {segment.key for segment in cluster.db.all("SELECT key FROM segments")}
     assert batch.job.request_counts.completed == 50
-    (cluster.folder / "second-gate").touch()
+    cluster.gate.touch()
     assert batch.check() == {}
     assert successor.running
 

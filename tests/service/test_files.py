@@ -5,7 +5,7 @@ import socket
 import openai
 import pytest
 
-from tests.support.batches import Submitted, jsonl, outcome, request
+from tests.support.batches import Submitted, jsonl, request
 from tests.support.cluster import API_KEY, until
 
 
@@ -107,15 +107,6 @@ def test_a_cancelled_upload_keeps_nothing(cluster):
     assert not [key for key in cluster.objects() if part.id in key]
     with pytest.raises(openai.BadRequestError, match="cancelled"):
         uploads.complete(upload.id, part_ids=[part.id])
-
-
-def test_an_input_in_use_outlives_its_deletion(cluster):
-    file_id = cluster.upload(jsonl(request(str(n), f"row {n}") for n in range(5000)))
-    batch = cluster.openai.batches.create(
-        input_file_id=file_id, endpoint="/v1/chat/completions", completion_window="24h"
-    )
-    cluster.openai.files.delete(file_id)
-    assert outcome(cluster, batch.id)[0].request_counts.completed == 5000
 
 
 def begin_upload(cluster, length):
