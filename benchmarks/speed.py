@@ -77,6 +77,12 @@ def engine_options(args, engine):
     return tuning.engine_options(ModelSettings(source=source, vllm=settings), contenders.ON_CPU)
 
 
+def publish(args, results, name, runners, rows):
+    print(name, flush=True)
+    results["workloads"][name] = race(runners, rows, args.rounds)
+    report.save(results, args.output)
+
+
 def run_engine(args, engine, workloads, usual, results, log):
     options = engine_options(args, engine)
     with ExitStack() as stack:
@@ -91,16 +97,14 @@ def run_engine(args, engine, workloads, usual, results, log):
             if any(name in workload.contenders for workload in workloads.values()):
                 runners[name] = partial(stack.enter_context(contenders.by_hand(kind, options, log)), method)
         # Every contender has loaded before any is timed.
-        for workload in workloads.values():
-            for contender in workload.contenders:
-                warm(runners[contender], workload.rows)
+        for contender, rows in {name: w.rows for w in workloads.values() for name in w.contenders}.items():
+            warm(runners[contender], rows)
+        if "xquad-shuffled" in workloads:
+            least = offline("least_tokens", workloads["xquad-shuffled"].rows)[1]
+            results["least_tokens"] = sum(row["computed"] for row in least)
         for name, workload in workloads.items():
-            print(name, flush=True)
             racing = {contender: runners[contender] for contender in workload.contenders}
-            results["workloads"][name] = race(racing, sized(workload, runners["expert"]), args.rounds)
-            if name == "xquad-shuffled":
-                results["least_tokens"] = sum(row["computed"] for row in offline("least_tokens", workload.rows)[1])
-            report.save(results, args.output)
+            publish(args, results, name, racing, sized(workload, runners["expert"]))
         if usual:
             run_usual_ways(args, options, ours, offline, results, log)
     if "xquad-shuffled" in workloads and len(contenders.visible_gpus()) != 1:
@@ -116,9 +120,7 @@ def run_usual_ways(args, options, ours, offline, results, log):
         runners = {"headrace": ours, **runners}
         for runner in runners.values():
             warm(runner, subset)
-        print(name, flush=True)
-        results["workloads"][name] = race(runners, some, args.rounds)
-        report.save(results, args.output)
+        publish(args, results, name, runners, some)
 
     with ExitStack() as stack:
         serve = stack.enter_context(contenders.served(options, log))
