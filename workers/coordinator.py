@@ -1,5 +1,6 @@
 """The coordinator: plans and assembles jobs, reconciles, and sweeps."""
 
+import ctypes
 import errno
 import logging
 import signal
@@ -27,8 +28,15 @@ _THREADS = 4
 _LARGE_THREADS = 2
 _SMALL_BYTES = 16 * MIB
 _PAUSE_SECONDS = 2
+_M_ARENA_MAX = -8
 
 log = logging.getLogger(__name__)
+
+
+def _use_one_heap() -> None:
+    """glibc gives each thread a heap of its own, so what one stage freed would be of no use to the next."""
+    with suppress(AttributeError):  # Another C library.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class Coordinator:
@@ -47,6 +55,7 @@ class Coordinator:
         settings = self._services.settings
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._stopping.set())
+        _use_one_heap()
         calm_collector()
         consume(settings.required("redis_url"), COORDINATOR, _THREADS, self.work)
         self._every("leases", self._lease / 4, self._renew)
