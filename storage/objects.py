@@ -1,9 +1,11 @@
 """The object store: any S3."""
 
 import copy
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -16,6 +18,8 @@ from headrace.jobs.settings import Settings
 
 _READ_ATTEMPTS = 3
 _URL_SECONDS = 3600
+# Signing is the largest cost of a list of jobs, and the status page asks for the same list again and again.
+_URL_REUSE_SECONDS = 60
 
 
 class Listed(NamedTuple):
@@ -49,6 +53,7 @@ class ObjectStore:
         self._s3 = _client(settings, settings.s3_endpoint)
         public = settings.s3_public_endpoint
         self._signer = _client(settings, public) if public else self._s3
+        self._signed = lru_cache(1024)(self._sign)
 
     def close(self) -> None:
         self._s3.close()
@@ -149,7 +154,10 @@ class ObjectStore:
                 yield upload["Key"], upload["UploadId"], upload["Initiated"]
 
     def download_url(self, bucket: str, key: str, filename: str) -> str:
+        return self._signed(bucket, key, filename, time.time() // _URL_REUSE_SECONDS)
+
+    def _sign(self, bucket: str, key: str, filename: str, _period: float) -> str:
         disposition = f"attachment; filename*=UTF-8''{quote(filename, safe='')}"
         arguments = {"Bucket": bucket, "Key": key, "ResponseContentDisposition": disposition}
         with self._errors(key):
-            return str(self._signer.generate_presigned_url("get_object", arguments, _URL_SECONDS))
+            return str(self._signer.generate_presigned_url("get_object", arguments, _URL_SECONDS + _URL_REUSE_SECONDS))

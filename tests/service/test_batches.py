@@ -2,12 +2,15 @@ import csv
 import gzip
 import io
 import json
+import time
+from types import SimpleNamespace
 
 import httpx
 import openai
 import pytest
 from openai.types import Batch
 
+from headrace.storage import objects
 from tests.support.batches import CHAT, Submitted, cause_of, finish, jsonl, numbered, outcome, request, text_of
 from tests.support.cluster import until
 from tests.support.fake_engine import answer_to
@@ -219,6 +222,18 @@ def test_a_job_shows_live_counts_and_then_a_presigned_download(cluster):
     assert table[0] == {"custom_id": "0", "output": answer_to("row 0"), "finish_reason": "stop", "error": ""}
     remote = cluster.http.get(f"/v1/jobs/{job.id}", headers={"host": "headrace.example"})
     assert remote.json()["download_url"] is None
+
+
+def test_a_download_url_is_reused_for_a_minute_and_still_lasts_an_hour(cluster, monkeypatch):
+    def url_at(now, key="a"):
+        monkeypatch.setattr(objects, "time", SimpleNamespace(time=lambda: now))
+        return httpx.URL(cluster.store.download_url(cluster.store.bucket, key, "results.jsonl"))
+
+    first = url_at(0)
+    time.sleep(1)  # A signature is dated to the second.
+    assert url_at(59) == first != url_at(60)
+    assert url_at(59, "b").path != first.path
+    assert int(first.params["X-Amz-Expires"]) - 59 >= 3600
 
 
 def test_rows_page_in_recorded_order_while_the_job_runs(cluster):
