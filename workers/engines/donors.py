@@ -1,0 +1,65 @@
+"""Finds the cache block that begins most like a row's own, so that the row can start from a copy of it."""
+
+import struct
+from bisect import bisect_left
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+
+TOKEN_BYTES = 4
+# Keeps an insertion quick, however large the cache.
+_MOST_SIBLINGS = 2048
+
+# Packed tokens, and a number that says whose they are. In a sorted list, the best match is always a neighbour.
+Entry = tuple[bytes, int]
+
+
+@lru_cache(1024)
+def _format(count: int) -> struct.Struct:
+    return struct.Struct(f"{count}I")
+
+
+def pack(tokens: Sequence[int]) -> bytes:
+    return _format(len(tokens)).pack(*tokens)
+
+
+def nearest(entries: list[Entry], text: bytes) -> tuple[int, int]:
+    """The most tokens that a sorted entry shares with the start of `text`, and that entry's number."""
+    place = bisect_left(entries, (text,))
+    most, whose = 0, -1
+    for other, number in entries[place - 1 if place else 0 : place + 1]:
+        size = min(len(text), len(other))
+        difference = int.from_bytes(text[:size]) ^ int.from_bytes(other[:size])
+        shared = (size * 8 - difference.bit_length()) // (TOKEN_BYTES * 8)
+        if shared > most:
+            most, whose = shared, number
+    return most, whose
+
+
+class Donors:
+    """Written blocks, by their parent: a key for everything that comes before the block."""
+
+    def __init__(self) -> None:
+        self.children: dict[Hashable, list[Entry]] = {}
+        self.blocks: dict[int, tuple[Hashable, Entry]] = {}
+
+    def add(self, parent: Hashable, text: bytes, block: int) -> None:
+        entry = (text, block)
+        self.blocks[block] = (parent, entry)
+        siblings = self.children.get(parent)
+        if siblings is None:
+            self.children[parent] = [entry]
+            return
+        place = bisect_left(siblings, entry)
+        siblings.insert(place, entry)
+        if len(siblings) > _MOST_SIBLINGS:
+            # Rows come nearly sorted, so the far end is the least use.
+            del siblings[0 if place > _MOST_SIBLINGS // 2 else -1]
+
+    def forget(self, block: int) -> None:
+        parent, entry = self.blocks.pop(block)
+        siblings = self.children.get(parent, [])
+        place = bisect_left(siblings, entry)
+        if siblings[place : place + 1] == [entry]:
+            del siblings[place]
+            if not siblings:
+                del self.children[parent]
