@@ -1,20 +1,21 @@
 """The object store: any S3."""
 
 import copy
+import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
 from headrace.base.errors import BadInput, NotFound, Unavailable
-from headrace.base.settings import Settings
+from headrace.base.settings import MIB, Settings
 
 _READ_ATTEMPTS = 3
 _URL_SECONDS = 3600
@@ -29,11 +30,21 @@ class Listed(NamedTuple):
     modified: datetime
 
 
+def _acknowledge_headers(http_response: Any, **_: object) -> None:
+    """Garage holds a short body back until its headers are acknowledged, which Linux would put off for 40 ms."""
+    with suppress(AttributeError, OSError):  # The connection is already given back, or this is not Linux.
+        http_response.raw.connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
 def _client(settings: Settings, endpoint: str | None) -> Any:
+    options: dict[str, Any] = {"addressing_style": "path" if endpoint else "auto"}
+    if urlsplit(endpoint or "").hostname in ("127.0.0.1", "::1", "localhost"):
+        # No network can alter these bytes, and hashing them at both ends is a third of an upload's cost.
+        options["payload_signing_enabled"] = False
     config = Config(
         # boto3 otherwise presigns with version 2 for a custom endpoint.
         signature_version="s3v4",
-        s3={"addressing_style": "path" if endpoint else "auto"},
+        s3=options,
         # Several stores reject the checksums that boto3 adds by default.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
@@ -43,7 +54,9 @@ def _client(settings: Settings, endpoint: str | None) -> Any:
         max_pool_connections=50,
     )
     session = boto3.Session(settings.s3_access_key, settings.s3_secret_key, region_name=settings.s3_region)
-    return session.client("s3", session.region_name or "us-east-1", endpoint_url=endpoint, config=config)
+    client = session.client("s3", session.region_name or "us-east-1", endpoint_url=endpoint, config=config)
+    client.meta.events.register("after-call.s3.GetObject", _acknowledge_headers)
+    return client
 
 
 class ObjectStore:
@@ -100,7 +113,8 @@ class ObjectStore:
                 self._s3.create_bucket(Bucket=self.bucket, **({} if region == "us-east-1" else place))
 
     def put(self, key: str, data: bytes) -> None:
-        self.call("put_object", Key=key, Body=data)
+        # boto3 sends a bytearray at once. With anything else it first asks leave, which costs a round trip.
+        self.call("put_object", Key=key, Body=bytearray(data) if len(data) < MIB else data)
 
     def read(self, key: str, start: int, length: int, etag: str | None = None) -> bytes:
         pinned = {"IfMatch": etag} if etag else {}

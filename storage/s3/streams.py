@@ -4,6 +4,7 @@ import io
 import tempfile
 from bisect import bisect_right
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
 from typing import IO, Any, NamedTuple, Self
@@ -13,7 +14,8 @@ from headrace.base.settings import MIB
 from headrace.storage.s3.objects import ObjectStore
 
 _PART_BYTES = 8 * MIB
-_LEAST_READ = 64 * 2**10
+_LEAST_READ = 256 * 2**10
+_MOST_READ = 4 * MIB
 
 
 class Piece(NamedTuple):
@@ -30,6 +32,9 @@ class _Reader(io.RawIOBase):
         self._at = 0
         self._block = b""
         self._block_start = 0
+        self._fetcher = ThreadPoolExecutor(1, "read-ahead")
+        # The block after this one.
+        self._coming: Future[bytes] | None = None
 
     def readable(self) -> bool:
         return True
@@ -47,19 +52,29 @@ class _Reader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._at >= self._starts[-1]:
             return 0
+        if not 0 <= self._at - self._block_start < len(self._block):
+            self._load(len(buffer))
         offset = self._at - self._block_start
-        if not 0 <= offset < len(self._block):
-            # Read further ahead the longer the reading stays in order.
-            ahead = 2 * len(self._block) if offset == len(self._block) else 0
-            index = bisect_right(self._starts, self._at) - 1
-            piece, within = self._pieces[index], self._at - self._starts[index]
-            length = min(max(len(buffer), ahead, _LEAST_READ), _PART_BYTES, piece.size - within)
-            self._block = self._store.read(piece.key, within, length, piece.etag)
-            self._block_start, offset = self._at, 0
         data = memoryview(self._block)[offset : offset + len(buffer)]
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
+
+    def _load(self, wanted: int) -> None:
+        """Read further ahead the longer the reading stays in order, and at last on another thread."""
+        in_order = self._at == self._block_start + len(self._block)
+        length = max(wanted, 2 * len(self._block) if in_order else 0, _LEAST_READ)
+        coming, self._coming = self._coming, None
+        self._block = coming.result() if coming and in_order else self._fetch(self._at, length)
+        self._block_start = self._at
+        end = self._at + len(self._block)
+        if in_order and length >= _MOST_READ and end < self._starts[-1]:
+            self._coming = self._fetcher.submit(self._fetch, end, length)
+
+    def _fetch(self, start: int, length: int) -> bytes:
+        index = bisect_right(self._starts, start) - 1
+        piece, within = self._pieces[index], start - self._starts[index]
+        return self._store.read(piece.key, within, min(length, _MOST_READ, piece.size - within), piece.etag)
 
 
 def open_pieces(store: ObjectStore, pieces: Sequence[Sequence[Any]]) -> IO[bytes]:
@@ -71,8 +86,15 @@ def open_object(store: ObjectStore, key: str) -> IO[bytes]:
     return open_pieces(store, [Piece(key, store.size(key))])
 
 
+def _new_buffer() -> IO[bytes]:
+    return tempfile.SpooledTemporaryFile(2 * _PART_BYTES)
+
+
 class ObjectWriter:
-    """Writes one object, which exists only if the `with` block ends well."""
+    """Writes one object, which exists only if the `with` block ends well.
+
+    A part is sent on another thread while the next one fills, so its failure is raised by a later call.
+    """
 
     closed = False
 
@@ -83,7 +105,9 @@ class ObjectWriter:
         self._store = store
         self._upload: str | None = None
         self._parts: list[dict[str, Any]] = []
-        self._buffer = tempfile.SpooledTemporaryFile(2 * _PART_BYTES)  # noqa: SIM115
+        self._buffer = _new_buffer()
+        self._sender = ThreadPoolExecutor(1, "send")
+        self._sending: Future[None] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -100,18 +124,26 @@ class ObjectWriter:
         self.size += len(data)
         # Parts grow, because an object has at most 10,000.
         if self._buffer.tell() >= _PART_BYTES << len(self._parts) // 1000:
-            self._send_part()
+            self._start_part()
         return len(data)
 
-    def _send_part(self) -> None:
+    def _start_part(self) -> None:
+        self._wait_for_part()
         if self._upload is None:
             self._upload = self._store.call("create_multipart_upload", Key=self.key)["UploadId"]
-        self._buffer.seek(0)
+        full, self._buffer = self._buffer, _new_buffer()
+        self._sending = self._sender.submit(self._send_part, full)
+
+    def _wait_for_part(self) -> None:
+        if self._sending:
+            self._sending.result()
+
+    def _send_part(self, part: IO[bytes]) -> None:
         number = len(self._parts) + 1
-        reply = self._call_on_upload("upload_part", PartNumber=number, Body=self._buffer)
+        with part:
+            part.seek(0)
+            reply = self._call_on_upload("upload_part", PartNumber=number, Body=part)
         self._parts.append({"PartNumber": number, "ETag": reply["ETag"]})
-        self._buffer.seek(0)
-        self._buffer.truncate()
 
     def _call_on_upload(self, operation: str, **arguments: Any) -> Any:
         try:
@@ -125,7 +157,8 @@ class ObjectWriter:
             self._store.put(self.key, self._buffer.read())
             return
         if self._buffer.tell():
-            self._send_part()
+            self._start_part()
+        self._wait_for_part()
         try:
             self._call_on_upload("complete_multipart_upload", MultipartUpload={"Parts": self._parts})
         except Unavailable:
@@ -136,6 +169,7 @@ class ObjectWriter:
 
     def abort(self) -> None:
         self._buffer.close()
+        self._sender.shutdown()
         if self._upload is not None:
             with suppress(HeadraceError):  # The sweep takes what this leaves.
                 self._call_on_upload("abort_multipart_upload")

@@ -17,7 +17,7 @@ from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
 from headrace.storage.sweep import sweep
 from headrace.storage.tickets import COORDINATOR
-from headrace.workers.consumer import calm_gc, consume, guarded, in_background, show_alive
+from headrace.workers.consumer import calm_gc, consume, guarded, in_background, share_interpreter, show_alive
 from headrace.workers.coordinator.assembly import assemble
 from headrace.workers.coordinator.head_start import HeadStart
 from headrace.workers.coordinator.planning import plan
@@ -58,6 +58,7 @@ class Coordinator:
             signal.signal(number, lambda *_: self._stopping.set())
         _use_one_heap()
         calm_gc()
+        share_interpreter()
         consume(settings.required("redis_url"), COORDINATOR, _THREADS, self.work)
         self._every("leases", self._lease / 4, self._renew)
         self._every("reconcile", min(2, self._lease / 4), partial(reconcile, self._services))
