@@ -40,6 +40,17 @@ def _path(job_id: str, tail: str = "") -> str:
     return f"/jobs/{quote(job_id, safe='')}{tail}"
 
 
+def _pause(job: Job, waited: float) -> float:
+    """Seconds until the next poll. `waited` is how long the job has had its status."""
+    if job.status == "finalizing":
+        near = waited / 8
+    elif job.eta_seconds is not None:
+        near = job.eta_seconds / 2
+    else:
+        near = waited / 2
+    return min(0.05 + near, 1)
+
+
 class Client:
     """`url` and `api_key` default to HEADRACE_URL and HEADRACE_API_KEY.
 
@@ -187,14 +198,16 @@ class Client:
 
     def wait(self, job_id: str, on_progress: Callable[[Job], None] | None = None) -> Job:
         """Poll until the job ends."""
-        began = time.monotonic()
+        status, since = None, 0.0
         while True:
             job = self.job(job_id)
             if on_progress:
                 on_progress(job)
             if job.ended:
                 return job
-            time.sleep(min(0.05 + (time.monotonic() - began) / 2, 1))
+            if job.status != status:
+                status, since = job.status, time.monotonic()
+            time.sleep(_pause(job, time.monotonic() - since))
 
     def download(self, job_id: str, path: str | Path, format: str | None = None) -> None:
         """Save an ended job's results. `path` is replaced only by a whole file."""
