@@ -6,7 +6,8 @@ then a zstd-compressed MessagePack list.
 
 import io
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -30,44 +31,40 @@ class Readable(Protocol):
 
 
 class Frames(Generic[T]):
-    def __init__(self, record: type[T], format: Format) -> None:
+    def __init__(self, record: type[T], format: Format, zstd_level: int = 1) -> None:
         self._decoder = msgspec.msgpack.Decoder(list[record])  # type: ignore[valid-type]
         self._format = format
+        self._level = zstd_level
 
     def pack(self, records: Sequence[T]) -> bytes:
         plain = msgspec.msgpack.encode(records)
-        packed: bytes = pa.compress(plain, "zstd", asbytes=True)
+        packed: bytes = pa.Codec("zstd", self._level).compress(plain, asbytes=True)
         return _HEADER.pack(_MAGIC, self._format.version, len(packed), len(plain)) + packed
 
     def unpack(self, data: bytes) -> Iterator[T]:
         return self.read(io.BytesIO(data))
 
     def read(self, stream: Readable) -> Iterator[T]:
+        return chain.from_iterable(self._frames(stream))
+
+    def _frames(self, stream: Readable) -> Iterator[list[T]]:
         while header := stream.read(_HEADER.size):
             magic, version, packed, plain = _HEADER.unpack(header)
             if magic != _MAGIC:
                 raise Misconfigured(f"{self._format.name} is damaged.")
             self._format.check(version)
-            yield from self._decoder.decode(pa.decompress(stream.read(packed), plain, "zstd", asbytes=True))
+            yield self._decoder.decode(pa.decompress(stream.read(packed), plain, "zstd", asbytes=True))
 
 
-class FrameWriter(Generic[T]):
-    """Writes any number of records, holding one frame of them at a time."""
-
-    def __init__(self, frames: Frames[T], sink: Sink, frame_bytes: int = 2**20) -> None:
-        self._frames = frames
-        self._sink = sink
-        self._frame_bytes = frame_bytes
-        self._records: list[T] = []
-        self._bytes = 0
-
-    def add(self, record: T, size: int) -> None:
-        self._records.append(record)
-        self._bytes += size + 100
-        if self._bytes >= self._frame_bytes:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._records:
-            self._sink.write(self._frames.pack(self._records))
-        self._records, self._bytes = [], 0
+def grouped(records: Iterable[T], size: Callable[[T], int], frame_bytes: int = 2**20) -> Iterator[list[T]]:
+    """Any number of records, a frame's worth at a time."""
+    group: list[T] = []
+    held = 0
+    for record in records:
+        group.append(record)
+        held += size(record) + 100
+        if held >= frame_bytes:
+            yield group
+            group, held = [], 0
+    if group:
+        yield group

@@ -17,7 +17,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def too_deep(data: bytes) -> bool:
-    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+    # Removing a byte is many times quicker than counting it.
+    if len(data) - len(data.replace(b"[", b"").replace(b"{", b"")) <= MAX_DEPTH:
         return False
     depth = 0
     for bracket in _STRING.sub(b"", data).translate(None, _NOT_BRACKETS):

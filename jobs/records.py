@@ -69,11 +69,20 @@ class Origin(NamedTuple):
 
 
 class Outcome(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
-    """The reply to the task at `index` in its shard."""
+    """The reply to the task at `index` in its shard.
+
+    `rows` and `ids` repeat the task's, so that assembly need not read the plan. The first release left them out.
+    """
 
     index: int
     reply: Reply
     origin: Origin | None = None
+    rows: list[int] | None = None
+    ids: list[bytes] | None = None
+
+    @classmethod
+    def of(cls, index: int, task: Task, reply: Reply, origin: Origin | None = None) -> "Outcome":
+        return cls(index, reply, origin, task.rows, task.ids)
 
 
 class Result(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
@@ -84,6 +93,9 @@ class Result(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     reply: Reply
     request: bytes = b""
     origin: Origin | None = None
+
+    def size(self) -> int:
+        return len(self.id) + len(self.reply.body) + len(self.request)
 
 
 PLAN = Frames(Task, formats.PLAN)

@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from itertools import groupby, takewhile
-
-import msgspec
+from operator import attrgetter
+from typing import IO
 
 from headrace.base.settings import MIB
 from headrace.jobs.job import Collected, Job, Status
-from headrace.jobs.records import PLAN, SEGMENT, Outcome, Reply, Result, Task
+from headrace.jobs.records import PLAN, SEGMENT, Outcome, Reply, Result
 from headrace.jobs.sorting import Sorter
 from headrace.jobs.tally import Tally
 from headrace.storage.folder import JobFolder
@@ -41,11 +42,9 @@ class Collector:
         self._tally = Tally()
         self._an_answer: Reply | None = None
         self._services = services
-        self._job_id = job.id
+        self._job = job
         self._requests = requests
-        # Shards lie in order in the plan, so a few large reads cover them all.
-        self._plan = JobFolder(services, job).read(job.plan_key)
-        self._sorter = Sorter(services.settings.scratch_dir)
+        self._sorter = Sorter(Result, Result.size, services.settings.scratch_dir, attrgetter("row"))
         self._last_shard = 0
 
     def advance(self) -> None:
@@ -55,38 +54,45 @@ class Collector:
     def finish(self, ending: Status | None) -> Collected:
         """A result for every row of a job whose shards are closed."""
         self._take_in(self._remaining(), _NEVER_RAN.get(ending))
-        decoder = msgspec.msgpack.Decoder(Result)
-        results = (decoder.decode(payload) for _, payload in self._sorter)
-        return Collected(results, self._tally, self._an_answer)
+        return Collected(iter(self._sorter), self._tally, self._an_answer)
 
     def _remaining(self) -> Iterator[_Shard]:
-        return _shards(self._services.db, self._job_id, self._last_shard)
+        return _shards(self._services.db, self._job.id, self._last_shard)
 
     def _take_in(self, shards: Iterable[_Shard], never_ran: Reply | None) -> None:
         for shard, segments in _read_ahead(self._services.store, shards):
-            self._plan.seek(shard.shard_start)
-            tasks = PLAN.unpack(self._plan.read(shard.shard_length))
-            recorded = {outcome.index: outcome for segment in segments for outcome in SEGMENT.unpack(segment)}
-            for index, task in enumerate(tasks):
-                if never_ran and index not in recorded:
-                    recorded[index] = Outcome(index, never_ran)
-                self._add(task, recorded[index])
+            recorded = [outcome for segment in segments for outcome in SEGMENT.unpack(segment)]
+            if self._requests or sum(len(outcome.rows or ()) for outcome in recorded) != shard.rows:
+                self._add_by_plan(shard, {outcome.index: outcome for outcome in recorded}, never_ran)
+            else:
+                for outcome in recorded:
+                    self._add(outcome)
             self._last_shard = shard.id
 
-    def _add(self, task: Task, outcome: Outcome) -> None:
-        reply = outcome.reply
-        self._tally.add_rows(reply, len(task.rows))
+    @cached_property
+    def _plan(self) -> IO[bytes]:
+        # Shards lie in order in the plan, so a few large reads cover them all.
+        return JobFolder(self._services, self._job).read(self._job.plan_key)
+
+    def _add_by_plan(self, shard: Row, recorded: dict[int, Outcome], never_ran: Reply | None) -> None:
+        self._plan.seek(shard.shard_start)
+        for index, task in enumerate(PLAN.unpack(self._plan.read(shard.shard_length))):
+            outcome = Outcome(index, never_ran) if never_ran and index not in recorded else recorded[index]
+            self._add(Outcome.of(index, task, outcome.reply, outcome.origin), task.body if self._requests else b"")
+
+    def _add(self, outcome: Outcome, request: bytes = b"") -> None:
+        reply, rows, ids = outcome.reply, outcome.rows, outcome.ids
+        assert rows and ids
+        self._tally.add_rows(reply, len(rows))
         if self._an_answer is None and reply.ok:
             self._an_answer = reply
-        request = task.body if self._requests else b""
-        for row, row_id in zip(task.rows, task.ids, strict=True):
-            result = Result(row, row_id, reply, request, outcome.origin)
-            self._sorter.add(row.to_bytes(8), msgspec.msgpack.encode(result))
+        for place, row in enumerate(rows):
+            self._sorter.add(Result(row, ids[place], reply, request, outcome.origin))
 
 
 def _shards(db: Database, job_id: str, after: int) -> Iterator[_Shard]:
     statement = """
-        SELECT s.id, s.status, s.start AS shard_start, s.length AS shard_length, g.key, g.start, g.length
+        SELECT s.id, s.status, s.rows, s.start AS shard_start, s.length AS shard_length, g.key, g.start, g.length
         FROM (SELECT * FROM shards WHERE job_id = :job AND id > :after ORDER BY id LIMIT :limit) s
         LEFT JOIN segments g ON g.shard_id = s.id ORDER BY s.id"""
     while rows := db.all(statement, job=job_id, after=after, limit=_SHARDS_A_QUERY):

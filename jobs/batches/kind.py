@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
-from itertools import islice
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Self
 
 import msgspec
@@ -12,17 +13,18 @@ from headrace.base.errors import BadInput, BadRequest
 from headrace.base.ids import new_id
 from headrace.jobs import jsontext
 from headrace.jobs.batches.reading import plan_batch
-from headrace.jobs.batches.writing import as_table, result_line
+from headrace.jobs.batches.writing import as_table, result_lines
 from headrace.jobs.endpoints.column import ResultFormat
 from headrace.jobs.endpoints.params import check_params
 from headrace.jobs.folder import Folder
+from headrace.jobs.frames import grouped
 from headrace.jobs.job import Collected, Job, JobKind, ResultFile, Written
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
 from headrace.jobs.tables import writing
 
-_LINES_A_CHUNK = 100
+_CHUNK_BYTES = 256 * 2**10
 
 
 @dataclass(frozen=True)
@@ -85,19 +87,22 @@ class BatchKind(JobKind):
             writers = {role: stack.enter_context(folder.write_file(file_id)) for role, file_id in ids.items()}
             # The download has every row, so it is an object of its own only if neither file does.
             both = stack.enter_context(folder.write("results")) if len(ids) == 2 else None
-            for result in collected.results:
-                line = result_line(job.id, result)
-                writers["output" if result.reply.ok else "error"].write(line)
-                if both:
-                    both.write(line)
+            for ok, alike in groupby(collected.results, attrgetter("reply.ok")):
+                for lines in _as_lines(job, alike):
+                    writers["output" if ok else "error"].write(lines)
+                    if both:
+                        both.write(lines)
         files = {role: ResultFile(ids[role], writer, seconds) for role, writer in writers.items()}
         return Written(both or next(iter(writers.values())), job.report, files)
 
     def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
         if format != "jsonl":
             return writing.write(as_table(job.endpoint, results), format)
-        lines = (result_line(job.id, result) for result in results)
-        return iter(lambda: b"".join(islice(lines, _LINES_A_CHUNK)), b"")
+        return _as_lines(job, results)
 
     def custom_id(self, result: Result) -> Any:
         return jsontext.parse(result.id)
+
+
+def _as_lines(job: Job, results: Iterator[Result]) -> Iterator[bytes]:
+    return (result_lines(job.id, group) for group in grouped(results, Result.size, _CHUNK_BYTES))

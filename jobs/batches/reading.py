@@ -22,13 +22,19 @@ class _RowSet:
     """Row numbers, at a bit each."""
 
     def __init__(self, rows: int) -> None:
+        self.any = False
         self._bits = bytearray(rows // 8 + 1)
 
     def add(self, row: int) -> None:
+        self.any = True
         self._bits[row >> 3] |= 1 << (row & 7)
 
     def __contains__(self, row: Any) -> bool:
         return bool(self._bits[row >> 3] & 1 << (row & 7))
+
+
+def _fault(line: int, code: str, param: str | None, what: str) -> BadInput:
+    return BadInput(f"Line {line} {what}.", code=code, param=param, line=line)
 
 
 class _Checker:
@@ -44,39 +50,36 @@ class _Checker:
         self._known = endpoint.fields
 
     def body_of(self, request: Any, line: int) -> Body:
-        def fault(code: str, param: str | None, what: str) -> BadInput:
-            return BadInput(f"Line {line} {what}.", code=code, param=param, line=line)
-
         if not isinstance(request, dict):
-            raise fault("invalid_json_line", None, "is not a JSON object")
+            raise _fault(line, "invalid_json_line", None, "is not a JSON object")
         for key in ("custom_id", "method", "url", "body"):
             if request.get(key) is None:
-                raise fault("missing_required_parameter", key, f"has no '{key}'")
+                raise _fault(line, "missing_required_parameter", key, f"has no '{key}'")
         if not isinstance(request["custom_id"], str):
-            raise fault("invalid_type", "custom_id", "has a custom_id that is not a string")
+            raise _fault(line, "invalid_type", "custom_id", "has a custom_id that is not a string")
         if request["method"] not in ("POST", "post"):
-            raise fault("invalid_value", "method", "has a method other than POST")
+            raise _fault(line, "invalid_value", "method", "has a method other than POST")
         if request["url"] not in self._urls:
             what = f"has the url {request['url']!r:.100}, but the batch's endpoint is {self._endpoint.path}"
-            raise fault("invalid_url", "url", what)
+            raise _fault(line, "invalid_url", "url", what)
         body = request["body"]
         if not isinstance(body, dict):
-            raise fault("invalid_type", "body", "has a body that is not an object")
+            raise _fault(line, "invalid_type", "body", "has a body that is not an object")
         if not isinstance(body.get("model"), str):
-            raise fault("invalid_request", "body.model", "has no model in its body")
+            raise _fault(line, "invalid_request", "body.model", "has no model in its body")
         model = self._names.get(body["model"])
         if model is None:
             what = f"names the model {body['model']!r:.100}. {self._settings.missing_model(body['model'])}"
-            raise fault("model_not_found", "body.model", what)
+            raise _fault(line, "model_not_found", "body.model", what)
         if not self._endpoint.has_prompt(body):
             prompt = self._endpoint.prompt_field
-            raise fault("invalid_request", f"body.{prompt}", f"has no {prompt} in its body")
+            raise _fault(line, "invalid_request", f"body.{prompt}", f"has no {prompt} in its body")
         for key in ("stream", "background"):
             if body.get(key):
-                raise fault("streaming_unsupported", f"body.{key}", f"sets {key}, which a batch cannot use")
+                raise _fault(line, "streaming_unsupported", f"body.{key}", f"sets {key}, which a batch cannot use")
         if self.model not in (None, model):
             what = f"names the model '{model}', but earlier lines name '{self.model}'. A batch has one model"
-            raise fault("mismatched_model", "body.model", what)
+            raise _fault(line, "mismatched_model", "body.model", what)
         self.model = body["model"] = model
         if not self._known.issuperset(body):
             self._note_unknown(body, line)
@@ -100,7 +103,8 @@ class _Checker:
 def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings: Settings, skip_invalid: bool) -> Plan:
     """Plan every line. A bad one fails the batch, or with `skip_invalid` only its own row."""
     checker = _Checker(endpoint, settings)
-    ids = Sorter(settings.scratch_dir, 16 * 2**20)
+    # Each id, with its line and its row.
+    ids = Sorter(tuple[bytes, int, int], lambda seen: len(seen[0]), settings.scratch_dir, run_bytes=16 * 2**20)
     faults: list[BadInput] = []
 
     def reject(row: int, row_id: bytes, fault: BadInput) -> None:
@@ -114,7 +118,7 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
         row_id = _NO_ID
         try:
             request = _parse(data, line)
-            if isinstance(request, dict) and isinstance(request.get("custom_id"), str | int):
+            if isinstance(request, dict) and isinstance(request.get("custom_id"), (str, int)):
                 row_id = jsontext.dump(request["custom_id"])
             body = checker.body_of(request, line)
         except BadInput as fault:
@@ -122,7 +126,7 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
             if len(faults) == MAX_FAULTS:
                 break
             continue
-        ids.add(row_id, line.to_bytes(8) + row.to_bytes(8))
+        ids.add((row_id, line, row))
         if not faults:
             planner.add(row, row_id, body)
     if not row:
@@ -130,8 +134,7 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
 
     repeats = _RowSet(row)
     last_id, first_line = b"", 0
-    for row_id, place in ids:
-        line, row = int.from_bytes(place[:8]), int.from_bytes(place[8:])
+    for row_id, line, row in ids:
         if row_id != last_id:
             last_id, first_line = row_id, line
             continue
@@ -140,7 +143,7 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
         reject(row, row_id, BadInput(message, code="duplicate_custom_id", param="custom_id", line=line))
     if faults:
         raise BadLines(sorted(faults, key=lambda fault: fault.line or 0))
-    plan = planner.finish(checker.model, repeats)
+    plan = planner.finish(checker.model, repeats if repeats.any else ())
     plan.report["warnings"] = [*text.warnings("save the file as UTF-8"), *checker.warnings.values()]
     return plan
 

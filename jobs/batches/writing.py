@@ -1,6 +1,6 @@
 """Writes a batch's results: as the lines of OpenAI's output and error files, or as a table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -14,18 +14,23 @@ from headrace.jobs.tables import cells
 from headrace.jobs.tables.results import Chunk, ResultTable
 
 _CHUNK_ROWS = 256
+_ANSWERED = (
+    b'{"id":"batch_req_%b","custom_id":%b,"response":{"status_code":%d,"request_id":"req_%b","body":%b},"error":null}\n'
+)
+_UNANSWERED = b'{"id":"batch_req_%b","custom_id":%b,"response":null,"error":%b}\n'
 
 
-def result_line(job_id: str, result: Result) -> bytes:
+def result_lines(job_id: str, results: Iterable[Result]) -> bytes:
     # Ids derive from the row, so every reading of a result gives the same bytes.
-    tag = b"%s%x" % (job_id.rpartition("_")[2].encode(), result.row)
-    reply = result.reply
-    if reply.status == NO_REPLY:
-        rest = b'"response":null,"error":%s' % reply.body
-    else:
-        response = b'"response":{"status_code":%d,"request_id":"req_%s","body":%s},"error":null'
-        rest = response % (reply.status, tag, jsontext.to_ascii(reply.body))
-    return b'{"id":"batch_req_%s","custom_id":%s,%s}\n' % (tag, result.id, rest)
+    stem = job_id.rpartition("_")[2].encode()
+    lines = []
+    for result in results:
+        tag, reply = b"%b%x" % (stem, result.row), result.reply
+        if reply.status == NO_REPLY:
+            lines.append(_UNANSWERED % (tag, result.id, reply.body))
+        else:
+            lines.append(_ANSWERED % (tag, result.id, reply.status, tag, jsontext.to_ascii(reply.body)))
+    return b"".join(lines)
 
 
 def as_table(endpoint: Endpoint, results: Iterator[Result]) -> ResultTable:

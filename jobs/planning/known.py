@@ -15,6 +15,9 @@ class KnownAnswer(msgspec.Struct, array_like=True, gc=False):
     reply: Reply
     origin: Origin | None = None
 
+    def size(self) -> int:
+        return len(self.id) + len(self.reply.body)
+
     @classmethod
     def kept(cls, result: Result, origin: Origin) -> Self:
         """An earlier job's result. One that it had kept itself is still credited to the job that answered."""

@@ -1,12 +1,11 @@
 """The order in which rows run.
 
-A prompt's key is the checksum of each of its blocks in turn, so sorting by key walks the tree of prefixes
-depth first. Every such walk computes each prefix once, which leaves the order of a node's branches free.
+Sorting prompts walks their tree of prefixes depth first. Every such walk computes each prefix once, which leaves
+the order of a node's branches free. Nodes are a block of text apart.
 That freedom keeps slow sampler settings together, and starts long rows first.
 """
 
-from dataclasses import dataclass
-from zlib import crc32
+from bisect import bisect_left
 
 import msgspec
 
@@ -14,7 +13,6 @@ from headrace.jobs.endpoints import Body, guided
 from headrace.jobs.records import Task
 
 BLOCK_BYTES = 64
-_CHECKSUM_BYTES = 4
 # A GPU reads about this many bytes of prompt in the time that it writes one token.
 _BYTES_PER_TOKEN_WRITTEN = 32
 
@@ -28,8 +26,7 @@ _SLOW_SETTINGS = (
 _ANY_SLOW = frozenset(name for group in _SLOW_SETTINGS for name in group)
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(msgspec.Struct, gc=False):
     """A task on its way to a shard. `shared` counts the blocks that it shares with the entry before it."""
 
     task: Task
@@ -44,19 +41,17 @@ class Entry:
         return 1 + self.output_tokens + (self.blocks - self.shared) * BLOCK_BYTES // _BYTES_PER_TOKEN_WRITTEN
 
 
-def prefix_key(text: bytes) -> bytes:
-    starts = range(0, len(text), BLOCK_BYTES)
-    return b"".join([crc32(text[at : at + BLOCK_BYTES]).to_bytes(_CHECKSUM_BYTES) for at in starts])
+def block_count(text: bytes) -> int:
+    return -(-len(text) // BLOCK_BYTES)
 
 
-def block_count(key: bytes) -> int:
-    return len(key) // _CHECKSUM_BYTES
-
-
-def shared_blocks(one: bytes, other: bytes) -> int:
-    length = min(len(one), len(other))
-    difference = int.from_bytes(one[:length]) ^ int.from_bytes(other[:length])
-    return (length - (difference.bit_length() + 7) // 8) // _CHECKSUM_BYTES
+def shared_blocks(one: bytes, other: bytes, guess: int = 0) -> int:
+    """How many blocks two texts begin with alike. A right guess saves the search."""
+    end = guess * BLOCK_BYTES
+    if one[end : end + BLOCK_BYTES] != other[end : end + BLOCK_BYTES] and one[:end] == other[:end]:
+        return guess
+    ends = range(BLOCK_BYTES, len(one) + BLOCK_BYTES, BLOCK_BYTES)
+    return bisect_left(ends, True, key=lambda end: one[:end] != other[:end])
 
 
 def sampler_class(body: Body) -> int:
@@ -79,7 +74,9 @@ class _Node(msgspec.Struct, gc=False):
 
 
 def arrange(entries: list[Entry]) -> list[Entry]:
-    """Reorder the branches of entries that are sorted by key, and correct `shared` to match."""
+    """Reorder the branches of entries that are sorted by prompt, and correct `shared` to match."""
+    if len({(entry.sampler, entry.output_tokens) for entry in entries}) == 1:
+        return entries
     before = entries[0].shared
     shared_with_next = [*(entry.shared for entry in entries[1:]), 0]
     root = _Node(0, [])

@@ -1,10 +1,12 @@
 """Turns a stream of rows into shards: ordered, folded, and cut where little is shared."""
 
-from collections.abc import Collection, Container, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate, groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
-from zlib import crc32
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -12,6 +14,7 @@ from headrace.base.errors import BadRow
 from headrace.jobs import jsontext
 from headrace.jobs.endpoints import Body, Endpoint
 from headrace.jobs.frames import Sink
+from headrace.jobs.overlap import overlapped
 from headrace.jobs.planning import ordering
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.ordering import Entry
@@ -24,26 +27,52 @@ _SHARD_COST = 50_000
 _SHARD_TASKS = 2000
 _SHARD_BYTES = 2 * 2**20
 _LEAST_TASKS = 16
-# A shard costs some 25 ms of CPU to claim, record and assemble, so one is this cheap only in a job so small
+# A shard costs some 15 ms of CPU to claim, record and assemble, so one is this cheap only in a job so small
 # that it would otherwise have too few for several workers.
 _LEAST_COST = 8000
 _FEWEST_SHARDS = 8
 # A shard takes at most this share of what is left, so shards shrink and a fleet finishes together.
+# A few workers need fewer shards for that.
 _TAIL_SHARE = 64
+_TAIL_SHARE_A_WORKER = 4
 # How far a shard may grow past its size to end with a group.
 _STRETCH = 4
 _WINDOW_TASKS = 20_000
 _WINDOW_BYTES = 24 * 2**20
 _MAX_WEIGHT = 1000
+# Enough of a prompt to find it in its request.
+_OPENING_BYTES = 32
+_ROW_NUMBER = attrgetter("row")
 
 
-class _Row(msgspec.Struct, array_like=True, gc=False):
+class _Row(msgspec.Struct, array_like=True, gc=False, order=True):
+    """Sorts by its prompt and then by the rest of its request, so identical rows are neighbours.
+
+    The request is `before`, the prompt and `after`. With no `after`, it is `before` alone.
+    """
+
+    prompt: bytes
+    before: bytes
+    after: bytes
     number: int
     id: bytes
-    body: bytes
     foldable: bool
     sampler: int
     output_tokens: int
+
+    def size(self) -> int:
+        return len(self.prompt) + len(self.before) + len(self.after) + len(self.id)
+
+    def request(self) -> bytes:
+        return b"".join((self.before, self.prompt, self.after)) if self.after else self.before
+
+
+class _Cut(NamedTuple):
+    """A shard that is still to be written."""
+
+    tasks: list[Task]
+    rows: int
+    cost: int
 
 
 @dataclass
@@ -69,14 +98,21 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, endpoint: Endpoint, sink: Sink, scratch: Path | None, media_hosts: Collection[str]) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        sink: Sink,
+        scratch: Path | None,
+        media_hosts: Collection[str],
+        ready_workers: Callable[[str], int] = lambda model: 0,
+    ) -> None:
         self._endpoint = endpoint
         self._sink = sink
         self._media_hosts = media_hosts
-        self._rows = Sorter(scratch)
-        self._known = Sorter(scratch, 8 * 2**20)
+        self._ready_workers = ready_workers
+        self._rows = Sorter(_Row, _Row.size, scratch)
+        self._known = Sorter(KnownAnswer, KnownAnswer.size, scratch, _ROW_NUMBER, 8 * 2**20)
         self._left = 0
-        self._known_count = 0
         self._folded = 0
         self._written = 0
 
@@ -88,21 +124,22 @@ class Planner:
         except BadRow as error:
             self.add_known(KnownAnswer(number, row_id, Reply.of_error(error)))
             return
-        sampler = ordering.sampler_class(body)
-        row = _Row(number, row_id, encoded, endpoint.has_one_answer(body), sampler, endpoint.output_tokens(body))
-        # The body's checksum leads the payload, so that identical rows sort next to each other.
-        payload = crc32(encoded).to_bytes(4) + msgspec.msgpack.encode(row)
-        self._rows.add(ordering.prefix_key(endpoint.sort_key(body)), payload)
+        prompt = endpoint.sort_key(body)
+        before, after = _around(prompt, encoded)
+        foldable, sampler = endpoint.has_one_answer(body), ordering.sampler_class(body)
+        self._rows.add(_Row(prompt, before, after, number, row_id, foldable, sampler, endpoint.output_tokens(body)))
         self._left += 1
 
     def add_known(self, answer: KnownAnswer) -> None:
         """The first one given for a row stands."""
-        self._known_count += 1
-        self._known.add(answer.row.to_bytes(8) + self._known_count.to_bytes(8), msgspec.msgpack.encode(answer))
+        self._known.add(answer)
 
     def finish(self, model: str | None, withdrawn: Container[int] = ()) -> Plan:
         """Write the plan. `withdrawn` rows were added, and then given a known answer."""
-        shards = [*self._write_known(), *self._write_open(withdrawn)]
+        # With no worker ready, the fleet that will come may be of any size.
+        workers = self._ready_workers(model) if model else 0
+        tail_share = min(workers * _TAIL_SHARE_A_WORKER, _TAIL_SHARE) or _TAIL_SHARE
+        shards = [*self._write_known(), *self._write_open(withdrawn, tail_share)]
         return Plan(model, shards, sum(shard.rows for shard in shards), self._folded)
 
     def _write(self, data: bytes) -> tuple[int, int]:
@@ -112,16 +149,11 @@ class Planner:
         return self._written - len(data), len(data)
 
     def _write_known(self) -> Iterator[PlannedShard]:
-        decoder = msgspec.msgpack.Decoder(KnownAnswer)
         answers: list[KnownAnswer] = []
-        size, last_row = 0, None
-        for _, payload in self._known:
-            answer = decoder.decode(payload)
-            if answer.row == last_row:
-                continue
-            last_row = answer.row
-            answers.append(answer)
-            size += len(payload)
+        size = 0
+        for _, given in groupby(self._known, _ROW_NUMBER):
+            answers.append(next(given))
+            size += answers[-1].size()
             if len(answers) == _SHARD_TASKS or size >= _SHARD_BYTES:
                 yield self._known_shard(answers)
                 answers, size = [], 0
@@ -133,52 +165,75 @@ class Planner:
         for answer in answers:
             tally.add_rows(answer.reply)
         tasks = [Task([answer.row], [answer.id], b"") for answer in answers]
-        outcomes = [Outcome(index, answer.reply, answer.origin) for index, answer in enumerate(answers)]
+        outcomes = [
+            Outcome.of(index, tasks[index], answer.reply, answer.origin) for index, answer in enumerate(answers)
+        ]
         start, length = self._write(PLAN.pack(tasks))
         _, outcomes_length = self._write(SEGMENT.pack(outcomes))
         return PlannedShard(start, length, len(answers), 0, outcomes_length, tally)
 
-    def _write_open(self, withdrawn: Container[int]) -> Iterator[PlannedShard]:
+    def _write_open(self, withdrawn: Container[int], tail_share: int) -> Iterator[PlannedShard]:
         small_job_share = self._left // _FEWEST_SHARDS
-        for window in self._windows(withdrawn):
-            entries = ordering.arrange(window)
-            worthwhile = _LEAST_COST * len(entries) // sum(entry.cost for entry in entries)
-            least = max(min(worthwhile, small_job_share), _LEAST_TASKS)
-            at = 0
-            while at < len(entries):
-                end = _cut(entries, at, min(max(self._left // _TAIL_SHARE, least), _SHARD_TASKS))
-                tasks = [entry.task for entry in entries[at:end]]
-                rows = sum(len(task.rows) for task in tasks)
-                self._left -= rows
-                yield PlannedShard(*self._write(PLAN.pack(tasks)), rows, sum(entry.cost for entry in entries[at:end]))
-                at = end
+        cuts = (self._cut_up(window, tail_share, small_job_share) for window in self._windows(withdrawn))
+        for packed in overlapped(_pack, cuts):
+            for data, rows, cost in packed:
+                yield PlannedShard(*self._write(data), rows, cost)
+
+    def _cut_up(self, window: list[Entry], tail_share: int, small_job_share: int) -> list[_Cut]:
+        entries = ordering.arrange(window)
+        costs = [entry.cost for entry in entries]
+        worthwhile = _LEAST_COST * len(entries) // sum(costs)
+        least = max(min(worthwhile, small_job_share), _LEAST_TASKS)
+        ends = _Ends(entries, costs)
+        cuts = []
+        at = 0
+        while at < len(entries):
+            end = ends.of_shard(at, min(max(self._left // tail_share, least), _SHARD_TASKS))
+            tasks = [entry.task for entry in entries[at:end]]
+            rows = sum([len(task.rows) for task in tasks])
+            self._left -= rows
+            cuts.append(_Cut(tasks, rows, sum(costs[at:end])))
+            at = end
+        return cuts
 
     def _windows(self, withdrawn: Container[int]) -> Iterator[list[Entry]]:
         """The sorted rows, folded, in pieces that fit in memory."""
-        decoder = msgspec.msgpack.Decoder(_Row)
         window: list[Entry] = []
-        size, last_key = 0, b""
-        for key, payload in self._rows:
-            row = decoder.decode(memoryview(payload)[4:])
+        size, shared = 0, 0
+        last_prompt = b""
+        task = Task([], [], b"")
+        for row in self._rows:
             if row.number in withdrawn:
                 continue
+            request = row.request()
             size += len(row.id) + 100
-            last = window[-1].task if window else None
-            if last and row.foldable and last.body == row.body and len(last.rows) < _MAX_WEIGHT:
-                last.rows.append(row.number)
-                last.ids.append(row.id)
+            if row.foldable and task.body == request and len(task.rows) < _MAX_WEIGHT:
+                task.rows.append(row.number)
+                task.ids.append(row.id)
                 self._folded += 1
                 continue
             if len(window) == _WINDOW_TASKS or (window and size >= _WINDOW_BYTES):
                 yield window
                 window, size = [], 0
-            shared = ordering.shared_blocks(last_key, key)
-            task = Task([row.number], [row.id], row.body)
-            window.append(Entry(task, shared, ordering.block_count(key), row.sampler, row.output_tokens))
-            size += len(row.body)
-            last_key = key
+            shared = ordering.shared_blocks(last_prompt, row.prompt, shared)
+            task = Task([row.number], [row.id], request)
+            window.append(Entry(task, shared, ordering.block_count(row.prompt), row.sampler, row.output_tokens))
+            size += len(request)
+            last_prompt = row.prompt
         if window:
             yield window
+
+
+def _pack(cuts: list[_Cut]) -> list[tuple[bytes, int, int]]:
+    return [(PLAN.pack(cut.tasks), cut.rows, cut.cost) for cut in cuts]
+
+
+def _around(prompt: bytes, request: bytes) -> tuple[bytes, bytes]:
+    """What a request has before and after its prompt, so that the sort holds the prompt only once."""
+    start = request.find(prompt[:_OPENING_BYTES])
+    if start < 0 or not request.startswith(prompt, start, -1):
+        return request, b""
+    return request[:start], request[start + len(prompt) :]
 
 
 def _encode(body: Body) -> bytes:
@@ -192,22 +247,29 @@ def _encode(body: Body) -> bytes:
         ) from None
 
 
-def _cut(entries: list[Entry], start: int, wanted: int) -> int:
-    """Where the shard that begins at `start` ends: once it is full, at the place that shares least."""
-    cost = size = 0
-    best: int | None = None
-    for end in range(start + 1, len(entries)):
-        entry = entries[end - 1]
-        cost += entry.cost
-        size += len(entry.task.body) + 40 * len(entry.task.rows)
-        fullness = max((end - start) / wanted, cost / _SHARD_COST, size / _SHARD_BYTES)
-        if fullness < 1:
-            continue
-        if best is None or entries[end].shared < entries[best].shared:
-            best = end
-        if fullness >= _STRETCH or entries[best].shared == 0:
-            return best
-    # The end of the window splits no group.
-    if best is None or entries[best].shared > entries[start].shared + 1:
-        return len(entries)
-    return best
+class _Ends:
+    """Finds where the shards of a window end."""
+
+    def __init__(self, entries: list[Entry], costs: list[int]) -> None:
+        self._shared = [entry.shared for entry in entries]
+        self._costs = [0, *accumulate(costs)]
+        self._sizes = [0, *accumulate(len(entry.task.body) + 40 * len(entry.task.rows) for entry in entries)]
+
+    def of_shard(self, start: int, wanted: int) -> int:
+        """Once the shard is full, at the place that shares least."""
+        shared = self._shared
+        full, overfull = self._filled(start, wanted, 1), self._filled(start, wanted, _STRETCH)
+        choices = shared[full : overfull + 1]
+        if not choices:
+            return len(shared)
+        least = min(choices)
+        # The end of the window splits no group.
+        if overfull >= len(shared) and least > shared[start] + 1:
+            return len(shared)
+        return full + choices.index(least)
+
+    def _filled(self, start: int, wanted: int, times: int) -> int:
+        """The first end at which a shard is this many times full: of tasks, of cost or of bytes."""
+        by_cost = bisect_left(self._costs, self._costs[start] + times * _SHARD_COST)
+        by_size = bisect_left(self._sizes, self._sizes[start] + times * _SHARD_BYTES)
+        return min(start + times * wanted, by_cost, by_size)

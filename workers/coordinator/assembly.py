@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from headrace.jobs.frames import FrameWriter
+from headrace.jobs.frames import Sink, grouped
 from headrace.jobs.job import Job
+from headrace.jobs.overlap import overlapped
 from headrace.jobs.records import OUTCOMES, Result
 from headrace.storage import outcomes
 from headrace.storage.collector import Collector
@@ -16,14 +17,14 @@ def assemble(services: Services, job: Job, collector: Collector) -> None:
     folder = JobFolder(services, job)
     collected = collector.finish(job.ending)
     with folder.write("outcomes") as kept:
-        frames = FrameWriter(OUTCOMES, kept)
-
-        def keeping() -> Iterator[Result]:
-            for result in collected.results:
-                frames.add(result, len(result.reply.body))
-                yield result
-
-        written = job.kind.write_results(job, collected._replace(results=keeping()), folder)
-        frames.flush()
+        results = _keeping(collected.results, kept)
+        written = job.kind.write_results(job, collected._replace(results=results), folder)
     stored_bytes = job.stored_bytes + folder.written_bytes + outcomes.segment_bytes(services.db, job.id)
     jobs.publish_results(services.db, job, jobs.Assembled(written, collected.tally, kept.key, stored_bytes))
+
+
+def _keeping(results: Iterator[Result], kept: Sink) -> Iterator[Result]:
+    """Pass the results on. Each is written to `kept` first, since a reader need not ask beyond the last."""
+    for group, frame in overlapped(lambda group: (group, OUTCOMES.pack(group)), grouped(results, Result.size)):
+        kept.write(frame)
+        yield from group

@@ -1,5 +1,7 @@
 """The plan stage: reads a job's input once, and publishes its shards."""
 
+from functools import cache, partial
+
 from headrace.jobs.job import Job
 from headrace.jobs.planning.planner import Planner
 from headrace.storage.collector import Collector
@@ -14,8 +16,9 @@ from headrace.storage.tickets import model_queue
 def plan(services: Services, job: Job) -> None:
     db, settings = services.db, services.settings
     folder = JobFolder(services, job)
+    ready_workers = cache(partial(fleet.ready_count, db))
     with folder.write("plan") as shards:
-        planner = Planner(job.endpoint, shards, settings.scratch_dir, settings.media_hosts)
+        planner = Planner(job.endpoint, shards, settings.scratch_dir, settings.media_hosts, ready_workers)
         if job.parent_id:
             parent = catalog.get(db, OPERATOR, job.parent_id)
             earlier = Collector(services, parent, requests=not job.kind.keeps_its_input).finish(parent.ending)
@@ -25,5 +28,5 @@ def plan(services: Services, job: Job) -> None:
     if jobs.publish_plan(db, job, planned, shards.key, folder.written_bytes):
         jobs.finalize_finished(db, job.id)
         if planned.model:
-            wanted = min(len(planned.shards), fleet.ready_count(db, planned.model))
+            wanted = min(len(planned.shards), ready_workers(planned.model))
             services.tickets.offer(model_queue(planned.model), wanted)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 import msgspec
 
@@ -22,7 +21,7 @@ _PATROL_SECONDS = 0.25
 log = logging.getLogger(__name__)
 
 
-class _Flight(NamedTuple):
+class _Flight(msgspec.Struct, gc=False):
     shard: Shard
     task_index: int
     task: asyncio.Task[None]
@@ -105,11 +104,11 @@ class Runner:
             await asyncio.sleep(_PATROL_SECONDS)
             now = time.monotonic()
             abandoned = [flight for flight in self._flights.values() if flight.shard.lost or flight.deadline < now]
-            for shard, index, task, _ in abandoned:
-                self._land(shard, index)
-                task.cancel()
-                if not shard.lost:
-                    self._answered(shard, index, timeout)
+            for flight in abandoned:
+                self._land(flight.shard, flight.task_index)
+                flight.task.cancel()
+                if not flight.shard.lost:
+                    self._answered(flight.shard, flight.task_index, timeout)
             # The engine's capacity may have grown.
             self._changed.set()
 
@@ -150,7 +149,7 @@ class Runner:
 
     def _answered(self, shard: Shard, index: int, reply: Reply) -> None:
         self.answers += 1
-        shard.answered.append(Outcome(index, reply))
+        shard.answered.append(Outcome.of(index, shard.tasks[index], reply))
         shard.unanswered -= 1
         if not shard.unanswered:
             self._on_answered(shard)

@@ -130,7 +130,7 @@ SELECT EXISTS (SELECT FROM added)
 def record(
     db: Database, lease: Lease, sequence: int, key: str, length: int, tally: Tally, *, forgive: bool = True
 ) -> bool:
-    """Record a segment, and finish the shard with its last row. CallerDep twice counts once.
+    """Record a segment, and finish the shard with its last row. Calling it twice counts once.
 
     With `forgive`, this progress clears the deaths that were counted against the shard.
     """

@@ -17,8 +17,8 @@ def chat(prompt, **settings):
     return {"messages": [{"role": "user", "content": prompt}], **settings}
 
 
-def shards_of(bodies, endpoint=CHAT):
-    planner = Planner(BY_PATH[endpoint], sink := io.BytesIO(), None, ())
+def shards_of(bodies, endpoint=CHAT, workers=0):
+    planner = Planner(BY_PATH[endpoint], sink := io.BytesIO(), None, (), lambda model: workers)
     for number, body in enumerate(bodies):
         planner.add(number, b"", body)
     plan = planner.finish("model")
@@ -82,6 +82,29 @@ def test_folding(endpoint, bodies, tasks):
     assert sum(map(len, shards_of(bodies, endpoint))) == tasks
 
 
-def test_shared_blocks_counts_whole_blocks():
-    keys = [ordering.prefix_key(b"x" * 200 + tail) for tail in (b"a" * 100, b"b")]
-    assert ordering.shared_blocks(*keys) == 200 // ordering.BLOCK_BYTES
+@given(st.integers(0, 300), st.sampled_from([b"", b"a", b"a" * 100]), st.integers(0, 8))
+def test_shared_blocks_counts_whole_blocks_whatever_the_guess(length, tail, guess):
+    texts = [b"x" * length + tail, b"x" * length + b"b"]
+    assert ordering.shared_blocks(*texts, guess) == length // ordering.BLOCK_BYTES
+    assert ordering.shared_blocks(*reversed(texts), guess) == length // ordering.BLOCK_BYTES
+
+
+def test_rows_that_share_only_their_first_words_are_neighbours():
+    prompts = [f"{opening} {n}" for n in range(20) for opening in ("How do I", "Why is", "Where")]
+    order = order_of([chat(prompt) for prompt in prompts])
+    assert len(list(groupby(row % 3 for row in order))) == 3
+
+
+def test_a_request_is_kept_to_the_byte_wherever_its_prompt_is():
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    decoy = chat("a" * 50 + "b")["messages"]
+    bodies = [{"n": 2, **chat("a")}, chat("a", tools=tools), {"metadata": decoy, **chat("a" * 50)}, {"messages": []}]
+    planned = {task.rows[0]: task.body for shard in shards_of(bodies) for task in shard}
+    assert planned == {n: json.dumps(body, separators=(",", ":")).encode() for n, body in enumerate(bodies)}
+
+
+def test_shards_shrink_further_for_a_larger_fleet_or_an_unknown_one():
+    bodies = [chat(f"Row {n}") for n in range(3000)]
+    one, many, unknown = (len(shards_of(bodies, workers=workers)) for workers in (1, 16, 0))
+    assert 8 <= one < many / 2
+    assert many == unknown

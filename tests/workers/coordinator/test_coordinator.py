@@ -17,7 +17,7 @@ JOBS = "headrace.storage.postgres.transitions.jobs"
         ("headrace.jobs.planning.planner:Planner.add", "die-after"),
         (f"{JOBS}:publish_plan", "die-before"),
         (f"{JOBS}:publish_plan", "die-after"),
-        ("headrace.jobs.batches.kind:result_line", "die-after"),
+        ("headrace.jobs.batches.kind:result_lines", "die-after"),
         (f"{JOBS}:publish_results", "die-before"),
     ],
     ids=["planning", "plan written", "plan committed", "assembling", "results written"],
