@@ -16,6 +16,9 @@ _STEP_TOKENS = 64
 _LEAST_SHARE = 0.05
 
 Row = TypeVar("Row")
+# A key for the blocks that a row finds cached; its tokens after those; how many of these it could copy now;
+# and how many of those blocks count as free until it takes them.
+Outlook = tuple[Hashable, bytes, int, int]
 
 
 class Step(Generic[Row]):
@@ -36,8 +39,9 @@ class Step(Generic[Row]):
     def is_full(self) -> bool:
         return self._seats <= 0 or self._tokens <= 0 or self.out_of_blocks
 
-    def add_running(self, parent: Hashable, rest: bytes) -> None:
-        """A row that is part way through its prompt. `rest` is the prompt after the blocks that `parent` stands for."""
+    def add_running(self, outlook: Outlook) -> None:
+        """A row that is part way through its prompt."""
+        parent, rest, _, _ = outlook
         insort(self._coming.setdefault(parent, []), (rest, 0))
         self._tokens -= len(rest) // TOKEN_BYTES
 
@@ -46,15 +50,15 @@ class Step(Generic[Row]):
         self._seats -= 1
         self._tokens -= tokens
 
-    def add_waiting(self, row: Row, parent: Hashable, rest: bytes, cached: int) -> None:
-        """`cached` is how many tokens of `rest` the row could copy now."""
+    def add_waiting(self, row: Row, outlook: Outlook) -> None:
+        parent, rest, cached, idle_blocks = outlook
         length = len(rest) // TOKEN_BYTES
         leaders = self._coming.setdefault(parent, [])
         later = min(nearest(leaders, rest)[0], length - 1) if leaders else 0
         whole_blocks = later // self._block_size
         now = max(cached, whole_blocks * self._block_size)
         # Followers count too. If later rows took their blocks, they would wait until those had finished.
-        self._blocks -= length // self._block_size + 1 - whole_blocks
+        self._blocks -= idle_blocks + length // self._block_size + 1 - whole_blocks
         if self._blocks < 0:
             self.out_of_blocks = True
             return

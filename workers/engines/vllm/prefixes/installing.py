@@ -20,6 +20,7 @@ _HOOKS = {
     "kv_cache_manager:KVCacheManager.create_kv_cache_blocks": ["blocks"],
     "kv_cache_manager:KVCacheManager.take_kv_cache_block_copies": [],
     "single_type_kv_cache_manager:FullAttentionManager._has_partial_local_hit": [],
+    "block_pool:BlockPool.get_cached_block": ["block_hash", "kv_cache_group_ids"],
     "block_pool:BlockPool.touch": ["blocks"],
     "block_pool:BlockPool.unpin_blocks": ["blocks", "on_reuse"],
     "kv_cache_utils:KVCacheBlock.set_block_hash": ["block_hash", "num_tokens"],

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from headrace.workers.engines.donors import TOKEN_BYTES, Donors, nearest, pack
+from headrace.workers.engines.following import Outlook
 from headrace.workers.engines.vllm.prefixes.rows import parent_of
 
 # The pool reuses a block with no hash first, and keeps one that has any. No lookup finds this one.
@@ -25,18 +26,32 @@ class Lender:
         self._watermark = cache.watermark_blocks
         self._size = block_size
         self._donors = Donors()
+        self._counted: set[Hashable] = set()
         stride = max(tensor.block_stride for tensor in cache.kv_cache_config.kv_cache_tensors)
         self._copies_left = self._most_copies = max(1, _MOST_BYTES_GATHERED // stride)
 
-    def outlook(self, request: Any) -> tuple[Hashable, bytes, int]:
-        """The request's last parent that has donors, its tokens from there on, and how many of those one could give."""
+    def outlook(self, request: Any) -> Outlook:
         children = self._donors.children
         index = (request.num_tokens - 1) // self._size
         while (parent := parent_of(request, index)) not in children and index:
             index -= 1
         rest = pack(request.all_token_ids[index * self._size :])
         siblings = children.get(parent)
-        return parent, rest, nearest(siblings, rest[:-TOKEN_BYTES])[0] if siblings else 0
+        cached = nearest(siblings, rest[:-TOKEN_BYTES])[0] if siblings else 0
+        return parent, rest, cached, 0 if parent in self._counted else self._idle_blocks(request, index)
+
+    def _idle_blocks(self, request: Any, count: int) -> int:
+        """How many of the request's first blocks no row holds, and no outlook of this step has counted."""
+        idle = 0
+        for name in reversed(request.block_hashes[:count]):
+            if name in self._counted:
+                break
+            self._counted.add(name)
+            found = self._pool.get_cached_block(name, [0])
+            if found and found[0].ref_cnt:
+                break
+            idle += 1
+        return idle
 
     def extend(self, request: Any, found: Any, hit: int, limit: int) -> tuple[Any, int]:
         """Lengthen vLLM's hit of whole blocks, to at most `limit` tokens."""
@@ -62,6 +77,7 @@ class Lender:
     def end_step(self, requests: list[Any]) -> None:
         """Steps run in order, so what this one writes of these requests' prompts is there for the next to copy."""
         self._copies_left = self._most_copies
+        self._counted.clear()
         added = [block for request in requests for block in self._file(request)]
         # Holding and releasing a block that a row holds changes nothing, but asks to be told of its reuse.
         self._pool.touch(added)

@@ -44,10 +44,9 @@ class SharingScheduler(Scheduler):  # type: ignore[misc]
             return super().schedule(*args, **kwargs)
         self._held_back = self._choose_held_back(self._lender)
         output = super().schedule(*args, **kwargs)
-        if self._reading:
-            running = [request for request in self._reading if request.status == RequestStatus.RUNNING]
-            self._lender.end_step(running)
-            self._reading = {row: None for row in running if row.num_computed_tokens < row.num_prompt_tokens}
+        running = [request for request in self._reading if request.status == RequestStatus.RUNNING]
+        self._lender.end_step(running)
+        self._reading = {row: None for row in running if row.num_computed_tokens < row.num_prompt_tokens}
         return output
 
     def _forecast(self) -> Step[Any]:
@@ -62,15 +61,14 @@ class SharingScheduler(Scheduler):  # type: ignore[misc]
         step = self._forecast()
         for request in self._reading:
             if request.status == RequestStatus.RUNNING:
-                parent, rest, _ = lender.outlook(request)
-                step.add_running(parent, rest)
+                step.add_running(lender.outlook(request))
         seen = 0
         for request in self.waiting:
             if step.is_full():
                 break
             seen += 1
             if takes_part(request):
-                step.add_waiting(request, *lender.outlook(request))
+                step.add_waiting(request, lender.outlook(request))
             else:
                 step.add_stranger(request.num_tokens)
         held_back = set(step.followers())
