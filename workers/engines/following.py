@@ -14,6 +14,10 @@ from headrace.workers.engines.donors import TOKEN_BYTES, Entry, nearest
 _STEP_TOKENS = 64
 # Nor is it worth the delay to save less than this share of the work.
 _LEAST_SHARE = 0.05
+# A row that waits is forecast again, so it must save at least this share of its own work.
+_LEAST_GAIN = 0.1
+# A forecast that has found next to nothing in this many rows gives up.
+_SAMPLE = 32
 
 Row = TypeVar("Row")
 # A key for the blocks that a row finds cached; its tokens after those; how many of these it could copy now;
@@ -35,15 +39,17 @@ class Step(Generic[Row]):
         self._followers: list[Row] = []
         self._saved = 0
         self._work = 0
+        self._rows = 0
 
-    def is_full(self) -> bool:
-        return self._seats <= 0 or self._tokens <= 0 or self.out_of_blocks
+    def is_settled(self) -> bool:
+        futile = self._rows >= _SAMPLE and self._saved < self._work * _LEAST_SHARE / 2
+        return futile or self._seats <= 0 or self._tokens <= 0 or self.out_of_blocks
 
-    def add_running(self, outlook: Outlook) -> None:
+    def add_running(self, outlook: Outlook, tokens_left: int) -> None:
         """A row that is part way through its prompt."""
         parent, rest, _, _ = outlook
         insort(self._coming.setdefault(parent, []), (rest, 0))
-        self._tokens -= len(rest) // TOKEN_BYTES
+        self._tokens -= tokens_left
 
     def add_stranger(self, tokens: int) -> None:
         """A waiting row that takes no part in this."""
@@ -63,7 +69,8 @@ class Step(Generic[Row]):
             self.out_of_blocks = True
             return
         self._work += length - now
-        if later > now:
+        self._rows += 1
+        if later - now >= (length - now) * _LEAST_GAIN:
             self._followers.append(row)
             self._saved += later - now
         else:

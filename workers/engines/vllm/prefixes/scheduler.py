@@ -26,6 +26,7 @@ class SharingScheduler(Scheduler):  # type: ignore[misc]
         self._held_back: set[Any] = set()
         try:
             self._check_cache()
+            # What a step reads of vLLM is read once now, while a missing name costs only the sharing.
             self._forecast()
             self._lender = Lender(self.kv_cache_manager, self.block_size)
         except Exception as error:
@@ -61,10 +62,10 @@ class SharingScheduler(Scheduler):  # type: ignore[misc]
         step = self._forecast()
         for request in self._reading:
             if request.status == RequestStatus.RUNNING:
-                step.add_running(lender.outlook(request))
+                step.add_running(lender.outlook(request), request.num_tokens - request.num_computed_tokens)
         seen = 0
         for request in self.waiting:
-            if step.is_full():
+            if step.is_settled():
                 break
             seen += 1
             if takes_part(request):
@@ -73,6 +74,7 @@ class SharingScheduler(Scheduler):  # type: ignore[misc]
                 step.add_stranger(request.num_tokens)
         held_back = set(step.followers())
         if held_back and step.out_of_blocks:
+            # The rows behind would take the followers' blocks.
             held_back.update(islice(self.waiting, seen - 1, None))
         return held_back
 
