@@ -50,7 +50,8 @@ class Utf8Stream(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if not self._ready:
             chunk = next(filter(None, self._chunks), b"")
-            self._lines += chunk.count(b"\n")
+            # Removing a byte is many times quicker than counting it.
+            self._lines += len(chunk) - len(chunk.replace(b"\n", b""))
             self._ready = memoryview(chunk)
         size = min(len(buffer), len(self._ready))
         buffer[:size] = self._ready[:size]

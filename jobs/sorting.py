@@ -1,25 +1,56 @@
 """A sort that holds any number of items in flat memory: sorted runs on disk, then a merge."""
 
 import heapq
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import IO, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from headrace.base.formats import Format
 from headrace.jobs.frames import Frames, grouped
 
-_RUN_BYTES = 32 * 2**20
+# Larger runs are slower to sort, since they do not fit in a processor's cache.
+_RUN_BYTES = 16 * 2**20
 # What Python spends on an item, beyond its bytes.
 _ITEM_OVERHEAD = 250
-_FRAME_BYTES = 64 * 2**10
-_FAN_IN = 128
+_FRAME_BYTES = 48 * 2**10
+_FAN_IN = 256
 _RUN = Format("A sorted run", 1)
 # A run is read once. This level takes out long repeats, such as a shared prompt, in a seventh of the usual time.
 _ZSTD_LEVEL = -20
 
 T = TypeVar("T")
+
+
+class _Level:
+    """Runs of about one size, end to end. Their file has no name, so a killed process leaves nothing on disk."""
+
+    def __init__(self, scratch: Path | None) -> None:
+        self.file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        self.ends: list[int] = []
+
+    def write(self, frames: Iterable[bytes]) -> None:
+        self.file.writelines(frames)
+        self.file.flush()
+        self.ends.append(self.file.tell())
+
+    def runs(self) -> list["_Run"]:
+        return [_Run(self.file.fileno(), start, end) for start, end in pairwise([0, *self.ends])]
+
+
+@dataclass
+class _Run:
+    descriptor: int
+    at: int
+    end: int
+
+    def read(self, size: int) -> bytes:
+        data = os.pread(self.descriptor, min(size, self.end - self.at), self.at)
+        self.at += len(data)
+        return data
 
 
 class Sorter(Generic[T]):
@@ -43,7 +74,7 @@ class Sorter(Generic[T]):
         self._run_bytes = run_bytes
         self._items: list[T] = []
         self._bytes = 0
-        self._levels: list[list[IO[bytes]]] = []
+        self._levels: list[_Level] = []
 
     def add(self, item: T) -> None:
         self._items.append(item)
@@ -54,8 +85,8 @@ class Sorter(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         if self._levels:
             self._spill()
-            runs, self._levels = list(chain(*reversed(self._levels))), []
-            return self._merge(runs)
+            levels, self._levels = self._levels, []
+            return self._merge(levels[::-1])
         items, self._items = sorted(self._items, key=self._key), []
         return iter(items)
 
@@ -64,21 +95,19 @@ class Sorter(Generic[T]):
         self._write_run(self._items, 0)
         self._items, self._bytes = [], 0
 
-    def _write_run(self, items: Iterable[T], level: int) -> None:
-        # A run has no name, so a killed process leaves nothing on disk.
-        run = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
-        run.writelines(map(self._frames.pack, grouped(items, self._size, _FRAME_BYTES)))
-        run.seek(0)
-        if level == len(self._levels):
-            self._levels.append([])
-        self._levels[level].append(run)
-        if len(self._levels[level]) == _FAN_IN:
-            runs, self._levels[level] = self._levels[level], []
-            self._write_run(self._merge(runs), level + 1)
+    def _write_run(self, items: Iterable[T], depth: int) -> None:
+        if depth == len(self._levels):
+            self._levels.append(_Level(self._scratch))
+        level = self._levels[depth]
+        level.write(map(self._frames.pack, grouped(items, self._size, _FRAME_BYTES)))
+        if len(level.ends) == _FAN_IN:
+            self._levels[depth] = _Level(self._scratch)
+            self._write_run(self._merge([level]), depth + 1)
 
-    def _merge(self, runs: list[IO[bytes]]) -> Iterator[T]:
+    def _merge(self, levels: list[_Level]) -> Iterator[T]:
         try:
-            yield from heapq.merge(*map(self._frames.read, runs), key=self._key)
+            runs = [self._frames.read(run) for level in levels for run in level.runs()]
+            yield from heapq.merge(*runs, key=self._key)
         finally:
-            for run in runs:
-                run.close()
+            for level in levels:
+                level.file.close()

@@ -13,6 +13,7 @@ from headrace.base.settings import MIB, Settings
 from headrace.jobs.encoding import Utf8Stream
 
 _BUFFER = MIB
+_CHUNK = 256 * 2**10
 # A small file may expand by any factor: repetitive rows are ordinary.
 _FREE_EXPANSION = 256 * MIB
 
@@ -55,6 +56,14 @@ def _compression(magic: bytes) -> str | None:
     return None
 
 
+def _stripped(line: bytes) -> bytes:
+    line = line.strip(b" \t\r\n\x1a")
+    if line.isascii():
+        return line
+    # Files joined with `cat` keep their BOMs.
+    return line.decode("utf-8", "surrogateescape").strip(" \t\r\n\ufeff\x1a").encode("utf-8", "surrogateescape")
+
+
 class Text:
     """A seekable binary file, read as UTF-8."""
 
@@ -93,10 +102,29 @@ class Text:
 
     def json_lines(self) -> Iterator[tuple[int, bytes]]:
         """Each line that is not blank, with its number."""
-        for number, line in enumerate(self.lines(), 1):
-            # Files joined with `cat` keep their BOMs.
-            if stripped := line.strip(" \t\r\n\ufeff\x1a"):
-                yield number, stripped.encode("utf-8", "surrogateescape")
+        number = 0
+        for lines in self._byte_lines():
+            for line in lines:
+                number += 1
+                if len(line) > self.max_line_bytes and self._is_too_long(line):
+                    raise self.too_long(number)
+                if stripped := _stripped(line):
+                    yield number, stripped
+
+    def _byte_lines(self) -> Iterator[list[bytes]]:
+        """As `lines`, but many at a time and undecoded. The last may be only the start of one that is too long."""
+        start = b""
+        while chunk := self.stream.read(max(_CHUNK, len(start))):
+            data = start + chunk
+            # The first finds an end far quicker, and knows only LF.
+            *whole, start = data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data).readlines()
+            yield whole
+            if len(start) > self.max_line_bytes and self._is_too_long(start):
+                break
+        yield [start]
+
+    def _is_too_long(self, line: bytes) -> bool:
+        return len(line.decode("utf-8", "surrogateescape")) > self.max_line_bytes
 
     def too_long(self, line: int) -> BadInput:
         return BadInput(

@@ -104,7 +104,7 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
     """Plan every line. A bad one fails the batch, or with `skip_invalid` only its own row."""
     checker = _Checker(endpoint, settings)
     # Each id, with its line and its row.
-    ids = Sorter(tuple[bytes, int, int], lambda seen: len(seen[0]), settings.scratch_dir, run_bytes=16 * 2**20)
+    ids = Sorter(tuple[bytes, int, int], lambda seen: len(seen[0]), settings.scratch_dir, run_bytes=8 * 2**20)
     faults: list[BadInput] = []
 
     def reject(row: int, row_id: bytes, fault: BadInput) -> None:

@@ -56,6 +56,9 @@ class Embeddings(Endpoint):
     def has_prompt(self, body: Body) -> bool:
         return super().has_prompt(body) or bool(body.get("messages"))
 
+    def prompt_name(self, body: Body) -> str:
+        return "input" if body.get("input") else "messages"
+
     def samples(self, reply: Body) -> list[Sample]:
         return [Sample(item["embedding"]) for item in reply.get("data", [])]
 

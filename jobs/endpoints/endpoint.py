@@ -1,5 +1,6 @@
 """One kind of row. A subclass says how it differs from these defaults."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from functools import cached_property
@@ -25,6 +26,8 @@ FIELD_VERSIONS = msgspec.json.decode(
     files("headrace.jobs.endpoints").joinpath("request_fields.json").read_bytes(), type=dict[str, dict[str, str]]
 )
 _UNCAPPED_TOKENS = 512
+# Several times as quick as `in`.
+_NAMES_A_URL = re.compile(rb'_url"').search
 
 
 class Route(NamedTuple):
@@ -68,8 +71,8 @@ class Endpoint(ABC):
         return body.get(self.prompt_field) is not None
 
     def check_media(self, body: Body, encoded: bytes, hosts: Collection[str]) -> None:
-        """Raise BadRow if the engine would fetch from any other host."""
-        if b'_url"' in encoded:
+        """Raise BadRow if the engine would fetch from any other host. `encoded` is a part of the body, as JSON."""
+        if _NAMES_A_URL(encoded):
             media.check_hosts([body.get("messages"), body.get("input")], hosts)
 
     def token_cap(self, body: Body) -> Any:
@@ -93,13 +96,16 @@ class Endpoint(ABC):
         self.apply_default_cap(body, 16)
         return body
 
-    # Planning
+    # Planning. Rows that differ only in their prompts are alike, so all but the first of these are not shown it.
 
-    def sort_key(self, body: Body) -> bytes:
-        """What the model reads, in the order that it reads it. Rows that share a prefix here share one there."""
-        prompt = body.get(self.prompt_field) or body.get("messages")
+    def prompt_name(self, body: Body) -> str:
+        """The field that rows are sorted by. Rows that share a prefix there share one in the model."""
+        return self.prompt_field
+
+    def lead(self, body: Body) -> bytes:
+        """What the model reads ahead of the prompt, so that rows are sorted by it first."""
         ahead = [body.get("chat_template_kwargs"), body.get("tools"), body.get("documents"), body.get("instructions")]
-        return msgspec.json.encode([*ahead, prompt] if any(ahead) else prompt)
+        return msgspec.json.encode(ahead) if any(ahead) else b""
 
     def output_tokens(self, body: Body) -> int:
         """The most that a row is likely to write."""

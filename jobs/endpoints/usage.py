@@ -3,26 +3,29 @@
 import msgspec
 
 
-class Details(msgspec.Struct):
+class Details(msgspec.Struct, gc=False):
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
-class Usage(msgspec.Struct):
+class Usage(msgspec.Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: Details | None = None
     completion_tokens_details: Details | None = None
 
 
-class _Choice(msgspec.Struct):
+class _Choice(msgspec.Struct, gc=False):
     finish_reason: str | None = None
 
 
-class Summary(msgspec.Struct):
+_CUT_OFF = _Choice("length")
+
+
+class Summary(msgspec.Struct, gc=False):
     usage: Usage | None = None
     choices: list[_Choice] = []
 
     @property
     def cut_off(self) -> bool:
-        return any(choice.finish_reason == "length" for choice in self.choices)
+        return _CUT_OFF in self.choices

@@ -27,22 +27,24 @@ _ANY_SLOW = frozenset(name for group in _SLOW_SETTINGS for name in group)
 
 
 class Entry(msgspec.Struct, gc=False):
-    """A task on its way to a shard. `shared` counts the blocks that it shares with the entry before it."""
+    """A task on its way to a shard.
+
+    `shared` counts the blocks that it shares with the entry before it, and `length` the bytes that the model reads.
+    """
 
     task: Task
     shared: int
-    blocks: int
+    length: int
     sampler: int
     output_tokens: int
 
-    @property
-    def cost(self) -> int:
-        """An estimate of its work, in tokens written."""
-        return 1 + self.output_tokens + (self.blocks - self.shared) * BLOCK_BYTES // _BYTES_PER_TOKEN_WRITTEN
 
-
-def block_count(text: bytes) -> int:
-    return -(-len(text) // BLOCK_BYTES)
+def costs(entries: list[Entry]) -> list[int]:
+    """An estimate of each one's work, in tokens written."""
+    return [
+        1 + entry.output_tokens + max(entry.length - entry.shared * BLOCK_BYTES, 0) // _BYTES_PER_TOKEN_WRITTEN
+        for entry in entries
+    ]
 
 
 def shared_blocks(one: bytes, other: bytes, guess: int = 0) -> int:
@@ -91,7 +93,7 @@ def arrange(entries: list[Entry]) -> list[Entry]:
             path.append(_Node(next_shared, []))
         path[-1].branches.append(branch)
     ordered = _join(root).entries
-    ordered[0].shared = min(before, ordered[0].blocks)
+    ordered[0].shared = min(before, ordered[0].length // BLOCK_BYTES)
     return ordered
 
 

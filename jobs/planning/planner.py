@@ -8,16 +8,14 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
 from headrace.base.errors import BadRow
-from headrace.jobs import jsontext
 from headrace.jobs.endpoints import Body, Endpoint
 from headrace.jobs.frames import Sink
 from headrace.jobs.overlap import overlapped
 from headrace.jobs.planning import ordering
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.ordering import Entry
+from headrace.jobs.planning.rows import Row, Splitter
 from headrace.jobs.records import PLAN, SEGMENT, Outcome, Reply, Task
 from headrace.jobs.sorting import Sorter
 from headrace.jobs.tally import Tally
@@ -38,33 +36,9 @@ _TAIL_SHARE_A_WORKER = 4
 # How far a shard may grow past its size to end with a group.
 _STRETCH = 4
 _WINDOW_TASKS = 20_000
-_WINDOW_BYTES = 24 * 2**20
+_WINDOW_BYTES = 16 * 2**20
 _MAX_WEIGHT = 1000
-# Enough of a prompt to find it in its request.
-_OPENING_BYTES = 32
 _ROW_NUMBER = attrgetter("row")
-
-
-class _Row(msgspec.Struct, array_like=True, gc=False, order=True):
-    """Sorts by its prompt and then by the rest of its request, so identical rows are neighbours.
-
-    The request is `before`, the prompt and `after`. With no `after`, it is `before` alone.
-    """
-
-    prompt: bytes
-    before: bytes
-    after: bytes
-    number: int
-    id: bytes
-    foldable: bool
-    sampler: int
-    output_tokens: int
-
-    def size(self) -> int:
-        return len(self.prompt) + len(self.before) + len(self.after) + len(self.id)
-
-    def request(self) -> bytes:
-        return b"".join((self.before, self.prompt, self.after)) if self.after else self.before
 
 
 class _Cut(NamedTuple):
@@ -106,29 +80,22 @@ class Planner:
         media_hosts: Collection[str],
         ready_workers: Callable[[str], int] = lambda model: 0,
     ) -> None:
-        self._endpoint = endpoint
         self._sink = sink
-        self._media_hosts = media_hosts
+        self._splitter = Splitter(endpoint, media_hosts)
         self._ready_workers = ready_workers
-        self._rows = Sorter(_Row, _Row.size, scratch)
+        self._rows = Sorter(Row, Row.size, scratch, attrgetter("text"))
         self._known = Sorter(KnownAnswer, KnownAnswer.size, scratch, _ROW_NUMBER, 8 * 2**20)
         self._left = 0
         self._folded = 0
         self._written = 0
 
     def add(self, number: int, row_id: bytes, body: Body) -> None:
-        endpoint = self._endpoint
         try:
-            encoded = _encode(body)
-            endpoint.check_media(body, encoded, self._media_hosts)
+            self._rows.add(self._splitter.row(number, row_id, body))
         except BadRow as error:
             self.add_known(KnownAnswer(number, row_id, Reply.of_error(error)))
-            return
-        prompt = endpoint.sort_key(body)
-        before, after = _around(prompt, encoded)
-        foldable, sampler = endpoint.has_one_answer(body), ordering.sampler_class(body)
-        self._rows.add(_Row(prompt, before, after, number, row_id, foldable, sampler, endpoint.output_tokens(body)))
-        self._left += 1
+        else:
+            self._left += 1
 
     def add_known(self, answer: KnownAnswer) -> None:
         """The first one given for a row stands."""
@@ -181,7 +148,7 @@ class Planner:
 
     def _cut_up(self, window: list[Entry], tail_share: int, small_job_share: int) -> list[_Cut]:
         entries = ordering.arrange(window)
-        costs = [entry.cost for entry in entries]
+        costs = ordering.costs(entries)
         worthwhile = _LEAST_COST * len(entries) // sum(costs)
         least = max(min(worthwhile, small_job_share), _LEAST_TASKS)
         ends = _Ends(entries, costs)
@@ -200,26 +167,31 @@ class Planner:
         """The sorted rows, folded, in pieces that fit in memory."""
         window: list[Entry] = []
         size, shared = 0, 0
-        last_prompt = b""
-        task = Task([], [], b"")
+        last_text = b""
+        # The tasks that have the last text, and may answer more rows, by the rest of their request.
+        foldable: dict[bytes, Task] = {}
         for row in self._rows:
             if row.number in withdrawn:
                 continue
-            request = row.request()
+            if foldable and row.text != last_text:
+                foldable.clear()
             size += len(row.id) + 100
-            if row.foldable and task.body == request and len(task.rows) < _MAX_WEIGHT:
+            task = foldable.get(row.rest) if foldable else None
+            if task and len(task.rows) < _MAX_WEIGHT:
                 task.rows.append(row.number)
                 task.ids.append(row.id)
                 self._folded += 1
                 continue
             if len(window) == _WINDOW_TASKS or (window and size >= _WINDOW_BYTES):
                 yield window
-                window, size = [], 0
-            shared = ordering.shared_blocks(last_prompt, row.prompt, shared)
-            task = Task([row.number], [row.id], request)
-            window.append(Entry(task, shared, ordering.block_count(row.prompt), row.sampler, row.output_tokens))
-            size += len(request)
-            last_prompt = row.prompt
+                window, size, foldable = [], 0, {}
+            task = Task([row.number], [row.id], row.request())
+            if row.foldable:
+                foldable[row.rest] = task
+            shared = ordering.shared_blocks(last_text, row.text, shared)
+            window.append(Entry(task, shared, len(row.text), row.sampler, row.output_tokens))
+            size += len(task.body)
+            last_text = row.text
         if window:
             yield window
 
@@ -228,32 +200,13 @@ def _pack(cuts: list[_Cut]) -> list[tuple[bytes, int, int]]:
     return [(PLAN.pack(cut.tasks), cut.rows, cut.cost) for cut in cuts]
 
 
-def _around(prompt: bytes, request: bytes) -> tuple[bytes, bytes]:
-    """What a request has before and after its prompt, so that the sort holds the prompt only once."""
-    start = request.find(prompt[:_OPENING_BYTES])
-    if start < 0 or not request.startswith(prompt, start, -1):
-        return request, b""
-    return request[:start], request[start + len(prompt) :]
-
-
-def _encode(body: Body) -> bytes:
-    try:
-        return msgspec.json.encode(body)
-    except UnicodeEncodeError:
-        raise BadRow(
-            f"The request holds a lone surrogate, {jsontext.lone_surrogate(body)}: half of a character, "
-            "left where text was cut. Remove it.",
-            code="lone_surrogate",
-        ) from None
-
-
 class _Ends:
     """Finds where the shards of a window end."""
 
     def __init__(self, entries: list[Entry], costs: list[int]) -> None:
         self._shared = [entry.shared for entry in entries]
         self._costs = [0, *accumulate(costs)]
-        self._sizes = [0, *accumulate(len(entry.task.body) + 40 * len(entry.task.rows) for entry in entries)]
+        self._sizes = [0, *accumulate([len(entry.task.body) + 40 * len(entry.task.rows) for entry in entries])]
 
     def of_shard(self, start: int, wanted: int) -> int:
         """Once the shard is full, at the place that shares least."""

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from headrace.base.errors import BadInput
 from headrace.jobs.tables.table import BATCH_BYTES, BATCH_ROWS, Table
@@ -12,6 +11,8 @@ from headrace.jobs.text import expands_too_far
 
 
 def read_parquet(source: IO[bytes], limit: int) -> Table:
+    import pyarrow.parquet as pq  # Large, and a worker never needs it.
+
     try:
         # With a buffer size, a column is read in pieces, and not a whole row group at once.
         file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)

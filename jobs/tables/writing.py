@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from headrace.jobs.tables import cells
 from headrace.jobs.tables.results import Chunk, ResultTable
@@ -70,6 +69,8 @@ def _csv(table: ResultTable) -> Iterator[bytes]:
 
 
 def _parquet(table: ResultTable) -> Iterator[bytes]:
+    import pyarrow.parquet as pq  # Large, and a worker never needs it.
+
     inputs = list(table.input_schema)
     if table.json_kinds is not None:
         kinds = zip(table.names, table.json_kinds.values(), strict=False)

@@ -105,7 +105,8 @@ class ObjectWriter:
         self._store = store
         self._upload: str | None = None
         self._parts: list[dict[str, Any]] = []
-        self._buffer = _new_buffer()
+        # One fills while the other is sent. Both are used again, since fresh memory is slow.
+        self._buffer, self._spare = _new_buffer(), _new_buffer()
         self._sender = ThreadPoolExecutor(1, "send")
         self._sending: Future[None] | None = None
 
@@ -131,8 +132,9 @@ class ObjectWriter:
         self._wait_for_part()
         if self._upload is None:
             self._upload = self._store.call("create_multipart_upload", Key=self.key)["UploadId"]
-        full, self._buffer = self._buffer, _new_buffer()
-        self._sending = self._sender.submit(self._send_part, full)
+        self._sending = self._sender.submit(self._send_part, self._buffer)
+        self._buffer, self._spare = self._spare, self._buffer
+        self._buffer.seek(0)
 
     def _wait_for_part(self) -> None:
         if self._sending:
@@ -140,9 +142,9 @@ class ObjectWriter:
 
     def _send_part(self, part: IO[bytes]) -> None:
         number = len(self._parts) + 1
-        with part:
-            part.seek(0)
-            reply = self._call_on_upload("upload_part", PartNumber=number, Body=part)
+        part.truncate()
+        part.seek(0)
+        reply = self._call_on_upload("upload_part", PartNumber=number, Body=part)
         self._parts.append({"PartNumber": number, "ETag": reply["ETag"]})
 
     def _call_on_upload(self, operation: str, **arguments: Any) -> Any:
@@ -168,8 +170,9 @@ class ObjectWriter:
         self._upload = None
 
     def abort(self) -> None:
-        self._buffer.close()
         self._sender.shutdown()
+        self._buffer.close()
+        self._spare.close()
         if self._upload is not None:
             with suppress(HeadraceError):  # The sweep takes what this leaves.
                 self._call_on_upload("abort_multipart_upload")
