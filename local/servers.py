@@ -158,8 +158,7 @@ class Servers:
             ports = {"rpc": self._port("garage_rpc"), "s3": self._port("garage")}
             write_private(config, _GARAGE_CONFIG.format(secret=self.secret("garage_rpc_secret", 32), **ports))
             command = [self._programs / "garage", "-c", config, "server"]
-            # It logs every request otherwise.
-            return {"command": command, "env": {"RUST_LOG": "warn"}, "popen": {"cwd": self._folder}}
+            return {"command": command, "env": _GARAGE_ENV, "popen": {"cwd": self._folder}}
 
         self._start("garage", describe, lambda: self.garage_admin("status").returncode == 0)
         access_key, secret_key = f"GK{self.secret('s3_access_key', 12)}", self.secret("s3_secret_key", 32)
@@ -193,6 +192,13 @@ def _as_postgres(data: Path) -> dict[str, Any]:
     return {"cwd": data, "user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
+_GARAGE_ENV = {
+    # It logs every request otherwise.
+    "RUST_LOG": "warn",
+    # glibc would give each block's memory back to the kernel, and fault it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+}
 _GARAGE_CONFIG = """\
 metadata_dir = "garage/meta"
 data_dir = "garage/data"

@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import jsonschema
 import msgspec
 import pyarrow as pa
-from referencing import Registry, Resource
-from referencing.exceptions import Unresolvable
 
 from headrace.base.errors import BadRequest
 
@@ -19,6 +16,8 @@ _MAX_TYPED_DEPTH = 8
 
 
 def check_schema(schema: dict[str, Any]) -> None:
+    import jsonschema  # Large, and a worker never needs it.
+
     try:
         jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator).check_schema(schema)
     except jsonschema.SchemaError as error:
@@ -41,6 +40,9 @@ def _check_references(node: Any, root: dict[str, Any]) -> None:
 
 
 def _follow(reference: str, root: Any) -> Any:
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+
     try:
         # An opaque resource has no ids or anchors, and an empty registry fetches nothing, so only a pointer resolves.
         return Registry().resolver_with_root(Resource.opaque(root)).lookup(reference).contents

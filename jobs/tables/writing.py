@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace.jobs.overlap import overlapped
 from headrace.jobs.tables import cells
 from headrace.jobs.tables.results import Chunk, ResultTable
 from headrace.jobs.tables.table import arrow_sink
@@ -79,16 +80,26 @@ def _parquet(table: ResultTable) -> Iterator[bytes]:
     pending = _Pending()
     # Naming the columns leaves out what is nested in them: a dictionary of a vector's floats only costs time.
     with pq.ParquetWriter(arrow_sink(pending), schema, compression="zstd", use_dictionary=schema.names) as writer:
-        group: list[Any] = []
-        for chunk in table.chunks:
-            group.append(pa.record_batch(_input_arrays(table, chunk) + table.added_arrays(chunk), schema=schema))
-            if sum(batch.nbytes for batch in group) >= _ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(group))
-                group = []
-                yield pending.take()
-        if group:
-            writer.write_table(pa.Table.from_batches(group))
+
+        def encoded(group: Any) -> bytes:
+            writer.write_table(group)
+            return pending.take()
+
+        yield from overlapped(encoded, _row_groups(table, schema))
     yield pending.take()
+
+
+def _row_groups(table: ResultTable, schema: Any) -> Iterator[Any]:
+    group: list[Any] = []
+    size = 0
+    for chunk in table.chunks:
+        group.append(pa.record_batch(_input_arrays(table, chunk) + table.added_arrays(chunk), schema=schema))
+        size += group[-1].nbytes
+        if size >= _ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(group)
+            group, size = [], 0
+    if group:
+        yield pa.Table.from_batches(group)
 
 
 class _Pending:

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+import pyarrow as pa
+
 from headrace.base.errors import BadLines, HeadraceError, Unavailable
 from headrace.base.settings import MIB
 from headrace.jobs.job import Job
@@ -35,7 +37,8 @@ log = logging.getLogger(__name__)
 
 
 def _use_one_heap() -> None:
-    """glibc gives each thread a heap of its own, so what one stage freed would be of no use to the next."""
+    """Arrow and each thread would have a heap of their own, so what one stage freed would be of no use to the next."""
+    pa.set_memory_pool(pa.system_memory_pool())
     with suppress(AttributeError):  # Another C library.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
