@@ -15,6 +15,7 @@ from unittest import mock
 
 import httpx
 import openai
+import psutil
 import pyarrow.parquet as pq
 from uv import find_uv_bin
 
@@ -75,6 +76,15 @@ def _child(arguments, log, *, tuned=True, extras=None, **more):
         child.wait()
 
 
+def featherweight(source, log):
+    """The folder of a model that has this one's tokenizer, and costs almost nothing."""
+    folder = home() / "benchmarks" / f"featherweight-{Path(source).name}"
+    if not (folder / "tokenizer.json").exists():
+        with _child(["-m", "benchmarks.featherweight", source, folder], log) as child:
+            assert child.wait() == 0, f"The featherweight was not made. See {log.name}"
+    return str(folder)
+
+
 @contextmanager
 def by_hand(kind, options, log, *, tuned=True):
     """Yields a function of a method's name and rows. Its first call waits for the model to load."""
@@ -130,6 +140,15 @@ def served(options, log):
         yield run
 
 
+def _cpu_seconds(cluster):
+    """So far: of vLLM's core, of the workers that feed it, and of all else on the machine."""
+    workers = [psutil.Process(role.child.pid) for role in cluster.roles if "headrace.workers.main" in role.child.args]
+    cores = [child for worker in workers for child in worker.children(recursive=True)]
+    core, worker = (sum(sum(process.cpu_times()[:2]) for process in some) for some in (cores, workers))
+    machine = psutil.cpu_times()
+    return {"core": core, "worker": worker, "rest": machine.user + machine.nice + machine.system - core - worker}
+
+
 @contextmanager
 def headrace(options, workers=1):
     """Yields a function of rows, timed from the upload until the result can be downloaded."""
@@ -160,12 +179,15 @@ def headrace(options, workers=1):
             head = {"method": "POST", "url": CHAT}
             requests = ({"custom_id": str(n), **head, "body": {"model": "model", **row}} for n, row in enumerate(rows))
             path.write_text(jsonl(rows if is_table else requests))
-            began = time.time()
+            spent, began = _cpu_seconds(cluster), time.time()
             file_id = client.upload(path)
             spec = {"input": file_id, "model": "model", "task": "embed", "prompt": "{{ input }}"}
             job = client.wait((client.create_job(**spec) if is_table else client.create_batch(file_id)).id)
+            marks = cluster.db.one("SELECT started_at, finalizing_at, ended_at FROM jobs WHERE id = :id", id=job.id)
             # The commit that makes the result downloadable, and not the poll that next sees it.
-            seconds = cluster.db.one("SELECT ended_at FROM jobs WHERE id = :id", id=job.id)[0].timestamp() - began
+            started, finalizing, seconds = (mark.timestamp() - began for mark in marks)
+            phases = {"before": started, "running": finalizing - started, "after": seconds - finalizing}
+            run.profiles.append({**phases, **{name: now - spent[name] for name, now in _cpu_seconds(cluster).items()}})
             assert (job.request_counts.completed, job.raw["speed"]["rows_folded"]) == (len(rows), 0), job
             saved = httpx.get(job.download_url).content
             if is_table:
@@ -175,4 +197,5 @@ def headrace(options, workers=1):
 
         run.cold_start = time.perf_counter() - began
         run.cluster = cluster
+        run.profiles = []
         yield run

@@ -10,25 +10,37 @@ def _rate(figures):
     return figures["rows"] / statistics.median(figures["seconds"])
 
 
+def _markdown(head, rows):
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [head, ["---"] * len(head), *rows])
+
+
+def _lead(ours, theirs):
+    """The ratio of the medians, and the range of each round's own ratio."""
+    rounds = [their / our for our, their in zip(ours["seconds"], theirs["seconds"], strict=True)]
+    return f"{_rate(ours) / _rate(theirs):.2f}× ({min(rounds):.2f}–{max(rounds):.2f})"
+
+
 def table(results):
-    lines = [
-        "| Workload (rows) | Contender | Rows/s, median (range) | Headrace is | Prompt tokens computed | Agreement |",
-        "|---|---|---|---|---|---|",
-    ]
+    rows = []
     for workload, race in results["workloads"].items():
-        reference = "expert" if "expert" in race else "headrace"
-        for name, figures in race.items():
-            low, high = (figures["rows"] / pick(figures["seconds"]) for pick in (max, min))
-            cells = [
-                f"{workload} ({figures['rows']:,})" if name == "headrace" else "",
-                name,
-                f"{_rate(figures):.4g} ({low:.4g}–{high:.4g})",
-                "" if name == "headrace" else f"{_rate(race['headrace']) / _rate(figures):.2f}×",
-                f"{figures['computed_tokens']:,}" if figures["computed_tokens"] else "",
-                "" if name == reference or figures["agreement"] is None else f"{figures['agreement']:.4f}",
-            ]
-            lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        ours, least = race["headrace"], results["least_tokens"].get(workload)
+        for name, theirs in race.items():
+            if name == "headrace":
+                continue
+            agreement = ours["agreement"] if name == "expert" else theirs["agreement"]
+            tokens = [f"{each['computed_tokens'] / least:.2f}" for each in (ours, theirs) if least]
+            rates = [f"{_rate(each):,.4g}" for each in (ours, theirs)]
+            same = "" if agreement is None else f"{agreement:.4f}"
+            rows.append([f"{workload} ({ours['rows']:,})", name, *rates, _lead(ours, theirs), ", ".join(tokens), same])
+    head = ["Workload (rows)", "Contender", "Our rows/s", "Theirs", "Headrace is", "Tokens over the least", "Agreement"]
+    return _markdown(head, rows)
+
+
+def profiles(results):
+    head = ["Workload", "Seconds: before the first row", "Running", "After the last"]
+    head += ["CPU seconds: vLLM's core", "Worker", "All else"]
+    rows = [[name, *(f"{figure:.2f}" for figure in each.values())] for name, each in results["profiles"].items()]
+    return _markdown(head, rows)
 
 
 def chart(results, path):
@@ -54,5 +66,5 @@ def chart(results, path):
 def save(results, folder):
     (folder / "speed.json").write_text(json.dumps(results, indent=1))
     chart(results, folder / "speed.png")
-    rest = {key: value for key, value in results.items() if key != "workloads"}
-    return f"{table(results)}\n\n{json.dumps(rest)}"
+    rest = {key: value for key, value in results.items() if key not in ("workloads", "profiles")}
+    return f"{table(results)}\n\n{profiles(results)}\n\n{json.dumps(rest)}"

@@ -1,24 +1,45 @@
 """The speed benchmark's workloads. A row is the body of one request, less its model."""
 
 import csv
+import itertools
 import json
 import random
 from dataclasses import dataclass
+
+# Each is four tokens. Rows get from none to all of them, so their shared prompt ends all over a cache block.
+_ASIDES = (
+    " Take your time.",
+    " Read with care.",
+    " Keep it short.",
+    " Use plain words.",
+    " Stay on topic.",
+    " Do not guess.",
+    " Check your work.",
+)
+_TICKET = {
+    "topic": {"enum": ["card", "transfer", "cash", "account", "fees", "other"]},
+    "sentiment": {"enum": ["angry", "worried", "neutral", "happy"]},
+    "urgent": {"type": "boolean"},
+    "needs_human": {"type": "boolean"},
+    "keyword": {"type": "string", "maxLength": 16},
+}
 
 
 @dataclass
 class Workload:
     rows: list
-    contenders: tuple
-    # The engine that runs it: `chat`, `small-cache` or `embed`.
+    contenders: tuple = ("headrace", "expert")
+    # The engine that runs it, one of `speed.ENGINES`.
     engine: str = "chat"
-    # If set, the rows repeat a pattern of this many, and only enough repeats are run to last half a minute.
-    period: int = 0
 
 
 def _chat(prompt, system=None, **settings):
     messages = [{"role": "system", "content": system}] if system else []
     return {"messages": [*messages, {"role": "user", "content": prompt}], "temperature": 0, **settings}
+
+
+def _system(text, row):
+    return text + "".join(_ASIDES[: row % (len(_ASIDES) + 1)])
 
 
 def _articles(data):
@@ -44,7 +65,7 @@ def xquad_grouped(data, scale):
         text = "\n".join(paragraph["context"] for paragraph in paragraphs)
         questions = list(dict.fromkeys(qa["question"] for paragraph in paragraphs for qa in paragraph["qas"]))
         rows += [_chat(f"{text}\n\nQuestion: {question}", max_tokens=8) for question in questions[:8]]
-    return Workload(_copies(rows, scale), ("headrace", "expert"), "small-cache")
+    return Workload(_copies(rows, scale), engine="small-cache")
 
 
 def xquad_shuffled(data, scale):
@@ -53,25 +74,75 @@ def xquad_shuffled(data, scale):
     return Workload(rows, ("headrace", "expert", "file-order", "run-batch"), "small-cache")
 
 
-def banking77(data, scale):
-    labels = json.loads((data / "banking77/categories.json").read_text())
+def _customers(data, count):
+    """Banking77's messages, and past their number, marked copies."""
     with (data / "banking77/train.csv").open(newline="") as file:
         texts = sorted({row["text"] for row in csv.DictReader(file)})
-    system = f"Label the customer's message with one of: {', '.join(labels)}."
-    chosen = random.Random(0).sample(texts, min(384 * scale, len(texts)))
-    rows = [_chat(text, system, max_tokens=32, structured_outputs={"choice": labels}) for text in chosen]
-    return Workload(rows, ("headrace", "expert"))
+    random.Random(0).shuffle(texts)
+    copies = (f"({copy}) {text}" for copy in itertools.count(1) for text in texts)
+    return list(itertools.islice(itertools.chain(texts, copies), count))
+
+
+def _asked(data, count, system, **settings):
+    return [_chat(text, _system(system, n), **settings) for n, text in enumerate(_customers(data, count))]
+
+
+def _labels(data):
+    """In lower case, or a small model nearly always picks the one that has a capital."""
+    return [label.lower() for label in json.loads((data / "banking77/categories.json").read_text())]
+
+
+def _label_prompt(labels):
+    return f"Label the customer's message with one of: {', '.join(labels)}."
+
+
+def _labelled(data, count, labels):
+    return _asked(data, count, _label_prompt(labels), max_tokens=32, structured_outputs={"choice": labels})
+
+
+def _as_json(data, count):
+    schema = {"type": "object", "properties": _TICKET, "required": list(_TICKET), "additionalProperties": False}
+    system = f"Describe the customer's message in JSON, with the fields {', '.join(_TICKET)}."
+    return _asked(data, count, system, max_tokens=64, structured_outputs={"json": schema})
+
+
+def banking77(data, scale):
+    return Workload(_labelled(data, 768 * scale, _labels(data)))
+
+
+def five_fields(data, scale):
+    return Workload(_as_json(data, 256 * scale))
+
+
+def feather_short(data, scale):
+    system = (
+        "You sort the messages that a bank's customers send. Answer each with the one word that says most about it."
+    )
+    return Workload(_asked(data, 9000 * scale, system, max_tokens=1), engine="feather")
+
+
+def feather_shared(data, scale):
+    return Workload(_asked(data, 6000 * scale, _label_prompt(_labels(data)), max_tokens=1), engine="feather")
+
+
+def feather_labels(data, scale):
+    return Workload(_labelled(data, 6000 * scale, ["complaint", "question"]), engine="feather")
+
+
+def feather_json(data, scale):
+    return Workload(_as_json(data, 1000 * scale), engine="feather")
 
 
 def self_instruct(data, scale):
     """Each answer is as long as the task's own reference, so every contender does the same work."""
     rows = []
-    for line in (data / "self-instruct/seed_tasks.jsonl").read_text().splitlines():
+    for n, line in enumerate((data / "self-instruct/seed_tasks.jsonl").read_text().splitlines()):
         task = json.loads(line)
         example = task["instances"][0]
         prompt = f"{task['instruction']}\n\n{example['input'][:3000]}".strip()
-        rows.append(_chat(prompt, max_tokens=min(max(len(example["output"]) // 4, 1), 256), ignore_eos=True))
-    return Workload(_copies(rows, scale), ("headrace", "expert"))
+        length = min(max(len(example["output"]) // 4, 1), 256)
+        rows.append(_chat(prompt, _system("You are a helpful assistant.", n), max_tokens=length, ignore_eos=True))
+    return Workload(_copies(rows, scale))
 
 
 def self_instruct_loop(data, scale):
@@ -92,29 +163,50 @@ def _own_settings(data, repeats, max_tokens):
         }
         for _ in range(128)
     ]
-    # With the chat template's own tokens, each prompt has about 32.
     rows = [
-        _chat(" ".join(rng.choices(common, k=16)), "Go on.", **own, max_tokens=max_tokens, ignore_eos=True)
-        for _ in range(repeats)
-        for own in settings
+        _chat(" ".join(rng.choices(common, k=16)), _system("Go on.", n), **own, max_tokens=max_tokens, ignore_eos=True)
+        for n, own in enumerate(settings * repeats)
     ]
-    return Workload(rows, ("headrace", "expert"), period=len(settings))
+    return Workload(rows)
 
 
-def passages(data, scale):
+def _passages(data, copies):
     sentences = {s for a in _articles(data) for p in a["paragraphs"] for s in p["context"].split(". ") if len(s) > 40}
-    texts = [f"{copy}. {text[:300]}" for copy in range(4 * scale) for text in sorted(sentences)]
+    texts = [f"{copy}. {text[:300]}" for copy in range(copies) for text in sorted(sentences)]
     random.Random(0).shuffle(texts)
-    return Workload([{"input": text} for text in texts], ("headrace", "expert", "sentence-transformers"), "embed")
+    return [{"input": text} for text in texts]
 
 
-WORKLOADS = {
-    "xquad-shuffled": xquad_shuffled,
-    "xquad-grouped": xquad_grouped,
+def embeddings(data, scale):
+    return Workload(_passages(data, 4 * scale), engine="embed")
+
+
+def feather_embeddings(data, scale):
+    return Workload(_passages(data, 12 * scale), engine="feather-embed")
+
+
+def sentence_transformers(data, scale):
+    return Workload(embeddings(data, scale).rows, ("headrace", "sentence-transformers"), "embed")
+
+
+# Each of these sets Headrace against the expert alone.
+CORE = {
+    "feather-short": feather_short,
+    "feather-shared": feather_shared,
+    "feather-labels": feather_labels,
+    "feather-json": feather_json,
+    "feather-embeddings": feather_embeddings,
     "banking77": banking77,
+    "own-settings-1": lambda data, scale: _own_settings(data, 8 * scale, 1),
     "self-instruct": self_instruct,
+    "xquad-grouped": xquad_grouped,
+    "json": five_fields,
+    "embeddings": embeddings,
+}
+WORKLOADS = {
+    **CORE,
+    "own-settings-32": lambda data, scale: _own_settings(data, 2 * scale, 32),
+    "xquad-shuffled": xquad_shuffled,
     "self-instruct-loop": self_instruct_loop,
-    "own-settings-1": lambda data, scale: _own_settings(data, 40 * scale, 1),
-    "own-settings-32": lambda data, scale: _own_settings(data, 10 * scale, 32),
-    "embeddings": passages,
+    "sentence-transformers": sentence_transformers,
 }

@@ -1,0 +1,42 @@
+"""Looks at a speed workload's answers."""
+
+import base64
+import math
+import statistics
+from array import array
+from collections import Counter
+
+# A workload in which one answer has more than this share would agree with a broken engine too.
+_COMMONEST = 0.8
+
+
+def agreement(outputs, reference, rows):
+    """The least cosine between vectors; or the share of texts that are the same, where sampling is greedy."""
+    assert len(outputs) == len(rows)
+    if "input" in rows[0]:
+        vectors = list(map(_vector, outputs))
+        assert statistics.median(map(_cosine, vectors, vectors[1:])) < 0.99, "The vectors hardly vary."
+        return min(map(_cosine, vectors, map(_vector, reference)))
+    assert commonest_share(outputs) <= _COMMONEST, f"The answers hardly vary: {_counts(outputs).most_common(3)}"
+    for row, output in zip(rows, outputs, strict=True):
+        assert output["written"] == row["max_tokens"] or not row.get("ignore_eos")
+        assert output["text"] in row.get("structured_outputs", {}).get("choice", [output["text"]])
+    if rows[0]["temperature"] != 0:
+        return None
+    return statistics.fmean(a["text"] == b["text"] for a, b in zip(outputs, reference, strict=True))
+
+
+def commonest_share(outputs):
+    return max(_counts(outputs).values()) / len(outputs)
+
+
+def _counts(outputs):
+    return Counter(output.get("text") or output.get("vector") for output in outputs)
+
+
+def _vector(output):
+    return array("f", base64.b64decode(output["vector"]))
+
+
+def _cosine(a, b):
+    return math.fsum(map(float.__mul__, a, b)) / math.hypot(*a) / math.hypot(*b)
