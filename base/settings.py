@@ -14,7 +14,7 @@ from headrace.base.errors import Misconfigured
 
 MIB = 2**20
 GIB = 2**30
-SHORTCUTS = ("embeddings", "labels")
+SHORTCUTS = ("chat", "completions", "embeddings", "labels", "prefixes")
 
 
 class ModelSettings(BaseModel):

@@ -17,6 +17,8 @@ class Turn:
     forced: Sequence[int] = ()
     text: bytes = b""
     options: Mapping[int, bytes | None] = field(default_factory=dict)
+    # Whether every option decides the label.
+    last: bool = False
 
 
 class Vocabulary:
@@ -82,7 +84,8 @@ class Choices:
         for label in left:
             for end in range(len(text) + 1, min(len(label), len(text) + vocabulary.longest) + 1):
                 options |= dict.fromkeys(vocabulary.tokens.get(label[len(text) : end], ()), label[:end])
-        return Turn(None, forced, text, options)
+        last = all(then is None or len(self._starting_with(then)) == 1 for then in options.values())
+        return Turn(None, forced, text, options, last)
 
     def _forced(self, text: bytes, left: list[bytes]) -> list[int]:
         """The tokens that every remaining label goes on with, as the tokenizer would spell it."""

@@ -5,23 +5,18 @@ sessions: each turn adds any forced tokens and samples one that is allowed, unti
 """
 
 import asyncio
-import secrets
 import sys
-import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from functools import lru_cache
-from typing import Any
-
-import msgspec
+from typing import Any, Protocol
 
 from headrace.jobs.endpoints import Body
-from headrace.jobs.records import Reply
 from headrace.workers.engines.choices import Choices, Vocabulary
 
 # Any other field (samples, seeds, penalties, logprobs, tools) acts across steps, and is left to the grammar.
 _FIELDS = {"model", "messages", "structured_outputs", "chat_template_kwargs", "max_tokens", "max_completion_tokens"}
-_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "guided_choice"}
+_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "guided_choice", "vllm_xargs"}
 
 
 def plain_choices(body: Body) -> tuple[str, ...] | None:
@@ -34,15 +29,54 @@ def plain_choices(body: Body) -> tuple[str, ...] | None:
     return tuple(labels) if usable else None
 
 
+class Sampler(Protocol):
+    """Samples one token among some, for one row. Both give vLLM's outputs."""
+
+    def once(self, prompt: list[int], among: list[int]) -> Any: ...
+
+    def session(self, turns: AsyncIterator[tuple[list[int], list[int]]]) -> Any:
+        """Each turn has the tokens to add, and those to sample among."""
+
+
+class Answer:
+    """A row's way through its labels. With no `label` at the end, it ran into its cap."""
+
+    def __init__(self, choices: Choices, cap: int) -> None:
+        self.turn = choices.after(b"")
+        self.label = self.turn.label
+        self.written = 0
+        self.first_output: Any = None
+        self._choices = choices
+        self._cap = cap
+
+    @property
+    def text(self) -> str:
+        return self.label or self.turn.text.decode("utf-8", "replace")
+
+    @property
+    def ended(self) -> bool:
+        return self.label is not None or self.written + len(self.turn.forced) >= self._cap
+
+    def take(self, output: Any) -> int:
+        """Move past a turn's token, and return it."""
+        (sample,) = output.outputs
+        if not sample.token_ids:
+            raise RuntimeError(f"The turn ended with {sample.finish_reason}.")
+        token: int = sample.token_ids[-1]
+        self.first_output = self.first_output or output
+        self.written += len(self.turn.forced) + 1
+        text = self.turn.options[token]
+        if text is None:
+            self.label = self.turn.text.decode()
+        else:
+            self.turn = self._choices.after(text)
+            self.label = self.turn.label
+        return token
+
+
 class Chooser:
     def __init__(
-        self,
-        vocabulary: Vocabulary,
-        cache_tokens: int,
-        block_tokens: int,
-        turn_input: Callable[[list[int], Any], Any],
-        generate: Callable[..., Any],
-        most_options: int = sys.maxsize,
+        self, vocabulary: Vocabulary, cache_tokens: int, block_tokens: int, most_options: int = sys.maxsize
     ) -> None:
         """`most_options` is how many tokens the engine can be told to sample among."""
         self._choices = lru_cache(16)(lambda labels: Choices(labels, vocabulary))
@@ -51,8 +85,6 @@ class Chooser:
         self._block_tokens = block_tokens
         self._freed = asyncio.Event()
         self._line = asyncio.Lock()
-        self._turn_input = turn_input
-        self._generate = generate
 
     def takes(self, labels: tuple[str, ...]) -> bool:
         """Decided for the whole list: a sampled row that gave up midway and began again would favour other labels."""
@@ -76,46 +108,34 @@ class Chooser:
             self._free_tokens += tokens
             self._freed.set()
 
-    async def choose(
-        self, model: str, labels: tuple[str, ...], prompt: list[int], params: Callable[[list[int]], Any], cap: int
-    ) -> Reply:
-        """`params` gives the settings for sampling one token among some."""
-        choices, request_id = self._choices(labels), f"chatcmpl-{secrets.token_hex(12)}"
-        turn = choices.after(b"")
-        label, written, cached = turn.label, 0, None
-        inputs: asyncio.Queue[Any] = asyncio.Queue()
+    async def choose(self, labels: tuple[str, ...], prompt: list[int], sampler: Sampler, cap: int) -> Answer:
+        answer = Answer(self._choices(labels), cap)
+        if answer.label is not None:
+            return answer
+        opening = [*prompt, *answer.turn.forced]
+        if answer.turn.last:
+            # A session costs twice as much to open and close.
+            async for output in sampler.once(opening, list(answer.turn.options)):
+                answer.take(output)
+            return answer
+        async with self._room(self.room_needed(labels, prompt)):
+            await _take_turns(answer, opening, sampler)
+        return answer
 
-        async def turns() -> AsyncIterator[Any]:
-            while True:
-                yield await inputs.get()
 
-        if label is None:
-            first = params(list(turn.options))
-            inputs.put_nowait(self._turn_input([*prompt, *turn.forced], first))
-            # Closing the outputs ends the session.
-            async with (
-                self._room(self.room_needed(labels, prompt)),
-                aclosing(self._generate(turns(), first, request_id)) as outputs,
-            ):
-                async for output in outputs:
-                    if not output.outputs[0].token_ids:
-                        raise RuntimeError(f"The session ended with {output.outputs[0].finish_reason}.")
-                    token = output.outputs[0].token_ids[-1]
-                    cached = output.num_cached_tokens if cached is None else cached
-                    written += len(turn.forced) + 1
-                    text = turn.options[token]
-                    if text is None:
-                        label = turn.text.decode()
-                        break
-                    turn = choices.after(text)
-                    label = turn.label
-                    if label is not None or written + len(turn.forced) >= cap:
-                        break
-                    inputs.put_nowait(self._turn_input([token, *turn.forced], params(list(turn.options))))
-        message = {"role": "assistant", "content": label or turn.text.decode("utf-8", "replace")}
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop" if label else "length"}
-        read = len(prompt) if written else 0
-        usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-        reply = {"id": request_id, "object": "chat.completion", "created": int(time.time()), "model": model}
-        details = {"prompt_tokens_details": {"cached_tokens": min(cached or 0, read)}}
-        return Reply(200, msgspec.json.encode({**reply, "choices": [choice], "usage": usage | details}))
+async def _take_turns(answer: Answer, opening: list[int], sampler: Sampler) -> None:
+    additions: asyncio.Queue[list[int]] = asyncio.Queue()
+    additions.put_nowait(opening)
+
+    async def turns() -> AsyncIterator[tuple[list[int], list[int]]]:
+        while True:
+            tokens = await additions.get()
+            yield tokens, list(answer.turn.options)
+
+    # Closing the outputs ends the session.
+    async with aclosing(sampler.session(turns())) as outputs:
+        async for output in outputs:
+            token = answer.take(output)
+            if answer.ended:
+                return
+            additions.put_nowait([token, *answer.turn.forced])

@@ -61,10 +61,17 @@ class Unsuitable(Exception):
     """A shortcut is not for this model. The message says why."""
 
 
+class Disproved(Exception):
+    """A shortcut has been caught differing from the usual way. The message says how, and quotes no row."""
+
+
 class Offer(NamedTuple):
+    """One with a `mark` answers only its probes. Once proved, the mark is added to every row, whatever answers it."""
+
     name: str
     endpoint: str
     make: Callable[[], Shortcut]
+    mark: Body | None = None
 
 
 def load_engine(model: str, settings: Settings) -> Engine:

@@ -3,20 +3,22 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Mapping
-from typing import Literal, TypedDict
+from collections.abc import Awaitable, Mapping
+from typing import Literal, TypedDict, TypeVar
 
 import msgspec
 
 from headrace.base.errors import EngineDead
 from headrace.jobs.endpoints import Body
 from headrace.jobs.records import Reply
-from headrace.workers.engines.protocol import Engine, Offer, Shortcut, Unsuitable
+from headrace.workers.engines.protocol import Disproved, Engine, Offer, Shortcut, Unsuitable
 
 # One more than a bad row can bring about before its shard runs alone, and without shortcuts.
 _DEATHS_TO_FAIL = 3
 _ERRORS_TO_FAIL = 10
+_USUAL = "the usual way"
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -31,10 +33,6 @@ class ProbeKilledEngine(EngineDead):
     """The next engine will start without that shortcut."""
 
 
-class _Disproved(Exception):
-    pass
-
-
 class Shortcuts:
     def __init__(self, switches: Mapping[str, bool], deaths: Mapping[str, int]) -> None:
         """`deaths` counts this worker's earlier engines that died under each shortcut."""
@@ -42,7 +40,8 @@ class Shortcuts:
         self.standings: dict[str, Standing] = {}
         self._switches = switches
         self._deaths = Counter(deaths)
-        self._on: dict[Offer, Shortcut] = {}
+        self._on: list[tuple[Offer, Shortcut]] = []
+        self._marks: dict[str, Body] = {}
         self._errors: Counter[str] = Counter()
         self._in_flight: Counter[str] = Counter()
         self._died_under: set[str] = set()
@@ -68,7 +67,7 @@ class Shortcuts:
                     await self._compare(offer.endpoint, shortcut, body)
         except Unsuitable as reason:
             self._set(offer, "off", str(reason))
-        except _Disproved as reason:
+        except Disproved as reason:
             self._set(offer, "failed", str(reason))
         except Exception as error:
             if deadline.expired() or self._engine.progress().dead:
@@ -76,7 +75,10 @@ class Shortcuts:
                 raise ProbeKilledEngine(f"The engine died or hung on a probe of the {offer.name} shortcut.") from error
             self._set(offer, "failed", f"It raised {type(error).__name__}: {error}"[:500])
         else:
-            self._on[offer] = shortcut
+            if offer.mark:
+                self._marks[offer.name] = offer.mark
+            else:
+                self._on.append((offer, shortcut))
             self._set(offer, "on")
 
     async def _compare(self, endpoint: str, shortcut: Shortcut, body: Body) -> None:
@@ -89,54 +91,65 @@ class Shortcuts:
             raise Unsuitable(f"The engine's usual way refuses its probe. {usual.message}"[:500])
         quick = await shortcut.answer(body)
         if quick is None or not quick.ok:
-            raise _Disproved("It did not answer its own probe.")
+            raise Disproved("It did not answer its own probe.")
         ours, theirs = (msgspec.json.decode(reply.body) for reply in (quick, usual))
         if ours["usage"]["prompt_tokens"] != theirs["usage"]["prompt_tokens"]:
-            raise _Disproved("It read a probe's prompt differently from the engine's usual way.")
+            raise Disproved("It read a probe's prompt differently from the engine's usual way.")
         if not shortcut.agrees(ours, theirs):
-            raise _Disproved("It answered a probe differently from the engine's usual way.")
+            raise Disproved("It answered a probe differently from the engine's usual way.")
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
         """By a shortcut if one takes the row, and otherwise the usual way."""
-        raised: dict[Offer, Exception] = {}
-        for offer, shortcut in list(self._on.items()):
+        for mark in self._marks.values():
+            body = body | mark
+        raised: list[tuple[Offer, Exception]] = []
+        for offer, shortcut in self._on:
             if offer.endpoint != endpoint:
                 continue
             try:
-                if reply := await self._watched(offer.name, shortcut, body):
+                if reply := await self._watched(offer.name, shortcut.answer(body)):
                     self._errors[offer.name] = 0
                     return reply
+            except Disproved as reason:
+                self._switch_off(offer, str(reason))
             except Exception as error:
-                raised[offer] = error
-        reply = await self._engine.answer(endpoint, body)
+                raised.append((offer, error))
+        reply = await self._watched(_USUAL, self._engine.answer(endpoint, body))
         # A row that the usual way refuses too is no fault of a shortcut's.
         if reply.ok:
-            for offer, fault in raised.items():
+            for offer, fault in raised:
                 self._count_error(offer, fault)
         return reply
 
-    async def _watched(self, name: str, shortcut: Shortcut, body: Body) -> Reply | None:
-        self._in_flight[name] += 1
+    async def _watched(self, way: str, answering: Awaitable[T]) -> T:
+        self._in_flight[way] += 1
         try:
-            return await shortcut.answer(body)
+            return await answering
         except Exception:
             if self._engine.progress().dead:
-                self._died_under.add(name)
+                self._died_under.add(way)
             raise
         finally:
-            self._in_flight[name] -= 1
+            self._in_flight[way] -= 1
 
     def _count_error(self, offer: Offer, error: Exception) -> None:
         self._errors[offer.name] += 1
-        if self._errors[offer.name] >= _ERRORS_TO_FAIL and offer in self._on:
-            del self._on[offer]
+        if self._errors[offer.name] >= _ERRORS_TO_FAIL:
             # The error's message might quote a row.
-            self._set(offer, "failed", f"It raised {type(error).__name__} on {_ERRORS_TO_FAIL} rows running.")
+            self._switch_off(offer, f"It raised {type(error).__name__} on {_ERRORS_TO_FAIL} rows running.")
+
+    def _switch_off(self, offer: Offer, reason: str) -> None:
+        if self.standings[offer.name]["state"] == "on":
+            self._on = [(other, shortcut) for other, shortcut in self._on if other is not offer]
+            self._set(offer, "failed", reason)
 
     def deaths(self) -> dict[str, int]:
         """For the next engine, now that this one has died."""
-        running = {name for name, rows in list(self._in_flight.items()) if rows}
-        return self._deaths + Counter(running | self._died_under)
+        running = self._died_under | {way for way, rows in list(self._in_flight.items()) if rows}
+        if not running:
+            # It died with no shortcut at work, so a row is to blame, and may be for the deaths before.
+            return {name: count for name, count in self._deaths.items() if count >= _DEATHS_TO_FAIL}
+        return self._deaths + Counter((running | self._marks.keys()) - {_USUAL})
 
     def _set(self, offer: Offer, state: Literal["on", "off", "failed"], reason: str | None = None) -> None:
         self.standings = {**self.standings, offer.name: {"state": state, "reason": reason}}

@@ -18,6 +18,9 @@ Row = TypeVar("Row")
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 
+# The engine starts on one group while the next is prepared.
+_GROUP_ROWS = 64
+
 
 class Stages(ABC, Generic[Row, Input, Output]):
     """If a group's stage raises, its rows go through that stage again one at a time, so only the bad one fails."""
@@ -40,12 +43,12 @@ class Stages(ABC, Generic[Row, Input, Output]):
         return await self._finishing.join(await self.run(prepared))
 
     @cached_property
-    def _preparing(self) -> "_Groups[Row, Input | Reply]":
-        return _Groups(self.prepare)
+    def _preparing(self) -> "Groups[Row, Input | Reply]":
+        return Groups(self.prepare)
 
     @cached_property
-    def _finishing(self) -> "_Groups[Output, Reply]":
-        return _Groups(self.finish)
+    def _finishing(self) -> "Groups[Output, Reply]":
+        return Groups(self.finish)
 
 
 class Request(NamedTuple):
@@ -60,7 +63,9 @@ class StagedEngine(Stages[Request, Input, Output]):
         return await self.pass_through(Request(endpoint, body))
 
 
-class _Groups(Generic[Input, Output]):
+class Groups(Generic[Input, Output]):
+    """One stage, which takes the items that join it in groups."""
+
     def __init__(self, stage: Callable[[list[Input]], Awaitable[Sequence[Output]]]) -> None:
         self._stage = stage
         self._waiting: dict[asyncio.Future[Output], Input] = {}
@@ -68,16 +73,18 @@ class _Groups(Generic[Input, Output]):
         self._tasks: set[asyncio.Task[None]] = set()
 
     def join(self, item: Input) -> asyncio.Future[Output]:
-        if not self._waiting:
-            task = asyncio.create_task(self._take_waiting())
+        if len(self._waiting) in (0, _GROUP_ROWS):
+            self._waiting = {}
+            task = asyncio.create_task(self._close(self._waiting))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         future = asyncio.get_running_loop().create_future()
         self._waiting[future] = item
         return future
 
-    async def _take_waiting(self) -> None:
-        group, self._waiting = self._waiting, {}
+    async def _close(self, group: dict[asyncio.Future[Output], Input]) -> None:
+        if group is self._waiting:
+            self._waiting = {}
         await self._pass(group)
 
     async def _pass(self, group: dict[asyncio.Future[Output], Input]) -> None:

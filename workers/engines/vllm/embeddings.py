@@ -1,90 +1,94 @@
-"""The quick way to embed a short text, for which the serving class costs more than a small model does."""
+"""The quick way to embed one text, for which the serving class costs more than a small model does."""
 
 import base64
-import inspect
 import math
 import secrets
 import time
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from headrace.jobs.endpoints import EMBEDDINGS, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Unsuitable
-from headrace.workers.engines.stages import Stages
-from headrace.workers.engines.vllm.serving import Serving
+from headrace.workers.engines.vllm.prompts import TextPrompts
+from headrace.workers.engines.vllm.serving import Serving, as_input
 
-_FIELDS = {"model", "input", "encoding_format", "truncate_prompt_tokens"}
-# Short enough to tokenize on the engine's loop.
-_SHORT_TEXT = 10_000
+_FIELDS = {"model", "input", "user", "encoding_format", "dimensions", "truncate_prompt_tokens"}
 # Of a vector's length. Half-precision arithmetic differs by less, and a change of one token by more.
 _TOLERANCE = 0.03
 
 
-class _Input(NamedTuple):
-    prompt: Any
+class _Settings(msgspec.Struct):
+    """`most_tokens` is how long a prompt may be, to be neither cut nor refused."""
+
+    most_tokens: int
     pooling: Any
+    in_base64: bool
 
 
-class Embeddings(Stages[Body, _Input, Any]):
+class Embeddings:
     def __init__(self, serving: Serving) -> None:
         if serving.llm.model_config.pooler_config.enable_chunked_processing:
             raise Unsuitable("The model embeds long texts in chunks.")
         self._serving = serving
-        self._params = lru_cache(16)(self._make_params)
+        self._prompts = TextPrompts(serving, EMBEDDINGS, "input")
+        self._settings = lru_cache(16)(self._make_settings)
 
     def probes(self) -> list[Body]:
-        asked = {"model": self._serving.name, "encoding_format": "base64"}
+        asked = {"model": self._serving.name}
+        cut = {"truncate_prompt_tokens": 6, "encoding_format": "base64"}
         return [
             {**asked, "input": " The Mill's wheel turns.\n水车在转。"},
-            {**asked, "input": "Water runs down the race, and under the wheel.", "truncate_prompt_tokens": 6},
+            {**asked, "input": "Water runs down the race, and under the wheel.", **cut},
         ]
 
     def agrees(self, quick: Body, usual: Body) -> bool:
-        ours, theirs = (memoryview(base64.b64decode(body["data"][0]["embedding"])).cast("f") for body in (quick, usual))
+        ours, theirs = _vector(quick), _vector(usual)
         return math.dist(ours, theirs) <= _TOLERANCE * math.hypot(*theirs)
 
     async def answer(self, body: Body) -> Reply | None:
-        text, cut = body.get("input"), body.get("truncate_prompt_tokens")
-        plain = isinstance(text, str) and 0 < len(text) < _SHORT_TEXT and _FIELDS.issuperset(body)
-        if not plain or body.get("encoding_format") != "base64" or not isinstance(cut, int | None):
+        settings = _FIELDS.issuperset(body) and self._settings(msgspec.json.encode(body | {"input": "Hello"}))
+        if not settings:
             return None
-        return await self.pass_through(body)
-
-    async def prepare(self, rows: list[Body]) -> list[_Input]:
-        inputs = []
-        for cut, alike in groupby(rows, lambda body: body.get("truncate_prompt_tokens")):
-            tokenizing, pooling = self._params(cut)
-            prompts = self._serving.llm.renderer.render_cmpl([{"prompt": body["input"]} for body in alike], tokenizing)
-            inputs += [_Input(prompt, pooling) for prompt in prompts]
-        return inputs
-
-    async def run(self, prepared: _Input) -> Any:
+        prompt = await self._prompts.tokens(body | {"truncate_prompt_tokens": None})
+        if prompt and len(prompt) > settings.most_tokens:
+            prompt = await self._serving.prompt(EMBEDDINGS, body)
+        if not prompt:
+            return None
         request_id = f"embd-{secrets.token_hex(8)}"
-        outputs = self._serving.llm.encode(*prepared, request_id, lora_request=self._serving.adapter)
+        llm, adapter = self._serving.llm, self._serving.adapter
+        outputs = llm.encode(as_input(prompt), settings.pooling, request_id, lora_request=adapter)
         (output,) = [output async for output in outputs]
         if getattr(output, "error", None):
             raise RuntimeError("The engine failed on the row.")
-        return output
+        return self._reply(output, settings)
 
-    async def finish(self, outputs: list[Any]) -> list[Reply]:
-        return [self._reply(output) for output in outputs]
-
-    def _reply(self, output: Any) -> Reply:
-        vector = base64.b64encode(output.outputs.data.float().numpy().astype("<f4").tobytes()).decode()
+    def _reply(self, output: Any, settings: _Settings) -> Reply:
+        numbers = output.outputs.data.float().numpy().astype("<f4", copy=False)
+        # msgspec writes bytes in base64.
+        vector = numbers.tobytes() if settings.in_base64 else numbers.tolist()
         tokens = len(output.prompt_token_ids)
         head = {"id": output.request_id, "object": "list", "created": int(time.time()), "model": self._serving.name}
         data = [{"index": 0, "object": "embedding", "embedding": vector}]
-        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens, "completion_tokens": 0, "prompt_tokens_details": None}
         return Reply(200, msgspec.json.encode({**head, "data": data, "usage": usage}))
 
-    def _make_params(self, cut: int | None) -> tuple[Any, Any]:
-        llm = self._serving.llm
-        request = self._serving.request(EMBEDDINGS, {"input": "text", "truncate_prompt_tokens": cut})
-        # From 0.35, it also takes the renderer's defaults.
-        takes_defaults = len(inspect.signature(request.build_tok_params).parameters) > 1
-        defaults = [llm.renderer.default_cmpl_tok_params] if takes_defaults else []
-        return request.build_tok_params(llm.model_config, *defaults), request.to_pooling_params()
+    def _make_settings(self, encoded: bytes) -> _Settings | None:
+        body = msgspec.json.decode(encoded)
+        request = self._serving.request(EMBEDDINGS, body)
+        if request.encoding_format not in ("float", "base64"):
+            return None
+        tokenizing = self._serving.tokenizing(EMBEDDINGS, body)
+        cut = request.truncate_prompt_tokens
+        most = tokenizing.max_input_tokens if cut is None or cut < 0 else min(cut, tokenizing.max_input_tokens)
+        return _Settings(most, request.to_pooling_params(), request.encoding_format == "base64")
+
+
+def _vector(reply: Body) -> Sequence[float]:
+    vector: str | list[float] = reply["data"][0]["embedding"]
+    if isinstance(vector, str):
+        return memoryview(base64.b64decode(vector)).cast("f")
+    return vector

@@ -1,6 +1,8 @@
 """Starts vLLM, and answers through its serving path."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pkgutil import resolve_name
 from typing import Any
 
 import vllm
@@ -16,7 +18,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from headrace.base.errors import EngineDead, Misconfigured
 from headrace.base.settings import Settings
-from headrace.jobs.endpoints import CHAT, EMBEDDINGS, Body
+from headrace.jobs.endpoints import CHAT, COMPLETIONS, EMBEDDINGS, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines import revisions, tuning
 from headrace.workers.engines.protocol import Offer, Progress, Shortcut
@@ -105,20 +107,17 @@ class VllmEngine:
         return reply
 
     def shortcuts(self) -> list[Offer]:
-        offers = [Offer("labels", CHAT, self._labels), Offer("embeddings", EMBEDDINGS, self._embeddings)]
+        offers = [
+            Offer("labels", CHAT, self._late("labels:Labels")),
+            Offer("chat", CHAT, self._late("generating:chat")),
+            Offer("completions", COMPLETIONS, self._late("generating:completions")),
+            Offer("embeddings", EMBEDDINGS, self._late("embeddings:Embeddings")),
+        ]
         return [offer for offer in offers if self._serving.serves(offer.endpoint)]
 
-    # These import late, so that a name that vLLM has moved costs only the shortcut.
-
-    def _labels(self) -> Shortcut:
-        from headrace.workers.engines.vllm.labels import Labels
-
-        return Labels(self._serving)
-
-    def _embeddings(self) -> Shortcut:
-        from headrace.workers.engines.vllm.embeddings import Embeddings
-
-        return Embeddings(self._serving)
+    def _late(self, maker: str) -> Callable[[], Shortcut]:
+        """It imports late, so that a name that vLLM has moved costs only that shortcut."""
+        return lambda: resolve_name(f"{__package__}.{maker}")(self._serving)
 
 
 def _revision(model: Any, adapter: str | None) -> dict[str, str]:

@@ -1,5 +1,8 @@
 """The quick way to answer a chat row that has `choices`: gives the chooser vLLM's prompt, sampler and sessions."""
 
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,9 +13,12 @@ from vllm.sampling_params import RequestOutputKind
 from headrace.jobs.endpoints import BY_PATH, CHAT, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines.choices import Vocabulary
-from headrace.workers.engines.choosing import Chooser, plain_choices
+from headrace.workers.engines.choosing import Answer, Chooser, plain_choices
 from headrace.workers.engines.protocol import Unsuitable
-from headrace.workers.engines.vllm.serving import Serving
+from headrace.workers.engines.vllm.prompts import ChatPrompts
+from headrace.workers.engines.vllm.replies import ChatReplies, Written
+from headrace.workers.engines.vllm.sampling import Sampling
+from headrace.workers.engines.vllm.serving import Serving, as_input
 
 # Any model has a clear favourite here, so rounding decides nothing. The second takes several turns, and forced text.
 _PROBES = {
@@ -30,15 +36,14 @@ class Labels:
         llm, config = serving.llm, serving.llm.vllm_config
         _check_suits(config)
         self._serving = serving
-        self._chat = serving.state.openai_serving_chat
-        self._chooser = Chooser(
-            _vocabulary(llm),
-            config.cache_config.kv_cache_size_tokens,
-            config.cache_config.block_size,
-            _turn_input,
-            partial(llm.generate, lora_request=serving.adapter),
-            serving.limits.allowed_tokens,
-        )
+        self._prompts: ChatPrompts | None = None
+        with suppress(Unsuitable):
+            self._prompts = ChatPrompts(serving)
+        self._sampling = Sampling(serving, CHAT)
+        self._replies = ChatReplies(serving)
+        cache = config.cache_config
+        most_options = serving.limits.allowed_tokens
+        self._chooser = Chooser(_vocabulary(llm), cache.kv_cache_size_tokens, cache.block_size, most_options)
 
     def probes(self) -> list[Body]:
         asked = {"model": self._serving.name, "temperature": 0, "max_tokens": 32}
@@ -54,28 +59,50 @@ class Labels:
         labels = plain_choices(body)
         if not labels or not self._chooser.takes(labels):
             return None
-        request = self._serving.request(CHAT, {**body, "structured_outputs": None})
-        rendered = await self._chat.render_chat_request(request)
-        if not isinstance(rendered, tuple):
+        free = body | {"structured_outputs": None, "guided_choice": None}
+        settings = self._sampling.settings(free)
+        prompt = settings and await self._prompt(free)
+        if not settings or not prompt or self._chooser.room_needed(labels, prompt) > self._serving.context:
             return None
-        _, (engine_input,) = rendered
-        if engine_input["type"] != "token":
-            return None
-        prompt = engine_input["prompt_token_ids"]
-        context = self._serving.llm.model_config.max_model_len
-        cap = BY_PATH[CHAT].token_cap(vars(request))
-        if self._chooser.room_needed(labels, prompt) > context or (cap is not None and cap < 1):
-            return None
-        sampling = request.to_sampling_params(1, self._chat.default_sampling_params)
-        sampling.output_kind = RequestOutputKind.DELTA
-        sampling.detokenize = False
+        sampler = _Sampler(self._serving, self._sampling.params(settings, 1))
+        answer = await self._chooser.choose(labels, prompt, sampler, self._sampling.cap(settings, prompt))
+        return self._reply(sampler.request_id, answer, len(prompt))
 
-        def among(tokens: list[int]) -> Any:
-            params = sampling.clone()
-            params.allowed_token_ids = tokens
-            return params
+    async def _prompt(self, body: Body) -> list[int] | None:
+        quick = await self._prompts.tokens(body) if self._prompts else None
+        return quick or await self._serving.prompt(CHAT, body)
 
-        return await self._chooser.choose(self._serving.name, labels, prompt, among, cap or context)
+    def _reply(self, request_id: str, answer: Answer, read: int) -> Reply:
+        sample = Written(answer.text, answer.written, "stop" if answer.label else "length")
+        first = answer.first_output
+        if first is None:
+            return self._replies.write(request_id, [sample], 0, 0, 0)
+        # Forced tokens follow the prompt, and may be cached too.
+        cached = min(first.num_cached_tokens or 0, read)
+        stored = min(first.num_cache_creation_tokens or 0, read - cached)
+        return self._replies.write(request_id, [sample], read, cached, stored)
+
+
+class _Sampler:
+    def __init__(self, serving: Serving, params: Any) -> None:
+        self.request_id = ChatReplies.id_prefix + secrets.token_hex(8)
+        self._serving = serving
+        self._params = params
+
+    def once(self, prompt: list[int], among: list[int]) -> Any:
+        return self._serving.generate(prompt, self._among(among), self.request_id)
+
+    def session(self, turns: AsyncIterator[tuple[list[int], list[int]]]) -> Any:
+        inputs = (StreamingInput(as_input(tokens), self._among(among)) async for tokens, among in turns)
+        return self._serving.llm.generate(
+            inputs, self._among(None), self.request_id, lora_request=self._serving.adapter
+        )
+
+    def _among(self, tokens: list[int] | None) -> Any:
+        params = self._params.clone()
+        params.allowed_token_ids = tokens
+        params.output_kind = RequestOutputKind.DELTA
+        return params
 
 
 def _check_suits(config: Any) -> None:
@@ -101,7 +128,3 @@ def _vocabulary(llm: Any) -> Vocabulary:
     special = {*info.special_token_ids, *info.stop_token_ids, *tokenizer.all_special_ids}
     pieces = {token: piece for token, piece in enumerate(info.decoded_vocab) if token not in special}
     return Vocabulary(pieces, tokenizer.eos_token_id, partial(tokenizer.encode, add_special_tokens=False))
-
-
-def _turn_input(tokens: list[int], params: Any) -> Any:
-    return StreamingInput({"type": "token", "prompt_token_ids": tokens}, params)

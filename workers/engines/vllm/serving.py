@@ -1,7 +1,8 @@
 """The classes behind `vllm serve`, called with no HTTP between, so a row gets what that server would give it."""
 
+import inspect
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,7 +13,7 @@ from vllm.utils.mistral import is_mistral_tokenizer
 
 from headrace.base.errors import BadRow
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import Body, guided
+from headrace.jobs.endpoints import CHAT, COMPLETIONS, Body, guided
 from headrace.jobs.records import Reply
 from headrace.workers.engines.invalid import explain
 from headrace.workers.engines.protocol import refusal
@@ -22,14 +23,16 @@ _FLAG = re.compile(r"--([a-z][a-z0-9-]+)")
 
 
 class Serving:
-    def __init__(self, name: str, llm: Any, state: State, options: Collection[str]) -> None:
-        """`options` are the names that `vllm serve` takes."""
+    def __init__(self, name: str, llm: Any, state: State, options: Mapping[str, Any]) -> None:
+        """`options` has all that `vllm serve` takes."""
         self.name = name
         self.llm = llm
         self.state = state
         self.limits = Limits(llm)
         self.adapter = state.openai_serving_models.lora_requests.get(name)
-        self._options = options
+        self.options = options
+        self.tokenizer = llm.renderer.tokenizer
+        self.context: int = llm.model_config.max_model_len
         self._requests: dict[str, TypeAdapter[Any]] = {}
         self._handlers: dict[str, Any] = {}
         for path, endpoint in endpoints.BY_PATH.items():
@@ -43,6 +46,32 @@ class Serving:
     def request(self, endpoint: str, body: Body) -> Any:
         """A body as vLLM's own type. It is given a copy, since it writes to what it validates."""
         return self._requests[endpoint].validate_python(guided.without_old_fields(body))
+
+    def tokenizing(self, endpoint: str, body: Body | None = None) -> Any:
+        """How a row's text is to be tokenized."""
+        request = self.request(endpoint, body or endpoints.BY_PATH[endpoint].asking("Hello"))
+        # From 0.35, that of embeddings also takes the renderer's defaults.
+        takes_defaults = len(inspect.signature(request.build_tok_params).parameters) > 1
+        defaults = [self.llm.renderer.default_cmpl_tok_params] if takes_defaults else []
+        return request.build_tok_params(self.llm.model_config, *defaults)
+
+    async def prompt(self, endpoint: str, body: Body) -> list[int] | None:
+        """The token ids that a row's handler would give the model, if it would give it nothing else."""
+        request = self.request(endpoint, body)
+        if endpoint == CHAT:
+            rendered = await self.state.openai_serving_chat.render_chat_request(request)
+            inputs = rendered[1] if isinstance(rendered, tuple) else None
+        elif endpoint == COMPLETIONS:
+            inputs = await self.state.openai_serving_completion.render_completion_request(request)
+        else:
+            inputs = self.llm.renderer.render_cmpl([{"prompt": request.input}], self.tokenizing(endpoint, body))
+        match inputs:
+            case [{"type": "token", "prompt_token_ids": list(tokens)}]:
+                return tokens
+        return None
+
+    def generate(self, prompt: list[int], params: Any, request_id: str) -> Any:
+        return self.llm.generate(as_input(prompt), params, request_id, lora_request=self.adapter)
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
         if not self.serves(endpoint):
@@ -67,7 +96,7 @@ class Serving:
     def _parses_tools(self) -> bool:
         renderer = self.state.online_renderer
         has_parser = renderer.parser and renderer.parser.tool_parser_cls
-        return bool(has_parser or renderer.use_harmony or is_mistral_tokenizer(self.llm.renderer.tokenizer))
+        return bool(has_parser or renderer.use_harmony or is_mistral_tokenizer(self.tokenizer))
 
     def _reply_of(self, result: Any) -> Reply:
         if type(result).__name__ == "ErrorResponse":
@@ -96,6 +125,10 @@ class Serving:
 
         def setting(flag: re.Match[str]) -> str:
             option = flag[1].replace("-", "_")
-            return f"models.{self.name}.vllm.{option}" if option in self._options else flag[0]
+            return f"models.{self.name}.vllm.{option}" if option in self.options else flag[0]
 
         return _FLAG.sub(setting, message)
+
+
+def as_input(prompt: list[int]) -> Body:
+    return {"type": "token", "prompt_token_ids": prompt}

@@ -1,0 +1,86 @@
+"""Text to token ids and back for many rows at once, with the results that one row at a time would get."""
+
+import copy
+import re
+from collections.abc import Collection, Sequence
+from itertools import chain
+from typing import Any
+
+from tokenizers.decoders import DecodeStream
+
+# How a token is spelled depends on what precedes it, as with a leading space.
+_CONTEXT_TOKENS = 8
+_BROKEN_CHARACTER = "\ufffd"
+
+
+class Encoder:
+    """A tokenizer never joins text across a special token, so a part between two that rows share is encoded once."""
+
+    def __init__(self, backend: Any, *, add_special_tokens: bool, sample: str = "") -> None:
+        """`backend` is a `tokenizers.Tokenizer`. Texts are cut at the special tokens that `sample` has."""
+        # Others change the original's truncation for each call.
+        self._backend = copy.deepcopy(backend)
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self._add_special_tokens = add_special_tokens
+        markers = [] if add_special_tokens or backend.encode_special_tokens else _markers(backend, sample)
+        self._marker = re.compile("|".join(map(re.escape, markers))) if markers else None
+        self._recent: dict[str, list[int]] = {}
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        rows = list(map(self._parts, texts))
+        parts = dict.fromkeys(chain.from_iterable(rows))
+        known = {part: self._recent[part] for part in parts if part in self._recent}
+        new = [part for part in parts if part not in known]
+        encodings = self._backend.encode_batch_fast(new, add_special_tokens=self._add_special_tokens)
+        known.update(zip(new, (encoding.ids for encoding in encodings), strict=True))
+        self._recent = known
+        return [list(chain.from_iterable(map(known.__getitem__, row))) for row in rows]
+
+    def _parts(self, text: str) -> list[str]:
+        """A part begins with its marker, since some tokenizers add a space at the very start of a text."""
+        if not self._marker:
+            return [text]
+        cuts = [found.start() for found in self._marker.finditer(text)]
+        return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
+
+
+def _markers(backend: Any, sample: str) -> list[str]:
+    added = backend.get_added_tokens_decoder().values()
+    return [
+        token.content for token in added if token.content in sample and _always_starts_a_token(token.content, added)
+    ]
+
+
+def _always_starts_a_token(marker: str, added: Collection[Any]) -> bool:
+    """Whether nothing before this text can change how it is read, nor it how that is."""
+    if marker[0].isalnum() or marker[0].isspace() or marker[0] == "_":
+        return False
+    for token in added:
+        text = token.content
+        if text.startswith(marker) and (token.lstrip or token.single_word or token.normalized):
+            return False
+        ends = (text[start:] for start in range(1, len(text)) if text[start] == marker[0])
+        if any(marker.startswith(end) or end.startswith(marker) for end in ends):
+            return False
+    return True
+
+
+def decode(backend: Any, answers: Sequence[tuple[list[int], Sequence[int]]]) -> list[str]:
+    """The text of each pair of a prompt and the tokens that follow it, less any special tokens."""
+    contexts = [prompt[-_CONTEXT_TOKENS:] for prompt, _ in answers]
+    heads = list(map(backend.decode, contexts))
+    wholes = [backend.decode([*context, *tokens]) for context, (_, tokens) in zip(contexts, answers, strict=True)]
+    texts = []
+    for head, whole, (prompt, tokens) in zip(heads, wholes, answers, strict=True):
+        if head and whole.startswith(head) and _BROKEN_CHARACTER not in whole:
+            texts.append(whole[len(head) :])
+        else:
+            texts.append(_streamed(backend, prompt, tokens))
+    return texts
+
+
+def _streamed(backend: Any, prompt: list[int], tokens: Sequence[int]) -> str:
+    """A token at a time, as vLLM does, which holds back half of a character."""
+    stream = DecodeStream(ids=prompt, skip_special_tokens=True)
+    return "".join(stream.step(backend, token) or "" for token in tokens)
