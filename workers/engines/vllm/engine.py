@@ -21,7 +21,9 @@ from headrace.base.settings import Settings
 from headrace.jobs.endpoints import CHAT, COMPLETIONS, EMBEDDINGS, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines import revisions, tuning
-from headrace.workers.engines.protocol import Offer, Progress, Shortcut
+from headrace.workers.engines.protocol import Offer, Progress, Shortcut, Unsuitable
+from headrace.workers.engines.vllm import prefixes
+from headrace.workers.engines.vllm.prefixes import probe
 from headrace.workers.engines.vllm.serving import Serving
 from headrace.workers.engines.vllm.steps import StepWatcher
 
@@ -51,6 +53,7 @@ class VllmEngine:
         model = config.model_config
         # A folder is read whole, so that is done while the model loads.
         revision = ThreadPoolExecutor(1).submit(_revision, model, self._adapter(args))
+        self._share_prefixes(config)
         self._start_core(config)
         await self._llm.reset_mm_cache()
         state = State()
@@ -84,6 +87,14 @@ class VllmEngine:
         paths = {adapter.name: adapter.path for adapter in args.lora_modules or ()}
         return str(get_adapter_absolute_path(paths[self._name])) if self._name in paths else None
 
+    def _share_prefixes(self, config: Any) -> None:
+        self._unshared: Unsuitable | None = None
+        if self._settings.models[self._name].shortcuts.get("prefixes", True):
+            try:
+                prefixes.install(config)
+            except Unsuitable as reason:
+                self._unshared = reason
+
     def _start_core(self, config: Any) -> None:
         self._watcher = StepWatcher(config.scheduler_config.max_num_seqs * config.parallel_config.data_parallel_size)
         self._llm = AsyncLLMEngine.from_vllm_config(
@@ -112,8 +123,14 @@ class VllmEngine:
             Offer("chat", CHAT, self._late("generating:chat")),
             Offer("completions", COMPLETIONS, self._late("generating:completions")),
             Offer("embeddings", EMBEDDINGS, self._late("embeddings:Embeddings")),
+            Offer("prefixes", COMPLETIONS, self._prefixes, probe.AS_FIELD),
         ]
         return [offer for offer in offers if self._serving.serves(offer.endpoint)]
+
+    def _prefixes(self) -> Shortcut:
+        if self._unshared:
+            raise self._unshared
+        return probe.Probe(self._serving)
 
     def _late(self, maker: str) -> Callable[[], Shortcut]:
         """It imports late, so that a name that vLLM has moved costs only that shortcut."""
