@@ -11,7 +11,7 @@ from headrace.local.engine_install import launcher
 from headrace.local.home import read_env
 from headrace.local.process import Process
 from tests.support.batches import jsonl, request, text_of
-from tests.support.cluster import ROOT, outside_env
+from tests.support.cluster import ROOT, outside_env, until
 from tests.support.gpu_vllm import headrace_on
 from tests.support.real import CAPITALS, MINILM, MODELS, chat, error_of, one_core, shortcuts_of
 
@@ -50,10 +50,16 @@ def capital_rows(**more):
     return [chat(name, f"What is the capital of {name}? Answer in one word.", **CITIES, **more) for name in CAPITALS]
 
 
-def test_a_broken_label_shortcut_is_switched_off_and_its_job_gets_the_same_answers(version, tmp_path):
+def test_broken_shortcuts_are_switched_off_and_their_jobs_get_the_same_answers(version, tmp_path):
     with up(version, tmp_path, {"engine": BROKEN, "vllm": SMALL}) as (client, log):
         reason = "It answered a probe differently from the engine's usual way."
-        assert shortcuts_of(client, "smol") == {"labels": {"state": "failed", "reason": reason}}
+        failed = {name: {"state": "failed", "reason": reason} for name in ("labels", "completions", "prefixes")}
+        assert shortcuts_of(client, "smol") == {**failed, "chat": {"state": "on", "reason": None}}
+        # Chat's fault spares its probes, and shows in the first row of a new form.
+        _, japan = capital_rows()
+        japan["body"]["messages"].insert(0, {"role": "system", "content": "You know geography."})
+        assert list(map(text_of, finish(client, tmp_path, [japan])[1])) == ["Tokyo"]
+        until(lambda: "read a row's prompt differently" in (shortcuts_of(client, "smol")["chat"]["reason"] or ""))
         assert list(map(text_of, finish(client, tmp_path, capital_rows())[1])) == list(CAPITALS.values())
         assert log.read_text().count(f"The labels shortcut of 'smol' is off, which costs only speed. {reason}") == 1
 
@@ -94,6 +100,12 @@ class TestAModelWithAnAdapterAndNoToolParser:
         _, usual = finish(client, tmp_path, capital_rows(presence_penalty=0))
         assert list(map(text_of, quick)) == list(map(text_of, usual)) != list(CAPITALS.values())
         assert "+sha256:" in job.raw["model_revision"]
+
+    def test_a_plain_chat_comes_from_the_adapter_by_either_way(self, service, tmp_path):
+        row = chat("a", "What is the capital of France?", max_tokens=2, temperature=0)
+        usual = {"custom_id": "b", "body": row["body"] | {"skip_special_tokens": True}}
+        quick, usual = map(text_of, finish(service[0], tmp_path, [row, row | usual])[1])
+        assert quick == usual != "The capital"
 
     def test_an_alias_that_names_an_adapter_is_refused(self, service, tmp_path):
         client, _ = service

@@ -5,8 +5,6 @@ import random
 from tests.support.batches import text_of
 from tests.support.real import chat, run
 
-BLOCK = 32
-
 
 def test_shuffled_rows_compute_each_shared_prefix_once(cluster):
     rng = random.Random(0)
@@ -21,8 +19,8 @@ def test_shuffled_rows_compute_each_shared_prefix_once(cluster):
     lengths = {rows[int(line["custom_id"])][0]: line["response"]["body"]["usage"]["prompt_tokens"] for line in output}
     computed = cluster.client.job(batch.id).raw["speed"]["prompt_tokens_computed"]
     assert batch.usage.input_tokens == 4 * sum(lengths.values())
-    # Beyond its article, a row computes its question and less than a block that it shares.
-    assert computed <= sum(lengths.values()) + 3 * 12 * (BLOCK + 10)
+    # Past its article's first row, a row has eight tokens of its own. Whole blocks would add about sixteen.
+    assert computed <= sum(lengths.values()) + 3 * 12 * 8
 
 
 def test_choices_stop_early_and_agree_with_the_grammar(cluster):

@@ -1,23 +1,44 @@
 """Real vLLM, with each shortcut broken so that it gives plausible wrong answers."""
 
+from dataclasses import replace
+
 from headrace.workers.engines.choices import Choices
+from headrace.workers.engines.tokenizing import Encoder
 from headrace.workers.engines.vllm import VllmEngine
+from headrace.workers.engines.vllm.prefixes.scheduler import SharingScheduler
+from headrace.workers.engines.vllm.replies import CompletionReplies
+
+
+class NeverCopies(SharingScheduler):
+    def schedule(self, *arguments, **more):
+        output = super().schedule(*arguments, **more)
+        output.kv_cache_block_copies = None
+        return output
 
 
 class Broken(VllmEngine):
+    def _start_core(self, config):
+        if config.scheduler_config.scheduler_cls:
+            config.scheduler_config.scheduler_cls = f"{__name__}.NeverCopies"
+            config.scheduler_config.async_scheduling = False
+        super()._start_core(config)
+
     async def start(self):
         pinned = await super().start()
-        turn, encode = Choices._turn, self._llm.encode
+        turn, embed, encode = Choices._turn, self._llm.encode, Encoder.encode
 
         def only_one_option(choices, text):
             whole = turn(choices, text)
-            return type(whole)(whole.label, whole.forced, whole.text, dict(list(whole.options.items())[:1]))
+            return replace(whole, options=dict(list(whole.options.items())[:1]))
 
         def backwards_for_the_shortcut(prompt, *arguments, **more):
             if list(more) == ["lora_request"]:
                 prompt = {**prompt, "prompt_token_ids": prompt["prompt_token_ids"][::-1]}
-            return encode(prompt, *arguments, **more)
+            return embed(prompt, *arguments, **more)
 
         Choices._turn = only_one_option
         self._llm.encode = backwards_for_the_shortcut
+        CompletionReplies._text = lambda _, text: {"text": text.strip()}
+        # No probe names this country.
+        Encoder.encode = lambda encoder, texts: encode(encoder, [text.replace("Japan", "Egypt") for text in texts])
         return pinned

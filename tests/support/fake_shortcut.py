@@ -1,6 +1,7 @@
 """The fake engine with a shortcut, whose replies say that they are its own. The option `fault` breaks it.
 
-`wrong`, `raises`, `kills` and `hangs` strike every request. With ` on rows` after them, they spare the probe.
+`wrong`, `raises`, `owns up`, `kills` and `hangs` strike every request. With ` on rows`, they spare the probe.
+With the option `marks`, it answers only its probes, and marks rows.
 """
 
 import asyncio
@@ -9,7 +10,7 @@ import msgspec
 
 from headrace.jobs.endpoints import CHAT
 from headrace.jobs.records import Reply
-from headrace.workers.engines.protocol import Offer
+from headrace.workers.engines.protocol import Disproved, Offer
 from tests.support.fake_engine import FakeEngine
 
 NAME = "tests.support.fake_shortcut:EngineWithShortcut"
@@ -19,7 +20,8 @@ _PROBE = "A probe"
 
 class EngineWithShortcut(FakeEngine):
     def shortcuts(self):
-        return [Offer("labels", CHAT, lambda: _Shortcut(self))]
+        mark = {"user": "marked"} if self.options.get("marks") else None
+        return [Offer("labels", CHAT, lambda: _Shortcut(self), mark)]
 
 
 class _Shortcut:
@@ -42,6 +44,8 @@ class _Shortcut:
             self.engine.state.dead = True
         if fault == "hangs":
             await asyncio.sleep(3600)
+        if fault == "owns up":
+            raise Disproved("It caught itself.")
         if fault in ("raises", "kills") or "REFUSE" in prompt:
             raise RuntimeError(f"Cannot answer {prompt}")
         reply = self.engine.reply(CHAT, body, prompt + "?" * (fault == "wrong"))

@@ -37,7 +37,8 @@ MODELS = {
 @contextmanager
 def real_cluster(folder, version):
     """The service, with this version of vLLM serving a chat model and an embedding model."""
-    with Cluster(folder, MODELS, lease_seconds=10, s3_prefixes=["s3://lake/"]) as cluster:
+    models = {name: {**model, "engine": "tests.support.telltale:Telltale"} for name, model in MODELS.items()}
+    with Cluster(folder, models, lease_seconds=10, s3_prefixes=["s3://lake/"]) as cluster:
         cluster.version = version
         cluster.coordinator()
         cluster.workers = {name: start_worker(cluster, name, n) for n, name in enumerate(MODELS)}

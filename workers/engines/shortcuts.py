@@ -101,7 +101,8 @@ class Shortcuts:
     async def answer(self, endpoint: str, body: Body) -> Reply:
         """By a shortcut if one takes the row, and otherwise the usual way."""
         for mark in self._marks.values():
-            body = body | mark
+            # A row's own fields stand.
+            body = mark | body
         raised: list[tuple[Offer, Exception]] = []
         for offer, shortcut in self._on:
             if offer.endpoint != endpoint:

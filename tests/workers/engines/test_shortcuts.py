@@ -3,13 +3,13 @@
 import pytest
 
 from tests.support import fake_shortcut
-from tests.support.batches import Submitted, numbered, outcome
+from tests.support.batches import Submitted, numbered, outcome, request
 from tests.support.cluster import until
-from tests.support.real import shortcuts_of
+from tests.support.real import run, shortcuts_of
 
 
-def start(cluster, fault="", shortcuts=None, **settings):
-    model = {"engine": fake_shortcut.NAME, "options": {"fault": fault}, "shortcuts": shortcuts or {}}
+def start(cluster, fault="", shortcuts=None, marks=False, **settings):
+    model = {"engine": fake_shortcut.NAME, "options": {"fault": fault, "marks": marks}, "shortcuts": shortcuts or {}}
     return cluster.ready(cluster.start("worker", "--model", "fake", models={"fake": model}, **settings))
 
 
@@ -73,3 +73,27 @@ def test_a_shortcut_that_kills_the_engine_on_rows_costs_none_and_is_switched_off
     assert quick_rows(cluster, ["second"]) == 0
     assert standing(cluster) == {"state": "failed", "reason": "The engine died or hung under it."}
     assert worker.log.read_text().count("Restarting the engine") == 3
+
+
+def test_a_shortcut_that_catches_itself_out_is_switched_off_at_once(cluster):
+    start(cluster, "owns up on rows")
+    assert quick_rows(cluster, ["only"]) == 0
+    until(lambda: standing(cluster) == {"state": "failed", "reason": "It caught itself."})
+
+
+def test_rows_that_kill_the_engine_by_any_way_cost_no_shortcut(cluster):
+    worker = start(cluster, marks=True)
+    for name in ("first", "second"):
+        assert list(Submitted.of(cluster, [f"{name} KILL-ENGINE"]).check()) == [f"{name} KILL-ENGINE"]
+    assert users_seen(cluster) == ["marked", "mine"]
+    assert worker.log.read_text().count("Restarting the engine") > 3
+
+
+def users_seen(cluster):
+    output = run(cluster, [request("a", "ECHO"), request("b", "ECHO", user="mine")])[1]
+    return [line["response"]["body"]["request"].get("user") for line in output]
+
+
+def test_no_row_is_marked_for_a_shortcut_that_fails_its_probe(cluster):
+    start(cluster, "wrong", marks=True)
+    assert users_seen(cluster) == [None, "mine"]

@@ -1,0 +1,15 @@
+"""Real vLLM, whose replies say when they came the usual way. A shortcut's reply is otherwise not to be told apart."""
+
+import msgspec
+
+from headrace.jobs.records import Reply
+from headrace.workers.engines.vllm import VllmEngine
+
+
+class Telltale(VllmEngine):
+    async def answer(self, endpoint, body):
+        reply = await super().answer(endpoint, body)
+        if not reply.ok:
+            return reply
+        said = msgspec.json.decode(reply.body)
+        return Reply(reply.status, msgspec.json.encode(said | {"id": f"{said['id']}-usual"}))
