@@ -77,6 +77,7 @@ def install_build(version: str, *, gpu: bool) -> Path:
             # FlashInfer's kernels are installed with pip.
             for_gpu = [f"vllm=={version}", "pip"] if gpu else []
             _pip_install([*recipe.pip, *for_gpu], recipe.overrides)
+            _compile_bytecode()
             if gpu:
                 _fetch_kernels()
     return own_python()
@@ -85,14 +86,20 @@ def install_build(version: str, *, gpu: bool) -> Path:
 def _pip_install(needs: list[str], overrides: list[str]) -> None:
     from uv import find_uv_bin
 
-    # Without bytecode, every start of the engine spends half a minute compiling it.
-    command = [find_uv_bin(), "pip", "install", "--quiet", "--compile-bytecode", "--python", str(own_python())]
+    command = [find_uv_bin(), "pip", "install", "--quiet", "--python", str(own_python())]
     with tempfile.NamedTemporaryFile("w") as file:
         file.write("\n".join(overrides))
         file.flush()
         command += ["--override", file.name] if overrides else []
         if subprocess.run([*command, *needs], cwd=_prefix()).returncode:
             raise Unavailable("vLLM could not be installed. The installer's message is above.")
+
+
+def _compile_bytecode() -> None:
+    """Where Python may not write it, each start of the engine would spend half a minute on this."""
+    # conda's packages come with none, or stale. Some packages hold files that do not compile, which costs nothing.
+    libraries = _prefix().glob("lib/python3.[0-9][0-9]")
+    subprocess.run([own_python(), "-m", "compileall", "-qq", "-j0", "-x", "/tests?/", *libraries], capture_output=True)
 
 
 def _fetch_kernels() -> None:

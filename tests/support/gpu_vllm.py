@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 from headrace.local import programs
-from headrace.local.builds import CPU_VERSION
+from headrace.local.builds import CPU_VERSION, PINNED
 from headrace.local.engine_install import launcher
 from headrace.local.home import home
 from tests.support.cluster import HEADRACE, ROOT
@@ -30,7 +30,9 @@ def overlay(version):
     folder = home() / "test-vllm" / version.replace(".", "-")
     with programs.installing(folder, [version, *_OWN_NEEDS, *_PLATFORM.read_text().splitlines()]) as needed:
         if needed:
-            install = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps", "--compile-bytecode"]
+            install = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps"]
+            # The others are imported once, and only in part.
+            install += ["--compile-bytecode"] if version == PINNED else []
             install += ["--python", python, "--target", folder]
             subprocess.run([*install, f"vllm=={version}"], check=True)
             (vllm,) = distributions(name="vllm", path=[str(folder)])
