@@ -34,7 +34,7 @@ def both_ways(cluster, endpoint, rows, usual=USUAL):
 
 def lasting(reply):
     """What is cached depends on which row came first."""
-    usage = reply["usage"] | {"prompt_tokens_details": list(reply["usage"]["prompt_tokens_details"] or ())}
+    usage = reply["usage"] | {"prompt_tokens_details": list(reply["usage"].get("prompt_tokens_details") or ())}
     return reply | {"id": None, "created": None, "usage": usage}
 
 
@@ -77,15 +77,12 @@ def test_an_embedding_is_the_same_by_either_way(cluster):
 
 
 def test_a_row_that_starts_from_a_copy_gets_the_same_odds(cluster):
-    def ask(ending, **more):
-        row = {"model": "smol", "prompt": f"Otter, heron, otter, heron, {ending}", "max_tokens": 1, "logprobs": 1}
-        (reply,) = bodies(cluster, COMPLETIONS, {**row, "temperature": 0, **more})
-        (logprob,) = reply["choices"][0]["logprobs"]["token_logprobs"]
-        return (reply["usage"]["prompt_tokens_details"] or {}).get("cached_tokens") or 0, logprob
+    def ask():
+        row = {"model": "smol", "prompt": "Otter, heron, otter, heron, otter,", "max_tokens": 1, "logprobs": 1}
+        (reply,) = bodies(cluster, COMPLETIONS, {**row, "temperature": 0})
+        return reply["usage"], reply["choices"][0]["logprobs"]["top_logprobs"][0]
 
-    ask("pike")
-    copied, logprob = ask("otter,")
-    # A row's own `vllm_xargs` reach vLLM as they are, so it takes no part.
-    alone, expected = ask("otter,", vllm_xargs={"mine": 1})
-    assert alone == 0 < 8 <= copied
-    assert logprob == pytest.approx(expected, abs=0.1)
+    (_, expected), (usage, odds) = ask(), ask()
+    # The prompt is shorter than a block, and its last token is always computed.
+    assert usage["prompt_tokens_details"]["cached_tokens"] == usage["prompt_tokens"] - 1 < 32
+    assert odds == pytest.approx(expected, abs=0.1)

@@ -66,7 +66,7 @@ def test_an_adapter_is_run_only_by_a_model_of_its_name(options):
         ("lease_secnds = 3", "lease_secnds: Extra inputs"),
         ("[models.a]\nengine = 'openai'", "needs a base_url"),
         ("[models.a]\naliases = ['b']\n[models.b]", "'b' names two models"),
-        ("[models.a]\nshortcuts.lables = false", "no shortcut 'lables'. There are: embeddings, labels"),
+        ("[models.a]\nshortcuts.lables = false", "no shortcut 'lables'. There are: chat, completions, embeddings"),
         ("[models.a\n", "line 1"),
     ],
 )

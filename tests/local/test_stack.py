@@ -17,7 +17,7 @@ from tests.support import fake_engine
 from tests.support.batches import jsonl, request, text_of
 from tests.support.cluster import HEADRACE, ROOT, kill, until
 
-PROMPTS = [f"{'WAIT' if n % 2 else 'go'} {n}" for n in range(60)]
+PROMPTS = [f"{n:02} {'WAIT' if n % 2 else 'go'}" for n in range(60)]
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from tests.support.batches import Submitted, numbered
 from tests.support.cluster import kill, until
 
 # Each shard has rows that finish and rows that wait for the gate, so a fault always lands mid-shard.
-HALF_HELD = [f"{'WAIT' if n % 2 else 'go'} {n}" for n in range(100)]
+HALF_HELD = [f"{n:02} {'WAIT' if n % 2 else 'go'}" for n in range(100)]
 
 
 def strikes(cluster):

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
+from vllm.entrypoints.pooling.embed.protocol import UsageInfo
 
 from headrace.jobs.endpoints import EMBEDDINGS, Body
 from headrace.jobs.records import Reply
@@ -36,6 +37,7 @@ class Embeddings:
         self._serving = serving
         self._prompts = TextPrompts(serving, EMBEDDINGS, "input")
         self._settings = lru_cache(16)(self._make_settings)
+        self._no_usage = UsageInfo().model_dump()
 
     def probes(self) -> list[Body]:
         asked = {"model": self._serving.name}
@@ -73,7 +75,7 @@ class Embeddings:
         tokens = len(output.prompt_token_ids)
         head = {"id": output.request_id, "object": "list", "created": int(time.time()), "model": self._serving.name}
         data = [{"index": 0, "object": "embedding", "embedding": vector}]
-        usage = {"prompt_tokens": tokens, "total_tokens": tokens, "completion_tokens": 0, "prompt_tokens_details": None}
+        usage = self._no_usage | {"prompt_tokens": tokens, "total_tokens": tokens}
         return Reply(200, msgspec.json.encode({**head, "data": data, "usage": usage}))
 
     def _make_settings(self, encoded: bytes) -> _Settings | None:
