@@ -33,6 +33,8 @@ def set_environment(on_cpu: bool, prefix: Path = Path(sys.prefix)) -> None:
     if on_cpu:
         # vLLM otherwise holds a core back, and runs the model in a third process.
         defaults |= {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+        # OpenMP's threads otherwise spin for 200 ms after each kernel, on the cores that feed them. 0 slows the model.
+        defaults["KMP_BLOCKTIME"] = "1"
         allocator = prefix / "lib/libtcmalloc_minimal.so"
         if allocator.exists():
             os.environ["LD_PRELOAD"] = f"{allocator}:{os.environ.get('LD_PRELOAD', '')}".rstrip(":")
