@@ -107,11 +107,11 @@ def _as_json(data, count):
 
 
 def banking77(data, scale):
-    return Workload(_labelled(data, 768 * scale, _labels(data)))
+    return Workload(_labelled(data, 256 * scale, _labels(data)))
 
 
 def five_fields(data, scale):
-    return Workload(_as_json(data, 256 * scale))
+    return Workload(_as_json(data, 64 * scale))
 
 
 def feather_short(data, scale):
@@ -130,7 +130,7 @@ def feather_labels(data, scale):
 
 
 def feather_json(data, scale):
-    return Workload(_as_json(data, 1000 * scale), engine="feather")
+    return Workload(_as_json(data, 500 * scale), engine="feather")
 
 
 def self_instruct(data, scale):
@@ -178,7 +178,7 @@ def _passages(data, copies):
 
 
 def embeddings(data, scale):
-    return Workload(_passages(data, 4 * scale), engine="embed")
+    return Workload(_passages(data, 2 * scale), engine="embed")
 
 
 def feather_embeddings(data, scale):
@@ -197,7 +197,7 @@ CORE = {
     "feather-json": feather_json,
     "feather-embeddings": feather_embeddings,
     "banking77": banking77,
-    "own-settings-1": lambda data, scale: _own_settings(data, 8 * scale, 1),
+    "own-settings-1": lambda data, scale: _own_settings(data, 3 * scale, 1),
     "self-instruct": self_instruct,
     "xquad-grouped": xquad_grouped,
     "json": five_fields,
