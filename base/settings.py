@@ -96,6 +96,7 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(30, gt=0)
     stall_seconds: float = Field(300, gt=0)
     row_timeout_seconds: float = Field(6 * 3600, gt=0)
+    upload_stall_seconds: float = Field(120, gt=0)
     idle_exit_seconds: float | None = Field(None, gt=0)
     enforce_24h_window: bool = False
     retention_seconds: int = Field(30 * 86400, gt=0)
