@@ -30,6 +30,16 @@ def expands_too_far(limit: int) -> BadInput:
     )
 
 
+def too_long(what: str, limit: int, line: int | None = None, hint: str = "") -> BadInput:
+    message = f"{what} is longer than {limit:,} bytes, the limit (max_line_bytes). {hint}"
+    return BadInput(message.strip(), code="line_too_long", line=line)
+
+
+def utf8_size(text: str) -> int:
+    """A lone surrogate counts as the one byte that it stands for."""
+    return len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
+
+
 class _Expanded:
     def __init__(self, source: IO[bytes], compression: str, limit: int) -> None:
         self._compression = compression
@@ -93,10 +103,11 @@ class Text:
     def lines(self) -> Iterator[str]:
         """Lines with their ends: LF, CRLF or CR. A byte that is not UTF-8 comes as a lone surrogate."""
         reader = io.TextIOWrapper(self.stream, "utf-8", "surrogateescape", newline="")
+        surely_fits = self.max_line_bytes // 4
         number = 0
         while line := reader.readline(self.max_line_bytes + 1):
             number += 1
-            if len(line) > self.max_line_bytes:
+            if len(line) > surely_fits and utf8_size(line) > self.max_line_bytes:
                 raise self.too_long(number)
             yield line
 
@@ -106,7 +117,7 @@ class Text:
         for lines in self._byte_lines():
             for line in lines:
                 number += 1
-                if len(line) > self.max_line_bytes and self._is_too_long(line):
+                if len(line) > self.max_line_bytes:
                     raise self.too_long(number)
                 if stripped := _stripped(line):
                     yield number, stripped
@@ -119,16 +130,9 @@ class Text:
             # The first finds an end far quicker, and knows only LF.
             *whole, start = data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data).readlines()
             yield whole
-            if len(start) > self.max_line_bytes and self._is_too_long(start):
+            if len(start) > self.max_line_bytes:
                 break
         yield [start]
 
-    def _is_too_long(self, line: bytes) -> bool:
-        return len(line.decode("utf-8", "surrogateescape")) > self.max_line_bytes
-
     def too_long(self, line: int) -> BadInput:
-        return BadInput(
-            f"Line {line} is longer than {self.max_line_bytes:,} bytes, the limit (max_line_bytes).",
-            code="line_too_long",
-            line=line,
-        )
+        return too_long(f"Line {line}", self.max_line_bytes, line)

@@ -79,7 +79,7 @@ class TableKind(JobKind):
 
     def _plan(self, table: Table, planner: Planner, folder: Folder, earlier: Iterator[KnownAnswer] | None) -> Plan:
         with folder.write("table") as copy:
-            plan = plan_table(table, self.spec, planner, copy, earlier)
+            plan = plan_table(table, self.spec, planner, copy, folder.settings, earlier)
         plan.table_key = copy.key
         return plan
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace.base.errors import BadInput, BadRow
+from headrace.base.settings import Settings
 from headrace.jobs.frames import Sink
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
@@ -15,10 +16,15 @@ from headrace.jobs.tables.table import Table, saving
 
 
 def plan_table(
-    table: Table, spec: TableSpec, planner: Planner, copy: Sink, earlier: Iterator[KnownAnswer] | None = None
+    table: Table,
+    spec: TableSpec,
+    planner: Planner,
+    copy: Sink,
+    settings: Settings,
+    earlier: Iterator[KnownAnswer] | None = None,
 ) -> Plan:
     """Plan every row, and save the table to `copy`. A retry keeps the whole answers among `earlier`."""
-    prompter = Prompter(spec, table)
+    prompter = Prompter(spec, table, settings.max_line_bytes)
     answers = Answers(spec, ())
     number = 0
     with saving(table, copy) as writer:

@@ -33,7 +33,7 @@ def preview(sources: Sequence[Source], spec: TableSpec, settings: Settings, seco
         return source._replace(open=open_source)
 
     table = read_table([watched(source) for source in sources], spec.names(), spec.read, settings)
-    prompter = Prompter(spec, table)
+    prompter = Prompter(spec, table, settings.max_line_bytes)
     shown: list[dict[str, Any]] = []
     rows = tokens = 0
     exact, deadline = True, time.monotonic() + seconds

@@ -1,5 +1,6 @@
 """Turns a table's rows into request bodies."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,29 +11,29 @@ from headrace.jobs.tables import cells
 from headrace.jobs.tables.json_rows import ColumnKinds
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.tables.table import Table
-from headrace.jobs.tables.template import ABSENT, locate, lookup, loosely, unknown_column
+from headrace.jobs.tables.template import ABSENT, Columns, lookup, loosely, unknown_column
+from headrace.jobs.text import utf8_size
 
 _LONG_SHARED_CHARS = 200
 
 
 class Prompter:
-    def __init__(self, spec: TableSpec, table: Table) -> None:
+    """`max_bytes` bounds a row's messages, all together."""
+
+    def __init__(self, spec: TableSpec, table: Table, max_bytes: int = sys.maxsize) -> None:
         self._spec = spec
         self._endpoint = spec.endpoint
         self._table = table
         self._templates = spec.templates()
+        self._max_bytes = max_bytes
+        self._literal_bytes = sum(utf8_size(text) for each in self._templates.values() for text in each.literals)
         self._unseen = dict.fromkeys(spec.names())
         self._json_kinds = ColumnKinds()
         self._fixed = {"model": spec.model, **spec.params, **_constraint(spec)}
         self._cut = loosely(spec.truncate.column) if spec.truncate else None
         if self._cut is not None and self._cut not in {loosely(n) for t in self._templates.values() for n in t.names}:
             raise BadRequest("truncate names a column that the prompt does not use.", param="truncate.column")
-        self._needed: set[str] = set()
-        for name in () if table.is_json else self._unseen:
-            place = locate(table.schema.names, name)
-            if place is None:
-                raise unknown_column(name, table.schema.names)
-            self._needed.add(place[0])
+        self._needed = {} if table.is_json else _positions(table.schema.names, spec.names())
 
     def rows(self, batch: Any) -> Iterator[dict[str, Any]]:
         """A batch's rows, with at least the columns that the prompt uses."""
@@ -42,7 +43,7 @@ class Prompter:
                 self._json_kinds.see(row)
                 yield row
             return
-        columns = {name: cells.values_of(batch.column(batch.schema.names.index(name))) for name in self._needed}
+        columns = {name: cells.values_of(batch.column(position)) for name, position in self._needed.items()}
         for n in range(len(batch)):
             yield {name: values[n] for name, values in columns.items()}
 
@@ -59,24 +60,49 @@ class Prompter:
 
     def body(self, row: dict[str, Any]) -> tuple[Body, bool]:
         """A row's request, and whether a cell was cut to make it. Raises BadRow."""
+        indexes: dict[int, Columns] = {}
         if self._unseen:
-            self._unseen = {name: None for name in self._unseen if lookup(row, name) is ABSENT}
+            self._unseen = {name: None for name in self._unseen if _lacks(row, name, indexes)}
         truncated = False
+        size = self._literal_bytes
+
+        def counted(text: str) -> str:
+            """Cells are counted before they are joined, so a prompt that is too long is never built."""
+            nonlocal size
+            size += utf8_size(text)
+            if size > self._max_bytes:
+                message = f"This row's prompt is longer than {self._max_bytes:,} bytes, the limit (max_line_bytes)."
+                raise BadRow(message, code="prompt_too_long", param="prompt")
+            return text
 
         def text_of(name: str) -> str:
             nonlocal truncated
-            text = cells.as_text(_value(row, name))
+            text = _text(row, name, indexes)
             cut = self._spec.truncate
             if cut and len(text) > cut.max_chars and loosely(name) == self._cut:
                 text, truncated = text[: cut.max_chars], True
-            return text
+            return counted(text)
 
         messages: list[Any] = [
             {"role": role, "content": template.render(text_of)} for role, template in self._templates.items()
         ]
-        if self._spec.messages:
-            messages += _conversation(_value(row, self._spec.messages), self._spec.messages)
+        if column := self._spec.messages:
+            messages += _conversation(counted(_text(row, column, indexes)), column)
         return self._fixed | self._endpoint.table_request(messages), truncated
+
+
+def _positions(columns: list[str], names: list[str]) -> dict[str, int]:
+    """The columns that these names use. Every row has the same ones, so a fault here is the whole job's."""
+    index = Columns(columns)
+    first_at = {column: position for position, column in reversed(list(enumerate(columns)))}
+    positions = {}
+    for name in names:
+        place = index.locate(name)
+        if place is None:
+            raise unknown_column(name, columns)
+        column, _ = place
+        positions[column] = first_at[column]
+    return positions
 
 
 def _constraint(spec: TableSpec) -> Body:
@@ -88,17 +114,24 @@ def _constraint(spec: TableSpec) -> Body:
     return {}
 
 
-def _value(row: dict[str, Any], name: str) -> Any:
-    value = lookup(row, name)
+def _lacks(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> bool:
+    try:
+        return lookup(row, name, indexes) is ABSENT
+    except BadRow:
+        return False  # It has the field, in more than one spelling.
+
+
+def _text(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> str:
+    value = lookup(row, name, indexes)
     if value is ABSENT or cells.is_missing(value):
         state = "missing" if value is ABSENT else "null"
         raise BadRow(f"The field {name!r} is {state} in this row.", code="missing_field", param=name)
-    return value
+    return cells.as_text(value)
 
 
-def _conversation(value: Any, name: str) -> list[dict[str, Any]]:
+def _conversation(text: str, name: str) -> list[dict[str, Any]]:
     try:
-        messages = jsontext.parse(cells.as_text(value).encode("utf-8", "backslashreplace"))
+        messages = jsontext.parse(text.encode("utf-8", "backslashreplace"))
     except ValueError:
         messages = None
     if not messages or not isinstance(messages, list) or not all(isinstance(m, dict) and "role" in m for m in messages):

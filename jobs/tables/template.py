@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from headrace.base.errors import BadRequest
+from headrace.base.errors import BadRequest, BadRow
 
 _TOKEN = re.compile(r"\\\{\{|\{\{(?!\{)([^{}]*)\}\}")
+_POSITION = re.compile(r"\d{1,18}")
 
 ABSENT: Any = object()
 
@@ -19,20 +20,22 @@ class Template:
     """`literals` has one more item than `names`, and the two alternate."""
 
     def __init__(self, text: str, param: str) -> None:
-        self.literals = [""]
+        self.literals: list[str] = []
         self.names: list[str] = []
+        pieces: list[str] = []
         at = 0
         for token in _TOKEN.finditer(text):
-            self.literals[-1] += text[at : token.start()]
+            pieces.append(text[at : token.start()])
             at = token.end()
             if token[1] is None:
-                self.literals[-1] += "{{"
+                pieces.append("{{")
             elif token[1].strip():
                 self.names.append(token[1].strip())
-                self.literals.append("")
+                self.literals.append("".join(pieces))
+                pieces = []
             else:
                 raise BadRequest(f"The {param} has an empty placeholder at character {token.start() + 1}.", param=param)
-        self.literals[-1] += text[at:]
+        self.literals.append("".join([*pieces, text[at:]]))
 
     def render(self, text_of: Callable[[str], str]) -> str:
         parts = [self.literals[0]]
@@ -41,36 +44,53 @@ class Template:
         return "".join(parts)
 
 
-def locate(columns: Iterable[str], name: str) -> tuple[str, list[str]] | None:
-    """The column that a placeholder means, and the path into it. An exact name wins over a loose one."""
-    columns = list(columns)
-    steps = name.split(".")
-    for spelled in (str, loosely):
-        for length in range(len(steps), 0, -1):
-            head = ".".join(steps[:length])
-            found = [c for c in columns if spelled(c) == spelled(head)]
-            if len(set(found)) > 1:
-                message = f"{{{{ {name} }}}} could mean any of {found}. Write the column's exact name."
-                raise BadRequest(message, code="ambiguous_column", param="prompt")
+class Columns:
+    """Names, indexed so that finding one takes no longer when there are many."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._exact = dict.fromkeys(names)
+        self._loose: dict[str, list[str]] = {}
+        for name in self._exact:
+            self._loose.setdefault(loosely(name), []).append(name)
+        # How many steps of a path a name can cover, since it may hold dots itself.
+        self._lengths = sorted({name.count(".") + 1 for name in self._exact}, reverse=True)
+
+    def locate(self, name: str) -> tuple[str, list[str]] | None:
+        """The column that a placeholder means, and the path into it. An exact name wins over a loose one.
+
+        Raises BadRow if it could mean several.
+        """
+        steps = name.split(".")
+        heads = [(".".join(steps[:length]), length) for length in self._lengths if length <= len(steps)]
+        for head, length in heads:
+            if head in self._exact:
+                return head, steps[length:]
+        for head, length in heads:
+            found = self._loose.get(loosely(head), [])
+            if len(found) > 1:
+                message = f"{{{{ {name:.200} }}}} could mean any of {found!s:.400}. Write the column's exact name."
+                raise BadRow(message, code="ambiguous_column", param="prompt")
             if found:
                 return found[0], steps[length:]
-    return None
+        return None
 
 
-def lookup(row: dict[str, Any], name: str) -> Any:
-    """A placeholder's value in a row, or ABSENT."""
+def lookup(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> Any:
+    """A placeholder's value in a row, or ABSENT. `indexes` starts empty for each row, and keeps its objects' keys."""
     if name in row:
         return row[name]
-    place = locate(row, name)
+    if id(row) not in indexes:
+        indexes[id(row)] = Columns(row)
+    place = indexes[id(row)].locate(name)
     if place is None:
         return ABSENT
     column, path = place
     value = row[column]
-    while path and isinstance(value, list) and path[0].isdecimal() and int(path[0]) < len(value):
+    while path and isinstance(value, list) and _POSITION.fullmatch(path[0]) and int(path[0]) < len(value):
         value, path = value[int(path[0])], path[1:]
     if not path:
         return value
-    return lookup(value, ".".join(path)) if isinstance(value, dict) else ABSENT
+    return lookup(value, ".".join(path), indexes) if isinstance(value, dict) else ABSENT
 
 
 def unknown_column(name: str, columns: Iterable[str]) -> BadRequest:
