@@ -6,11 +6,15 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from headrace.base.errors import BadRequest
+from headrace.jobs import jsontext
 from headrace.jobs.endpoints import Endpoint, guided
+from headrace.jobs.schemas import check_engine_schema
 
 # The job sets these itself.
 _RESERVED = {"model", "messages", "input", "prompt", "stream", "stream_options", "background"}
 _RESERVED |= {"encoding_format", "embed_dtype", "endianness"}
+# Where a request may hold a JSON Schema.
+_SCHEMA_PATHS = ("response_format.json_schema.schema", "structured_outputs.json", "text.format.schema")
 
 
 class _Ranges(BaseModel):
@@ -61,3 +65,25 @@ def check_params(endpoint: Endpoint, params: dict[str, Any]) -> None:
         raise BadRequest(f"{param}: {fault['msg']}.", code="invalid_value", param=param) from None
     if ranges.temperature == 0 and (ranges.n or 1) > 1:
         raise BadRequest("With temperature 0, every one of the n samples would be the same.", param="params.n")
+    for path in _SCHEMA_PATHS:
+        schema = _schema_at(params, path)
+        if schema is not None:
+            check_engine_schema(schema, f"params.{path}")
+
+
+def _schema_at(params: dict[str, Any], path: str) -> Any:
+    value: Any = params
+    param = "params"
+    for key in path.split("."):
+        if not isinstance(value, dict):
+            raise BadRequest(f"{param} is not a JSON object.", code="invalid_value", param=param)
+        value, param = value.get(key), f"{param}.{key}"
+        if value is None:
+            return None
+    if not isinstance(value, str):
+        return value
+    # vLLM also takes a schema as JSON text.
+    try:
+        return jsontext.parse(value.encode("utf-8", "backslashreplace"))
+    except ValueError as error:
+        raise BadRequest(f"The schema in {param} is not valid JSON: {error}.", param=param) from None

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from headrace.base.errors import BadRequest
+from headrace.jobs.schemas import resolve
 
 _SCALARS = {"string": pa.string(), "integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_()}
 _KINDS = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -13,42 +13,6 @@ _KINDS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _JSON_TEXT = pa.large_string()
 _MAX_TYPED_NODES = 2000
 _MAX_TYPED_DEPTH = 8
-
-
-def check_schema(schema: dict[str, Any]) -> None:
-    import jsonschema  # Large, and a worker never needs it.
-
-    try:
-        jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator).check_schema(schema)
-    except jsonschema.SchemaError as error:
-        raise BadRequest(f"The schema is invalid at {error.json_path}: {error.message:.300}", param="schema") from None
-    except (RecursionError, TypeError, ValueError):
-        raise BadRequest("The schema is not a JSON Schema that can be read.", param="schema") from None
-    if not schema.keys() & {"type", "properties", "$ref", "enum", "const", "anyOf", "oneOf", "allOf"}:
-        raise BadRequest('The schema has no "type". Give a JSON Schema, not an example answer.', param="schema")
-    _check_references(schema, schema)
-
-
-def _check_references(node: Any, root: dict[str, Any]) -> None:
-    if isinstance(node, dict):
-        if isinstance(node.get("$ref"), str):
-            _follow(node["$ref"], root)
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            _check_references(child, root)
-
-
-def _follow(reference: str, root: Any) -> Any:
-    from referencing import Registry, Resource
-    from referencing.exceptions import Unresolvable
-
-    try:
-        # An opaque resource has no ids or anchors, and an empty registry fetches nothing, so only a pointer resolves.
-        return Registry().resolver_with_root(Resource.opaque(root)).lookup(reference).contents
-    except (Unresolvable, TypeError, ValueError):
-        message = f"The schema's $ref {reference!r:.200} does not point at a part of the schema itself."
-        raise BadRequest(message, param="schema") from None
 
 
 class Fields:
@@ -74,7 +38,7 @@ class Fields:
         if not isinstance(node, dict) or depth > _MAX_TYPED_DEPTH or self._nodes > _MAX_TYPED_NODES:
             return _JSON_TEXT
         if isinstance(node.get("$ref"), str):
-            return self._type_of(_follow(node["$ref"], self._root), depth + 1)
+            return self._type_of(resolve(node["$ref"], self._root), depth + 1)
         options = node.get("anyOf") or node.get("oneOf") or node.get("allOf")
         if isinstance(options, list) and "type" not in node:
             real = [option for option in options if not isinstance(option, dict) or option.get("type") != "null"]
@@ -84,21 +48,27 @@ class Fields:
         if kind == "array" and "prefixItems" not in node:
             item = self._type_of(node.get("items"), depth + 1)
             return _JSON_TEXT if item == _JSON_TEXT else pa.list_(item)
-        if kind == "object" and node.get("properties"):
-            return pa.struct({name: self._type_of(child, depth + 1) for name, child in node["properties"].items()})
+        properties = node.get("properties")
+        if kind == "object" and properties and isinstance(properties, dict):
+            return pa.struct({name: self._type_of(child, depth + 1) for name, child in properties.items()})
         return _SCALARS.get(kind, _JSON_TEXT)
 
 
 def _kind_of(node: dict[str, Any]) -> str:
+    """Its one type, or nothing. An old draft leaves some parts unchecked, so they may hold anything."""
     declared = node.get("type", "object" if "properties" in node else None)
     if declared is None:
-        values = node.get("enum", [node.get("const")])
+        values = _as_list(node.get("enum", [node.get("const")]))
         declared = [_KINDS.get(type(value), "") for value in values if value is not None]
-    kinds = {declared} if isinstance(declared, str) else set(declared)
+    kinds = {kind if isinstance(kind, str) else "" for kind in _as_list(declared)}
     kinds.discard("null")
     if "number" in kinds:
         kinds.discard("integer")
     return kinds.pop() if len(kinds) == 1 else ""
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _fit(value: Any, kind: Any, name: str) -> Any:

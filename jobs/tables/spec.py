@@ -9,7 +9,7 @@ from headrace.jobs import endpoints
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.endpoints.column import ResultFormat
 from headrace.jobs.endpoints.params import check_params
-from headrace.jobs.tables.fields import check_schema
+from headrace.jobs.schemas import check_schema
 from headrace.jobs.tables.template import Template
 
 

@@ -2,7 +2,8 @@ import pyarrow as pa
 import pytest
 
 from headrace.base.errors import BadRequest
-from headrace.jobs.tables.fields import Fields, check_schema
+from headrace.jobs.schemas import check_schema
+from headrace.jobs.tables.fields import Fields
 
 DEFINITIONS = {"a/b": {"type": "integer"}, "c d": {"anyOf": [{"type": "null"}, {"type": "boolean"}]}}
 
