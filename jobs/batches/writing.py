@@ -1,7 +1,6 @@
 """Writes a batch's results: as the lines of OpenAI's output and error files, or as a table."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -9,11 +8,11 @@ import pyarrow as pa
 from headrace.jobs import jsontext
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.endpoints.column import Column
+from headrace.jobs.frames import grouped
 from headrace.jobs.records import NO_REPLY, Result
 from headrace.jobs.tables import cells
 from headrace.jobs.tables.results import Chunk, ResultTable
 
-_CHUNK_ROWS = 256
 _ANSWERED = (
     b'{"id":"batch_req_%b","custom_id":%b,"response":{"status_code":%d,"request_id":"req_%b","body":%b},"error":null}\n'
 )
@@ -41,7 +40,7 @@ def as_table(endpoint: Endpoint, results: Iterator[Result]) -> ResultTable:
         return None if value is None else cells.encodable(cells.as_text(value))
 
     def chunks() -> Iterator[Chunk]:
-        while some := list(islice(results, _CHUNK_ROWS)):
+        for some in grouped(results, Result.size):
             batch = pa.record_batch([[text(jsontext.parse(result.id)) for result in some]], schema=ids)
             yield Chunk(batch, [[text(value) for value in endpoint.show(result.reply)] for result in some])
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,11 +15,13 @@ from headrace.jobs.tables import grid
 from headrace.jobs.tables.grid import Record
 from headrace.jobs.tables.spec import ReadOptions
 from headrace.jobs.tables.table import Table
-from headrace.jobs.text import Text
+from headrace.jobs.text import Text, too_long, utf8_size
 
 _SEPARATORS = ",\t;|"
 # For a file of one column, whose cells may hold any of the others.
 _NO_SEPARATOR = "\x1f"
+# A head that is shorter is the whole file.
+_SHORT_HEAD_CHARS = 2**16
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
@@ -29,22 +32,22 @@ class _Dialect:
     quotes: bool = True
     spaced: bool = False
 
-    def records(self, lines: Iterable[str], limit: int) -> Iterator[Record]:
-        held = 0
+    def records(self, lines: Iterable[str], limit: int = sys.maxsize) -> Iterator[Record]:
+        line, held = 1, 0
 
         def bounded() -> Iterator[str]:
             nonlocal held
             for text in lines:
-                held += len(text)
+                held += utf8_size(text)
                 if held > limit:
-                    raise csv.Error("unexpected end of data")
+                    hint = "If it is not meant to be, it opens a quote that is never closed."
+                    raise too_long(f"The row that starts on line {line}", limit, line, hint)
                 yield text
 
         quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
         reader = csv.reader(
             bounded(), delimiter=self.separator, quoting=quoting, skipinitialspace=self.spaced, strict=True
         )
-        line = 1
         try:
             for cells in reader:
                 yield Record(line, cells)
@@ -59,7 +62,7 @@ class _Dialect:
     def sample(self, head: str, count: int) -> list[Record]:
         records: list[Record] = []
         with suppress(BadInput):  # The full reading reports it.
-            for record in islice(self.records(io.StringIO(head, newline=""), len(head)), count):
+            for record in islice(self.records(io.StringIO(head, newline="")), count):
                 records.append(record)
         return records
 
@@ -70,7 +73,7 @@ def read_delimited(text: Text, names: Sequence[str], options: ReadOptions) -> Ta
     head = text.head.decode("utf-8", "replace")
     if head.count("\0") * 20 > len(head):
         raise BadInput("The file is not a table: CSV, TSV, JSONL, JSON, Parquet and xlsx are read.")
-    dialect, (line, _) = _detect(head, names, options)
+    dialect, (line, _) = _detect(_whole_lines(head), names, options)
     records = dialect.records(_valid_lines(text), text.max_line_bytes)
     header = next(record for record in records if record.line == line)
     separator = None if dialect.separator == _NO_SEPARATOR else dialect.separator
@@ -78,6 +81,12 @@ def read_delimited(text: Text, names: Sequence[str], options: ReadOptions) -> Ta
     if dialect.spaced:
         detected["spaces_after_separator"] = True
     return grid.as_table(header, records, options, detected)
+
+
+def _whole_lines(head: str) -> str:
+    """A long head may end inside a row, and half of a row fits neither its separator nor its quotes."""
+    end = max(head.rfind("\n"), head.rfind("\r")) + 1
+    return head[:end] if len(head) > _SHORT_HEAD_CHARS and head[:end].strip() else head
 
 
 def _valid_lines(text: Text) -> Iterator[str]:
@@ -120,7 +129,7 @@ def _detect(head: str, names: Sequence[str], options: ReadOptions) -> tuple[_Dia
         if header := grid.find_header(sample, names, options.header_line):
             headers[dialect], scores[dialect] = header, _score(header, sample, names)
     if not scores:
-        list(_Dialect(given or ",").records(io.StringIO(head, newline=""), len(head)))  # A bad quote raises here.
+        list(_Dialect(given or ",").records(io.StringIO(head, newline="")))  # A bad quote raises here.
         where = f" on line {options.header_line}" if options.header_line else ""
         raise BadInput(f"The file is empty, or has no header{where}.", code="empty_file", line=options.header_line)
     best = max(scores, key=scores.__getitem__)

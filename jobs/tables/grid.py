@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from headrace.base.errors import BadInput
 from headrace.jobs.tables.spec import ReadOptions
-from headrace.jobs.tables.table import Table, in_batches
+from headrace.jobs.tables.table import Table, check_width, in_batches
 from headrace.jobs.tables.template import loosely
 
 SAMPLE_RECORDS = 200
@@ -31,8 +31,9 @@ def find_header(sample: Sequence[Record], names: Sequence[str], line: int | None
     if not records:
         return None
     used = Counter(n for _, cells in records for n, cell in enumerate(cells) if cell.strip())
+    fullest = max(used.values())
     # pandas leaves its index, the first column, unnamed.
-    needed = [n for n, count in used.items() if n > 0 and count * 2 >= min(len(records), max(used.values()))]
+    needed = [n for n, count in used.items() if n > 0 and count * 2 >= fullest]
 
     def whole(record: Record) -> bool:
         return all(n < len(record.cells) and record.cells[n].strip() for n in needed)
@@ -43,10 +44,17 @@ def find_header(sample: Sequence[Record], names: Sequence[str], line: int | None
     return next(iter(named), None) or next(filter(whole, records), records[0])
 
 
-def as_table(header: Record, records: Iterable[Record], options: ReadOptions, detected: dict[str, Any]) -> Table:
-    """`records` starts at the top of the file."""
+def as_table(
+    header: Record,
+    records: Iterable[Record],
+    options: ReadOptions,
+    detected: dict[str, Any],
+    numbers: Sequence[int] | None = None,
+) -> Table:
+    """`records` may start above the header. `numbers` has the columns' places in the file, if some are left out."""
     line, cells = header
-    names = _column_names(cells)
+    check_width(len(cells), line)
+    names = _column_names(cells, numbers or range(1, len(cells) + 1))
     if renamed := [name for name, cell in zip(names, cells, strict=True) if name != cell]:
         detected["named_columns"] = renamed
     detected["header_line"] = line
@@ -54,15 +62,15 @@ def as_table(header: Record, records: Iterable[Record], options: ReadOptions, de
     return Table(schema, in_batches(_rows(header, records, options, detected), schema), detected)
 
 
-def _column_names(cells: list[str]) -> list[str]:
+def _column_names(cells: list[str], numbers: Sequence[int]) -> list[str]:
     names: dict[str, None] = {}
     given = set(cells)
-    for number, cell in enumerate(cells, 1):
+    suffixes: Counter[str] = Counter()
+    for number, cell in zip(numbers, cells, strict=True):
         name = base = cell if cell.strip() else f"column_{number}"
-        suffix = 0
         while name in names or (name != cell and name in given):
-            suffix += 1
-            name = f"{base}_{suffix}"
+            suffixes[base] += 1
+            name = f"{base}_{suffixes[base]}"
         names[name] = None
     return list(names)
 

@@ -13,18 +13,18 @@ from headrace.jobs.text import Text
 
 _CHUNK = 2**20
 _SPACE = re.compile(r"[ \t\r\n]*")
-_LINE_BREAK = re.compile(r"[\r\n][ \t\r\n]*")
+_LINE_BREAK = re.compile(rb"[\r\n][ \t\r\n]*")
 _MAX_COLUMNS = 10_000
 
 
 def looks_like_json(head: bytes) -> bool:
     # JSON behind a comment or a code fence is still JSON, so that the error is about that line.
     head = re.sub(rb"\A(```|//)[^\n]*\n", b"", head)
-    return re.match(rb'\s*(\{\s*["}]|\[\s*([{\]]|\[|"[^\n]*\]?\s*$|$))', head) is not None
+    return re.match(rb'\s*(\{\s*["}]|\[\s*([{\]]|\[|"[^\n]*+\s*+$|$))', head) is not None
 
 
 def read_json(text: Text) -> Table:
-    by_line = re.match(rb"\s*\{[^\r\n]*\}[ \t]*([\r\n]+\s*\{|\s*$)", text.head) is not None
+    by_line = re.match(rb"\s*\{[^\r\n]*\}[ \t]*+([\r\n]\s*+\{|\s*+$)", text.head) is not None
     rows = text.json_lines() if by_line else _values(text)
     checked = ([_checked(line, row)] for line, row in rows)
     return Table(JSON_ROWS, in_batches(checked, JSON_ROWS), {"format": "jsonl" if by_line else "json"})
@@ -57,7 +57,8 @@ class _Scanner:
         rest = self._buffer[self._at :]
         if len(rest) > self._text.max_line_bytes:
             raise self._text.too_long(self.line)
-        more = self._source.read(max(_CHUNK, len(rest)))
+        # Doubling keeps the decoder's attempts few, and no row needs more than the limit.
+        more = self._source.read(max(_CHUNK, min(len(rest), self._text.max_line_bytes - len(rest))))
         self._buffer, self._at = rest + more, 0
         return bool(more)
 
@@ -89,7 +90,14 @@ class _Scanner:
             except ValueError as error:
                 raise _not_json(self.line, str(error)) from None
             else:
-                return _LINE_BREAK.sub("", self.advance(end - self._at)).encode("utf-8", "surrogateescape")
+                return self._take(end)
+
+    def _take(self, end: int) -> bytes:
+        line = self.line
+        row = self.advance(end - self._at).encode("utf-8", "surrogateescape")
+        if len(row) > self._text.max_line_bytes:
+            raise self._text.too_long(line)
+        return _LINE_BREAK.sub(b"", row)
 
 
 def _values(text: Text) -> Iterator[tuple[int, bytes]]:
@@ -120,7 +128,7 @@ class ColumnKinds:
         for name, value in row.items():
             if name not in self._seen:
                 if len(self._seen) == _MAX_COLUMNS:
-                    raise BadInput(f"The rows have more than {_MAX_COLUMNS:,} different keys, the limit.")
+                    raise BadInput(f"The rows have more than {_MAX_COLUMNS:,} different keys, the limit on keys.")
                 self._seen[name] = set()
             if value is not None:
                 self._seen[name].add(_kind(value))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 from headrace.base.errors import BadInput, BadRow
-from headrace.base.settings import Settings
+from headrace.base.settings import MIB, Settings
 from headrace.jobs.folder import Source
 from headrace.jobs.tables import cells
 from headrace.jobs.tables.planning import report
@@ -18,6 +18,8 @@ from headrace.jobs.tables.table import Table
 _SHOWN_ROWS = 5
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 5
+# A few rows can make very long prompts. Past this much of them, no more are shown, and the clock may end a batch.
+_ENOUGH_TOKENS = 4 * MIB // _BYTES_PER_TOKEN
 
 
 def preview(sources: Sequence[Source], spec: TableSpec, settings: Settings, seconds: float) -> dict[str, Any]:
@@ -35,15 +37,19 @@ def preview(sources: Sequence[Source], spec: TableSpec, settings: Settings, seco
     table = read_table([watched(source) for source in sources], spec.names(), spec.read, settings)
     prompter = Prompter(spec, table, settings.max_line_bytes)
     shown: list[dict[str, Any]] = []
-    rows = tokens = 0
+    rows = rendered = tokens = 0
     exact, deadline = True, time.monotonic() + seconds
     for batch in table.first(spec.limit):
         if rows and time.monotonic() > deadline:
             exact = False
             break
+        rows += len(batch)
         for row in prompter.rows(batch):
-            rows += 1
-            entry: dict[str, Any] = {"row": rows, "messages": None, "truncated": False, "error": None}
+            enough = tokens > _ENOUGH_TOKENS
+            if enough and time.monotonic() > deadline:
+                break
+            rendered += 1
+            entry: dict[str, Any] = {"row": rendered, "messages": None, "truncated": False, "error": None}
             try:
                 if spec.names():
                     body, entry["truncated"] = prompter.body(row)
@@ -51,19 +57,20 @@ def preview(sources: Sequence[Source], spec: TableSpec, settings: Settings, seco
                     tokens += _tokens(entry["messages"])
             except BadRow as error:
                 entry["error"] = error.message
-            if rows <= _SHOWN_ROWS:
+            if rendered <= _SHOWN_ROWS and not enough:
                 shown.append(entry)
     if not rows:
         raise BadInput("The table has no rows.", code="empty_file")
-    if exact:
+    if exact and rendered == rows:
         prompter.check_all_seen()
+    if exact:
         total = rows
     else:
         total = min(_guess_rows(table, rows, opened, sources), spec.limit or 2**63)
     estimate = {
         "rows": total,
         "rows_exact": exact,
-        "input_tokens": tokens * total // rows,
+        "input_tokens": tokens * total // rendered,
         "max_output_tokens": _most_written(spec, total),
     }
     return {**report(table, spec, prompter), "prompts": shown, "estimate": estimate}

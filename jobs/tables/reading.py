@@ -86,11 +86,11 @@ def _read_one(source: Source, names: Sequence[str], options: ReadOptions, settin
     file.seek(0, io.SEEK_SET)
     limit = expansion_limit(source.size, settings)
     if magic[:4] == b"PAR1" and not (magic[4:].isascii() and magic[4:].decode().isprintable()):
-        return read_parquet(file, limit)
+        return read_parquet(file, limit, settings)
     if magic[:4] == b"PK\x03\x04":
         from headrace.jobs.tables.xlsx import read_xlsx
 
-        return read_xlsx(file, names, options, limit)
+        return read_xlsx(file, names, options, limit, settings)
     if magic[:4] == b"\xd0\xcf\x11\xe0":
         raise BadInput("The file is an old .xls workbook, or has a password. Save it as .xlsx or CSV.")
     text = Text(file, settings, options.encoding)

@@ -14,6 +14,10 @@ from headrace.jobs.tables import cells
 from headrace.jobs.tables.answers import Answers
 from headrace.jobs.tables.table import BATCH_BYTES, Table
 
+# A writer holds a place for every column in every row of a chunk, however few the row has, and may repeat its name.
+_CELL_BYTES = 8
+_GRID_BYTES = 16 * 2**20
+
 
 @dataclass
 class Chunk:
@@ -73,6 +77,8 @@ class ResultTable:
 
 
 def of_table(table: Table, columns: dict[str, str], answers: Answers, results: Iterator[Result]) -> ResultTable:
+    most_rows = _GRID_BYTES // sum(len(name) + _CELL_BYTES for name in [*columns, *answers.schema.names])
+
     def chunks() -> Iterator[Chunk]:
         for batch in table.batches:
             added: list[list[Any]] = []
@@ -81,7 +87,7 @@ def of_table(table: Table, columns: dict[str, str], answers: Answers, results: I
                 result = next(results)
                 added.append(answers.values(result))
                 size += len(result.reply.body)
-                if size >= BATCH_BYTES or end == len(batch):
+                if size >= BATCH_BYTES or len(added) >= most_rows or end == len(batch):
                     yield Chunk(batch.slice(end - len(added), len(added)), added)
                     added, size = [], 0
 

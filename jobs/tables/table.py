@@ -9,10 +9,13 @@ from typing import IO, Any
 import pyarrow as pa
 
 from headrace.base import formats
+from headrace.base.errors import BadInput
 from headrace.jobs.frames import Sink
 
 BATCH_ROWS = 4096
 BATCH_BYTES = 4 * 2**20
+# More than a spreadsheet can hold.
+MAX_COLUMNS = 20_000
 
 # JSON rows stay as their text: no column type keeps every number, and the difference between null and absent.
 JSON_ROWS = pa.schema([("row", pa.large_binary())], metadata={"headrace.rows": "json"})
@@ -41,6 +44,12 @@ class Table:
             left -= len(batch)
             if left <= 0:
                 return
+
+
+def check_width(columns: int, line: int | None = None) -> None:
+    if columns > MAX_COLUMNS:
+        message = f"The table has {columns:,} columns, and the limit on columns is {MAX_COLUMNS:,}."
+        raise BadInput(message, code="too_many_columns", line=line)
 
 
 def in_batches(rows: Iterable[list[Any]], schema: Any) -> Iterator[Any]:

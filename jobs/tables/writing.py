@@ -1,15 +1,15 @@
 """Writes a result table as JSONL, CSV or Parquet, as a stream of bytes."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
 
 from headrace.jobs.overlap import overlapped
-from headrace.jobs.tables import cells
+from headrace.jobs.tables import cells, sizes
 from headrace.jobs.tables.results import Chunk, ResultTable
 from headrace.jobs.tables.table import arrow_sink
 
@@ -21,7 +21,7 @@ MEDIA_TYPES = {
 
 _ROW_GROUP_BYTES = 16 * 2**20
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?")
 # `splitlines()` would break a row at these.
 _LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
 
@@ -59,9 +59,10 @@ def _csv_cell(value: Any) -> str:
 
 def _csv(table: ResultTable) -> Iterator[bytes]:
     def encoded(rows: Any) -> bytes:
-        text = io.StringIO()
-        csv.writer(text).writerows(map(_csv_cell, row) for row in rows)
-        return text.getvalue().encode("utf-8", "backslashreplace")
+        # A StringIO would hold four bytes for each character.
+        lines: list[str] = []
+        csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_csv_cell, row) for row in rows)
+        return "".join(lines).encode("utf-8", "backslashreplace")
 
     yield encoded([table.names])
     for chunk in table.chunks:
@@ -94,7 +95,7 @@ def _row_groups(table: ResultTable, schema: Any) -> Iterator[Any]:
     size = 0
     for chunk in table.chunks:
         group.append(pa.record_batch(_input_arrays(table, chunk) + table.added_arrays(chunk), schema=schema))
-        size += group[-1].nbytes
+        size += max(group[-1].nbytes, sizes.decoded_size(chunk.batch))
         if size >= _ROW_GROUP_BYTES:
             yield pa.Table.from_batches(group)
             group, size = [], 0

@@ -1,25 +1,22 @@
 """Excel workbooks. Cells become text, as they would in a CSV export."""
 
-import datetime
-import re
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import IO, Any
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
 
 import openpyxl
-from msgspec.structs import replace
-from openpyxl.utils.escape import unescape
 
 from headrace.base.errors import BadInput
-from headrace.jobs.tables import grid
-from headrace.jobs.tables.cells import encodable
+from headrace.base.settings import Settings
+from headrace.jobs.tables import grid, sizes
 from headrace.jobs.tables.grid import Record
+from headrace.jobs.tables.sheet import SheetRow, columns_below, rows_of
 from headrace.jobs.tables.spec import ReadOptions
-from headrace.jobs.tables.table import Table
-from headrace.jobs.text import expands_too_far
+from headrace.jobs.tables.table import BATCH_BYTES, Table
+from headrace.jobs.text import expands_too_far, too_long
 
 # openpyxl streams the sheets, and holds every other part in memory.
 _MAX_HELD_BYTES = 512 * 2**20
@@ -28,30 +25,62 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, IndexError, TypeE
 warnings.filterwarnings("ignore", module="openpyxl")
 
 
-def read_xlsx(source: IO[bytes], names: Sequence[str], options: ReadOptions, limit: int) -> Table:
-    try:
+class _Top(NamedTuple):
+    """A sheet's header, and the columns that its first rows use."""
+
+    header: SheetRow
+    columns: set[int]
+
+
+def read_xlsx(source: IO[bytes], names: Sequence[str], options: ReadOptions, limit: int, settings: Settings) -> Table:
+    """`limit` is what its parts may expand to."""
+    with _reporting_damage():
         _check_archive(source, limit)
         book = openpyxl.load_workbook(source, read_only=True, data_only=True)
-    except _DAMAGE as error:
-        raise _damaged(error) from None
+        sheet, top = _choose_sheet(book, names, options)
+        columns = sorted(columns_below(sheet, top.header.line, top.columns))
+    detected: dict[str, Any] = {"format": "xlsx", "sheet": sheet.title}
+    if empty := columns[-1] - len(columns):
+        detected["empty_columns"] = empty
+    header = Record(top.header.line, top.header.under(columns))
+    records = _records(sheet, header.line, columns, detected, settings)
+    return grid.as_table(header, records, options, detected, columns)
+
+
+def _choose_sheet(book: Any, names: Sequence[str], options: ReadOptions) -> tuple[Any, _Top]:
     titles = [sheet.title for sheet in book.worksheets]
     if options.sheet is not None and options.sheet not in titles:
         raise BadInput(f"The workbook has no sheet {options.sheet!r}. It has {titles}.", param="read.sheet")
-    headers: dict[str, Record] = {}
+    tops: dict[str, _Top] = {}
     for sheet in book.worksheets:
-        if sheet.title == options.sheet or (options.sheet is None and sheet.sheet_state == "visible"):
-            sample = list(islice(_records(sheet), grid.SAMPLE_RECORDS + (options.header_line or 0)))
-            if header := grid.find_header(sample, names, options.header_line):
-                width = max(len(cells) for line, cells in sample if line >= header.line)
-                headers[sheet.title] = Record(header.line, header.cells + [""] * (width - len(header.cells)))
-    if not headers:
+        wanted = sheet.sheet_state == "visible" if options.sheet is None else sheet.title == options.sheet
+        if wanted and (top := _top(sheet, names, options.header_line)):
+            tops[sheet.title] = top
+    if not tops:
         raise BadInput("The workbook has no rows.", code="empty_file")
-    matching = [title for title, header in headers.items() if grid.has_names(header.cells, names)]
+    matching = [title for title, top in tops.items() if grid.has_names(list(top.header.cells.values()), names)]
     if len(matching) > 1:
         raise BadInput(f"The sheets {matching} all have the prompt's columns. Set `sheet`.", code="ambiguous_sheet")
-    title = next(iter(matching or headers))
-    padded = replace(options, pad_short_rows=True)
-    return grid.as_table(headers[title], _records(book[title]), padded, {"format": "xlsx", "sheet": title})
+    title = next(iter(matching or tops))
+    return book[title], tops[title]
+
+
+def _top(sheet: Any, names: Sequence[str], header_line: int | None) -> _Top | None:
+    sample: dict[int, SheetRow] = {}
+    size = 0
+    for row in rows_of(sheet):
+        if row.line >= (header_line or 0):
+            sample[row.line] = row
+            size += row.size()
+        if len(sample) == grid.SAMPLE_RECORDS or size >= BATCH_BYTES:
+            break
+    # The first column stays first even if it is empty, since a header need not name that one.
+    used = sorted({1}.union(*(row.cells for row in sample.values())))
+    header = grid.find_header([Record(row.line, row.under(used)) for row in sample.values()], names, header_line)
+    if header is None:
+        return None
+    columns = {column for row in sample.values() if row.line >= header.line for column in row.cells}
+    return _Top(sample[header.line], columns)
 
 
 def _check_archive(source: IO[bytes], limit: int) -> None:
@@ -61,38 +90,35 @@ def _check_archive(source: IO[bytes], limit: int) -> None:
     if sum(parts.values()) > limit:
         raise expands_too_far(limit)
     if any(size > _MAX_HELD_BYTES for name, size in parts.items() if "/worksheets/" not in name):
-        raise BadInput(f"The workbook holds more than {_MAX_HELD_BYTES:,} bytes of text. Save it as CSV.")
+        message = f"The workbook holds more than {_MAX_HELD_BYTES:,} bytes of text, the limit on a workbook's text."
+        raise BadInput(f"{message} Save it as CSV.")
 
 
-def _records(sheet: Any) -> Iterator[Record]:
-    # Some writers state the sheet's size wrongly, and openpyxl would stop there.
-    sheet.reset_dimensions()
+def _records(
+    sheet: Any, header_line: int, columns: list[int], detected: dict[str, Any], settings: Settings
+) -> Iterator[Record]:
+    known = set(columns)
+    last_line, total = header_line, 0
+    with _reporting_damage():
+        for row in rows_of(sheet):
+            if row.line <= header_line:
+                continue
+            if not known.issuperset(row.cells):
+                raise ValueError(f"row {row.line} has a cell whose address cannot be read")
+            size = row.size()
+            if size > settings.max_line_bytes:
+                raise too_long(f"Row {row.line}", settings.max_line_bytes, row.line)
+            total += size
+            sizes.check_total(total, settings)
+            if row.line > last_line + 1:
+                detected["empty_rows"] = detected.get("empty_rows", 0) + row.line - last_line - 1
+            last_line = row.line
+            yield Record(row.line, row.under(columns))
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
     try:
-        for line, row in enumerate(sheet.iter_rows(), 1):
-            cells = [_text(cell) for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            yield Record(line, cells)
+        yield
     except _DAMAGE as error:
-        raise _damaged(error) from None
-
-
-def _text(cell: Any) -> str:
-    match value := cell.value:
-        case None:
-            return ""
-        case str():
-            return encodable(unescape(value))
-        case bool():
-            return str(value).upper()
-        case int() | float() if value == int(value) and abs(value) < 1e21:
-            # A format of zeros is how Excel keeps a postcode's leading ones.
-            padding = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
-            return f"{int(value):0{padding}d}"
-        case datetime.datetime() if value.time() == datetime.time():
-            return value.date().isoformat()
-    return str(value)
-
-
-def _damaged(error: Exception) -> BadInput:
-    return BadInput(f"The xlsx file is damaged or cut short: {error}")
+        raise BadInput(f"The xlsx file is damaged or cut short: {error}") from None

@@ -26,12 +26,16 @@ from headrace.jobs.tables.spec import ReadOptions, TableSpec
 
 ROWS = [{"id": "001", "text": "Café, 3,50 €"}, {"id": "2", "text": 'a "b"; c|d'}]
 
+SETTINGS = Settings()
 
-def open_table(content, names=("text",), **options):
+
+def sources_of(content):
     content = content.encode() if isinstance(content, str) else content
-    return read_table(
-        [Source("", len(content), lambda: io.BytesIO(content))], names, ReadOptions(**options), Settings()
-    )
+    return [Source("", len(content), lambda: io.BytesIO(content))]
+
+
+def open_table(content, names=("text",), settings=None, **options):
+    return read_table(sources_of(content), names, ReadOptions(**options), settings or SETTINGS)
 
 
 def read(content, names=("text",), **options):
@@ -56,8 +60,8 @@ def as_xlsx(**sheets):
     return saved.getvalue()
 
 
-def as_parquet(table):
-    pq.write_table(table, saved := io.BytesIO())
+def as_parquet(table, **options):
+    pq.write_table(table, saved := io.BytesIO(), **options)
     return saved.getvalue()
 
 
