@@ -77,6 +77,11 @@ class _Parts:
         self.ended = True
 
 
+def declared_bytes(request: Request) -> int:
+    """The length of the whole form, or 0 if it comes in chunks."""
+    return int(request.headers.get("content-length", 0))
+
+
 async def receive_file(
     request: Request, file_field: str, writer: ObjectWriter, check_size: Callable[[int], None]
 ) -> Form:
@@ -84,7 +89,7 @@ async def receive_file(
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind != b"multipart/form-data" or not options.get(b"boundary"):
         raise BadRequest("Send the file as multipart/form-data.", param=file_field)
-    check_size(int(request.headers.get("content-length", 0)) - FORM_BYTES)
+    check_size(declared_bytes(request) - FORM_BYTES)
     parts = _Parts(file_field)
     callbacks = {name: getattr(parts, name) for name in dir(parts) if name.startswith("on_")}
     try:

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from headrace.api import wire
 from headrace.api.access import CallerDep, ServicesDep, storage_full, storage_left
 from headrace.api.downloads import attachment, chunks
-from headrace.api.receiving import Form, form_schema, receive_file
+from headrace.api.receiving import Form, declared_bytes, form_schema, receive_file
 from headrace.base.errors import BadRequest, HeadraceError, TooLarge, Unavailable
 from headrace.base.ids import ID_PATTERN, new_id
 from headrace.storage.postgres import files, uploads
@@ -54,7 +54,7 @@ def _check_size(services: Services, owner: str, size: int, left: int) -> None:
 async def create_file(request: Request, caller: CallerDep, services: ServicesDep) -> wire.File:
     left = await run_in_threadpool(storage_left, services, caller.owner)
     file_id = new_id("file-")
-    writer = ObjectWriter(services.store, files.content_key(file_id))
+    writer = ObjectWriter(services.store, files.content_key(file_id), declared_bytes(request))
     try:
         form = await receive_file(request, "file", writer, lambda n: _check_size(services, caller.owner, n, left))
         fields = _fields(form)
@@ -122,7 +122,7 @@ async def add_upload_part(
             raise BadRequest(message, code="size_mismatch", param="data")
 
     part_id = new_id("part_")
-    writer = ObjectWriter(services.store, uploads.part_key(upload, part_id))
+    writer = ObjectWriter(services.store, uploads.part_key(upload, part_id), declared_bytes(request))
     try:
         await receive_file(request, "data", writer, check_size)
         await run_in_threadpool(writer.commit)

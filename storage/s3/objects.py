@@ -14,7 +14,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
-from headrace.base.errors import BadInput, NotFound, Unavailable
+from headrace.base.errors import BadInput, NotFound, TooLarge, Unavailable
 from headrace.base.settings import MIB, Settings
 
 _READ_ATTEMPTS = 3
@@ -28,6 +28,10 @@ class Listed(NamedTuple):
     size: int
     etag: str
     modified: datetime
+
+
+class PartsRefused(Unavailable):
+    """The store will not join an upload's parts. It has lost one, or it needs them to be of one size."""
 
 
 def _acknowledge_headers(http_response: Any, **_: object) -> None:
@@ -87,6 +91,10 @@ class ObjectStore:
             code = error.response.get("Error", {}).get("Code")
             if status == 412:
                 raise BadInput(f"{place} changed after the job was submitted.", code="input_changed") from None
+            if code == "InvalidPart":
+                raise PartsRefused(f"S3 is unavailable: {error}") from error
+            if code == "EntityTooLarge":
+                raise TooLarge(f"S3 refused {key} as larger than it can store.", code="object_too_large") from None
             if self.is_users and status < 500 and status not in (408, 429):
                 raise BadInput(f"S3 refused {place}: {code}.", code="s3_refused") from None
             if code in ("NoSuchKey", "NoSuchUpload"):

@@ -1,6 +1,7 @@
 """Objects as files, for reading and writing in flat memory."""
 
 import io
+import math
 import tempfile
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -9,11 +10,16 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import IO, Any, NamedTuple, Self
 
-from headrace.base.errors import HeadraceError, NotFound, Unavailable
-from headrace.base.settings import MIB
-from headrace.storage.s3.objects import ObjectStore
+from headrace.base.errors import HeadraceError, NotFound, TooLarge, Unavailable
+from headrace.base.settings import GIB, MIB
+from headrace.storage.s3.objects import ObjectStore, PartsRefused
 
 _PART_BYTES = 8 * MIB
+_MOST_PART_BYTES = 5 * GIB
+_MOST_PARTS = 10_000
+# R2 needs parts of one size, so this many are equal: 60 GiB of the smallest. The rest grow, to reach over 7 TiB.
+_EQUAL_PARTS = 7680
+_PARTS_TO_DOUBLE = 100
 _LEAST_READ = 256 * 2**10
 _MOST_READ = 4 * MIB
 
@@ -86,6 +92,13 @@ def open_object(store: ObjectStore, key: str) -> IO[bytes]:
     return open_pieces(store, [Piece(key, store.size(key))])
 
 
+def part_bytes(index: int, expected_bytes: int) -> int:
+    """The size of an object's part, counting from 0. All are equal unless the object is larger than expected."""
+    first = max(_PART_BYTES, math.ceil(expected_bytes / _EQUAL_PARTS))
+    doublings = max(0, 1 + (index - _EQUAL_PARTS) // _PARTS_TO_DOUBLE)
+    return min(first << doublings, _MOST_PART_BYTES)
+
+
 def _new_buffer() -> IO[bytes]:
     return tempfile.SpooledTemporaryFile(2 * _PART_BYTES)
 
@@ -94,16 +107,19 @@ class ObjectWriter:
     """Writes one object, which exists only if the `with` block ends well.
 
     A part is sent on another thread while the next one fills, so its failure is raised by a later call.
+    `expected_bytes` is the most that the object is thought to hold. Large parts wait on disk.
     """
 
     closed = False
 
-    def __init__(self, store: ObjectStore, key: str) -> None:
+    def __init__(self, store: ObjectStore, key: str, expected_bytes: int = 0) -> None:
         self.bucket = store.bucket if store.is_users else None
         self.key = key
         self.size = 0
         self._store = store
+        self._expected_bytes = expected_bytes
         self._upload: str | None = None
+        self._started_parts = 0
         self._parts: list[dict[str, Any]] = []
         # One fills while the other is sent. Both are used again, since fresh memory is slow.
         self._buffer, self._spare = _new_buffer(), _new_buffer()
@@ -121,18 +137,26 @@ class ObjectWriter:
             self.abort()
 
     def write(self, data: bytes) -> int:
-        self._buffer.write(data)
-        self.size += len(data)
-        # Parts grow, because an object has at most 10,000.
-        if self._buffer.tell() >= _PART_BYTES << len(self._parts) // 1000:
+        rest = memoryview(data)
+        while len(rest) >= (room := self._room()):
+            self._buffer.write(rest[:room])
+            rest = rest[room:]
             self._start_part()
+        self._buffer.write(rest)
+        self.size += len(data)
         return len(data)
 
+    def _room(self) -> int:
+        return part_bytes(self._started_parts, self._expected_bytes) - self._buffer.tell()
+
     def _start_part(self) -> None:
+        if self._started_parts == _MOST_PARTS:
+            raise TooLarge(f"{self.key} needs more than {_MOST_PARTS:,} parts, S3's limit.", code="object_too_large")
         self._wait_for_part()
         if self._upload is None:
             self._upload = self._store.call("create_multipart_upload", Key=self.key)["UploadId"]
         self._sending = self._sender.submit(self._send_part, self._buffer)
+        self._started_parts += 1
         self._buffer, self._spare = self._spare, self._buffer
         self._buffer.seek(0)
 
@@ -154,7 +178,7 @@ class ObjectWriter:
             raise Unavailable(f"S3 no longer has the upload of {self.key}.") from error
 
     def commit(self) -> None:
-        if self._upload is None:
+        if self.size < _PART_BYTES:
             self._buffer.seek(0)
             self._store.put(self.key, self._buffer.read())
             return
@@ -163,11 +187,23 @@ class ObjectWriter:
         self._wait_for_part()
         try:
             self._call_on_upload("complete_multipart_upload", MultipartUpload={"Parts": self._parts})
-        except Unavailable:
+        except Unavailable as error:
             # The first try may have worked, with only its reply lost.
             if (self.key, self.size) not in (item[:2] for item in self._store.under(self.key)):
+                if isinstance(error, PartsRefused):
+                    self._check_parts_were_equal()
                 raise
         self._upload = None
+
+    def _check_parts_were_equal(self) -> None:
+        """A store that refuses unequal parts would do so again, so that is no outage to wait out."""
+        limit = _EQUAL_PARTS * part_bytes(0, self._expected_bytes)
+        if self.size > limit:
+            message = (
+                f"This S3 needs parts of equal size, which limits {self.key} to {limit:,} bytes, and it has "
+                f"{self.size:,}. Split the job, or send the file in parts or with a Content-Length."
+            )
+            raise TooLarge(message, code="object_too_large")
 
     def abort(self) -> None:
         self._sender.shutdown()
