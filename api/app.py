@@ -29,7 +29,8 @@ def create_app(services: Services) -> FastAPI:
     app.include_router(operations.router)
     app.include_router(signin.router)
     failures.install(app)
-    app.add_middleware(Gate, max_body_bytes=services.settings.max_body_bytes)
+    settings = services.settings
+    app.add_middleware(Gate, max_body_bytes=settings.max_body_bytes, stall_seconds=settings.upload_stall_seconds)
     return app
 
 

@@ -19,11 +19,14 @@ def envelope(error: HeadraceError, status: int | None = None) -> Response:
     status = status or error.status
     kind = "server_error" if status >= 500 else _KINDS.get(status, "invalid_request_error")
     body = {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
-    passing = status == 503 or error.code == "rate_limit_exceeded"
+    passing = status in (408, 503) or error.code == "rate_limit_exceeded"
     # OpenAI's SDK would otherwise repeat every 409 and 429.
     headers = {"x-should-retry": "true", "retry-after": "1"} if passing else {"x-should-retry": "false"}
     if status == 401:
         headers["www-authenticate"] = "Bearer"
+    if status == 408:
+        # The rest of the body may never come, and the connection is of no use until it has.
+        headers["connection"] = "close"
     return Response(json.dumps(body), status, headers, "application/json")
 
 

@@ -1,5 +1,6 @@
-"""What every request passes first: bounds on a JSON body, and the headers of every reply."""
+"""What every request passes first: bounds on its body, and the headers of every reply."""
 
+import asyncio
 import re
 import secrets
 
@@ -8,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headrace.api.failures import envelope
-from headrace.base.errors import BadRequest, HeadraceError, TooLarge
+from headrace.base.errors import BadRequest, HeadraceError, Stalled, TooLarge
 from headrace.jobs import jsontext
 
 # These read their own bodies as streams.
@@ -24,10 +25,31 @@ _HEADERS = {
 }
 
 
+def _impatient(receive: Receive, seconds: float) -> Receive:
+    """Limit each wait for more of a body. The time that a route spends between two waits is not the client's."""
+    patience: float | None = seconds
+
+    async def receive_in_time() -> Message:
+        nonlocal patience
+        try:
+            async with asyncio.timeout(patience):
+                message = await receive()
+        except TimeoutError:
+            reason = f"No more of the request's body came for {seconds:g} s, the limit (upload_stall_seconds)."
+            raise Stalled(reason) from None
+        if not message.get("more_body"):
+            # All that can follow is a disconnect, which a long reply listens for.
+            patience = None
+        return message
+
+    return receive_in_time
+
+
 class Gate:
-    def __init__(self, app: ASGIApp, max_body_bytes: int) -> None:
+    def __init__(self, app: ASGIApp, max_body_bytes: int, stall_seconds: float) -> None:
         self._app = app
         self._limit = max_body_bytes
+        self._stall_seconds = stall_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -39,9 +61,11 @@ class Gate:
                 MutableHeaders(scope=message).update({**_HEADERS, "x-request-id": f"req_{secrets.token_hex(16)}"})
             await send(message)
 
-        if scope["method"] == "POST" and not _STREAMED.fullmatch(scope["path"]):
+        if scope["method"] == "POST":
+            receive = _impatient(receive, self._stall_seconds)
             try:
-                receive = await self._checked(scope, receive)
+                if not _STREAMED.fullmatch(scope["path"]):
+                    receive = await self._checked(scope, receive)
             except HeadraceError as error:
                 await envelope(error)(scope, receive, send_with_headers)
                 return

@@ -62,6 +62,13 @@ class NotFound(HeadraceError):
     status = 404
 
 
+class Stalled(HeadraceError):
+    """A request's body stopped arriving. Nothing of it is kept, so it may be sent again."""
+
+    code = "upload_stalled"
+    status = 408
+
+
 class Conflict(HeadraceError):
     status = 409
 

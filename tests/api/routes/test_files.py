@@ -1,12 +1,20 @@
 import hashlib
+import json
 import random
 import socket
+import time
 
+import httpx
 import openai
 import pytest
 
+from headrace.local.process import free_port
 from tests.support.batches import Submitted, jsonl, request
 from tests.support.cluster import API_KEY, until
+from tests.support.sockets import listens
+
+STALL_SECONDS = 1
+AUTHORIZED = {"authorization": f"Bearer {API_KEY}"}
 
 
 def test_a_file_comes_back_as_it_went_in(cluster):
@@ -109,12 +117,12 @@ def test_a_cancelled_upload_keeps_nothing(cluster):
         uploads.complete(upload.id, part_ids=[part.id])
 
 
-def begin_upload(cluster, length):
-    connection = socket.create_connection(("127.0.0.1", cluster.port), timeout=30)
+def begin_upload(port, length, path="/v1/files", field="file"):
+    connection = socket.create_connection(("127.0.0.1", port), timeout=30)
     connection.sendall(
-        f"POST /v1/files HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {API_KEY}\r\nContent-Length: {length}\r\n"
+        f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {API_KEY}\r\nContent-Length: {length}\r\n"
         "Content-Type: multipart/form-data; boundary=b\r\n\r\n"
-        '--b\r\nContent-Disposition: form-data; name="file"; filename="f"\r\n\r\n'.encode()
+        f'--b\r\nContent-Disposition: form-data; name="{field}"; filename="f"\r\n\r\n'.encode()
     )
     return connection
 
@@ -124,7 +132,7 @@ def test_a_client_that_disconnects_leaves_nothing(cluster):
         return list(cluster.store.unfinished_uploads("files/"))
 
     before = len(cluster.openai.files.list().data)
-    with begin_upload(cluster, 100 * 2**20) as connection:
+    with begin_upload(cluster.port, 100 * 2**20) as connection:
         connection.sendall(b"x" * 12 * 2**20)
         ((key, *_),) = until(uploads)
     until(lambda: not uploads())
@@ -133,7 +141,54 @@ def test_a_client_that_disconnects_leaves_nothing(cluster):
 
 
 def test_a_file_past_the_limit_is_refused_before_it_is_sent(cluster):
-    with begin_upload(cluster, 2**30) as connection:
+    with begin_upload(cluster.port, 2**30) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
     with pytest.raises(openai.APIStatusError, match="max_file_bytes"):
         cluster.openai.uploads.create(bytes=2**30, filename="f", mime_type="text/plain", purpose="batch")
+
+
+@pytest.fixture(scope="module")
+def impatient(service):
+    """A second api, which waits only briefly for a body."""
+    port = free_port()
+    api = service.start("api", "--port", str(port), upload_stall_seconds=STALL_SECONDS)
+    api.wait_until(lambda: listens(port))
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=AUTHORIZED, timeout=60, trust_env=False) as http:
+        yield http
+    service.stop_roles([api])
+
+
+@pytest.mark.parametrize("body", ["file", "part", "json"])
+def test_a_stalled_body_is_a_408_that_leaves_nothing(cluster, impatient, body):
+    size = 100 * 2**20
+    upload = cluster.openai.uploads.create(bytes=size, filename="f", mime_type="text/plain", purpose="batch")
+    target = {
+        "file": (size, "/v1/files", "file"),
+        "part": (size, f"/v1/uploads/{upload.id}/parts", "data"),
+        "json": (1000, "/v1/batches"),
+    }[body]
+    before = cluster.objects()
+    with begin_upload(impatient.base_url.port, *target) as connection:
+        if body != "json":
+            # Enough to begin a multipart upload.
+            connection.sendall(b"x" * 10 * 2**20)
+        # This ends only when the api closes the connection.
+        head, _, content = connection.makefile("rb").read().partition(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 408") and b"x-should-retry: true" in head
+    assert "upload_stall_seconds" in json.loads(content)["error"]["message"]
+    assert not [key for key in set(cluster.objects()) - set(before) if key.startswith("files/")]
+
+
+def test_a_slow_upload_and_a_slow_download_are_not_stalls(impatient):
+    content = b"x" * 24 * 2**20
+    form = impatient.build_request("POST", "/v1/files", files={"file": content}, data={"purpose": "batch"})
+
+    def slowly(data):
+        for at in range(0, len(data), 2**20):
+            time.sleep(STALL_SECONDS / 20)
+            yield data[at : at + 2**20]
+
+    file = impatient.post("/v1/files", content=slowly(form.read()), headers=form.headers).json()
+    with impatient.stream("GET", f"/v1/files/{file['id']}/content") as download:
+        time.sleep(1.2 * STALL_SECONDS)
+        assert download.read() == content
