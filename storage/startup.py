@@ -12,5 +12,6 @@ def prepare(services: Services) -> None:
 
 
 def wait_until_usable(services: Services) -> None:
-    """Wait for Postgres, since roles may start first, and refuse a schema that is not this version's."""
+    """Wait for Postgres, since roles may start first, and refuse what no wait will mend."""
+    services.tickets.check_certificate()
     wait_out(lambda: schema.check(services.db))

@@ -1,14 +1,16 @@
 """Celery on Redis. A ticket says only "this queue has work", and may be lost or repeated."""
 
 import logging
+import ssl
 import threading
 from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
 from celery import Celery
 from kombu.exceptions import OperationalError
 
-from headrace.base.errors import Unavailable
+from headrace.base.errors import Misconfigured, Unavailable
 
 TASK = "headrace.work"
 COORDINATOR = "coordinator"
@@ -23,8 +25,24 @@ def model_queue(model: str) -> str:
     return f"model.{model}"
 
 
+def _uses_tls(redis_url: str) -> bool:
+    return redis_url.lower().startswith("rediss://")
+
+
+def _verifying(redis_url: str) -> str:
+    """Spell out `ssl_cert_reqs` as both clients read it. Without it, Kombu verifies nothing."""
+    if not _uses_tls(redis_url):
+        return redis_url
+    address = urlsplit(redis_url)
+    options = dict(parse_qsl(address.query))
+    demand = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if demand not in ("required", "optional", "none"):
+        raise Misconfigured("ssl_cert_reqs in HEADRACE_REDIS_URL must be required, optional or none.")
+    return address._replace(query=urlencode(options | {"ssl_cert_reqs": demand})).geturl()
+
+
 def celery_app(redis_url: str) -> Celery:
-    app = Celery("headrace", broker=redis_url, set_as_current=False)
+    app = Celery("headrace", broker=_verifying(redis_url), set_as_current=False)
     app.conf.update(
         # With late acks and this prefetch, a busy worker holds no ticket that an idle one could use.
         task_acks_late=True,
@@ -53,10 +71,24 @@ def celery_app(redis_url: str) -> Celery:
 class Tickets:
     def __init__(self, redis_url: str) -> None:
         self._app = celery_app(redis_url)
-        self._redis = redis.Redis.from_url(redis_url, retry=None, **_TIMEOUTS)
+        self._uses_tls = _uses_tls(redis_url)
+        self._redis = redis.Redis.from_url(_verifying(redis_url), retry=None, **_TIMEOUTS)
         self._wanted: dict[str, int] = {}
         self._changed = threading.Condition()
         self._sender: threading.Thread | None = None
+
+    def check_certificate(self) -> None:
+        """Refuse a Redis whose certificate is not trusted. One that is only down may come up later."""
+        if not self._uses_tls:
+            return
+        try:
+            self._redis.ping()
+        except redis.RedisError as error:
+            if isinstance(fault := error.__context__, ssl.SSLCertVerificationError):
+                raise Misconfigured(
+                    f"Redis's certificate is refused: {fault.verify_message.removesuffix('.')}. HEADRACE_REDIS_URL "
+                    "must use a name that the certificate has, and give a private CA as ?ssl_ca_certs=FILE."
+                ) from None
 
     def waiting(self, queue: str) -> int:
         try:
