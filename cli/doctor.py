@@ -30,7 +30,7 @@ _CONFIG_PROBE = (
 
 def examine(settings: Settings) -> Iterator[Finding]:
     checks: list[tuple[str, Callable[[], str], str]] = [
-        ("database", partial(_database, settings), "Start Postgres, or correct HEADRACE_DATABASE_URL."),
+        ("database", partial(_database, settings), "Start Postgres, or point HEADRACE_DATABASE_URL at the primary."),
         ("redis", partial(_redis, settings), "Start Redis, or correct HEADRACE_REDIS_URL."),
         (
             "s3",
@@ -99,7 +99,9 @@ def _database(settings: Settings) -> str:
 
 
 def _redis(settings: Settings) -> str:
-    Tickets(settings.required("redis_url")).waiting(COORDINATOR)
+    tickets = Tickets(settings.required("redis_url"))
+    tickets.check_certificate()
+    tickets.waiting(COORDINATOR)
     return "reachable"
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import psycopg
@@ -14,7 +14,8 @@ from headrace.base.errors import Misconfigured, Unavailable
 
 Row = Any
 
-_IDLE_SECONDS = 0.2
+_TRUST_SECONDS = 0.2
+_READ_ONLY = "Postgres is read-only: it is a standby, or default_transaction_read_only is on."
 _text = cache(sa.text)
 
 
@@ -48,8 +49,11 @@ class Database(Transaction):
             address = sa.make_url(url).set(drivername="postgresql+psycopg")
         except (exc.ArgumentError, ValueError):
             raise Misconfigured("HEADRACE_DATABASE_URL must look like postgresql://user:secret@host/name") from None
+        prepared = address.query.get("prepared_statements", "auto")
+        if prepared not in ("auto", "on", "off"):
+            raise Misconfigured("prepared_statements in HEADRACE_DATABASE_URL must be auto, on or off.")
         self.engine = sa.create_engine(
-            address,
+            address.difference_update_query(["prepared_statements"]),
             isolation_level="AUTOCOMMIT",
             pool_size=connections,
             max_overflow=0,
@@ -64,7 +68,10 @@ class Database(Transaction):
                 "keepalives_interval": 5,
             },
         )
-        sa.event.listen(self.engine, "checkout", _ping_if_idle)
+        sa.event.listen(self.engine, "do_connect", _seek_primary)
+        sa.event.listen(self.engine, "connect", partial(_choose_preparing, prepared))
+        sa.event.listen(self.engine, "checkout", _check_connection)
+        sa.event.listen(self.engine, "handle_error", _drop_if_read_only)
 
     def all(self, statement: str | sa.Executable, /, **values: Any) -> list[Row]:
         with _outages(), self.engine.connect() as connection:
@@ -83,15 +90,48 @@ class Database(Transaction):
         self.engine.dispose()
 
 
-def _ping_if_idle(connection: Any, record: Any, _: object) -> None:
-    """Replace a connection that Postgres closed while it sat idle. A busy one is spared the round trip."""
-    now = time.monotonic()
-    last, record.info["used"] = record.info.get("used", now), now
-    if now - last > _IDLE_SECONDS:
-        try:
-            connection.execute("")
-        except psycopg.Error as error:
+def _seek_primary(_dialect: object, _record: object, _arguments: object, options: dict[str, Any]) -> None:
+    """Of several hosts, take the one that can write. One host is not asked, since a pooler's answer may be stale."""
+    if "," in options.get("host", ""):
+        options.setdefault("target_session_attrs", "read-write")
+
+
+def _choose_preparing(prepared: object, connection: Any, _record: object) -> None:
+    """A prepared statement lives in one server process, and a pooler may send each transaction to another."""
+    if prepared == "auto":
+        # A pooler greets its client with a process id of its own making.
+        (process_id,) = connection.execute("SELECT pg_backend_pid()").fetchone()
+        safe = process_id == connection.info.backend_pid
+    else:
+        safe = prepared == "on"
+    if not safe:
+        connection.prepare_threshold = None
+
+
+def _check_connection(connection: Any, record: Any, _proxy: object) -> None:
+    """Replace a connection that Postgres has closed, or whose server is no longer the primary.
+
+    Even reads are kept from a read-only server, because it may be behind.
+    """
+    checked_at = record.info.get("checked_at")
+    if checked_at and time.monotonic() - checked_at < _TRUST_SECONDS:
+        return
+    try:
+        (read_only,) = connection.execute("SHOW transaction_read_only").fetchone()
+    except psycopg.Error as error:
+        if checked_at:
             raise exc.DisconnectionError from error
+        raise
+    if read_only == "on":
+        # A new connection may reach the new primary. If this one is new, there is none yet.
+        raise exc.InvalidatePoolError if checked_at else Unavailable(_READ_ONLY)
+    record.info["checked_at"] = time.monotonic()
+
+
+def _drop_if_read_only(context: sa.engine.ExceptionContext) -> None:
+    """A refused write counts as a lost connection: it is an outage, and the whole pool connects again."""
+    if isinstance(context.original_exception, psycopg.errors.ReadOnlySqlTransaction):
+        context.is_disconnect = True
 
 
 @contextmanager
