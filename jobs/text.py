@@ -3,6 +3,7 @@
 import gzip
 import io
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import IO
 
@@ -68,7 +69,7 @@ def _compression(magic: bytes) -> str | None:
 
 def _stripped(line: bytes) -> bytes:
     line = line.strip(b" \t\r\n\x1a")
-    if line.isascii():
+    if line.isascii() or BOM_UTF8 not in (line[:3], line[-3:]):
         return line
     # Files joined with `cat` keep their BOMs.
     return line.decode("utf-8", "surrogateescape").strip(" \t\r\n\ufeff\x1a").encode("utf-8", "surrogateescape")
@@ -124,15 +125,25 @@ class Text:
 
     def _byte_lines(self) -> Iterator[list[bytes]]:
         """As `lines`, but many at a time and undecoded. The last may be only the start of one that is too long."""
-        start = b""
-        while chunk := self.stream.read(max(_CHUNK, len(start))):
-            data = start + chunk
+        while data := self.stream.read(_CHUNK):
             # The first finds an end far quicker, and knows only LF.
-            *whole, start = data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data).readlines()
-            yield whole
-            if len(start) > self.max_line_bytes:
+            lines = data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data).readlines()
+            lines[-1] = self._completed(lines[-1])
+            yield lines
+
+    def _completed(self, start: bytes) -> bytes:
+        """The line that a chunk ends in, read on to its end, or to just past the limit."""
+        pieces, size = [start], len(start)
+        while size <= self.max_line_bytes and not pieces[-1].endswith((b"\n", b"\r")):
+            ahead = self.stream.peek()
+            if not ahead:
                 break
-        yield [start]
+            ends = [at + 1 for at in (ahead.find(b"\n"), ahead.find(b"\r")) if at >= 0]
+            pieces.append(self.stream.read(min(ends, default=len(ahead))))
+            size += len(pieces[-1])
+        if pieces[-1].endswith(b"\r") and self.stream.peek().startswith(b"\n"):
+            pieces.append(self.stream.read(1))
+        return b"".join(pieces)
 
     def too_long(self, line: int) -> BadInput:
         return too_long(f"Line {line}", self.max_line_bytes, line)

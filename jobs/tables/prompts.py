@@ -38,8 +38,9 @@ class Prompter:
     def rows(self, batch: Any) -> Iterator[dict[str, Any]]:
         """A batch's rows, with at least the columns that the prompt uses."""
         if self._table.is_json:
-            for text in batch.column(0).to_pylist():
-                row = jsontext.parse(text)
+            texts = batch.column(0).to_pylist()[::-1]
+            while texts:
+                row = jsontext.parse(texts.pop())  # A long row's text is not held beside its values.
                 self._json_kinds.see(row)
                 yield row
             return

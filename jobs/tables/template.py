@@ -41,7 +41,8 @@ class Template:
         parts = [self.literals[0]]
         for name, literal in zip(self.names, self.literals[1:], strict=True):
             parts += (text_of(name), literal)
-        return "".join(parts)
+        # A lone part is not copied, and it may be long.
+        return "".join(filter(None, parts))
 
 
 class Columns:

@@ -1,9 +1,7 @@
 """Writes a result table as JSONL, CSV or Parquet, as a stream of bytes."""
 
-import csv
 import re
-from collections.abc import Iterator
-from types import SimpleNamespace
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -31,43 +29,49 @@ def write(table: ResultTable, format_name: str) -> Iterator[bytes]:
 
 
 def _jsonl(table: ResultTable) -> Iterator[bytes]:
+    return (_json_lines(table, chunk) for chunk in table.chunks)
+
+
+def _json_lines(table: ResultTable, chunk: Chunk) -> bytes:
     added_names, input_names = table.added_schema.names, table.input_schema.names
-    for chunk in table.chunks:
-        if table.json_kinds is None:
-            rows = zip(*table.input_values(chunk), strict=True)
-            inputs = [cells.as_json(dict(zip(input_names, row, strict=True))) for row in rows]
-        else:
-            inputs = chunk.batch.column(0).to_pylist()
-        lines = []
-        for row, values in zip(inputs, table.added_values(chunk), strict=True):
-            start = row[:-1].rstrip()
-            added = cells.as_json(dict(zip(added_names, values, strict=True)))
-            lines.append(b"%s%s%s\n" % (start, b"" if start == b"{" else b",", added[1:]))
-        data = b"".join(lines)
-        for raw, escaped in _LINE_BREAKS.items():
-            data = data.replace(raw, escaped)
-        yield data
+    if table.json_kinds is None:
+        rows = zip(*table.input_values(chunk), strict=True)
+        inputs = [cells.as_json(dict(zip(input_names, row, strict=True))) for row in rows]
+    else:
+        inputs = chunk.batch.column(0).to_pylist()
+    pieces: list[bytes] = []
+    for row, values in zip(inputs, table.added_values(chunk), strict=True):
+        start = row[:-1].rstrip()
+        added = cells.as_json(dict(zip(added_names, values, strict=True)))
+        pieces += (start, b"" if start == b"{" else b",", added[1:], b"\n")
+    data = b"".join(pieces)
+    for raw, escaped in _LINE_BREAKS.items():
+        data = data.replace(raw, escaped)
+    return data
 
 
 def _csv_cell(value: Any) -> str:
+    """The csv module would quote it the same, but holds four bytes for each character, and is slow over long text."""
     if value is None:
         return ""
     text = cells.as_text(value)
-    # A spreadsheet would run the cell as a formula.
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = f"'{text}"  # A spreadsheet would run the cell as a formula.
+    if '"' in text or "," in text or "\n" in text or "\r" in text:
+        escaped = text.replace('"', '""')
+        return f'"{escaped}"'
+    return text
+
+
+def _csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
+    return "".join([",".join(map(_csv_cell, row)) + "\r\n" for row in rows]).encode("utf-8", "backslashreplace")
 
 
 def _csv(table: ResultTable) -> Iterator[bytes]:
-    def encoded(rows: Any) -> bytes:
-        # A StringIO would hold four bytes for each character.
-        lines: list[str] = []
-        csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_csv_cell, row) for row in rows)
-        return "".join(lines).encode("utf-8", "backslashreplace")
-
-    yield encoded([table.names])
+    yield _csv_lines([table.names])
     for chunk in table.chunks:
         added = zip(*table.added_values(chunk), strict=True)
-        yield encoded(zip(*table.input_values(chunk), *added, strict=True))
+        yield _csv_lines(zip(*table.input_values(chunk), *added, strict=True))
 
 
 def _parquet(table: ResultTable) -> Iterator[bytes]:

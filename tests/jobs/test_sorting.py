@@ -32,4 +32,4 @@ def test_large_items_are_merged_from_few_runs_at_a_time(items):
         for item in items:
             sorter.add(item)
         assert list(sorter) == sorted(items, key=itemgetter(0))
-    assert max(widths, default=0) <= 100 + 60
+    assert max(widths, default=0) <= 2 * 60

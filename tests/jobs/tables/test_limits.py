@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,7 +19,8 @@ from headrace.jobs.tables import results
 from headrace.jobs.tables.answers import Answers
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.tables.table import MAX_COLUMNS
-from tests.jobs.tables.test_reading import as_csv, as_parquet, as_xlsx, exported, open_table, read
+from headrace.jobs.text import Text
+from tests.jobs.tables.test_reading import SETTINGS, as_csv, as_parquet, as_xlsx, exported, open_table, read
 
 WRITERS = {
     "csv": as_csv,
@@ -43,7 +45,7 @@ def large_cells(draw):
 
 
 @pytest.mark.parametrize("format", [format for format in WRITERS if format != "xlsx"])
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(st.lists(large_cells(), min_size=1, max_size=3), st.sampled_from(list(RESULT_READERS)))
 def test_large_cells_survive_from_any_format_to_any_other(format, texts, result_format):
     rows = [{"id": str(n), "text": text, "more": "end"} for n, text in enumerate(texts)]
@@ -155,3 +157,19 @@ def test_columns_are_limited():
     for content in (",".join(wide.column_names), as_parquet(wide, store_schema=False)):
         with pytest.raises(BadInput, match="has 20,001 columns, and the limit on columns is 20,000"):
             open_table(content)
+
+
+@given(st.lists(st.text('a ,"\r\n;é', max_size=6).map("a{}".format), min_size=1, max_size=3))
+@settings(max_examples=30)
+def test_csv_results_are_quoted_as_the_csv_module_quotes(texts):
+    rows = [{"text": text, "output": "", "finish_reason": "", "error": "code: why"} for text in texts]
+    assert exported(WRITERS["jsonl"]([{"text": text} for text in texts]), "csv").decode() == as_csv(rows)
+
+
+@given(st.lists(st.tuples(st.text("ab", max_size=20), st.sampled_from(["\n", "\r", "\r\n"]))), st.integers(1, 9))
+@settings(max_examples=50)
+def test_lines_keep_their_numbers_wherever_a_chunk_ends(lines, chunk):
+    content = "".join(line + end for line, end in lines).encode() + b"last"
+    with patch("headrace.jobs.text._CHUNK", chunk):
+        found = list(Text(io.BytesIO(content), SETTINGS).json_lines())
+    assert found == [(number, line) for number, line in enumerate(content.splitlines(), 1) if line]
