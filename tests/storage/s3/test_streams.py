@@ -39,7 +39,10 @@ class EqualParts:
 
 @pytest.fixture
 def strict(servers):
-    yield EqualParts(servers)
+    strict = EqualParts(servers)
+    yield strict
+    # Garage waits for open connections before it stops.
+    strict.store.close()
     assert not list(servers.store.unfinished_uploads(KEY))
     servers.store.delete([KEY])
 
