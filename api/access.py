@@ -1,5 +1,6 @@
 """Who is calling, and whether they are within their limits."""
 
+import math
 import threading
 import time
 from typing import Annotated
@@ -23,6 +24,7 @@ class RateLimiter:
 
     def __init__(self) -> None:
         self._buckets: dict[str, tuple[float, float]] = {}
+        self._refused_at: dict[str, float] = {}
         self._lock = threading.Lock()
 
     def allow(self, owner: str, rate: float) -> bool:
@@ -33,6 +35,12 @@ class RateLimiter:
             tokens = min(most, tokens + (now - then) * rate)
             self._buckets[owner] = (tokens - (tokens >= 1), now)
         return tokens >= 1
+
+    def note_refused_post(self, owner: str) -> None:
+        self._refused_at[owner] = time.monotonic()
+
+    def seconds_since_refused_post(self, owner: str) -> float:
+        return time.monotonic() - self._refused_at.get(owner, -math.inf)
 
 
 async def _services(request: Request) -> Services:
@@ -65,6 +73,8 @@ def _caller(
         raise Unauthorized("The API key is wrong." if bearer else "Send an API key: `Authorization: Bearer KEY`.")
     rate = services.settings.limit(caller.owner, "max_requests_per_second")
     if not request.app.state.limiter.allow(caller.owner, rate):
+        if request.method == "POST":
+            request.app.state.limiter.note_refused_post(caller.owner)
         raise OverLimit(f"You are past your limit of {rate:g} requests a second (max_requests_per_second).")
     return caller
 

@@ -1,13 +1,14 @@
-"""A job as `/v1/jobs` shows it: its counts, its speed, and in plain words why it waits."""
+"""A job as `/v1/jobs` shows it: its counts, its speed and its warnings."""
 
 from collections import defaultdict
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from fastapi import Depends, Request
 
 from headrace.api import wire, wire_jobs
 from headrace.api.access import ServicesDep
+from headrace.api.waiting import wait_of
 from headrace.jobs.job import Job, Status
 from headrace.jobs.tally import Tally
 from headrace.storage.postgres import fleet, progress
@@ -41,14 +42,15 @@ class JobViews:
         """`brief` leaves out what a list has no room for."""
         live = progress.of_jobs(self._services.db, jobs)
         workers: dict[str | None, list[Row]] = defaultdict(list)
-        if any(job.status == Status.IN_PROGRESS and not live[job.id].leased for job in jobs):
+        running = [live[job.id] for job in jobs if job.status == Status.IN_PROGRESS]
+        if running and (not all(job.leased for job in running) or fleet.any_waits(self._services.db)):
             for worker in fleet.recent(self._services.db):
                 workers[worker.model].append(worker)
         return [self._view(job, live[job.id], workers[job.model], brief) for job in jobs]
 
     def _view(self, job: Job, live: Progress, workers: list[Row], brief: bool) -> wire_jobs.Job:
         tally, asked = live.tally, job.kind.shown()
-        code, reason = _waiting(job, live, workers) or (None, None)
+        code, reason = wait_of(job, live, workers, self._services.settings) or (None, None)
         rate = live.rows_per_second
         advancing = job.status == Status.IN_PROGRESS and code in (None, "queued")
         errors = [*(job.errors or ()), *(_cause(*item) for item in tally.causes.most_common())]
@@ -58,7 +60,8 @@ class JobViews:
                 **{name: wire.unix(getattr(job, name)) for name in ("created_at", "started_at", "ended_at")},
                 "kind": job.kind.name,
                 "endpoint": job.endpoint.path,
-                "model_revision": job.origin.revision,
+                "model_revision": job.credits.revision,
+                "kept_from": [kept._asdict() for kept in job.credits.kept],
                 "retry_of": job.parent_id,
                 "request_counts": wire.RequestCounts(total=job.total, completed=tally.completed, failed=tally.failed),
                 "usage": wire.Usage.of(tally),
@@ -68,7 +71,7 @@ class JobViews:
                 "waiting_code": code,
                 "waiting_reason": reason,
                 "errors": errors[:5] if brief else errors,
-                "warnings": [*asked.get("warnings", ()), *_warnings(job.report, tally)],
+                "warnings": [*asked.get("warnings", ()), *_warnings(job, tally)],
                 "metadata": asked.get("metadata"),
                 "detected": job.report.get("detected"),
                 "output_columns": job.report.get("output_columns"),
@@ -100,30 +103,8 @@ def _cause(cause: str, count: int) -> wire_jobs.JobError:
     return wire_jobs.JobError(code=cause, message=message, param=None, line=None, count=count)
 
 
-def _waiting(job: Job, live: Progress, workers: list[Row]) -> tuple[str, str] | None:
-    if job.unattended:
-        return "no_coordinator", "Waiting for a coordinator. None is running, or all are busy."
-    if job.status != Status.IN_PROGRESS or live.leased or live.tally.rows == job.total:
-        return None
-    ready = [worker for worker in workers if worker.state == "ready"]
-    if any(job.pin in (None, worker.pin) for worker in ready):
-        busy = any(worker.in_flight for worker in ready)
-        return ("queued", "Other jobs are ahead of this one.") if busy else None
-    if ready:
-        return "other_revision", (
-            f"This job began on another revision of '{job.model}', or with other sampling defaults, than the "
-            "workers now have. Start a worker like the first, or cancel the job and retry it."
-        )
-    # A worker that fails to load is started again, and that must not hide its error.
-    settled = next((worker for worker in workers if worker.state != "loading"), None)
-    if settled and settled.state == "failed":
-        return "load_failed", f"The model '{job.model}' could not be loaded. {settled.error}"
-    if any(worker.state == "loading" for worker in workers):
-        return "loading", f"The model '{job.model}' is loading."
-    return "no_worker", f"No worker is running for the model '{job.model}'."
-
-
-def _warnings(report: dict[str, Any], tally: Tally) -> list[str]:
+def _warnings(job: Job, tally: Tally) -> list[str]:
+    report = job.report
     warnings = list(report.get("warnings", ()))
     if tally.ran_away:
         warnings.append(
@@ -134,5 +115,10 @@ def _warnings(report: dict[str, Any], tally: Tally) -> list[str]:
         warnings.append(
             f"Some answers ({report['flagged']:,}) were cut off, or do not fit the schema or choices. Their "
             "error column says so, and a retry runs them again."
+        )
+    if columns := job.credits.columns:
+        warnings.append(
+            f"The {sum(kept.rows for kept in job.credits.kept):,} rows that were kept from earlier jobs are not all by "
+            f"this job's model and revision. As a table, the result says whose each is, in {' and '.join(columns)}."
         )
     return warnings

@@ -2,15 +2,17 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-from fastapi import Header
+import fastapi
+from fastapi import Depends, Header
 
-from headrace.api.access import storage_left
+from headrace.api.access import CallerDep, storage_left
 from headrace.api.request import Request
 from headrace.base.errors import BadRequest, Conflict, OverLimit
 from headrace.jobs import jsontext
 from headrace.jobs.job import Job, JobKind, Status
+from headrace.storage import inputs
 from headrace.storage.postgres import catalog, keys
 from headrace.storage.postgres.database import Transaction
 from headrace.storage.postgres.keys import Caller
@@ -18,18 +20,49 @@ from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
 from headrace.storage.tickets import COORDINATOR
 
-IdempotencyKey = Annotated[str | None, Header(max_length=255)]
+# OpenAI's SDK waits ten minutes for a reply.
+_REPEAT_SECONDS = 15 * 60
+
+
+class Repetition(NamedTuple):
+    """How a request says that it may have been sent before: by a key, or as a repeat of one within `seconds`."""
+
+    key: str | None
+    seconds: float
+
+
+async def _repetition(
+    request: fastapi.Request, caller: CallerDep, idempotency_key: Annotated[str | None, Header(max_length=255)] = None
+) -> Repetition:
+    # The SDK sends no key, and only counts its tries.
+    if request.headers.get("x-stainless-retry-count", "0") == "0":
+        return Repetition(idempotency_key, 0)
+    # After a 429 it tries again too, and a job from before then is not this request's.
+    since_refusal = request.app.state.limiter.seconds_since_refused_post(caller.owner)
+    return Repetition(idempotency_key, min(_REPEAT_SECONDS, since_refusal))
+
+
+RepetitionDep = Annotated[Repetition, Depends(_repetition)]
 
 
 class Submission:
-    """One request to create a job. `earlier` is the job that its idempotency key already made."""
+    """One request to create a job. `earlier` is the job that it has already made."""
 
-    def __init__(self, services: Services, caller: Caller, key: str | None, body: Request, *scope: str) -> None:
+    def __init__(self, services: Services, caller: Caller, repetition: Repetition, body: Request, *scope: str) -> None:
         self._services = services
         self._owner = caller.owner
-        self._key = keys.digest(key) if key else None
+        self._key = keys.digest(repetition.key) if repetition.key else None
+        self._repeat_seconds = repetition.seconds
         self._digest = hashlib.sha256(jsontext.dump([*scope, body.identity()])).digest()
-        self.earlier = catalog.repeated(services.db, caller.owner, self._key, self._digest) if self._key else None
+        self._began_at = services.db.one("SELECT now()").now
+        self.earlier = self._earlier(services.db)
+
+    def _earlier(self, db: Transaction) -> Job | None:
+        if self._key:
+            return catalog.repeated(db, self._owner, self._key, self._digest)
+        if self._repeat_seconds:
+            return catalog.latest_like(db, self._owner, self._digest, self._repeat_seconds)
+        return None
 
     def create(self, kind: JobKind, values: Callable[[Transaction], dict[str, Any]]) -> Job:
         """`values` runs in the job's transaction, where it can hold what the job will read."""
@@ -37,15 +70,25 @@ class Submission:
         limit = services.settings.limit(owner, "max_queued_jobs")
         storage_left(services, owner)
         with services.db.transaction() as tx:
-            # Counted under a lock, so that requests sent together cannot all pass.
+            # Looked for and counted under a lock, so that requests sent together cannot all pass.
             tx.all("SELECT pg_advisory_xact_lock(hashtextextended(:owner, 1))", owner=owner)
+            if earlier := self._earlier(tx):
+                return earlier
             if catalog.open_count(tx, owner) >= limit:
                 message = f"You have {limit:,} unfinished jobs, your limit (max_queued_jobs). Wait, or cancel some."
                 raise OverLimit(message, code="job_limit_exceeded")
             identity = {"owner": owner, "idempotency_key": self._key, "request_digest": self._digest}
-            job = catalog.add(tx, kind, identity | values(tx))
+            job = catalog.add(tx, kind, identity | values(tx) | {"output_prefix": self._free_prefix(tx, kind)})
         services.tickets.offer(COORDINATOR)
         return job
+
+    def _free_prefix(self, tx: Transaction, kind: JobKind) -> str | None:
+        """The prefix was seen to be empty, which says nothing of a job that has yet to write."""
+        prefix = kind.output_uri and inputs.as_folder(kind.output_uri)
+        if prefix and catalog.writes_under(tx, prefix, self._began_at):
+            message = f"Another job is to write to {kind.output_uri}, and the results would mix. Choose a new prefix."
+            raise BadRequest(message, param="output.uri")
+        return prefix
 
 
 def known_model(services: Services, name: str) -> str:

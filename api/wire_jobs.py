@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from headrace.api import wire
 from headrace.jobs.job import Status
 from headrace.jobs.tally import Tally
+from headrace.jobs.waits import WaitCode
 
 
 class JobError(wire.BatchError):
@@ -33,6 +34,15 @@ class Speed(BaseModel):
         )
 
 
+class Kept(BaseModel):
+    """Answers that an earlier job gave."""
+
+    job_id: str
+    model: str | None
+    revision: str | None
+    rows: int
+
+
 class Job(BaseModel):
     id: str
     object: Literal["job"] = "job"
@@ -44,6 +54,7 @@ class Job(BaseModel):
     endpoint: str
     priority: int
     retry_of: str | None
+    kept_from: list[Kept]
     status: Status
     created_at: int | None
     started_at: int | None
@@ -54,7 +65,7 @@ class Job(BaseModel):
     rows_per_second: float | None
     eta_seconds: float | None
     waiting_reason: str | None
-    waiting_code: Literal["no_worker", "loading", "load_failed", "other_revision", "queued", "no_coordinator"] | None
+    waiting_code: WaitCode | None
     errors: list[JobError]
     warnings: list[str]
     metadata: dict[str, str] | None

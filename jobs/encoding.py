@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from headrace.base.errors import BadInput
+from headrace.jobs.checkpoints import checkpoint
 from headrace.jobs.frames import Readable
 
 _CHUNK = 2**20
@@ -49,6 +50,7 @@ class Utf8Stream(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         if not self._ready:
+            checkpoint()
             chunk = next(filter(None, self._chunks), b"")
             # Removing a byte is many times quicker than counting it.
             self._lines += len(chunk) - len(chunk.replace(b"\n", b""))

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from headrace.base.errors import Misconfigured
 from headrace.base.formats import Format
+from headrace.jobs.checkpoints import checkpoint
 
 _HEADER = struct.Struct("<2sHQQ")
 _MAGIC = b"HR"
@@ -37,6 +38,7 @@ class Frames(Generic[T]):
         self._level = zstd_level
 
     def pack(self, records: Sequence[T]) -> bytes:
+        checkpoint()
         plain = msgspec.msgpack.encode(records)
         packed: bytes = pa.Codec("zstd", self._level).compress(plain, asbytes=True)
         return _HEADER.pack(_MAGIC, self._format.version, len(packed), len(plain)) + packed
@@ -49,6 +51,7 @@ class Frames(Generic[T]):
 
     def _frames(self, stream: Readable) -> Iterator[list[T]]:
         while header := stream.read(_HEADER.size):
+            checkpoint()
             magic, version, packed, plain = _HEADER.unpack(header)
             if magic != _MAGIC:
                 raise Misconfigured(f"{self._format.name} is damaged.")

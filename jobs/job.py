@@ -8,12 +8,14 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, ClassVar, NamedTuple, Self
 
+from headrace.jobs.credits import Credits, Kept
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.endpoints.column import ResultFormat
 from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Origin, Reply, Result
 from headrace.jobs.tally import Tally
+from headrace.jobs.waits import Wait
 
 
 class Status(StrEnum):
@@ -42,6 +44,8 @@ class Job:
     ending: Status | None
     # Whether it has waited some seconds for a coordinator.
     unattended: bool
+    # Why its planning or assembly was last put off.
+    wait: Wait | None
     fence: int
     attempts: int
     work_bytes: int
@@ -77,13 +81,17 @@ class Job:
     def origin(self) -> Origin:
         return Origin(self.id, self.model, self.pinned.get("revision"))
 
+    @property
+    def credits(self) -> Credits:
+        return Credits(self.origin, [Kept(*kept) for kept in self.report.get("kept", ())])
+
 
 class Collected(NamedTuple):
-    """Every row's result, in input order. `an_answer` is any reply that is not an error."""
+    """Every row's result, in input order. `some_answers` are a few replies that are not errors."""
 
     results: Iterator[Result]
     tally: Tally
-    an_answer: Reply | None
+    some_answers: list[Reply]
 
 
 class ResultFile(NamedTuple):

@@ -22,6 +22,7 @@ from headrace.storage.services import Services
 _READ_AHEAD_SHARDS = 16
 _READ_AHEAD_BYTES = 8 * MIB
 _SHARDS_A_QUERY = 200
+_SOME_ANSWERS = 9
 
 _NEVER_RAN: dict[Status | None, Reply] = {
     Status.CANCELLED: Reply.missing("batch_cancelled", "The job was cancelled before this row finished."),
@@ -40,7 +41,7 @@ class Collector:
 
     def __init__(self, services: Services, job: Job, *, requests: bool = False) -> None:
         self._tally = Tally()
-        self._an_answer: Reply | None = None
+        self._some_answers: list[Reply] = []
         self._services = services
         self._job = job
         self._requests = requests
@@ -54,7 +55,7 @@ class Collector:
     def finish(self, ending: Status | None) -> Collected:
         """A result for every row of a job whose shards are closed."""
         self._take_in(self._remaining(), _NEVER_RAN.get(ending))
-        return Collected(iter(self._sorter), self._tally, self._an_answer)
+        return Collected(iter(self._sorter), self._tally, self._some_answers)
 
     def _remaining(self) -> Iterator[_Shard]:
         return _shards(self._services.db, self._job.id, self._last_shard)
@@ -84,8 +85,8 @@ class Collector:
         reply, rows, ids = outcome.reply, outcome.rows, outcome.ids
         assert rows and ids
         self._tally.add_rows(reply, len(rows))
-        if self._an_answer is None and reply.ok:
-            self._an_answer = reply
+        if len(self._some_answers) < _SOME_ANSWERS and reply.ok:
+            self._some_answers.append(reply)
         for place, row in enumerate(rows):
             self._sorter.add(Result(row, ids[place], reply, request, outcome.origin))
 

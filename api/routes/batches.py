@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query
 
 from headrace.api import submission, wire
 from headrace.api.access import CallerDep, ServicesDep
-from headrace.api.submission import IdempotencyKey, Submission
+from headrace.api.submission import RepetitionDep, Submission
 from headrace.base.errors import BadRequest, NotFound
 from headrace.base.ids import ID_PATTERN
 from headrace.jobs.batches.kind import BatchKind
@@ -41,7 +41,7 @@ def _window(text: str) -> timedelta:
 
 @router.post("/batches")
 def create_batch(
-    body: wire.NewBatch, caller: CallerDep, services: ServicesDep, idempotency_key: IdempotencyKey = None
+    body: wire.NewBatch, caller: CallerDep, services: ServicesDep, repetition: RepetitionDep
 ) -> wire.Batch:
     window = _window(body.completion_window)
     kind = BatchKind(
@@ -65,7 +65,7 @@ def create_batch(
             "window_enforced": body.completion_window != "24h" or services.settings.enforce_24h_window,
         }
 
-    request = Submission(services, caller, idempotency_key, body)
+    request = Submission(services, caller, repetition, body)
     return _view(services, request.earlier or request.create(kind, values))
 
 

@@ -1,6 +1,7 @@
 """Creating and managing jobs: tables, and batches by the same ids."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
@@ -8,7 +9,7 @@ from fastapi import APIRouter, Query
 from headrace.api import submission, wire
 from headrace.api.access import CallerDep, ServicesDep
 from headrace.api.job_view import ViewsDep
-from headrace.api.submission import IdempotencyKey, Submission, known_model
+from headrace.api.submission import RepetitionDep, Submission, known_model
 from headrace.api.wire_jobs import Job
 from headrace.api.wire_requests import Retry, TableSpec
 from headrace.base.errors import BadRequest, Conflict, NotFound, Unavailable
@@ -51,9 +52,9 @@ def _asked(services: Services, caller: Caller, body: TableSpec) -> TableKind:
 
 @router.post("/jobs")
 def create_job(
-    body: TableSpec, caller: CallerDep, services: ServicesDep, views: ViewsDep, idempotency_key: IdempotencyKey = None
+    body: TableSpec, caller: CallerDep, services: ServicesDep, views: ViewsDep, repetition: RepetitionDep
 ) -> Job:
-    submitted = Submission(services, caller, idempotency_key, body)
+    submitted = Submission(services, caller, repetition, body)
     if submitted.earlier:
         return views.of(submitted.earlier)
     kind = _asked(services, caller, body)
@@ -118,22 +119,26 @@ def retry_job(
     caller: CallerDep,
     services: ServicesDep,
     views: ViewsDep,
+    repetition: RepetitionDep,
     body: Retry | None = None,
-    idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """A new job that keeps this one's whole answers, and runs its other rows again."""
     body = body or Retry()
     parent = catalog.get(services.db, caller, job_id)
-    submitted = Submission(services, Caller(parent.owner, caller.admin), idempotency_key, body, job_id)
+    submitted = Submission(services, Caller(parent.owner, caller.admin), repetition, body, job_id)
     if submitted.earlier:
         return views.of(submitted.earlier)
     if parent.ended_at is None:
         raise Conflict(f"The job is {parent.status}. It can be retried once it has ended.")
     if parent.plan_key is None or parent.model is None:
-        raise Conflict("The job's input was refused, so it has no rows to retry. Mend the input and submit it.")
+        raise Conflict("The job ended before its input was read, so it has no rows to retry. Submit it again.")
     changes = {"priority": parent.priority, **body.model_dump(exclude_none=True)}
     changes["model"] = known_model(services, body.model or parent.model)
+    # Its model may have been renamed.
+    parent = replace(parent, model=services.settings.model_names().get(parent.model, parent.model))
     kind = parent.kind.retried(parent, changes)
+    # Vectors from two revisions cannot be compared.
+    keeps_pin = parent.endpoint.has_one_shape and parent.tally.completed and changes["model"] == parent.model
     _check_output(services, caller, kind)
 
     def values(tx: Transaction) -> dict[str, Any]:
@@ -144,6 +149,7 @@ def retry_job(
             "priority": changes["priority"],
             "name": parent.name,
             "parent_id": job_id,
+            "pin": parent.pin if keeps_pin else None,
             "work_bytes": parent.work_bytes,
         }
 

@@ -33,6 +33,7 @@ class RecordedRow(BaseModel):
     output: Any
     finish_reason: Any
     error: str | None
+    model: str | None
     response: dict[str, Any] | None
 
 
@@ -94,6 +95,7 @@ def _row(job: Job, cursor: Cursor, result: Result) -> dict[str, Any]:
         "output": output,
         "finish_reason": finish_reason,
         "error": error,
+        "model": job.credits.of(result)["model"],
         "response": None if reply.status == NO_REPLY else response,
     }
 

@@ -73,10 +73,8 @@ class BatchKind(JobKind):
             if not result.request or job.endpoint.is_whole(result.reply):
                 planner.add_known(KnownAnswer.kept(result, origin))
                 continue
-            body = jsontext.parse(result.request)
-            if "max_tokens" in self.params:
-                body.pop("max_completion_tokens", None)  # It would win over the new cap.
-            planner.add(result.row, result.id, {**body, **self.params, "model": job.model})
+            body = job.endpoint.overlaid(jsontext.parse(result.request), self.params)
+            planner.add(result.row, result.id, body | {"model": job.model})
         return planner.finish(job.model)
 
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written:

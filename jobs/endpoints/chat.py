@@ -1,5 +1,7 @@
 """Chat completions."""
 
+from typing import Any
+
 import msgspec
 
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
@@ -21,7 +23,7 @@ class Chat(Endpoint):
         return {"messages": [{"role": "user", "content": text}]}
 
     def samples(self, reply: Body) -> list[Sample]:
-        return [Sample(text_of(choice), choice.get("finish_reason")) for choice in reply.get("choices", [])]
+        return samples_of_choices(reply)
 
     def table_request(self, messages: list[Body]) -> Body:
         return {"messages": messages}
@@ -30,9 +32,37 @@ class Chat(Endpoint):
         return list(body["messages"])
 
 
-def text_of(choice: Body) -> str | None:
-    message = choice.get("message") or {}
-    text: str | None = choice.get("text", message.get("content"))
-    if not text and message.get("tool_calls"):
-        return msgspec.json.encode(message["tool_calls"]).decode()
+class _Part(msgspec.Struct, gc=False):
+    text: str = ""
+
+
+class _Message(msgspec.Struct, gc=False):
+    content: str | list[_Part] | None = None
+    tool_calls: list[Any] | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    text: str | None = None
+    message: _Message | None = None
+    finish_reason: str | None = None
+
+
+class _Reply(msgspec.Struct, gc=False):
+    choices: list[_Choice]
+
+
+def samples_of_choices(reply: Body) -> list[Sample]:
+    return [Sample(_text_of(choice), choice.finish_reason) for choice in msgspec.convert(reply, _Reply).choices]
+
+
+def _text_of(choice: _Choice) -> str | None:
+    if choice.text is not None:
+        return choice.text
+    if choice.message is None:
+        raise ValueError("a choice has no message")
+    text = choice.message.content
+    if isinstance(text, list):
+        text = "".join(part.text for part in text)
+    if not text and choice.message.tool_calls:
+        return msgspec.json.encode(choice.message.tool_calls).decode()
     return text

@@ -12,6 +12,7 @@ class Column:
     default_format: ResultFormat = "jsonl"
 
     def cell(self, output: Any) -> Any:
+        """This and `width` may raise OddReply."""
         return output
 
     def width(self, cell: Any) -> int | None:

@@ -1,6 +1,6 @@
 """Text completions."""
 
-from headrace.jobs.endpoints.chat import text_of
+from headrace.jobs.endpoints.chat import samples_of_choices
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
 
 
@@ -16,4 +16,4 @@ class Completions(Endpoint):
     cap_fields = ("max_tokens",)
 
     def samples(self, reply: Body) -> list[Sample]:
-        return [Sample(text_of(choice), choice.get("finish_reason")) for choice in reply.get("choices", [])]
+        return samples_of_choices(reply)

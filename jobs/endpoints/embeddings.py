@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from headrace.base.errors import BadRequest
 from headrace.jobs.endpoints.column import Column
-from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
+from headrace.jobs.endpoints.endpoint import Body, Endpoint, OddReply, Route, Sample
 
 
 class _Vectors(Column):
@@ -17,11 +17,19 @@ class _Vectors(Column):
 
     default_format = "parquet"
 
-    def cell(self, output: str) -> bytes:
-        # Four times as quick as the standard library's base64.
-        return msgspec.convert(output, bytes)
+    def cell(self, output: str | list[float]) -> bytes:
+        try:
+            if isinstance(output, str):
+                # Four times as quick as the standard library's base64.
+                return msgspec.convert(output, bytes)
+            # Some servers write numbers, whichever format they are asked for.
+            return struct.pack(f"<{len(output)}f", *output)
+        except (msgspec.ValidationError, struct.error, OverflowError, TypeError):
+            raise OddReply("The embedding is neither a list of numbers nor base64.") from None
 
     def width(self, cell: bytes) -> int:
+        if not cell or len(cell) % 4:
+            raise OddReply(f"The embedding has {len(cell)} bytes, which make no vector.")
         return len(cell) // 4
 
     def type(self, width: int | None) -> Any:
@@ -33,7 +41,7 @@ class _Vectors(Column):
 
     def as_array(self, cells: Sequence[bytes | None], type: Any) -> Any:
         if not pa.types.is_fixed_size_list(type):
-            return pa.nulls(len(cells), type)
+            return pa.array([cell and self.as_json(cell) for cell in cells], type)
         blank = bytes(4 * type.list_size)
         data = pa.py_buffer(b"".join(cell or blank for cell in cells))
         numbers = pa.Array.from_buffers(pa.float32(), data.size // 4, [None, data])
@@ -52,6 +60,7 @@ class Embeddings(Endpoint):
     answer_field = "data"
     task = "embed"
     column = _Vectors()
+    has_one_shape = True
 
     def has_prompt(self, body: Body) -> bool:
         return super().has_prompt(body) or bool(body.get("messages"))
@@ -60,7 +69,21 @@ class Embeddings(Endpoint):
         return "input" if body.get("input") else "messages"
 
     def samples(self, reply: Body) -> list[Sample]:
-        return [Sample(item["embedding"]) for item in reply.get("data", [])]
+        return [Sample(item["embedding"]) for item in reply["data"]]
+
+    def check_samples(self, request: Body, samples: list[Sample], usual: list[Sample] | None) -> None:
+        given = request.get("input")
+        inputs = len(given) if isinstance(given, list) and given and isinstance(given[0], str | list) else 1
+        if "input" in request and len(samples) != inputs:
+            raise OddReply(f"The reply has {len(samples)} vectors for {inputs} inputs.")
+        if request.get("embed_dtype", "float32") != "float32":
+            return
+        widths = [self.column.width(self.column.cell(sample.output)) for sample in (*samples, *(usual or ()))]
+        # A server may ignore `dimensions`.
+        expected = request.get("dimensions") or widths[-1]
+        for width in widths[: len(samples)]:
+            if width not in (expected, widths[-1]):
+                raise OddReply(f"The vector has {width} numbers, where {expected} are expected.")
 
     def table_request(self, messages: list[Body]) -> Body:
         return {"encoding_format": "base64", **super().table_request(messages)}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from headrace.base.errors import HeadraceError
 from headrace.jobs.endpoints import media
 from headrace.jobs.endpoints.column import Column
 from headrace.jobs.endpoints.usage import Summary
@@ -43,6 +44,16 @@ class Sample(msgspec.Struct, gc=False):
     finish_reason: str | None = None
 
 
+class OddReply(HeadraceError):
+    """A reply came as a success, and is no answer to its request."""
+
+    code = "engine_error"
+
+    @property
+    def as_cell(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
 class Endpoint(ABC):
     path: str
     route: Route
@@ -52,6 +63,8 @@ class Endpoint(ABC):
     # The first that a request sets wins. A kind that has none writes no tokens.
     cap_fields: tuple[str, ...] = ()
     summary: type[Summary] = Summary
+    # Whether every answer has the shape of the canary's, as a model's vectors do.
+    has_one_shape = False
     # Its name in a table job, if a table can ask for it.
     task: str | None = None
     column = Column()
@@ -86,6 +99,12 @@ class Endpoint(ABC):
         if self.cap_fields and self.token_cap(body) is None:
             body[self.cap_fields[-1]] = cap
 
+    def overlaid(self, body: Body, changes: Body) -> Body:
+        """A new cap replaces the old one, whichever field that was in."""
+        if self.token_cap(changes) is not None:
+            body = {name: value for name, value in body.items() if name not in self.cap_fields}
+        return body | changes
+
     def asking(self, text: str) -> Body:
         """The part of a request that holds this text."""
         return {self.prompt_field: text}
@@ -119,11 +138,22 @@ class Endpoint(ABC):
 
     # Replies
 
-    def is_answer(self, reply: Body) -> bool:
-        return isinstance(reply.get(self.answer_field), list)
-
     @abstractmethod
-    def samples(self, reply: Body) -> list[Sample]: ...
+    def samples(self, reply: Body) -> list[Sample]:
+        """It may raise if the reply has another shape."""
+
+    def read(self, reply: Body | bytes) -> list[Sample]:
+        """The samples of a reply that came as a success, or OddReply."""
+        try:
+            samples = self.samples(msgspec.json.decode(reply) if isinstance(reply, bytes) else reply)
+        except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise OddReply(f"The reply cannot be read: {error}."[:500]) from None
+        if not samples:
+            raise OddReply(f"The reply has no {self.answer_field}.")
+        return samples
+
+    def check_samples(self, request: Body, samples: list[Sample], usual: list[Sample] | None) -> None:  # noqa: B027
+        """Raise OddReply if they do not answer this request. `usual` are the canary's, if it has been answered."""
 
     def summarise(self, reply: Reply) -> Summary:
         try:
@@ -133,13 +163,16 @@ class Endpoint(ABC):
             return Summary()
 
     def is_whole(self, reply: Reply) -> bool:
-        return reply.ok and not self.summarise(reply).cut_off
+        return self.show(reply)[-1] is None and not self.summarise(reply).cut_off
 
     def show(self, reply: Reply) -> tuple[Any, Any, str | None]:
         """A reply's output, finish reason and error. Several samples make lists."""
         if not reply.ok:
             return None, None, reply.error
-        samples = self.samples(msgspec.json.decode(reply.body))
+        try:
+            samples = self.read(reply.body)
+        except OddReply as error:
+            return None, None, error.as_cell
         if len(samples) == 1:
             return samples[0].output, samples[0].finish_reason, None
         return [sample.output for sample in samples], [sample.finish_reason for sample in samples], None

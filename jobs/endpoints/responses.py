@@ -3,12 +3,12 @@
 from msgspec import field
 
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
-from headrace.jobs.endpoints.usage import Details, Summary, Usage
+from headrace.jobs.endpoints.usage import Details, Summary, Tokens, Usage
 
 
 class _Usage(Usage):
-    prompt_tokens: int | None = field(default=None, name="input_tokens")
-    completion_tokens: int | None = field(default=None, name="output_tokens")
+    prompt_tokens: Tokens | None = field(default=None, name="input_tokens")
+    completion_tokens: Tokens | None = field(default=None, name="output_tokens")
     prompt_tokens_details: Details | None = field(default=None, name="input_tokens_details")
     completion_tokens_details: Details | None = field(default=None, name="output_tokens_details")
 
@@ -33,6 +33,8 @@ class Responses(Endpoint):
     summary = _Summary
 
     def samples(self, reply: Body) -> list[Sample]:
-        messages = [item for item in reply.get("output", []) if item.get("type") == "message"]
+        if reply.get("status") == "failed":
+            raise ValueError("its status is failed")
+        messages = [item for item in reply["output"] if item.get("type") == "message"]
         text = "".join(part.get("text", "") for message in messages for part in message["content"])
         return [Sample(text, "length" if reply.get("status") == "incomplete" else "stop")]

@@ -1,16 +1,21 @@
 """The little of a reply that is counted. Decoding only this is far quicker than decoding all."""
 
+from typing import Annotated
+
 import msgspec
+
+# A reply may say anything, and these are summed in Postgres.
+Tokens = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class Details(msgspec.Struct, gc=False):
-    cached_tokens: int | None = None
-    reasoning_tokens: int | None = None
+    cached_tokens: Tokens | None = None
+    reasoning_tokens: Tokens | None = None
 
 
 class Usage(msgspec.Struct, gc=False):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_tokens: Tokens | None = None
+    completion_tokens: Tokens | None = None
     prompt_tokens_details: Details | None = None
     completion_tokens_details: Details | None = None
 

@@ -1,6 +1,7 @@
 """Turns a stream of rows into shards: ordered, folded, and cut where little is shared."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from headrace.base.errors import BadRow
+from headrace.jobs.credits import Kept
 from headrace.jobs.endpoints import Body, Endpoint
 from headrace.jobs.frames import Sink
 from headrace.jobs.overlap import overlapped
@@ -16,7 +18,7 @@ from headrace.jobs.planning import ordering
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.ordering import Entry
 from headrace.jobs.planning.rows import Row, Splitter
-from headrace.jobs.records import PLAN, SEGMENT, Outcome, Reply, Task
+from headrace.jobs.records import PLAN, SEGMENT, Origin, Outcome, Reply, Task
 from headrace.jobs.sorting import Sorter
 from headrace.jobs.tally import Tally
 
@@ -69,6 +71,7 @@ class Plan:
     folded: int
     report: dict[str, Any] = field(default_factory=dict)
     table_key: str | None = None
+    kept: list[Kept] = field(default_factory=list)
 
 
 class Planner:
@@ -88,6 +91,7 @@ class Planner:
         self._left = 0
         self._folded = 0
         self._written = 0
+        self._kept: Counter[Origin] = Counter()
 
     def add(self, number: int, row_id: bytes, body: Body) -> None:
         try:
@@ -107,7 +111,8 @@ class Planner:
         workers = self._ready_workers(model) if model else 0
         tail_share = min(workers * _TAIL_SHARE_A_WORKER, _TAIL_SHARE) or _TAIL_SHARE
         shards = [*self._write_known(), *self._write_open(withdrawn, tail_share)]
-        return Plan(model, shards, sum(shard.rows for shard in shards), self._folded)
+        kept = [Kept(*origin, rows) for origin, rows in self._kept.items()]
+        return Plan(model, shards, sum(shard.rows for shard in shards), self._folded, kept=kept)
 
     def _write(self, data: bytes) -> tuple[int, int]:
         """Its start and its length."""
@@ -131,6 +136,8 @@ class Planner:
         tally = Tally()
         for answer in answers:
             tally.add_rows(answer.reply)
+            if answer.origin and answer.reply.ok:
+                self._kept[answer.origin] += 1
         tasks = [Task([answer.row], [answer.id], b"") for answer in answers]
         outcomes = [
             Outcome.of(index, tasks[index], answer.reply, answer.origin) for index, answer in enumerate(answers)

@@ -1,12 +1,14 @@
 """The columns that a job adds to a table, and each row's values for them."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
-from headrace.jobs.endpoints.endpoint import Sample
+from headrace.jobs.credits import Credits
+from headrace.jobs.endpoints.endpoint import OddReply, Sample
 from headrace.jobs.records import Reply, Result
 from headrace.jobs.tables.cells import encodable
 from headrace.jobs.tables.fields import Fields
@@ -28,11 +30,16 @@ class _Answer(msgspec.Struct, gc=False):
 class Answers:
     """`names` maps what each column means to its name, which has a suffix where the input has that name."""
 
-    def __init__(self, spec: TableSpec, taken: Iterable[str], width: int | None = None) -> None:
+    def __init__(
+        self, spec: TableSpec, taken: Iterable[str], width: int | None = None, credits: Credits | None = None
+    ) -> None:
         self.output = spec.endpoint.column
         # The rows so far that were answered, but not as the job asked.
         self.flagged = 0
         self._endpoint = spec.endpoint
+        self._width = width
+        self._credits = credits
+        self._credit_columns = credits.columns if credits else []
         self._several = spec.samples > 1
         self._truncates = spec.truncate is not None
         self._choices = set(spec.choices or ())
@@ -44,6 +51,7 @@ class Answers:
         types |= {f"schema.{name}": each(kind) for name, kind in typed.items()}
         if self._truncates:
             types["truncated"] = pa.bool_()
+        types |= dict.fromkeys(self._credit_columns, pa.string())
         self.names = _distinct_names(types, taken)
         self.schema = pa.schema([(self.names[role], kind) for role, kind in types.items()])
 
@@ -51,8 +59,10 @@ class Answers:
         """Whether a retry would keep this row."""
         return self._endpoint.is_whole(reply) and self._answer(reply).error is None
 
-    def width_of(self, reply: Reply) -> int | None:
-        return self.output.width(self._answer(reply).output)
+    def usual_width(self, replies: list[Reply]) -> int | None:
+        answers = [answer for answer in map(self._answer, replies) if answer.error is None]
+        widths = Counter(self.output.width(answer.output) for answer in answers)
+        return max(widths, key=widths.__getitem__, default=None)
 
     def values(self, result: Result) -> list[Any]:
         """A value for each column."""
@@ -62,12 +72,21 @@ class Answers:
         values = [answer.output, answer.finish_reason, answer.error, *answer.typed]
         if self._truncates:
             values.append(result.id == TRUNCATED)
+        if self._credits and self._credit_columns:
+            credit = self._credits.of(result)
+            values += [credit[name] for name in self._credit_columns]
         return values
 
     def _answer(self, reply: Reply) -> _Answer:
         if not reply.ok:
             return _Answer(None, None, encodable(reply.error), self._untyped)
-        samples = self._endpoint.samples(msgspec.json.decode(reply.body)) or [Sample(None)]
+        try:
+            return self._read_all(self._endpoint.read(reply.body))
+        except OddReply as error:
+            # The `openai` engine fails such a row itself. Earlier releases did not, and another engine may not.
+            return _Answer(None, None, error.as_cell, self._untyped)
+
+    def _read_all(self, samples: list[Sample]) -> _Answer:
         if not self._several:
             return self._read(samples[0])
         answers = [self._read(sample) for sample in samples]
@@ -89,19 +108,23 @@ class Answers:
             error = "invalid_choice: The answer is not one of the choices."
         if error and sample.finish_reason == "length":
             error = "cut_off: The answer reached max_tokens before it was whole."
-        return _Answer(self.output.cell(sample.output), sample.finish_reason, error, typed)
+        cell = self.output.cell(sample.output)
+        width = self.output.width(cell)
+        if self._width not in (None, width):
+            raise OddReply(f"The vector has {width} numbers, where the others have {self._width}.")
+        return _Answer(cell, sample.finish_reason, error, typed)
 
 
 def _distinct_names(roles: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
     # Many readers of tables ignore letter case.
     used = {name.casefold() for name in taken}
+    suffixes: Counter[str] = Counter()
     names = {}
     for role in roles:
         name = base = role.removeprefix("schema.")
-        suffix = 0
         while name.casefold() in used:
-            suffix += 1
-            name = f"{base}_{suffix}"
+            suffixes[base.casefold()] += 1
+            name = f"{base}_{suffixes[base.casefold()]}"
         used.add(name.casefold())
         names[role] = name
     return names

@@ -61,11 +61,11 @@ class TableKind(JobKind):
     def retried(self, job: Job, changes: dict[str, Any]) -> Self:
         # The earlier job's prefix holds the earlier result.
         kept = self.stored() | {"output": {"format": self.format}}
-        params = self.spec.params | changes["params"]
+        params = job.endpoint.overlaid(self.spec.params, changes["params"])
         retry = self.asked(msgspec.convert(kept | changes | {"params": params}, TableSpec))
         if retry.spec.samples != self.spec.samples:
             raise BadRequest("A retry cannot change n, since its result has the same columns.", param="params.n")
-        job.endpoint.column.check_retry(retry.spec.model == self.spec.model, changes["params"])
+        job.endpoint.column.check_retry(retry.spec.model == job.model, changes["params"])
         return retry
 
     def plan(self, job: Job, planner: Planner, folder: Folder) -> Plan:
@@ -85,8 +85,8 @@ class TableKind(JobKind):
 
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written:
         columns = job.report["columns"]
-        width = Answers(self.spec, columns).width_of(collected.an_answer) if collected.an_answer else None
-        answers = Answers(self.spec, columns, width)
+        width = Answers(self.spec, columns).usual_width(collected.some_answers)
+        answers = Answers(self.spec, columns, width, job.credits)
         table = of_table(_copy(job, folder), columns, answers, collected.results)
         if self.output_uri is None:
             download = self._write(folder.write("results"), table)
@@ -101,6 +101,7 @@ class TableKind(JobKind):
                     "failed": collected.tally.failed,
                 },
                 "model": {"name": job.model, **job.pinned},
+                "kept_from": [kept._asdict() for kept in job.credits.kept],
                 "settings": self.stored(),
                 "columns": table.names,
                 "vector_width": width,
@@ -108,7 +109,8 @@ class TableKind(JobKind):
             }
             with folder.write_under(self.output_uri, "_manifest.json") as download:
                 download.write(json.dumps(manifest, indent=2).encode())
-        return Written(download, job.report | {"vector_width": width, "flagged": answers.flagged})
+        found = {"vector_width": width, "flagged": answers.flagged, "output_columns": answers.names}
+        return Written(download, job.report | found)
 
     def _write_parts(self, job: Job, table: ResultTable, folder: Folder, uri: str) -> Iterator[dict[str, Any]]:
         """Parts are the same on every attempt, so a repeated assembly overwrites them harmlessly."""
@@ -125,7 +127,7 @@ class TableKind(JobKind):
 
     def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
         columns = job.report["columns"]
-        answers = Answers(self.spec, columns, job.report.get("vector_width"))
+        answers = Answers(self.spec, columns, job.report.get("vector_width"), job.credits)
         return writing.write(of_table(_copy(job, folder), columns, answers, results), format)
 
 

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from dataclasses import fields
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import insert
 
 from headrace.base.errors import Conflict, NotFound
 from headrace.base.ids import SORT_KEY_LENGTH, is_id, new_id
@@ -14,6 +14,7 @@ from headrace.jobs.batches.kind import BatchKind
 from headrace.jobs.job import Job, JobKind, Status
 from headrace.jobs.tables.kind import TableKind
 from headrace.jobs.tally import COUNTERS, Tally
+from headrace.jobs.waits import Wait
 from headrace.storage.postgres import files
 from headrace.storage.postgres.database import Database, Row, Transaction
 from headrace.storage.postgres.keys import Caller
@@ -24,11 +25,11 @@ FOLDER = "jobs/"
 # The statuses in which a job needs a coordinator, and none has it.
 UNATTENDED = """ended_at IS NULL AND status IN ('validating', 'finalizing', 'cancelling')
     AND (lease_until IS NULL OR lease_until < now())"""
-_WAITED = "coalesce(finalizing_at, cancelling_at, created_at) < now() - interval '5 s'"
+WAITED = "coalesce(finalizing_at, cancelling_at, created_at) < now() - interval '5 s'"
 
 # `inputs` can list thousands of objects, and only the planner reads it.
 COLUMNS: list[Any] = [column for column in jobs.c if column.name != "inputs"]
-COLUMNS.append(sa.literal_column(f"({UNATTENDED} AND {_WAITED})").label("unattended"))
+COLUMNS.append(sa.literal_column(f"({UNATTENDED} AND {WAITED})").label("unattended"))
 
 _KINDS: dict[str, type[JobKind]] = {BatchKind.name: BatchKind, TableKind.name: TableKind}
 
@@ -41,6 +42,7 @@ def as_job(row: Row) -> Job:
         "ending": row.ending and Status(row.ending),
         "tally": as_tally(row),
         "report": row.report or {},
+        "wait": row.wait and Wait(*row.wait),
     }
     return Job(**{field.name: values[field.name] for field in fields(Job)})
 
@@ -54,12 +56,8 @@ def folder(job_id: str) -> str:
 
 
 def add(db: Transaction, kind: JobKind, values: dict[str, Any]) -> Job:
-    """Insert a job, or return the one that has its idempotency key."""
-    statement = insert(jobs).values(id=new_id(kind.id_prefix), kind=kind.name, spec=kind.stored(), **values)
-    if row := db.first(statement.on_conflict_do_nothing("job_idempotency").returning(*COLUMNS)):
-        return as_job(row)
-    earlier = repeated(db, values["owner"], values["idempotency_key"], values["request_digest"])
-    return earlier or add(db, kind, values)  # It was deleted between the two statements.
+    statement = jobs.insert().values(id=new_id(kind.id_prefix), kind=kind.name, spec=kind.stored(), **values)
+    return as_job(db.one(statement.returning(*COLUMNS)))
 
 
 def repeated(db: Transaction, owner: str, key: bytes, request_digest: bytes) -> Job | None:
@@ -68,6 +66,22 @@ def repeated(db: Transaction, owner: str, key: bytes, request_digest: bytes) -> 
         message = f"This Idempotency-Key made {job.id} from a different request."
         raise Conflict(message, code="idempotency_key_reused")
     return as_job(job) if job else None
+
+
+def latest_like(db: Transaction, owner: str, request_digest: bytes, seconds: float) -> Job | None:
+    """The newest job that the same request made lately, with no key. Whoever cancels a job has heard of it."""
+    alike = sa.and_(jobs.c.owner == owner, jobs.c.request_digest == request_digest, jobs.c.idempotency_key.is_(None))
+    lately = jobs.c.created_at > sa.func.now() - timedelta(seconds=seconds)
+    job = db.first(sa.select(*COLUMNS).where(alike, lately).order_by(jobs.c.sort_key.desc()).limit(1))
+    return as_job(job) if job and job.cancelling_at is None else None
+
+
+def writes_under(db: Transaction, prefix: str, since: datetime) -> bool:
+    """Whether a job may write there after that time. Its answer holds until the transaction ends."""
+    db.all("SELECT pg_advisory_xact_lock(hashtextextended('output prefixes', 2))")
+    statement = """SELECT EXISTS (
+        SELECT FROM jobs WHERE (ended_at IS NULL OR ended_at >= :since) AND starts_with(output_prefix, :prefix))"""
+    return bool(db.number(statement, prefix=prefix, since=since))
 
 
 def get(db: Transaction, caller: Caller, job_id: str, *, kind: str | None = None, hold: bool = False) -> Job:

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from headrace.jobs.tally import COUNTERS
-from headrace.storage.postgres.catalog import UNATTENDED
+from headrace.storage.postgres.catalog import UNATTENDED, WAITED
 from headrace.storage.postgres.database import Database, Row
 from headrace.storage.postgres.tables import workers
 
@@ -24,6 +24,10 @@ def recent(db: Database, limit: int = 2000) -> list[Row]:
     state = sa.case((silent, "lost"), else_=workers.c.state).label("state")
     columns = [column for column in workers.c if column.name != "state"]
     return db.all(sa.select(*columns, state).order_by(workers.c.seen_at.desc()).limit(limit))
+
+
+def any_waits(db: Database) -> bool:
+    return bool(db.number("SELECT EXISTS (SELECT FROM workers WHERE waits IS NOT NULL AND alive_until > now())"))
 
 
 def ready_count(db: Database, model: str) -> int:
@@ -45,6 +49,13 @@ def tickets_wanted(db: Database) -> dict[str, int]:
 
 def unattended_jobs(db: Database) -> int:
     return db.number(f"SELECT count(*) FROM jobs WHERE {UNATTENDED}")
+
+
+def large_job_waits(db: Database, small_bytes: int, other_than: str) -> bool:
+    """Whether another owner has a large job that no coordinator has taken for some seconds."""
+    statement = f"""SELECT EXISTS (
+        SELECT FROM jobs WHERE {UNATTENDED} AND {WAITED} AND work_bytes > :small AND owner <> :owner)"""
+    return bool(db.number(statement, small=small_bytes, owner=other_than))
 
 
 def count_restart(db: Database, model: str) -> None:

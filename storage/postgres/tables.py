@@ -143,6 +143,10 @@ jobs = Table(
     _count("attempts"),
     _time("lease_until"),
     _count("work_bytes"),
+    # Why that work was last put off.
+    Column("wait", Document),
+    # Where it will write in a user's bucket, ending in a slash.
+    Column("output_prefix", Text),
     # The revision and sampling defaults of the first worker to serve it.
     Column("pin", Text),
     _time("started_at"),
@@ -248,6 +252,8 @@ workers = Table(
     Column("error", Document),
     Column("pin", Text),
     Column("shortcuts", Document),
+    # What its engine puts off, by a job's id or, for every job of a kind, by the endpoint's path.
+    Column("waits", Document),
     _count("in_flight"),
     Column("tokens_per_second", sa.Double, nullable=False, server_default="0"),
     _now(),

@@ -20,6 +20,7 @@ def service(tmp_path_factory):
         "owners": {
             "ana": {"s3_prefixes": ["s3://lake/ana/"]},
             "small": {"max_queued_jobs": 2, "max_stored_bytes": 200_000},
+            "brisk": {"max_requests_per_second": 1},
             "hasty": {"max_requests_per_second": 0.01},
         },
     }

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+from headrace.client import Client
 from tests.support.cluster import Cluster, until
 from tests.support.fake_engine import answer_to
 
@@ -54,9 +55,11 @@ class Submitted:
     id: str
 
     @classmethod
-    def of(cls, cluster, prompts, model="fake", **fields):
-        file_id = cluster.upload(jsonl(request(str(n), prompt, model=model) for n, prompt in enumerate(prompts)))
-        return cls(cluster, prompts, cluster.client.create_batch(file_id, **fields).id)
+    def of(cls, cluster, prompts, model="fake", owner=None, pack=bytes, **fields):
+        content = jsonl(request(str(n), prompt, model=model) for n, prompt in enumerate(prompts))
+        client = Client(cluster.url, cluster.key_for(owner), patience=60) if owner else cluster.client
+        file_id = cluster.upload(pack(content.encode()), client=client)
+        return cls(cluster, prompts, client.create_batch(file_id, **fields).id)
 
     @property
     def job(self):

@@ -146,9 +146,10 @@ class Cluster:
             timeout=240,
         )
 
-    def upload(self, content, name="input"):
+    def upload(self, content, name="input", client=None):
         content = content.encode() if isinstance(content, str) else content
-        return self.client.request("POST", "/files", files={"file": (name, content)}, data={"purpose": "batch"})["id"]
+        form = {"files": {"file": (name, content)}, "data": {"purpose": "batch"}}
+        return (client or self.client).request("POST", "/files", **form)["id"]
 
     def objects(self):
         """Every object and unfinished upload in the bucket."""

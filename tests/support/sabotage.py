@@ -1,10 +1,12 @@
 """Runs a role with one function booby-trapped: `sabotage.py MODULE:FUNCTION FAULT ROLE-ARGUMENTS...`.
 
 The fault is `die-before` or `die-after` the call, `lose-reply` (the call wins, and its caller hears of an outage,
-every other time), or `stall` (the call waits for the file that GATE names). With ` on WORD` after it, it strikes only
-calls that have that word among their arguments. A fault that leaves the process alive prints that it fired.
+every other time), `stall` (the call waits for the file that GATE names), or `disk-full` (until that file exists).
+With ` on WORD` after it, it strikes only calls that have that word among their arguments. A fault that leaves the
+process alive prints that it fired.
 """
 
+import errno
 import functools
 import importlib
 import itertools
@@ -33,6 +35,9 @@ def trap(target, fault):
             print("STALLED", flush=True)
             while not Path(os.environ["GATE"]).exists():
                 time.sleep(0.05)
+        if fault == "disk-full" and not Path(os.environ["GATE"]).exists():
+            print("DISK FULL", flush=True)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         result = original(*args, **kwargs)
         if fault == "die-after":
             os.kill(os.getpid(), signal.SIGKILL)

@@ -1,12 +1,41 @@
+import signal
+import time
+
+from headrace.storage.postgres.transitions import jobs, shards
 from headrace.workers.coordinator.coordinator import MAX_ATTEMPTS
 from tests.support.batches import Submitted, numbered
 from tests.support.cluster import kill, until
 from tests.support.demotion import read_only
+from tests.support.planned import new_job, planned_job
+from tests.workers.conftest import LEASE_SECONDS
 from tests.workers.inference.test_worker import HALF_HELD
 
 
 def waits(role, job):
     return any(job.id in line and "read-only" in line for line in role.log.open())
+
+
+def test_leases_outlast_a_read_only_postgres(cluster):
+    db, coordinator = cluster.db, cluster.the_coordinator
+    until(lambda: "Ready." in coordinator.log.read_text())
+    coordinator.send(signal.SIGSTOP)
+    planned_job(db, shards=1)
+    new_job(db)
+    shard, job = shards.claim(db, "fake", "pin", "silent", LEASE_SECONDS), jobs.claim(db, LEASE_SECONDS)
+    with read_only(cluster):
+        coordinator.send(signal.SIGCONT)
+        time.sleep(LEASE_SECONDS)
+        until(lambda: "read-only" in coordinator.log.read_text())
+        ended = time.monotonic()
+
+    def standing():
+        statement = """SELECT
+            (SELECT count(*) FROM shards WHERE id = :shard AND strikes = 0)
+            + (SELECT count(*) FROM jobs WHERE id = :job AND fence = :fence)"""
+        return db.number(statement, shard=shard.id, job=job.id, fence=job.fence)
+
+    until(lambda: standing() < 2)
+    assert time.monotonic() - ended >= LEASE_SECONDS
 
 
 def test_a_read_only_postgres_costs_no_row_and_no_attempt(cluster):

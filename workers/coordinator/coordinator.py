@@ -4,7 +4,6 @@ import ctypes
 import errno
 import logging
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,25 +12,26 @@ from functools import partial
 import pyarrow as pa
 
 from headrace.base.errors import BadLines, HeadraceError, Unavailable
-from headrace.base.settings import MIB
+from headrace.jobs.checkpoints import checked_by, checkpoint
 from headrace.jobs.job import Job
+from headrace.jobs.waits import Wait
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
 from headrace.storage.sweep import sweep
 from headrace.storage.tickets import COORDINATOR
 from headrace.workers.consumer import calm_gc, consume, guarded, in_background, share_interpreter, show_alive
 from headrace.workers.coordinator.assembly import assemble
+from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, GiveWay
+from headrace.workers.coordinator.grace import Grace
 from headrace.workers.coordinator.head_start import HeadStart
 from headrace.workers.coordinator.planning import plan
 from headrace.workers.coordinator.reconciler import reconcile
 
 MAX_ATTEMPTS = 8
-# Large jobs get only some of the threads, so a small one never waits for them.
-_THREADS = 4
-_LARGE_THREADS = 2
-_SMALL_BYTES = 16 * MIB
 _PAUSE_SECONDS = 2
 _M_ARENA_MAX = -8
+_SCRATCH_FULL = Wait("scratch_full", "The coordinator's scratch disk (scratch_dir) is full.")
+_STORAGE_DOWN = Wait("storage_unavailable", "S3 or Postgres is unavailable. The coordinator's log has the cause.")
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +48,8 @@ class Coordinator:
         self._services = services
         self._db = services.db
         self._lease = services.settings.lease_seconds
-        self._large = threading.Semaphore(_LARGE_THREADS)
-        self._claiming = threading.Lock()
-        self._held: dict[tuple[str, int], Job] = {}
+        self._attempts = Attempts(self._db, self._lease)
+        self._grace = Grace(self._db, self._lease)
         self._head_start = HeadStart(services)
         self._stopping = threading.Event()
 
@@ -62,16 +61,16 @@ class Coordinator:
         _use_one_heap()
         calm_gc()
         share_interpreter()
-        consume(settings.required("redis_url"), COORDINATOR, _THREADS, self.work)
-        self._every("leases", self._lease / 4, self._renew)
-        self._every("reconcile", min(2, self._lease / 4), partial(reconcile, self._services))
+        consume(settings.required("redis_url"), COORDINATOR, THREADS, self.work)
+        self._every("leases", min(2, self._lease / 4), self._attempts.renew)
+        self._every("reconcile", min(2, self._lease / 4), self._reconcile)
         self._every("head start", 1, self._head_start.advance)
         self._every("sweep", settings.sweep_seconds, partial(sweep, self._services))
         log.info("Ready.")
         while not self._stopping.wait(1):
             show_alive(settings)
-        for job in list(self._held.values()):
-            guarded(partial(jobs.postpone, self._db, job, 0))
+        for attempt in self._attempts.running:
+            guarded(partial(jobs.postpone, self._db, attempt.job, 0))
 
     def _every(self, name: str, seconds: float, work: Callable[[], None]) -> None:
         def loop() -> None:
@@ -81,31 +80,19 @@ class Coordinator:
 
         in_background(name, loop)
 
-    def _renew(self) -> None:
-        for job in list(self._held.values()):
-            jobs.renew(self._db, job, self._lease)
+    def _reconcile(self) -> None:
+        self._grace.give()
+        reconcile(self._services)
 
     def work(self) -> None:
         """Plan or assemble until no job is waiting."""
-        while not self._stopping.is_set() and (job := self._claim()):
-            self._held[job.id, job.fence] = job
+        self._grace.give()
+        while not self._stopping.is_set() and (attempt := self._attempts.begin()):
             try:
-                self._attempt(job)
+                with checked_by(partial(self._attempts.check, attempt)):
+                    self._attempt(attempt.job)
             finally:
-                del self._held[job.id, job.fence]
-                if job.work_bytes > _SMALL_BYTES:
-                    self._large.release()
-
-    def _claim(self) -> Job | None:
-        with self._claiming:
-            job = None
-            may_be_large = self._large.acquire(blocking=False)
-            try:
-                job = jobs.claim(self._db, self._lease, sys.maxsize if may_be_large else _SMALL_BYTES)
-                return job
-            finally:
-                if may_be_large and not (job and job.work_bytes > _SMALL_BYTES):
-                    self._large.release()
+                self._attempts.end(attempt)
 
     def _attempt(self, job: Job) -> None:
         name = "Assembly" if job.plan_key else "Planning"
@@ -115,29 +102,33 @@ class Coordinator:
             if job.attempts > MAX_ATTEMPTS:
                 message = f"{name} was cut short {MAX_ATTEMPTS} times. The coordinator's log has the cause."
                 raise HeadraceError(message, code="coordinator_failed")
+            checkpoint()
             if job.plan_key:
                 assemble(self._services, job, self._head_start.take(job))
             else:
                 plan(self._services, job)
             log.info("%s finished.", name, extra=context)
+        except GiveWay:
+            log.info("%s gave way to other jobs.", name, extra=context)
+            jobs.postpone(self._db, job, 0, least_bytes=SMALL_BYTES + 1)
         except Unavailable as error:
-            self._wait_out(job, error.message)
+            self._wait_out(job, _STORAGE_DOWN, error.message)
         except HeadraceError as error:
             log.info("%s failed: %s.", name, error.code, extra=context)
             faults = error.faults if isinstance(error, BadLines) else [error]
             jobs.fail(self._db, job, [fault.as_entry() for fault in faults])
         except Exception as error:
-            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 self._head_start.give_up()
-                self._wait_out(job, "The coordinator's scratch disk is full.")
+                self._wait_out(job, _SCRATCH_FULL, _SCRATCH_FULL.reason)
                 return
             log.exception("%s met an unexpected error.", name, extra=context)
             jobs.postpone(self._db, job, _PAUSE_SECONDS, counted=True)
 
-    def _wait_out(self, job: Job, reason: str) -> None:
-        log.warning(reason, extra={"job": job.id})
+    def _wait_out(self, job: Job, wait: Wait, cause: str) -> None:
+        log.warning(cause, extra={"job": job.id})
         while not self._stopping.is_set():
             with suppress(Unavailable):
-                jobs.postpone(self._db, job, _PAUSE_SECONDS)
+                jobs.postpone(self._db, job, _PAUSE_SECONDS, wait=wait)
                 return
             self._stopping.wait(1)

@@ -17,6 +17,7 @@ def reconcile(services: Services) -> None:
     if expired := shards.expire_leases(db, services.settings.lease_seconds):
         log.warning("%d leases expired.", expired)
     jobs.finalize_finished(db)
+    jobs.follow_aliases(db, services.settings.model_names())
     for job_id in jobs.expire_overdue(db):
         log.info("The completion window ended.", extra={"job": job_id})
     # Offered, not sent: a frozen Redis must not hold up the next pass.

@@ -1,5 +1,6 @@
 """What a worker asks of an engine."""
 
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from headrace.base.settings import Settings
 from headrace.jobs.endpoints import Body
 from headrace.jobs.records import Reply
+from headrace.jobs.waits import Wait
 
 _BUILT_IN = {
     "vllm": "headrace.workers.engines.vllm:VllmEngine",
@@ -39,9 +41,27 @@ class Engine(Protocol):
         """Load the model, and return what a job pins: its revision and sampling defaults."""
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
-        """Answer or refuse one request, or raise EngineDead. Cancelling this abandons the request."""
+        """Answer or refuse one request, or raise PutOff or EngineDead. Cancelling this abandons the request."""
 
     async def stop(self) -> None: ...
+
+
+class PutOff(Exception):
+    """The row cannot be answered now. It leaves the batch, and is tried again in no less than `seconds`.
+
+    With `is_general`, no row of its endpoint could be, and the wait does not count towards its deadline.
+    """
+
+    def __init__(self, wait: Wait, seconds: float = 0, *, is_general: bool = False) -> None:
+        super().__init__(wait.reason)
+        self.wait = wait
+        self.seconds = seconds
+        self.is_general = is_general
+
+
+def backoff(tries: int) -> float:
+    """The seconds to wait after this many tries."""
+    return min(0.125 * 2.0 ** min(tries, 8), 30) * random.uniform(0.5, 1)
 
 
 class Shortcut(Protocol):

@@ -1,47 +1,62 @@
-"""The `openai` engine: any OpenAI-compatible server that the operator names."""
+"""The `openai` engine: any OpenAI-compatible server that the operator names.
+
+A status does not say whose fault it is: a 403 may be for the key, or for one row's words. So a canary follows each
+failure. If that fails too, the fault is the server's, and the row is put off and not failed.
+"""
 
 import asyncio
-import random
+import math
 import time
-from collections import Counter
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-import aiohttp
 import msgspec
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
 
-from headrace.base.errors import EngineDead
+from headrace.base.errors import BadRow, EngineDead
 from headrace.base.settings import Settings
 from headrace.jobs import endpoints
 from headrace.jobs.endpoints import Body, Endpoint
+from headrace.jobs.endpoints.endpoint import OddReply, Sample
 from headrace.jobs.records import Reply
-from headrace.workers.engines.protocol import Progress, refusal
+from headrace.jobs.waits import Wait
+from headrace.workers.engines import dialects
+from headrace.workers.engines.dialects import Dialect
+from headrace.workers.engines.protocol import Progress, PutOff, backoff, refusal
+from headrace.workers.engines.remote_server import BROKEN, ODD, Response, Server
 
-# These say nothing about the row, so it waits for as long as its deadline allows.
+# A row with one of these waits for as long as its deadline allows.
 _BUSY = (408, 429, 502, 503, 504)
-_SERVER_ERROR_TRIES = 4
+# These speak of the request, so they are the server's fault only if it says the same of the canary.
+_INVALID = (400, 413, 422)
 _CONNECTION_TRIES = 6
-_LONGEST_RETRY_AFTER = 300
-_backoff = wait_exponential(0.25, max=30)
+_SERVER_ERROR_TRIES = 4
+_CANARY_SECONDS = 60
+# A verdict that only decides how a row waits may be this old.
+_BUSY_VERDICT_SECONDS = 2
+_UNLIKELY_WORD = "marmalade"
 
 
-class _TryAgain(Exception):
-    """Its message is the server's Retry-After."""
+@dataclass
+class _Learned:
+    """What the server has shown of one endpoint."""
 
-
-def _pause(state: RetryCallState) -> float:
-    pause = _backoff(state) * random.uniform(0.5, 1)
-    with suppress(ValueError):
-        asked = float(str(state.outcome and state.outcome.exception()))
-        pause = max(pause, min(asked, _LONGEST_RETRY_AFTER))
-    return pause
+    verdict: Response = field(default=Response(BROKEN, {}))
+    asked_at: float = -math.inf
+    # Its first answer to a canary.
+    usual: list[Sample] | None = None
+    dialect: Dialect | None = None
+    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    probing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class RemoteEngine:
     def __init__(self, name: str, settings: Settings) -> None:
         self._model = settings.models[name]
-        self._base_url = str(self._model.base_url).rstrip("/")
+        self._server = Server(self._model)
+        self._learned: dict[Endpoint, _Learned] = defaultdict(_Learned)
         self._tokens = 0
 
     def progress(self) -> Progress:
@@ -49,63 +64,143 @@ class RemoteEngine:
         return Progress(self._model.concurrency, time.monotonic_ns(), self._tokens)
 
     async def start(self) -> dict[str, Any]:
-        headers = {"Content-Type": "application/json"}
-        if self._model.api_key:
-            headers["Authorization"] = f"Bearer {self._model.api_key}"
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=self._model.concurrency),
-            timeout=aiohttp.ClientTimeout(sock_connect=10),
-            headers=headers,
-        )
-        try:
-            async with asyncio.timeout(30), self._session.get(f"{self._base_url}/models") as response:
-                self._check_key(response.status)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise EngineDead(f"The model's base_url does not answer: {type(error).__name__}.") from None
+        await self._server.open()
         return {"revision": self._model.source, "sampling_defaults": {}}
 
     async def stop(self) -> None:
-        await self._session.close()
+        await self._server.close()
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
-        url = self._base_url + endpoint.removeprefix("/v1")
-        request = msgspec.json.encode({**body, "model": self._model.source})
-        tries: Counter[str] = Counter()
-        retrying = AsyncRetrying(retry=retry_if_exception_type(_TryAgain), wait=_pause)
-        status, content = await retrying.wraps(self._try)(url, request, tries)
-        return self._reply(endpoints.BY_PATH[endpoint], status, content)
-
-    async def _try(self, url: str, request: bytes, tries: Counter[str]) -> tuple[int, bytes]:
+        kind = endpoints.BY_PATH[endpoint]
+        if kind.has_one_shape and self._learned[kind].usual is None:
+            await self._canary(kind, time.monotonic() - _CANARY_SECONDS)
+        dialect = await self._dialect(kind) if body.get("structured_outputs") else Dialect()
         try:
-            async with self._session.post(url, data=request, allow_redirects=False) as response:
-                status, content = response.status, await response.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            tries["broken"] += 1
-            if tries["broken"] == _CONNECTION_TRIES:
-                raise EngineDead(f"The model's server stopped answering: {type(error).__name__}.") from None
-            raise _TryAgain from None
-        self._check_key(status)
-        if status not in _BUSY:
-            tries["answered"] += 1
-            if status < 500 or tries["answered"] == _SERVER_ERROR_TRIES:
-                return status, content
-        raise _TryAgain(response.headers.get("Retry-After", ""))
+            request = dialect.request(endpoint, body)
+        except BadRow as error:
+            return Reply.of_error(error)
+        response = await self._settle(kind, request, partial(dialect.translate_reply, body))
+        if not response.ok:
+            return _refusal(response)
+        reply = Reply(200, msgspec.json.encode(response.body))
+        if usage := kind.summarise(reply).usage:
+            self._tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
+        return reply
 
-    def _check_key(self, status: int) -> None:
-        if status == 401:
-            raise EngineDead("The model's server refuses its api_key.")
+    async def _settle(self, kind: Endpoint, request: Body, translate: Callable[[Body], None] | None = None) -> Response:
+        """An answer, or a failure that is the request's own. Raises PutOff and EngineDead."""
+        tries = 0
+        while not (response := await self._ask(kind, request, translate)).ok:
+            tries += 1
+            is_last = tries >= _most_tries(response)
+            if is_last or response.status != BROKEN:
+                await self._raise_unless_its_own(kind, response)
+            if is_last:
+                break
+            await asyncio.sleep(backoff(tries))
+        return response
 
-    def _reply(self, endpoint: Endpoint, status: int, content: bytes) -> Reply:
-        try:
-            body = msgspec.json.decode(content, type=dict[str, Any])
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            body = {}
-        if status == 200 and endpoint.is_answer(body):
-            with suppress(KeyError, TypeError):
-                self._tokens += body["usage"]["total_tokens"]
-            return Reply(200, msgspec.json.encode(body))
-        error = body.get("error", body)
-        message = error.get("message") if isinstance(error, dict) else error
-        text = content[:500].decode("utf-8", "replace")
-        message = str(message or f"HTTP {status}: {text}")
-        return refusal(502 if status == 200 else max(status, 400), message)
+    async def _ask(self, kind: Endpoint, request: Body, translate: Callable[[Body], None] | None = None) -> Response:
+        response = await self._server.ask(kind.path, request)
+        if response.ok:
+            try:
+                kind.check_samples(request, kind.read(response.body), self._learned[kind].usual)
+                if translate:
+                    translate(response.body)
+            except OddReply as error:
+                return Response(ODD, {}, error.message)
+        return response
+
+    async def _raise_unless_its_own(self, kind: Endpoint, failure: Response) -> None:
+        # OpenAI's 429 for a row that has more tokens than a minute allows never passes.
+        is_busy = failure.status in _BUSY and not failure.message.startswith("Request too large")
+        canary = await self._canary(kind, time.monotonic() - (_BUSY_VERDICT_SECONDS if is_busy else 0))
+        if failure.status == canary.status == BROKEN:
+            raise EngineDead(f"The model's server stopped answering: {failure.message}.")
+        is_well = canary.ok or (canary.status in _INVALID and canary.message != failure.message)
+        if not is_well:
+            raise PutOff(_servers_fault(canary), max(failure.retry_after, canary.retry_after), is_general=True)
+        if is_busy:
+            raise PutOff(_rows_fault(failure), failure.retry_after)
+
+    async def _canary(self, kind: Endpoint, since: float) -> Response:
+        """What the server made of a plain request, sent no earlier than `since`. Rows that ask together share one."""
+        learned = self._learned[kind]
+        async with learned.asking:
+            if learned.asked_at < since:
+                asked_at = time.monotonic()
+                try:
+                    verdict = await asyncio.wait_for(self._ask(kind, kind.canary("")), _CANARY_SECONDS)
+                except TimeoutError:
+                    verdict = Response(408, {})
+                learned.verdict, learned.asked_at = verdict, asked_at
+                if verdict.ok and learned.usual is None:
+                    learned.usual = kind.read(verdict.body)
+        return learned.verdict
+
+    async def _dialect(self, kind: Endpoint) -> Dialect:
+        learned = self._learned[kind]
+        async with learned.probing:
+            if learned.dialect is None:
+                learned.dialect = await self._find_dialect(kind)
+        return learned.dialect
+
+    async def _find_dialect(self, kind: Endpoint) -> Dialect:
+        """Found by trying, since a proxy hides which server is behind it."""
+        constraint = {"structured_outputs": {"choice": [_UNLIKELY_WORD]}}
+        for dialect in dialects.TO_PROVE:
+            # A model that reasons first says nothing within the canary's cap.
+            for probe in (kind.canary(""), kind.asking("Hello")):
+                response = await self._settle(kind, dialect.request(kind.path, probe | constraint))
+                if not response.ok:
+                    break
+                text = str(kind.read(response.body)[0].output or "").strip()
+                if text == _UNLIKELY_WORD:
+                    return dialect
+                if text:
+                    break
+        return dialects.OTHERWISE
+
+
+def _most_tries(failure: Response) -> int:
+    if failure.status == BROKEN:
+        return _CONNECTION_TRIES
+    if failure.status >= 500:
+        return _SERVER_ERROR_TRIES
+    # The server's own fault may have passed before the canary came.
+    return 1 if failure.status in (ODD, *_INVALID) else 2
+
+
+def _refusal(failure: Response) -> Reply:
+    if failure.status == BROKEN:
+        return refusal(502, f"The model's server broke the connection on this row: {failure.message}.")
+    if failure.status == ODD:
+        return refusal(502, f"The model's server sent a reply that is no answer. {failure.message}")
+    return refusal(max(failure.status, 400), failure.message)
+
+
+def _rows_fault(failure: Response) -> Wait:
+    return Wait(
+        "server_busy" if failure.status == 429 else "server_failing",
+        f"The model's server answers some rows with HTTP {failure.status}. Each is tried until row_timeout_seconds.",
+    )
+
+
+def _servers_fault(canary: Response) -> Wait:
+    """A message about a key, a quota or a rate may quote the key or the account, so those are left out."""
+    status = canary.status
+    if canary.is_out_of_quota:
+        return Wait("quota_spent", f"The quota of the model's api_key is spent (HTTP {status}).")
+    if status == 429:
+        return Wait("server_busy", "The model's server is limiting the rate of requests (HTTP 429).")
+    if status in (401, 403):
+        return Wait("server_refuses", f"The model's server refuses its api_key (HTTP {status}).")
+    if status == BROKEN:
+        return Wait("server_failing", f"The model's server does not answer: {canary.message}.")
+    if status == ODD:
+        return Wait("server_failing", f"The model's server sends replies that are no answer. {canary.message:.300}")
+    if status >= 500 or status in _BUSY:
+        return Wait("server_failing", f"The model's server fails on every request (HTTP {status}).")
+    advice = "Check the model's base_url and source, and that it serves this kind of row."
+    said = f"The model's server refuses every request (HTTP {status}): {canary.message:.300}"
+    return Wait("server_refuses", f"{said} {advice}")

@@ -4,11 +4,13 @@ import asyncio
 import logging
 import math
 import threading
+from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 from headrace.base.errors import LeaseLost
 from headrace.jobs.records import Reply
@@ -22,6 +24,7 @@ _DEATHS_TO_FAIL_A_ROW = 2
 _SPLIT = 8
 _CRASHED = Reply.missing("engine_crashed", "The engine died or hung twice while it ran this row alone.")
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -53,14 +56,18 @@ class Feeder:
         lease_seconds = self.services.settings.lease_seconds
         if self.former_pin:
             jobs.rename_pin(self.services.db, self.model, self.former_pin, self.pin)
+        in_vain = None
         while True:
             self.leases.wait_for_storage()
             # A shard claimed sooner would wait here, while at a job's end another worker may be idle.
-            self._on_loop(self.runner.wait_for_room())
+            unwanted = self._on_loop(self.runner.wait_for_room(in_vain))
             if self.closed or self.runner.halted:
                 return
-            claim = shards.claim(self.services.db, self.model, self.pin, self.worker_id, lease_seconds)
+            claim = shards.claim(self.services.db, self.model, self.pin, self.worker_id, lease_seconds, unwanted)
+            in_vain = None if claim else unwanted
             if claim is None:
+                if any(unwanted):
+                    continue  # What was passed over may soon be wanted.
                 return
             if self.runner.halted:
                 shards.release(self.services.db, [claim.lease])
@@ -69,11 +76,15 @@ class Feeder:
             if not shard.isolated:
                 self._on_loop(self.runner.admit(shard, shard.todo))
                 continue
-            with suppress(LeaseLost):
-                self._isolate(shard)
+            self._on_loop(self.runner.isolate(True))
+            try:
+                with suppress(LeaseLost):
+                    self._isolate(shard)
+            finally:
+                self._on_loop(self.runner.isolate(False))
 
-    def _on_loop(self, work: Coroutine[Any, Any, None]) -> None:
-        asyncio.run_coroutine_threadsafe(work, self.loop).result()
+    def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
 
     def _isolate(self, shard: Shard) -> None:
         claim = shard.claim
@@ -88,14 +99,20 @@ class Feeder:
             self.leases.record(shard)
             groups = []
         self._on_loop(self.runner.drain())
-        for group in filter(None, [*groups, rest]):
+        waiting = deque(filter(None, [*groups, rest]))
+        while waiting:
+            group = waiting.popleft()
             # A death counts against a row only on an engine that was well just before.
             self._on_loop(self.runner.probe(claim.endpoint, shard.endpoint.canary(self.model)))
             self._note(shard, group)
             self._on_loop(self.runner.admit(shard, group))
-            self._on_loop(self.runner.drain())
+            # By then the watchdog has had its say, so rows that still hang do the engine no harm.
+            drained = self._on_loop(self.runner.drain(2 * self.services.settings.stall_seconds))
             self.leases.record(shard)
             self._note(shard, [])
+            if not drained:
+                self._on_loop(self.runner.admit(shard, chain.from_iterable(waiting)))
+                return
 
     def _note(self, shard: Shard, group: list[int]) -> None:
         note = partial(shards.note_suspects, self.services.db, shard.claim.lease, group)

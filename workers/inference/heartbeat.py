@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace.base.ids import new_id
 from headrace.base.settings import Settings
+from headrace.jobs.waits import Wait
 from headrace.storage.postgres import fleet
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.transitions import shards
@@ -30,6 +31,7 @@ class Heartbeat:
         self.in_flight = 0
         self.tokens = 0
         self.shortcuts: dict[str, Standing] = {}
+        self.waits: dict[str, Wait] = {}
         # Its own connection, so that a slow write cannot delay a renewal.
         self._db = Database(settings.required("database_url"), 1)
         self._lease = settings.lease_seconds
@@ -74,6 +76,7 @@ class Heartbeat:
                 in_flight=self.in_flight,
                 tokens_per_second=rate,
                 shortcuts=self.shortcuts,
+                waits=self.waits or None,
                 **self._row,
             )
         if time.monotonic() - self._counted_at > _CENSUS_SECONDS:

@@ -24,6 +24,7 @@ from headrace.storage.tickets import COORDINATOR
 _WRITERS = 4
 # Past this many answered shards that are not yet recorded, storage is the limit, and claiming waits.
 _MOST_UNRECORDED = 8
+_SPENT = Task([], [], b"")
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ class Shard:
         self.unrecorded = 0
         self.in_flight = 0
         self.lost = False
+        # Its engine cannot answer it, and another worker's might.
+        self.is_unwanted = False
         self.sequence = 0
         self.recorded_at = time.monotonic()
         self.recording = threading.Lock()
@@ -104,12 +107,15 @@ class Leases:
 
     def record_due(self, seconds: float) -> None:
         for shard in self.all():
-            if shard.answered and time.monotonic() - shard.recorded_at >= seconds:
+            if shard.is_unwanted or (shard.answered and time.monotonic() - shard.recorded_at >= seconds):
                 self.record_soon(shard)
 
     def _record_or_drop(self, shard: Shard, *, forgive: bool = True) -> None:
         try:
             self.record(shard, forgive=forgive)
+            if shard.is_unwanted:
+                self.persist(shard, partial(shards.release, self._services.db, [shard.claim.lease]))
+                self.drop(shard)
         except LeaseLost:
             self.drop(shard)
         except Exception:
@@ -128,6 +134,7 @@ class Leases:
             tally = Tally()
             for outcome in taken:
                 tally.add(shard.endpoint, shard.tasks[outcome.index], outcome.reply)
+                shard.tasks[outcome.index] = _SPENT  # One row may keep a shard here for hours.
             data = SEGMENT.pack(taken)
             key = f"{catalog.folder(claim.job_id)}segments/{claim.id}-{claim.fence}-{shard.sequence}"
             self.persist(shard, partial(self._services.store.put, key, data))

@@ -5,10 +5,10 @@ Each row in flight has a lane: an asyncio task that goes on to the next waiting 
 
 import asyncio
 import logging
+import math
 import time
-from collections import deque
 from collections.abc import Callable, Iterable
-from itertools import repeat
+from contextlib import suppress
 
 import msgspec
 
@@ -16,24 +16,22 @@ from headrace.base.errors import EngineDead
 from headrace.base.settings import MIB
 from headrace.jobs.endpoints import Body, guided
 from headrace.jobs.records import Outcome, Reply
-from headrace.workers.engines.protocol import Engine
+from headrace.jobs.waits import Wait
+from headrace.storage.postgres.transitions.shards import PassOver
+from headrace.workers.engines.protocol import Engine, PutOff
 from headrace.workers.engines.shortcuts import Shortcuts
 from headrace.workers.inference.leases import Shard
+from headrace.workers.inference.lines import PATIENCE_SECONDS, Flight, Line, Lines
+from headrace.workers.inference.outages import Outages
 
 _MOST_BYTES_IN_FLIGHT = 256 * MIB
 _PATROL_SECONDS = 0.25
+_LOOK_AGAIN_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
 
 _Lane = asyncio.Task[None]
-
-
-class _Flight(msgspec.Struct, gc=False):
-    shard: Shard
-    index: int
-    body: bytes
-    deadline: float
 
 
 class Runner:
@@ -44,18 +42,24 @@ class Runner:
         default_cap: int | None,
         on_answered: Callable[[Shard], None],
         shortcuts: Shortcuts,
+        model: str = "",
+        outage_seconds: float = 30,
     ) -> None:
         """`on_answered` is called when a shard has no row left to answer."""
         self.death: str | None = None
         self.halted = False
         self.answers = 0
+        # By a job's id or an endpoint's path. Replaced and never changed, since other threads read it.
+        self.waits: dict[str, Wait] = {}
         self._engine = engine
         self._shortcuts = shortcuts
-        self._row_seconds = row_seconds
+        self._model = model
         self._default_cap = default_cap
         self._on_answered = on_answered
-        self._waiting: deque[tuple[Shard, int]] = deque()
-        self._flights: dict[_Lane, _Flight] = {}
+        self._timeout = Reply.missing("request_timeout", f"The row had no answer after {row_seconds:g} seconds.")
+        self._lines = Lines(row_seconds)
+        self._outages = Outages(self._lines, outage_seconds)
+        self._flights: dict[_Lane, Flight] = {}
         self._bytes = 0
         self._probing = False
         self._changed = asyncio.Event()
@@ -64,32 +68,48 @@ class Runner:
     def in_flight(self) -> int:
         return len(self._flights) + self._probing
 
-    async def wait_for_room(self) -> None:
-        while not self.halted and not self._has_room():
+    async def wait_for_room(self, in_vain: PassOver | None = None) -> PassOver:
+        """Wait until a shard is wanted, and say which are not. `in_vain` is what a claim has just found nothing by."""
+        look_again_at = time.monotonic() + _LOOK_AGAIN_SECONDS
+        while not self.halted:
+            self._fill()
+            if unwanted := self._lines.pass_over(self._has_room(self._engine.progress().capacity)):
+                unwanted = unwanted._replace(endpoints=self._outages.closed())
+                if unwanted != in_vain or time.monotonic() > look_again_at:
+                    return unwanted
             await self._change()
+        return PassOver()
 
-    def _has_room(self) -> bool:
-        return self._bytes <= _MOST_BYTES_IN_FLIGHT and len(self._flights) < self._engine.progress().capacity
+    def _has_room(self, capacity: int) -> bool:
+        return self._bytes <= _MOST_BYTES_IN_FLIGHT and len(self._flights) < capacity
 
     async def admit(self, shard: Shard, indexes: Iterable[int]) -> None:
-        """Start these tasks as room appears, and return once all have started."""
-        self._waiting.extend(zip(repeat(shard), indexes))
-        while not self.halted:
-            while flight := self._take_off():
-                self._flights[asyncio.create_task(self._fly())] = flight
-            if not self._waiting:
-                return
-            await self._change()
+        """These tasks start as room appears."""
+        self._lines.add(shard, indexes)
+        self._fill()
 
-    async def drain(self) -> None:
+    async def isolate(self, isolating: bool) -> None:
+        """Meanwhile, only the rows that were admitted last may start."""
+        self._lines.isolate(isolating)
+
+    async def drain(self, seconds: float = math.inf) -> bool:
+        """Wait until no row is in flight. Gives up once the engine has made no token or answer for `seconds`."""
+        made, give_up_at = None, 0.0
         while self._flights and not self.halted:
+            latest = (self._engine.progress().tokens, self.answers)
+            if latest != made:
+                made, give_up_at = latest, time.monotonic() + seconds
+            if time.monotonic() > give_up_at:
+                return False
             await self._change()
+        return True
 
     async def probe(self, endpoint: str, body: Body) -> None:
         """Ask something that belongs to no job. The watchdog covers it like a row."""
         self._probing = True
         try:
-            await self._engine.answer(endpoint, body)
+            with suppress(PutOff):
+                await self._engine.answer(endpoint, body)
         except EngineDead as error:
             self._die(error)
         finally:
@@ -99,50 +119,96 @@ class Runner:
         self._answered(shard, index, reply)
 
     async def patrol(self) -> None:
-        """Abandon the rows of lost shards, and rows past their deadline."""
-        timeout = Reply.missing("request_timeout", f"The row had no answer after {self._row_seconds:g} seconds.")
+        """Abandon the rows of lost shards and rows past their deadline, and start those that have rested."""
         while not self.halted:
             await asyncio.sleep(_PATROL_SECONDS)
             now = time.monotonic()
             for lane, flight in list(self._flights.items()):
                 if flight.shard.lost or flight.deadline < now:
-                    self._land(lane)
-                    lane.cancel()
+                    self._abandon(lane)
                     if not flight.shard.lost:
-                        self._answered(flight.shard, flight.index, timeout)
+                        self._answered(flight.shard, flight.index, self._timeout)
+            for flight in self._lines.sweep():
+                self._answered(flight.shard, flight.index, self._timeout)
+            self._outages.sweep()
+            self.waits = self._lines.waits() | self._outages.waits()
+            self._fill()
+            self._make_way()
             # The engine's capacity may have grown.
             self._changed.set()
+
+    def _make_way(self) -> None:
+        """Rows that hang free no place, so each spell of silence costs their job one, if another owner waits."""
+        stalled = [line for line in self._lines if line.flying and line.is_stalled]
+        if self._lines.isolating:
+            for line in stalled:
+                if line is not self._lines.alone:
+                    self._recall(line)
+            return
+        capacity = self._engine.progress().capacity
+        waiting = self._lines.next_line(capacity)
+        if not (stalled and waiting) or self.halted:
+            return
+        flying = self._lines.flying_by_owner()
+        hog = max(stalled, key=lambda line: flying[line.owner])
+        if flying[waiting.owner] < min(flying[hog.owner] - 1, hog.silence // PATIENCE_SECONDS):
+            self._recall(hog)
+            self._start(self._take(waiting, capacity))
+
+    def _recall(self, line: Line) -> None:
+        """Its youngest row in flight has done least, and starts again later."""
+        lane = max(
+            (lane for lane, flight in self._flights.items() if flight.line is line),
+            key=lambda lane: self._flights[lane].deadline,
+        )
+        flight = self._abandon(lane)
+        line.fresh.appendleft((flight.shard, flight.index))
+
+    def _abandon(self, lane: _Lane) -> Flight:
+        lane.cancel()
+        return self._land(lane)
 
     async def _change(self) -> None:
         self._changed.clear()
         await self._changed.wait()
 
-    def _take_off(self) -> _Flight | None:
+    def _fill(self) -> None:
+        while not self.halted and (flight := self._take_off()):
+            self._start(flight)
+
+    def _start(self, flight: Flight) -> None:
+        self._flights[asyncio.create_task(self._fly())] = flight
+
+    def _take_off(self) -> Flight | None:
         """The next row, if one is waiting and the engine has room."""
-        while self._waiting and self._waiting[0][0].lost:
-            self._waiting.popleft()
-        if not self._waiting or not self._has_room():
-            return None
-        shard, index = self._waiting.popleft()
-        body = shard.tasks[index].body
-        self._bytes += len(body)
-        shard.in_flight += 1
-        return _Flight(shard, index, body, time.monotonic() + self._row_seconds)
+        capacity = self._engine.progress().capacity
+        if self._has_room(capacity) and (line := self._lines.next_line(capacity)):
+            return self._take(line, capacity)
+        return None
+
+    def _take(self, line: Line, capacity: int) -> Flight:
+        flight = self._lines.take(line, capacity)
+        self._bytes += len(flight.body)
+        flight.shard.in_flight += 1
+        return flight
 
     async def _fly(self) -> None:
         lane = asyncio.current_task()
         assert lane
-        flight: _Flight | None = self._flights[lane]
+        flight: Flight | None = self._flights[lane]
         while flight:
             self._flights[lane] = flight
             shard = flight.shard
             # A row must not be failed for a death that a shortcut caused.
             way = self._engine if shard.isolated else self._shortcuts
+            reply: Reply | PutOff
             try:
                 reply = await way.answer(shard.endpoint.path, self._request(flight))
             except EngineDead as error:
                 self._die(error)
                 return
+            except PutOff as fault:
+                reply = fault.with_traceback(None)
             except Exception as error:
                 log.exception("The engine failed on a row.", extra=shard.context)
                 reply = Reply.refusal(500, f"{type(error).__name__}: {error}", "engine_error")
@@ -150,26 +216,42 @@ class Runner:
             if lane not in self._flights or self.halted:
                 return
             self._land(lane)
-            self._answered(shard, flight.index, reply)
+            if isinstance(reply, PutOff):
+                self._put_off(flight, reply)
+            else:
+                flight.line.answered_at = time.monotonic()
+                self._outages.clear(flight.line.endpoint)
+                self._answered(shard, flight.index, reply)
             flight = self._take_off()
 
-    def _request(self, flight: _Flight) -> Body:
+    def _request(self, flight: Flight) -> Body:
         body: Body = msgspec.json.decode(flight.body)
+        if self._model:
+            body["model"] = self._model  # It may have had another name when the job was planned.
         guided.translate(body)
         if self._default_cap:
             flight.shard.endpoint.apply_default_cap(body, self._default_cap)
         return body
+
+    def _put_off(self, flight: Flight, fault: PutOff) -> None:
+        self._lines.put_off(flight, fault)
+        if fault.is_general:
+            self._outages.note(flight.line.endpoint, fault)
+        else:
+            self._outages.clear(flight.line.endpoint)
 
     def _die(self, error: EngineDead) -> None:
         self.death = self.death or error.message
         self.halted = True
         self._changed.set()
 
-    def _land(self, lane: _Lane) -> None:
+    def _land(self, lane: _Lane) -> Flight:
         flight = self._flights.pop(lane)
+        self._lines.land(flight)
         self._bytes -= len(flight.body)
         flight.shard.in_flight -= 1
         self._changed.set()
+        return flight
 
     def _answered(self, shard: Shard, index: int, reply: Reply) -> None:
         self.answers += 1

@@ -92,8 +92,15 @@ class EngineSession:
 
     def _serve(self, loaded: Loaded, on_ready: Callable[[Feeder], None]) -> Ending:
         engine, pin, former_pin = loaded
-        cap = self._settings.models[self._model].default_max_tokens
-        runner = Runner(engine, self._settings.row_timeout_seconds, cap, self._leases.record_soon, self._shortcuts)
+        runner = Runner(
+            engine,
+            self._settings.row_timeout_seconds,
+            self._settings.models[self._model].default_max_tokens,
+            self._leases.record_soon,
+            self._shortcuts,
+            self._model,
+            outage_seconds=self._settings.lease_seconds,
+        )
         patrol = asyncio.run_coroutine_threadsafe(runner.patrol(), self._loop)
         worker_id = self._heartbeat.worker_id
         feeder = Feeder(self._services, self._leases, runner, self._loop, worker_id, self._model, pin, former_pin)
@@ -131,7 +138,7 @@ class EngineSession:
             if stalled > settings.stall_seconds:
                 return f"The engine made no progress for {settings.stall_seconds:g} seconds."
             idle += _WATCH_SECONDS
-            if answered or self._leases.all():
+            if answered or self._leases.all() or runner.waits:
                 idle = 0
             if settings.idle_exit_seconds and idle > settings.idle_exit_seconds and not self._draining:
                 log.info("Idle, so exiting.", extra=self._context)
@@ -139,6 +146,7 @@ class EngineSession:
             feeder.closed = self._draining
             self._heartbeat.in_flight, self._heartbeat.tokens = runner.in_flight, progress.tokens
             self._heartbeat.shortcuts = self._shortcuts.standings
+            self._heartbeat.waits = runner.waits
             self._leases.record_due(min(_RECORD_SECONDS, settings.lease_seconds / 6) * self._heartbeat.slowdown)
         return None
 
@@ -156,7 +164,7 @@ class EngineSession:
 
     def _leave(self, death: str | None) -> None:
         self._leases.hand_back(_HAND_BACK_SECONDS, died=bool(death))
-        self._heartbeat.in_flight = 0
+        self._heartbeat.in_flight, self._heartbeat.waits = 0, {}
         self._heartbeat.announce("stopped", error=death)
         if death:
             fleet.count_restart(self._services.db, self._model)

@@ -1,22 +1,24 @@
 """A job's life. Planning and assembly hold fenced leases, and publish in one transaction."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from headrace.jobs.job import Job, Written
+from headrace.jobs.job import Job, Status, Written
 from headrace.jobs.planning.planner import Plan
 from headrace.jobs.tally import COUNTERS, Tally
+from headrace.jobs.waits import Wait
 from headrace.storage.postgres import files, tables
 from headrace.storage.postgres.catalog import COLUMNS, UNATTENDED, as_job
 from headrace.storage.postgres.database import Database, Transaction
 from headrace.storage.postgres.tables import jobs
 from headrace.storage.s3.streams import Piece
 
-_UNLEASED: dict[str, Any] = {"lease_until": None, "attempts": 0, "fence": jobs.c.fence + 1}
+_UNLEASED: dict[str, Any] = {"lease_until": None, "attempts": 0, "wait": None, "fence": jobs.c.fence + 1}
+_CANCELLED_UNPLANNED = sa.and_(jobs.c.status == "cancelling", jobs.c.plan_key.is_(None))
 
 
 @dataclass
@@ -27,12 +29,15 @@ class Assembled:
     stored_bytes: int
 
 
-def claim(db: Database, seconds: float, most_bytes: int = sys.maxsize) -> Job | None:
-    """Lease the job that has waited longest to be planned or assembled."""
+def claim(
+    db: Database, seconds: float, most_bytes: int = sys.maxsize, serving: Sequence[str] = (), most_each: int = 1000
+) -> Job | None:
+    """Lease a job to plan or assemble: the oldest of the owners least often in `serving`, and under `most_each`."""
+    served = sa.func.cardinality(sa.func.array_positions(sa.cast(list(serving), sa.ARRAY(sa.Text)), jobs.c.owner))
     oldest = (
         sa.select(jobs.c.id)
-        .where(sa.text(UNATTENDED), jobs.c.work_bytes <= most_bytes)
-        .order_by(jobs.c.sort_key)
+        .where(sa.text(UNATTENDED), sa.or_(jobs.c.work_bytes <= most_bytes, _CANCELLED_UNPLANNED), served < most_each)
+        .order_by(served, jobs.c.sort_key)
         .limit(1)
         .with_for_update(key_share=True, skip_locked=True)
         .correlate(None)
@@ -50,20 +55,41 @@ def _held(job: Job) -> sa.Update:
     return jobs.update().where(jobs.c.id == job.id, jobs.c.fence == job.fence).returning(jobs.c.status)
 
 
-def renew(db: Database, job: Job, seconds: float) -> bool:
-    return bool(db.all(_held(job).values(lease_until=_after(seconds))))
+def renew(db: Database, job: Job, seconds: float) -> Status | None:
+    """The job's status, if the lease still stands."""
+    held = db.first(_held(job).values(lease_until=_after(seconds)))
+    return Status(held.status) if held else None
 
 
-def postpone(db: Database, job: Job, seconds: float, *, counted: bool = False) -> bool:
+def extend_leases(db: Database, seconds: float, outage_seconds: float) -> None:
+    """Renew every lease that stood when an outage began."""
+    statement = """
+        UPDATE jobs SET lease_until = greatest(lease_until, now() + make_interval(secs => :seconds))
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM jobs WHERE ended_at IS NULL AND lease_until > now() - make_interval(secs => :outage)
+            ORDER BY id FOR NO KEY UPDATE))"""
+    db.all(statement, seconds=seconds, outage=outage_seconds)
+
+
+def postpone(
+    db: Database, job: Job, seconds: float, *, counted: bool = False, wait: Wait | None = None, least_bytes: int = 0
+) -> bool:
     """Give the job back. An attempt that met an outage or a shutdown is not counted."""
-    attempts = jobs.c.attempts - int(not counted)
-    return bool(db.all(_held(job).values(fence=jobs.c.fence + 1, attempts=attempts, lease_until=_after(seconds))))
+    giving_back = _held(job).values(
+        fence=jobs.c.fence + 1,
+        attempts=jobs.c.attempts - int(not counted),
+        lease_until=_after(seconds),
+        wait=wait,
+        work_bytes=sa.func.greatest(jobs.c.work_bytes, least_bytes),
+    )
+    return bool(db.all(giving_back))
 
 
 def publish_plan(db: Database, job: Job, plan: Plan, key: str, stored_bytes: int) -> bool:
     """Make a plan's shards claimable."""
     with db.transaction() as tx:
-        planned = {"model": plan.model, "total": plan.rows, "folded": plan.folded, "report": plan.report}
+        report = plan.report | {"kept": plan.kept}
+        planned = {"model": plan.model, "total": plan.rows, "folded": plan.folded, "report": report}
         stored = {"plan_key": key, "table_key": plan.table_key, "stored_bytes": stored_bytes}
         held = tx.first(_held(job).values(**planned, **stored, **_UNLEASED))
         if held is None:
@@ -120,6 +146,17 @@ def rename_pin(db: Database, model: str, former: str, pin: str) -> None:
     db.all(statement, model=model, former=former, pin=pin)
 
 
+def follow_aliases(db: Database, models: Mapping[str, str]) -> None:
+    """Move running jobs to the model that their model's name now means."""
+    aliases = [name for name, model in models.items() if name != model]
+    running = "ended_at IS NULL AND status = 'in_progress'"
+    finding = f"SELECT DISTINCT model, owner FROM jobs WHERE {running} AND model = ANY(:aliases)"
+    moving = f"UPDATE jobs SET model = :model WHERE {running} AND model = :alias AND owner = :owner"
+    for alias, owner in db.all(finding, aliases=aliases) if aliases else ():
+        db.all(_JOIN_THE_LINE, model=models[alias], owner=owner)
+        db.all(moving, model=models[alias], alias=alias, owner=owner)
+
+
 def finalize_finished(db: Database, job_id: str | None = None) -> list[str]:
     """Send to assembly one job, or every job, that has no shard left to run."""
     statement = """
@@ -137,7 +174,7 @@ _ASSEMBLY_BYTES = "total * 1000 + (SELECT coalesce(sum(length), 0) FROM segments
 
 
 def cancel(db: Database, job_id: str) -> bool:
-    """Stop a job with no worker's help. One that is being planned is still planned, so each row is reported."""
+    """Stop a job with no worker's help. One that is quick to plan is still planned, so each row is reported."""
     with db.transaction() as tx:
         won = tx.all(
             f"""UPDATE jobs SET status = 'cancelling', ending = 'cancelled', cancelling_at = now(),
@@ -177,8 +214,7 @@ def _close_shards(tx: Transaction, job_id: str) -> None:
 
 def fail(db: Database, job: Job, errors: Sequence[dict[str, Any]]) -> bool:
     """End a job that cannot be planned or assembled. One that was cancelled first stays cancelled."""
-    unplanned_cancel = sa.and_(jobs.c.status == "cancelling", jobs.c.plan_key.is_(None))
-    return _end(db, job, sa.case((unplanned_cancel, "cancelled"), else_="failed"), {"errors": errors}, [])
+    return _end(db, job, sa.case((_CANCELLED_UNPLANNED, "cancelled"), else_="failed"), {"errors": errors}, [])
 
 
 def publish_results(db: Database, job: Job, assembled: Assembled) -> bool:

@@ -25,7 +25,7 @@ class Claim:
     fence: int
     job_id: str
     endpoint: str
-    pin: str | None
+    job_has_started: bool
     plan_key: str
     start: int
     length: int
@@ -33,23 +33,38 @@ class Claim:
     strikes: int
     suspects: list[int]
     lone_deaths: int
+    owner: str = ""
 
     @property
     def lease(self) -> Lease:
         return Lease(self.id, self.fence)
 
 
+class PassOver(NamedTuple):
+    """The work that a worker has no use for now."""
+
+    jobs: frozenset[str] = frozenset()
+    owners: frozenset[str] = frozenset()
+    endpoints: frozenset[str] = frozenset()
+
+
+_NOTHING = PassOver()
 _CLAIM = """
 WITH running AS MATERIALIZED (
-    SELECT id, owner, priority, served_at, sort_key FROM jobs
-    WHERE ended_at IS NULL AND status = 'in_progress' AND model = :model AND (pin IS NULL OR pin = :pin)
+    SELECT id, owner, priority, served_at, sort_key, pin, endpoint FROM jobs
+    WHERE ended_at IS NULL AND status = 'in_progress' AND model = :model
 ), owners AS MATERIALIZED (
-    SELECT owner, sum(spent) AS spent FROM shares WHERE model = :model GROUP BY owner
+    SELECT owner, max(served_at) AS served_at,
+        (SELECT coalesce(sum(spent), 0) FROM shares WHERE model = :model AND owner = running.owner) AS spent
+    FROM running GROUP BY owner
 ), best AS MATERIALIZED (
-    SELECT next.id, next.cost, ranked.id AS job_id, ranked.owner
+    SELECT next.id, next.cost, ranked.id AS job_id, ranked.owner, ranked.spent
     FROM (
-        SELECT id, owner FROM running LEFT JOIN owners USING (owner)
-        ORDER BY coalesce(spent, 0), owner, priority DESC, served_at NULLS FIRST, sort_key OFFSET 0
+        SELECT id, owner, spent FROM running JOIN owners USING (owner)
+        WHERE (pin IS NULL OR pin = :pin)
+            AND id <> ALL(:jobs) AND owner <> ALL(:owners) AND endpoint <> ALL(:endpoints)
+        ORDER BY spent, owners.served_at NULLS FIRST, owner, priority DESC, running.served_at NULLS FIRST, sort_key
+        OFFSET 0
     ) ranked, LATERAL (
         SELECT id, cost FROM shards WHERE job_id = ranked.id AND status = 'pending'
         ORDER BY turn LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
@@ -58,6 +73,13 @@ WITH running AS MATERIALIZED (
 ), charged AS (
     INSERT INTO shares (model, owner, stripe, spent) SELECT :model, owner, pg_backend_pid() % 4, cost FROM best
     ON CONFLICT (model, owner, stripe) DO UPDATE SET spent = shares.spent + excluded.spent
+), levelled AS (
+    -- An owner whose work cannot run saves up no credit, which would starve the others when it was spent.
+    INSERT INTO shares (model, owner, stripe, spent)
+    SELECT :model, passed.owner, -1, best.spent
+        - (SELECT coalesce(sum(spent), 0) FROM shares WHERE model = :model AND owner = passed.owner AND stripe >= 0)
+    FROM owners passed JOIN best ON passed.spent < best.spent ORDER BY passed.owner
+    ON CONFLICT (model, owner, stripe) DO UPDATE SET spent = excluded.spent
 ), served AS (
     -- Whoever holds the job's row is serving it now, so there is no need to wait.
     UPDATE jobs SET served_at = clock_timestamp()
@@ -67,19 +89,22 @@ UPDATE shards s
 SET status = 'leased', fence = s.fence + 1, worker_id = :worker,
     lease_until = now() + make_interval(secs => :seconds)
 FROM jobs j WHERE s.id = (SELECT id FROM best) AND j.id = s.job_id
-RETURNING s.id, s.fence, s.job_id, j.endpoint, j.pin, j.plan_key, s.start, s.length, s.completed + s.failed,
-    s.strikes, s.suspects, s.lone_deaths
+RETURNING s.id, s.fence, s.job_id, j.endpoint, j.started_at IS NOT NULL, j.plan_key, s.start, s.length,
+    s.completed + s.failed, s.strikes, s.suspects, s.lone_deaths, j.owner
 """
 
 
-def claim(db: Database, model: str, pin: str, worker: str, seconds: float) -> Claim | None:
+def claim(
+    db: Database, model: str, pin: str, worker: str, seconds: float, pass_over: PassOver = _NOTHING
+) -> Claim | None:
     """Lease the best shard: the owner given least work, their highest priority, the job served least lately."""
-    while row := db.first(_CLAIM, model=model, pin=pin, worker=worker, seconds=seconds):
+    unwanted = {name: list(values) for name, values in pass_over._asdict().items()}
+    while row := db.first(_CLAIM, model=model, pin=pin, worker=worker, seconds=seconds, **unwanted):
         claimed = Claim(*row)
         pinning = """
             UPDATE jobs SET pin = coalesce(pin, :pin), started_at = coalesce(started_at, now())
             WHERE id = :id RETURNING pin"""
-        if claimed.pin or db.all(pinning, pin=pin, id=claimed.job_id) == [(pin,)]:
+        if claimed.job_has_started or db.all(pinning, pin=pin, id=claimed.job_id) == [(pin,)]:
             return claimed
         release(db, [claimed.lease])
     return None
@@ -156,6 +181,16 @@ def release(db: Database, leases: Collection[Lease], *, died: bool = False) -> i
     changes = f"{_GIVE_BACK}, {_COUNT_DEATH}" if died else _GIVE_BACK
     statement = f"UPDATE shards SET {changes} WHERE id = ANY(ARRAY({_HELD})) RETURNING id"
     return len(db.all(statement, **_columns(leases)))
+
+
+def extend_leases(db: Database, seconds: float, outage_seconds: float) -> None:
+    """Renew every lease that stood when an outage began."""
+    statement = """
+        UPDATE shards SET lease_until = greatest(lease_until, now() + make_interval(secs => :seconds))
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM shards WHERE status = 'leased' AND lease_until > now() - make_interval(secs => :outage)
+            ORDER BY id FOR NO KEY UPDATE))"""
+    db.all(statement, seconds=seconds, outage=outage_seconds)
 
 
 def expire_leases(db: Database, seconds: float) -> int:

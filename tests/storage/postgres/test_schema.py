@@ -7,7 +7,6 @@ from headrace.storage.postgres import fleet, schema, tables
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.transitions import shards
 from tests.support.cluster import until
-from tests.support.planned import planned_job
 
 CATALOG = """
 SELECT concat_ws(' ', table_name, column_name, udt_name, collation_name, is_nullable, column_default,
@@ -37,12 +36,21 @@ def test_the_first_schema_is_migrated_with_its_rows(servers):
         config = schema._config()
         config.attributes["connection"] = transaction.connection
         command.upgrade(config, "0001")
-    job = planned_job(db, shards=2)
+    job = "job_" + "0" * 30
+    spec = b'{"input":"file-0","model":"fake","output":{"format":"parquet","uri":"s3://lake/out"}}'
+    db.all(
+        """INSERT INTO jobs (id, owner, kind, endpoint, model, spec, status, plan_key)
+        VALUES (:id, 'ana', 'table', '/v1/embeddings', 'fake', :spec, 'in_progress', 'plan')""",
+        id=job,
+        spec=spec,
+    )
+    db.all("INSERT INTO shards (job_id, rows) VALUES (:id, 1)", id=job)
     db.all("INSERT INTO workers (id, model, host, pid, state) VALUES ('worker_1', 'fake', 'host', 1, 'stopped')")
     schema.migrate(db)
     schema.check(db)
     assert [(worker.id, worker.shortcuts) for worker in fleet.recent(db)] == [("worker_1", None)]
     assert shards.claim(db, "fake", "pin", "worker_2", 600).job_id == job
+    assert db.all("SELECT output_prefix FROM jobs") == [("s3://lake/out/",)]
 
 
 def test_a_migration_waits_for_the_lock(servers):

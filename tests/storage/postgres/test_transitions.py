@@ -198,3 +198,33 @@ def test_priority_orders_only_an_owners_own_jobs(db):
     order = claimed_jobs(db, 12)
     assert order.count(other) == 6
     assert [job for job in order if job != other] == [urgent, urgent, first, second, first, second]
+
+
+def test_work_that_no_worker_can_run_gives_nobody_credit(db):
+    stranded = planned_job(db, 100, "cy")
+    assert shards.claim(db, "fake", "a revision that is gone", "worker", 600).job_id == stranded
+    running = planned_job(db, 200, "ana")
+    claimed_jobs(db, 80)
+    newcomer, cys_other = planned_job(db, 100, "bob"), planned_job(db, 100, "cy")
+    shares = Counter(claimed_jobs(db, 30))
+    assert shares.keys() == {running, newcomer, cys_other}
+    assert min(shares.values()) >= 9
+
+
+def test_a_claim_passes_over_jobs_owners_and_endpoints(db):
+    first, second, bobs = planned_job(db, 9), planned_job(db, 9), planned_job(db, 9, "bob")
+
+    def claimed(**unwanted):
+        pass_over = shards.PassOver(**{name: frozenset([value]) for name, value in unwanted.items()})
+        claims = [shards.claim(db, "fake", "pin", "worker", 600, pass_over) for _ in range(2)]
+        return {claim and claim.job_id for claim in claims}
+
+    assert claimed(jobs=first) == {second, bobs}
+    assert claimed(owners="ana") == {bobs}
+    assert claimed(endpoints="/v1/completions") == {None}
+
+
+def test_planning_goes_to_the_owner_who_is_served_least(db):
+    _, bobs = new_job(db, "ana"), new_job(db, "bob")
+    assert jobs.claim(db, 600, serving=["ana"]).id == bobs.id
+    assert jobs.claim(db, 600, serving=["ana"], most_each=1) is None

@@ -1,61 +1,104 @@
 """The `openai` engine, against a small server that misbehaves on request."""
 
+import io
 import json
-import threading
-import time
-from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pyarrow.parquet as pq
+import pytest
 
 from tests.support.batches import Submitted, numbered
-from tests.support.fake_engine import answer_to
+from tests.support.cluster import until
+from tests.support.fake_engine import answer_to, vector_of
+from tests.support.fake_server import ODD, ODD_VECTORS, WIDTH, FakeServer, chat, error
 
 
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def reply(self, status, body):
-        data = json.dumps(body, indent=2).encode()
-        self.send_response(status)
-        self.send_header("content-length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def do_GET(self):
-        self.reply(200, {"data": []})
-
-    def do_POST(self):
-        server, body = self.server, json.loads(self.rfile.read(int(self.headers["content-length"])))
-        prompt = body["messages"][0]["content"]
-        with server.lock:
-            server.seen.add((self.path, body["model"], self.headers["authorization"]))
-            server.tries[prompt] += 1
-            server.active += 1
-            server.most = max(server.most, server.active)
-        time.sleep(0.02)
-        with server.lock:
-            server.active -= 1
-        first = server.tries[prompt] <= 2
-        if prompt == "drop" and first:
-            return
-        status = {"busy": 429 if first else 200, "flaky": 503 if first else 200, "broken": 500, "bad": 400}.get(
-            prompt, 200
-        )
-        answer = {"choices": [{"message": {"content": answer_to(prompt)}}], "usage": {"completion_tokens": 3}}
-        self.reply(status, answer if status == 200 else {"error": {"message": f"It is {prompt}."}})
+@pytest.fixture
+def server():
+    with FakeServer(seconds=0.02) as server:
+        yield server
 
 
-def test_requests_are_bounded_and_backed_off(cluster):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.lock, server.tries, server.seen, server.active, server.most = threading.Lock(), Counter(), set(), 0, 0
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        base_url = f"http://127.0.0.1:{server.server_port}/v1/"
-        model = {"engine": "openai", "source": "theirs", "base_url": base_url, "api_key": "k", "concurrency": 4}
-        worker = cluster.start("worker", models={"fake": model})
-        failures = Submitted.of(cluster, [*numbered(40), "busy", "flaky", "drop", "broken", "bad"]).check()
-        cluster.stop_roles([worker])
-        server.shutdown()
-    assert failures == {"broken": "engine_error", "bad": "invalid_request"}
-    assert [server.tries[prompt] for prompt in ("busy", "flaky", "drop", "broken", "bad")] == [3, 3, 3, 4, 1]
+def worker_for(cluster, server, api_key="k", **settings):
+    return cluster.start("worker", models={"fake": server.model(api_key=api_key)}, **settings)
+
+
+def results_of(cluster, texts, **spec):
+    file_id = cluster.upload("\n".join(["text", *texts]))
+    job = cluster.client.wait(cluster.client.create_job(input=file_id, model="fake", prompt="{{ text }}", **spec).id)
+    assert job.status == "completed", job.errors
+    content = cluster.http.get(f"/v1/jobs/{job.id}/results", params={"format": "parquet"}).content
+    return job, pq.read_table(io.BytesIO(content)).to_pylist()
+
+
+def test_requests_are_bounded_and_backed_off(cluster, server):
+    worker_for(cluster, server)
+    passing = ["HTTP-429 TWICE", "HTTP-503 TWICE", "DROP TWICE"]
+    lasting = {"HTTP-500": "engine_error", "HTTP-400": "invalid_request", "HTTP-403": "invalid_request"}
+    lasting["Request too large HTTP-429"] = "invalid_request"
+    assert Submitted.of(cluster, [*numbered(40), *passing, *lasting]).check() == lasting
+    assert [server.tries[prompt] for prompt in (*passing, *lasting)] == [3, 3, 3, 4, 1, 2, 2]
     assert server.seen == {("/v1/chat/completions", "theirs", "Bearer k")}
     assert 1 < server.most <= 4
+
+
+def test_an_odd_reply_fails_its_own_row(cluster, server):
+    worker_for(cluster, server)
+    for task, odd in (("generate", ODD), ("embed", ODD_VECTORS)):
+        texts = [*(f"ODD-{n}" for n in range(len(odd))), "plain", "plain as NUMBERS"]
+        job, rows = results_of(cluster, texts, task=task)
+        assert (job.request_counts.completed, job.request_counts.failed) == (2, len(odd))
+        assert all(row["error"].startswith("engine_error: ") and row["output"] is None for row in rows[:-2])
+        if task == "generate":
+            assert "$.choices[0].message.content" in rows[1]["error"]
+            assert [row["output"] for row in rows[-2:]] == [answer_to(text) for text in texts[-2:]]
+        else:
+            assert f"has {WIDTH - 1} numbers, where {WIDTH} are expected" in rows[0]["error"]
+            vectors = [memoryview(vector_of(text, WIDTH)).cast("f").tolist() for text in texts[-2:]]
+            assert [row["output"] for row in rows[-2:]] == vectors
+
+    server.answer = lambda body, prompt: (200, chat("text") | {"usage": {"prompt_tokens": 2**70}})
+    job, rows = results_of(cluster, ["more tokens than Postgres can count"])
+    assert (rows[0]["output"], job.raw["usage"]["input_tokens"]) == ("text", 0)
+
+
+def test_rows_that_get_504_for_ever_hold_up_neither_their_job_nor_another(cluster, server):
+    worker_for(cluster, server)
+    sick = Submitted.of(cluster, [*numbered(8, "HTTP-504"), *numbered(4, "well")])
+    until(lambda: server.tries["HTTP-504 3"] > 1)
+    assert Submitted.of(cluster, ["bob's"], owner="bob").check(seconds=30) == {}
+    sick.reach(4)
+    until(lambda: sick.job.waiting_code == "server_failing")
+    assert "some rows with HTTP 504" in sick.job.waiting_reason
+    cluster.client.cancel(sick.id)
+    assert sick.check("cancelled") == dict.fromkeys(numbered(8, "HTTP-504"), "batch_cancelled")
+
+
+def test_a_servers_own_fault_is_told_and_charged_to_no_row(cluster, server):
+    faults = [
+        (429, error("Slow down."), "server_busy", "HTTP 429"),
+        (504, b"Gateway Timeout", "server_failing", "HTTP 504"),
+        (401, error("Incorrect API key: sk-secret."), "server_refuses", "api_key (HTTP 401)"),
+        (403, error("Incorrect API key: sk-secret."), "server_refuses", "api_key (HTTP 403)"),
+        (404, error("The model does not exist."), "server_refuses", "(HTTP 404): The model does not exist."),
+        (429, error("Pay.", code="insufficient_quota"), "quota_spent", "quota"),
+    ]
+    server.fault = faults[0][:2]
+    worker = worker_for(cluster, server, row_timeout_seconds=3)
+    batch, behind = Submitted.of(cluster, numbered(20)), Submitted.of(cluster, ["behind"])
+    for status, body, code, words in faults:
+        server.fault = status, body
+        job = until(lambda: (job := batch.job) and words in (job.waiting_reason or "") and job, what=words)  # noqa: B023
+        assert (job.waiting_code, job.request_counts.failed) == (code, 0)
+        assert "sk-secret" not in json.dumps(job.raw)
+    until(lambda: behind.job.waiting_code == "quota_spent")
+    server.fault = None
+    assert (batch.check(), behind.check()) == ({}, {})
+    assert "Restarting" not in worker.log.read_text()
+
+
+def test_a_worker_whose_key_is_refused_gives_its_shards_to_the_others(cluster, server):
+    worker_for(cluster, server, api_key="revoked")
+    batch = Submitted.of(cluster, numbered(10))
+    until(lambda: ("/v1/chat/completions", "theirs", "Bearer revoked") in server.seen)
+    worker_for(cluster, server)
+    assert batch.check() == {}

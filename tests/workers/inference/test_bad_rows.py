@@ -48,3 +48,14 @@ def test_no_row_is_blamed_for_an_engine_that_fails_its_canary(cluster):
     cluster.stop_roles([worker])
     cluster.worker()
     assert batch.check() == {}
+
+
+def test_a_row_that_hangs_in_a_shard_that_runs_alone_gives_the_worker_back(cluster):
+    hung = Submitted.of(cluster, ["HANG-ROW", *numbered(15)])
+    until(lambda: hung.job.status == "in_progress")
+    cluster.db.all("UPDATE shards SET strikes = 2")
+    worker = cluster.worker(stall_seconds=0.5)
+    until(lambda: "Running a shard alone" in worker.log.read_text())
+    assert Submitted.of(cluster, ["another job"]).check(seconds=30) == {}
+    hung.reach(15)
+    assert "Restarting" not in worker.log.read_text()

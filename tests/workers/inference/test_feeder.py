@@ -3,6 +3,7 @@
 import pytest
 
 from headrace.jobs.records import Outcome, Reply
+from headrace.storage.postgres.transitions.shards import PassOver
 from headrace.workers.inference.feeder import Feeder
 from headrace.workers.inference.leases import Leases
 from tests.support.batches import Submitted, numbered
@@ -17,9 +18,13 @@ class Noting:
         self.halted = False
         self.calls = []
 
-    async def wait_for_room(self):
+    async def wait_for_room(self, in_vain):
         self.room -= 1
         self.halted = self.room < 0
+        return PassOver()
+
+    async def isolate(self, isolating):
+        pass
 
     async def admit(self, shard, indexes):
         noted = self.db.one("SELECT suspects, armed FROM shards WHERE id = :id", id=shard.claim.id)
@@ -34,8 +39,8 @@ class Noting:
     async def probe(self, endpoint, body):
         self.calls.append("canary")
 
-    async def drain(self):
-        pass
+    async def drain(self, seconds=None):
+        return True
 
 
 @pytest.fixture

@@ -5,12 +5,16 @@ import functools
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from headrace.base.errors import EngineDead
 from headrace.jobs.endpoints import COMPLETIONS
 from headrace.jobs.records import Reply, Task
-from headrace.storage.postgres.transitions.shards import STRIKES_TO_ISOLATE, Claim
-from headrace.workers.engines.protocol import Progress
+from headrace.jobs.waits import Wait
+from headrace.storage.postgres.transitions.shards import STRIKES_TO_ISOLATE, Claim, PassOver
+from headrace.workers.engines.protocol import Progress, PutOff
+from headrace.workers.inference import lines
 from headrace.workers.inference import runner as runner_module
 from headrace.workers.inference.leases import Shard
 from headrace.workers.inference.runner import Runner
@@ -32,8 +36,8 @@ class Puppet:
         return await reply
 
 
-def shard_of(prompts, strikes=0, **settings):
-    shard = Shard(Claim(1, 1, "job", COMPLETIONS, None, "plan", 0, 0, 0, strikes, [], 0))
+def shard_of(prompts, strikes=0, job="job", owner="ana", **settings):
+    shard = Shard(Claim(1, 1, job, COMPLETIONS, True, "plan", 0, 0, 0, strikes, [], 0, owner))
     shard.tasks = [Task([n], [b""], json.dumps({"prompt": p, **settings}).encode()) for n, p in enumerate(prompts)]
     shard.todo, shard.unanswered = list(range(len(prompts))), len(prompts)
     return shard
@@ -49,6 +53,9 @@ class Rig:
         self.tasks.append(asyncio.create_task(self.runner.admit(shard, shard.todo)))
         await settled()
         return shard
+
+    def running(self):
+        return sorted(prompt for prompt, reply in self.engine.replies.items() if not reply.done())
 
     async def reply(self, prompt, reply=FINE):
         future = self.engine.replies[prompt]
@@ -132,3 +139,101 @@ async def test_an_isolated_shard_takes_no_shortcut():
     await rig.admit(shard_of("a"))
     await rig.admit(shard_of("b", strikes=STRIKES_TO_ISOLATE))
     assert (list(shortcuts.replies), list(rig.engine.replies)) == (["a"], ["b"])
+
+
+BUSY = Wait("server_failing", "HTTP 504.")
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(runner_module, "_PATROL_SECONDS", 0.005)
+    monkeypatch.setattr(lines, "backoff", lambda tries: 0)
+    for module in (lines, runner_module):
+        monkeypatch.setattr(module, "PATIENCE_SECONDS", 0.02)
+
+
+async def eventually(condition):
+    while not condition():
+        await asyncio.sleep(0.002)
+
+
+@on_a_loop
+async def test_rows_that_hang_give_up_places_to_another_owner_and_run_again(impatient):
+    rig = Rig(capacity=4)
+    hung = await rig.admit(shard_of("abcde"))
+    assert await rig.runner.wait_for_room() == PassOver(owners={"ana"})
+    await rig.admit(shard_of("xyz", job="other", owner="bob"))
+    await eventually(lambda: "y" in rig.engine.replies)
+    await asyncio.sleep(0.1)
+    assert rig.running() == ["a", "b", "x", "y"]
+    while hung.unanswered:
+        await rig.reply(rig.running()[0])
+    assert sorted(outcome.index for outcome in hung.answered) == [0, 1, 2, 3, 4]
+
+
+@on_a_loop
+async def test_a_row_that_is_put_off_slows_only_its_own_job(impatient):
+    rig = Rig(capacity=2)
+    await rig.admit(shard_of("abc"))
+    for prompt in "ab":
+        await rig.reply(prompt, PutOff(BUSY, 600))
+    await eventually(lambda: rig.runner.waits)
+    assert (rig.running(), rig.runner.waits) == ([], {"job": BUSY})
+    assert await rig.runner.wait_for_room() == PassOver(jobs={"job"})
+    await rig.admit(shard_of("xy", job="other"))
+    assert rig.running() == ["x", "y"]
+
+
+@pytest.mark.parametrize(("is_general", "causes"), [(False, ["request_timeout"]), (True, [])])
+@on_a_loop
+async def test_a_rows_clock_stops_while_its_server_is_at_fault(impatient, is_general, causes):
+    rig = Rig(row_seconds=0.5)
+    shard = await rig.admit(shard_of("a"))
+    await rig.reply("a", PutOff(BUSY, 600, is_general=is_general))
+    await asyncio.sleep(0.6)
+    assert [outcome.reply.cause for outcome in shard.answered] == causes
+    assert (await rig.runner.wait_for_room()).endpoints == ({COMPLETIONS} if is_general else set())
+
+
+@on_a_loop
+async def test_a_shard_runs_alone_though_other_rows_hang_or_are_due(impatient):
+    rig = Rig()
+    await rig.admit(shard_of("ab"))
+    await rig.reply("b", PutOff(BUSY))
+    await rig.runner.isolate(True)
+    await rig.runner.drain()
+    await rig.admit(shard_of("s", strikes=STRIKES_TO_ISOLATE, job="suspect"))
+    await asyncio.sleep(0.1)
+    assert rig.running() == ["s"]
+    await rig.runner.isolate(False)
+    await eventually(lambda: rig.running() == ["a", "b", "s"])
+
+
+@settings(max_examples=25)
+@given(
+    jobs=st.lists(st.tuples(st.sampled_from(["ana", "cy"]), st.text("wph", min_size=1, max_size=9)), max_size=4),
+    capacity=st.integers(4, 6),
+)
+@on_a_loop
+async def test_whatever_other_jobs_rows_do_a_well_job_finishes_and_no_row_has_two_outcomes(impatient, jobs, capacity):
+    """A row is well, is put off, or hangs, until all heal."""
+    rig, healed = Rig(capacity), asyncio.Event()
+
+    async def answer(endpoint, body):
+        assert rig.runner.in_flight <= capacity
+        await asyncio.sleep(0)
+        if body["prompt"] == "h":
+            await healed.wait()
+        if body["prompt"] == "p" and not healed.is_set():
+            raise PutOff(BUSY)
+        return FINE
+
+    rig.engine.answer = answer
+    sick = [await rig.admit(shard_of(rows, job=f"job {n}", owner=owner)) for n, (owner, rows) in enumerate(jobs)]
+    assert "bob" not in (await rig.runner.wait_for_room()).owners
+    well = await rig.admit(shard_of("www", job="well", owner="bob"))
+    await eventually(lambda: not well.unanswered)
+    healed.set()
+    await eventually(lambda: len(rig.finished) == len(sick) + 1)
+    for shard in (well, *sick):
+        assert sorted((outcome.index, outcome.reply) for outcome in shard.answered) == [(n, FINE) for n in shard.todo]

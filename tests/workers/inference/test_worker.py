@@ -1,7 +1,9 @@
+import json
 import signal
 
 import pytest
 
+from tests.support import fake_engine
 from tests.support.batches import Submitted, numbered
 from tests.support.cluster import kill, until
 
@@ -212,3 +214,42 @@ def test_cancel_races_with_completion(cluster, held_at, reply, ending, cancelled
     cluster.stop_roles([worker])
     cluster.the_coordinator = cluster.coordinator()
     assert list(batch.check(ending).values()) == ["batch_cancelled"] * cancelled_rows
+
+
+def test_a_retry_on_a_new_revision_says_so_and_one_of_vectors_waits_for_the_old(cluster):
+    first = cluster.worker()
+    spec = {"input": cluster.upload("text\nwhole\nWAIT"), "model": "fake", "prompt": "{{ text }}"}
+    made = [cluster.client.create_job(**spec, task=task).id for task in ("generate", "embed")]
+    until(lambda: all(cluster.client.job(job_id).request_counts.completed for job_id in made))
+    for job_id in made:
+        cluster.client.wait(cluster.client.cancel(job_id).id)
+    cluster.stop_roles([first])
+    cluster.gate.touch()
+    cluster.worker(options={"revision": "two"})
+    texts, vectors = (cluster.client.retry(job_id).id for job_id in made)
+
+    assert cluster.client.wait(texts).raw["model_revision"] is None
+    lines = cluster.http.get(f"/v1/jobs/{texts}/results").text.splitlines()
+    assert [json.loads(line)["model_revision"] for line in lines] == ["one", "two"]
+    until(lambda: cluster.client.job(vectors).waiting_code == "other_revision")
+    cluster.worker()
+    done = cluster.client.wait(vectors)
+    assert (done.request_counts.completed, done.raw["model_revision"]) == (2, "one")
+    assert done.raw["started_at"]
+
+
+def test_a_job_says_that_its_model_is_gone_and_follows_it_to_a_new_name(cluster):
+    batch = Submitted.of(cluster, ["ECHO"])
+    until(lambda: batch.job.status == "in_progress")
+    cluster.stop_roles([cluster.the_api, cluster.the_coordinator])
+    renamed = {"engine": fake_engine.NAME}
+    cluster.api(models={"renamed": renamed})
+    assert batch.job.waiting_code == "model_removed"
+    assert "aliases" in batch.job.waiting_reason
+
+    models = {"renamed": renamed | {"aliases": ["fake"]}}
+    cluster.coordinator(models=models)
+    cluster.start("worker", models=models)
+    assert batch.check() == {}
+    (row,) = cluster.client.rows(batch.id)
+    assert (batch.job.model, row["response"]["body"]["request"]["model"]) == ("renamed", "renamed")

@@ -1,0 +1,62 @@
+"""Why a job waits, in plain words."""
+
+from headrace.base.settings import Settings
+from headrace.jobs.job import Job, Status
+from headrace.jobs.waits import Wait
+from headrace.storage.postgres.database import Row
+from headrace.storage.postgres.progress import Progress
+
+
+def wait_of(job: Job, live: Progress, workers: list[Row], settings: Settings) -> Wait | None:
+    """`workers` are those of its model, most lately seen first."""
+    if job.wait:
+        return job.wait
+    if job.unattended:
+        return Wait("no_coordinator", "Waiting for a coordinator. None is running, or all are busy.")
+    if job.status != Status.IN_PROGRESS or live.tally.rows == job.total:
+        return None
+    ready = [worker for worker in workers if worker.state == "ready"]
+    able = [worker for worker in ready if job.pin in (None, worker.pin)]
+    if put_off := _put_off(job, able):
+        return put_off
+    if live.leased:
+        return None
+    if able:
+        busy = any(worker.in_flight or worker.waits for worker in able)
+        return Wait("queued", "Other jobs are ahead of this one.") if busy else None
+    if ready:
+        return _other_revision(job)
+    return _no_worker(job, workers, settings)
+
+
+def _put_off(job: Job, workers: list[Row]) -> Wait | None:
+    waits = [worker.waits or {} for worker in workers]
+    # While one worker can answer such rows, the job is getting somewhere.
+    if waits and all(job.endpoint.path in each for each in waits):
+        return Wait(*waits[0][job.endpoint.path])
+    return next((Wait(*each[job.id]) for each in waits if job.id in each), None)
+
+
+def _other_revision(job: Job) -> Wait:
+    otherwise = "submit it again" if job.endpoint.has_one_shape else "retry it"
+    return Wait(
+        "other_revision",
+        f"This job began on another revision of '{job.model}', or with other sampling defaults, than the "
+        f"workers now have. Start a worker like the first, or cancel the job and {otherwise}.",
+    )
+
+
+def _no_worker(job: Job, workers: list[Row], settings: Settings) -> Wait:
+    if job.model not in settings.model_names():
+        return Wait(
+            "model_removed",
+            f"The model '{job.model}' is no longer in the settings. The operator can put it back, or list that name "
+            "in the aliases of its new one. Or cancel the job, and retry it with another model.",
+        )
+    # A worker that fails to load is started again, and that must not hide its error.
+    settled = next((worker for worker in workers if worker.state != "loading"), None)
+    if settled and settled.state == "failed":
+        return Wait("load_failed", f"The model '{job.model}' could not be loaded. {settled.error}")
+    if any(worker.state == "loading" for worker in workers):
+        return Wait("loading", f"The model '{job.model}' is loading.")
+    return Wait("no_worker", f"No worker is running for the model '{job.model}'.")

@@ -1,0 +1,107 @@
+"""The `openai` engine alone, against servers that take what vLLM's, SGLang's and OpenAI's documents say."""
+
+import asyncio
+import json
+import re
+
+import pytest
+
+from headrace.base.settings import Settings
+from headrace.jobs.endpoints import BY_PATH, CHAT
+from headrace.workers.engines.protocol import PutOff
+from headrace.workers.engines.remote import RemoteEngine
+from tests.support.fake_server import FakeServer, chat, error
+
+LABELS = ["refund", "C++ (or not)"]
+SCHEMA = {"type": "object", "properties": {"b": {"type": "string"}, "a": {"type": "string"}}}
+FREE = "Free text."
+
+
+def by_format(body):
+    schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
+    if schema is None:
+        return FREE
+    return json.dumps({name: field.get("enum", ["x"])[-1] for name, field in schema["properties"].items()})
+
+
+def vllm(body, _):
+    constraint = body.get("structured_outputs", {})
+    if "json" in constraint:
+        return 200, chat(by_format({"response_format": {"json_schema": {"schema": constraint["json"]}}}))
+    return 200, chat(constraint.get("choice", [FREE])[-1])
+
+
+def reasoning_vllm(body, prompt):
+    return (200, chat(None)) if body.get("max_tokens") == 16 else vllm(body, prompt)
+
+
+def old_vllm(body, prompt):
+    return vllm({"structured_outputs": {key[7:]: body[key] for key in body if key.startswith("guided_")}}, prompt)
+
+
+def sglang(body, _):
+    if "regex" in body:
+        return 200, chat([word for word in ("marmalade", *LABELS) if re.fullmatch(body["regex"], word)][-1])
+    return 200, chat(by_format(body))
+
+
+def openai(body, _):
+    if "max_tokens" in body:
+        message = "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens'."
+        return 400, error(message, code="unsupported_parameter", param="max_tokens")
+    for name in body.keys() - {"model", "messages", "max_completion_tokens", "response_format"}:
+        return 400, error(f"Unknown parameter: '{name}'.")
+    return 200, chat(by_format(body) if "response_format" in body else str(body.get("max_completion_tokens")))
+
+
+def ask(answer, *bodies):
+    """Each row's output, or its error."""
+
+    async def run(server):
+        engine = RemoteEngine("remote", Settings(models={"remote": server.model()}))
+        await engine.start()
+        try:
+            return [await engine.answer(CHAT, BY_PATH[CHAT].asking("row") | body) for body in bodies]
+        finally:
+            await engine.stop()
+
+    with FakeServer() as server:
+        server.answer = answer
+        shown = [BY_PATH[CHAT].show(reply) for reply in asyncio.run(run(server))]
+    return [failure or output for output, _, failure in shown]
+
+
+@pytest.mark.parametrize("server", [vllm, reasoning_vllm, old_vllm, sglang, openai])
+def test_a_constraint_holds_on_each_kind_of_server(server):
+    rows = [
+        {"structured_outputs": constraint, "max_tokens": 8} for constraint in ({"choice": LABELS}, {"json": SCHEMA})
+    ]
+    assert ask(server, *rows) == [LABELS[-1], '{"b": "x", "a": "x"}']
+
+
+def test_a_constraint_that_the_server_cannot_keep_fails_its_row():
+    rows = [{"structured_outputs": {"regex": "[0-9]+"}}, {"structured_outputs": {"choice": LABELS}}]
+    regex, choice = ask(lambda body, _: (200, chat(FREE)), *rows)
+    assert regex.startswith("invalid_request: The model's server cannot keep an answer to structured_outputs.regex")
+    assert choice.startswith("engine_error: ") and choice.endswith("did not keep to the choices.")
+
+
+def test_a_cap_is_renamed_only_for_a_server_that_refuses_its_name():
+    assert ask(openai, {"max_tokens": 5}, {"max_tokens": 6}, {}) == ["5", "6", "None"]
+    assert ask(lambda body, _: (200, chat(str(body["max_tokens"]))), {"max_tokens": 5}) == ["5"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [
+        ((400, error("API key not valid.")), "server_refuses"),
+        ((402, error("Insufficient credits.")), "quota_spent"),
+        ((500, error("Out of memory.")), "server_failing"),
+        ((200, b"<html>Sign in</html>"), "server_failing"),
+        ((302, b""), "server_refuses"),
+    ],
+)
+def test_any_fault_that_the_canary_shares_puts_the_row_off(reply, code):
+    with pytest.raises(PutOff) as caught:
+        ask(lambda body, _: reply, {})
+    assert (caught.value.wait.code, caught.value.is_general) == (code, True)
