@@ -42,7 +42,8 @@ def pooled(servers, tmp_path_factory):
         options["user"] = pwd.getpwnam("nobody").pw_uid
         for path in (folder, *folder.iterdir()):
             os.chown(path, options["user"], -1)
-    pooler = Process("pgbouncer", [pgbouncer(), "pgbouncer.ini"], folder / "log", popen=options)
+    program, variables = pgbouncer()
+    pooler = Process("pgbouncer", [program, "pgbouncer.ini"], folder / "log", variables, popen=options)
     pooler.start()
     pooler.wait_until(lambda: listens(port))
     yield empty_database(servers, "pooled").replace(f":{direct.port}/", f":{port}/")
