@@ -28,7 +28,7 @@ class ApiError(HeadraceError):
 
 def _may_pass(error: BaseException) -> bool:
     if isinstance(error, ApiError):
-        return error.status in (502, 503, 504) or error.code == "rate_limit_exceeded"
+        return error.status in (408, 502, 503, 504) or error.code == "rate_limit_exceeded"
     return isinstance(error, httpx.TransportError)
 
 
