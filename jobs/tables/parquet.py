@@ -19,19 +19,21 @@ from headrace.jobs.text import expands_too_far
 # What a step takes of the heaviest column, on average. Rows may then be a thousand times their average length.
 _STEP_BYTES = 32 * 2**10
 # What a step may take if all its cells repeat the longest value.
-_MOST_STEP_BYTES = 32 * MIB
-# Assumed of a value that may be repeated, where its length cannot be found.
-_UNKNOWN_VALUE_BYTES = 4 * MIB
-# A dictionary comes with its first value, and a column of lists may begin with empty ones.
-_PROBED_ROWS = 100
+_MOST_STEP_BYTES = 8 * MIB
+# Assumed of a repeated value that is in no dictionary, unless a column's first rows are longer.
+_UNKNOWN_VALUE_BYTES = 64 * 2**10
+# Where writers end a dictionary, so few of its values are longer.
+_DICTIONARY_PAGE_BYTES = MIB
+_PROBED_ROWS = 16
 _NUMBER_BYTES = 8
+_DAMAGE = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
 def read_parquet(source: IO[bytes], limit: int, settings: Settings) -> Table:
     """`limit` is what its pages may expand to."""
     try:
         file = _File(source)
-    except (pa.ArrowException, OSError) as error:
+    except _DAMAGE as error:
         raise _damaged(error) from None
     if file.stored_size > limit:
         raise expands_too_far(limit)
@@ -58,15 +60,20 @@ class _File:
 
     def batches(self) -> Iterator[Any]:
         try:
-            for number, group in enumerate(self._groups):
-                if not group.num_rows:
-                    continue
-                steps = self._file.iter_batches(self._step_rows(number), [number], use_threads=False)
-                for batch in _joined(steps):
+            for number in range(len(self._groups)):
+                for batch in _joined(self._steps(number)):
                     batch.validate(full=True)
                     yield batch.replace_schema_metadata()
-        except (pa.ArrowException, OSError) as error:
+        except _DAMAGE as error:
             raise _damaged(error) from None
+
+    def _steps(self, number: int) -> Iterator[Any]:
+        # One row is read first. That reports a column's damaged metadata, where asking for it would abort the process.
+        steps = self._file.iter_batches(1, [number], use_threads=False)
+        for first in islice(steps, 1):
+            self._file.reader.set_batch_size(self._step_rows(number))
+            yield first
+            yield from steps
 
     def _step_rows(self, number: int) -> int:
         """How many rows of this group to decode at once."""
@@ -92,15 +99,22 @@ class _File:
     def _longest_repeat(self, number: int, column: int) -> int:
         """The longest text that a column may store once, and give to many rows."""
         chunk = self._groups[number].column(column)
-        unknown: int = min(chunk.total_uncompressed_size, _UNKNOWN_VALUE_BYTES)
-        if any(encoding.startswith("DELTA") for encoding in chunk.encodings):
-            return unknown
+        if "DELTA_BYTE_ARRAY" in chunk.encodings:
+            # Each value may begin with the one before it.
+            longest = max((cell.nbytes for cell in _first_cells(self._file, number, column)), default=0)
+            return int(max(longest, min(chunk.total_uncompressed_size, _UNKNOWN_VALUE_BYTES)))
         if not any(encoding.endswith("DICTIONARY") for encoding in chunk.encodings):
             return 0
-        # The public `iter_batches` picks columns by name, and names may repeat.
-        rows = self._as_dictionaries.reader.iter_batches(1, [number], [column], use_threads=False)
-        lengths = (_longest_entry(row.column(0)) for row in islice(rows, _PROBED_ROWS))
-        return next((length for length in lengths if length is not None), unknown)
+        # A dictionary comes with its first value, and a column of lists may begin with empty ones.
+        lengths = map(_longest_entry, _first_cells(self._as_dictionaries, number, column))
+        unseen = min(chunk.total_uncompressed_size, _DICTIONARY_PAGE_BYTES)
+        return int(next((length for length in lengths if length is not None), unseen))
+
+
+def _first_cells(file: Any, group: int, column: int) -> Iterator[Any]:
+    # The public `iter_batches` picks columns by name, and names may repeat.
+    rows = file.reader.iter_batches(1, [group], [column], use_threads=False)
+    return (row.column(0) for row in islice(rows, _PROBED_ROWS))
 
 
 def _longest_entry(array: Any) -> int | None:

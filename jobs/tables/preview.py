@@ -20,6 +20,8 @@ _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 5
 # A few rows can make very long prompts. Past this much of them, no more are shown, and the clock may end a batch.
 _ENOUGH_TOKENS = 4 * MIB // _BYTES_PER_TOKEN
+# Only a very long row makes so large a batch, and reading the next beside it would double the api's memory.
+_LONG_ROW_BYTES = 16 * MIB
 
 
 def preview(sources: Sequence[Source], spec: TableSpec, settings: Settings, seconds: float) -> dict[str, Any]:
@@ -59,6 +61,9 @@ def preview(sources: Sequence[Source], spec: TableSpec, settings: Settings, seco
                 entry["error"] = error.message
             if rendered <= _SHOWN_ROWS and not enough:
                 shown.append(entry)
+        if batch.nbytes > _LONG_ROW_BYTES:
+            exact = False
+            break
     if not rows:
         raise BadInput("The table has no rows.", code="empty_file")
     if exact and rendered == rows:

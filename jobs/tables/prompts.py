@@ -67,29 +67,31 @@ class Prompter:
         truncated = False
         size = self._literal_bytes
 
-        def counted(text: str) -> str:
-            """Cells are counted before they are joined, so a prompt that is too long is never built."""
-            nonlocal size
-            size += utf8_size(text)
-            if size > self._max_bytes:
-                message = f"This row's prompt is longer than {self._max_bytes:,} bytes, the limit (max_line_bytes)."
-                raise BadRow(message, code="prompt_too_long", param="prompt")
-            return text
-
         def text_of(name: str) -> str:
-            nonlocal truncated
+            nonlocal truncated, size
             text = _text(row, name, indexes)
             cut = self._spec.truncate
             if cut and len(text) > cut.max_chars and loosely(name) == self._cut:
                 text, truncated = text[: cut.max_chars], True
-            return counted(text)
+            # Cells are counted before they are joined, so a prompt that is too long is never built.
+            size += utf8_size(text)
+            if size > self._max_bytes:
+                raise self._too_long()
+            return text
 
         messages: list[Any] = [
             {"role": role, "content": template.render(text_of)} for role, template in self._templates.items()
         ]
         if column := self._spec.messages:
-            messages += _conversation(counted(_text(row, column, indexes)), column)
+            conversation = _text(row, column, indexes)
+            if size + utf8_size(conversation) > self._max_bytes:
+                raise self._too_long()
+            messages += _conversation(conversation, column)
         return self._fixed | self._endpoint.table_request(messages), truncated
+
+    def _too_long(self) -> BadRow:
+        message = f"This row's prompt is longer than {self._max_bytes:,} bytes, the limit (max_line_bytes)."
+        return BadRow(message, code="prompt_too_long", param="prompt")
 
 
 def _positions(columns: list[str], names: list[str]) -> dict[str, int]:

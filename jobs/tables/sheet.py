@@ -47,8 +47,8 @@ def rows_of(sheet: Any) -> Iterator[SheetRow]:
         )
         for line, parsed in parser.parse():
             parser.row_dimensions.clear()  # It would keep every row's height.
-            texts = ((cell["column"], _text(ReadOnlyCell(sheet, **cell))) for cell in parsed)
-            if cells := {column: text for column, text in texts if text}:
+            cells = {cell["column"]: text for cell in parsed if (text := _text(ReadOnlyCell(sheet, **cell)))}
+            if cells:
                 yield SheetRow(line, cells)
 
 

@@ -37,11 +37,15 @@ def decoded_size(batch: Any) -> int:
 
 
 def _decoded_size(array: Any) -> int:
-    import pyarrow.compute as pc  # Large, and a worker never needs it.
+    if any(map(_shares_values, leaf_types(array.type))):
+        return _size_when_copied(array)
+    return int(array.nbytes)
+
+
+def _size_when_copied(array: Any) -> int:
+    import pyarrow.compute as pc  # Large, and most tables never need it.
 
     kind = array.type
-    if not any(map(_shares_values, leaf_types(kind))):
-        return int(array.nbytes)
     if isinstance(kind, pa.BaseExtensionType):
         return _decoded_size(array.storage)
     if pa.types.is_dictionary(kind):

@@ -36,13 +36,15 @@ class Template:
             else:
                 raise BadRequest(f"The {param} has an empty placeholder at character {token.start() + 1}.", param=param)
         self.literals.append("".join([*pieces, text[at:]]))
+        self._is_one_cell = self.literals == ["", ""]
 
     def render(self, text_of: Callable[[str], str]) -> str:
+        if self._is_one_cell:
+            return text_of(self.names[0])  # Joining would copy it, and it may be long.
         parts = [self.literals[0]]
         for name, literal in zip(self.names, self.literals[1:], strict=True):
             parts += (text_of(name), literal)
-        # A lone part is not copied, and it may be long.
-        return "".join(filter(None, parts))
+        return "".join(parts)
 
 
 class Columns:

@@ -107,13 +107,12 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_repeated_document_is_decoded_a_few_rows_at_a_time(shape, monkeypatch):
+def test_a_repeated_document_is_decoded_a_few_rows_at_a_time(shape):
     column, options = SHAPES[shape]()
     content = as_parquet(pa.table({"text": column}), **options)
-    monkeypatch.setattr("headrace.jobs.tables.parquet._MOST_STEP_BYTES", 4 * MIB)
     before, at = pa.total_allocated_bytes(), 0
     for batch in open_table(content).batches:
-        assert pa.total_allocated_bytes() - before < 40 * MIB
+        assert pa.total_allocated_bytes() - before < 48 * MIB
         cells = batch["text"].to_pylist()
         assert cells == column[at : at + len(batch)].to_pylist()
         assert sum(cell in (DOCUMENT, [DOCUMENT], {"body": DOCUMENT}) for cell in cells) * len(DOCUMENT) <= 8 * MIB
@@ -173,3 +172,40 @@ def test_lines_keep_their_numbers_wherever_a_chunk_ends(lines, chunk):
     with patch("headrace.jobs.text._CHUNK", chunk):
         found = list(Text(io.BytesIO(content), SETTINGS).json_lines())
     assert found == [(number, line) for number, line in enumerate(content.splitlines(), 1) if line]
+
+
+@pytest.mark.parametrize("options", [{}, {"data_page_version": "2.0", "dictionary_pagesize_limit": 100}])
+def test_rows_of_every_type_survive_being_decoded_in_steps(options):
+    texts = [None, *(f"{n} {'long ' * 200}" for n in range(299))]
+    table = pa.table(
+        {
+            "text": texts,
+            "kind": pa.array(texts).dictionary_encode(),
+            "late list": [[]] * 100 + [[text] for text in texts[100:]],
+            "json": pa.array([json.dumps(text) for text in texts], pa.json_()),
+            "uuid": pa.array([bytes(16)] * 300, pa.uuid()),
+            "map": pa.array([[("k", text)] for text in texts], pa.map_(pa.string(), pa.string())),
+            "vector": pa.array([[0.5] * 8] * 300, pa.list_(pa.float32(), 8)),
+            "nothing": pa.nulls(300),
+        }
+    )
+    assert read(as_parquet(table, row_group_size=200, **options)) == table.to_pylist()
+
+
+def test_short_rows_are_decoded_many_at_a_time():
+    content = as_parquet(pa.table({"text": [f"row {n}" for n in range(10_000)]}))
+    with patch("pyarrow.concat_batches", wraps=pa.concat_batches) as joining:
+        assert sum(map(len, open_table(content).batches)) == 10_000
+    assert 0 < sum(len(call.args[0]) for call in joining.call_args_list) < 10
+
+
+def test_damage_to_a_parquet_footer_is_a_clear_error_or_costs_no_column():
+    content = as_parquet(pa.table({"text": ["a", None], "list": [["b"], []]}), store_schema=False)
+    footer = int.from_bytes(content[-8:-4], "little") + 8
+    for at in range(len(content) - footer, len(content) - 8):
+        damaged = bytearray(content)
+        damaged[at] ^= 2
+        try:
+            assert all(batch.num_columns == 2 for batch in open_table(bytes(damaged)).batches)
+        except BadInput as error:
+            assert "damaged" in error.message or "expands" in error.message

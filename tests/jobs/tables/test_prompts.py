@@ -54,9 +54,10 @@ def test_two_spellings_inside_a_cell_fail_its_row_alone():
     assert planned(content, prompt="{{ m.text }}") == [AMBIGUOUS % "text", "c"]
 
 
-def test_a_position_of_any_length_is_only_missing():
-    (outcome,) = planned(jsonl({"a": [1]}, {"a": {"1" * 5000: "x"}}), prompt="{{ a.%s }}" % ("1" * 5000))[1:]
-    assert outcome == "x"
+def test_a_position_too_long_to_be_a_number_is_missing_from_a_list():
+    digits = "1" * 5000
+    in_list, in_object = planned(jsonl({"a": [1]}, {"a": {digits: "x"}}), prompt=f"{{{{ a.{digits} }}}}")
+    assert (in_list.partition(":")[0], in_object) == ("missing_field", "x")
 
 
 def test_a_prompt_past_the_limit_fails_its_own_row():
