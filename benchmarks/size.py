@@ -10,6 +10,7 @@ import time
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks import limits
 from benchmarks.harness import fake, main, meanwhile, peak_megabytes, service
 from headrace.storage.postgres import tables
 from tests.support.batches import Submitted, request, text_of
@@ -136,5 +137,6 @@ if __name__ == "__main__":
             "csv": csv_to_parquet,
             "embeddings": embeddings,
             "polls": status_polls,
+            **limits.CASES,
         },
     )
