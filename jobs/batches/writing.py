@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from headrace.jobs import jsontext
+from headrace.jobs.credits import Credits
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.endpoints.column import Column
 from headrace.jobs.frames import grouped
@@ -32,17 +33,22 @@ def result_lines(job_id: str, results: Iterable[Result]) -> bytes:
     return b"".join(lines)
 
 
-def as_table(endpoint: Endpoint, results: Iterator[Result]) -> ResultTable:
+def as_table(endpoint: Endpoint, credits: Credits, results: Iterator[Result]) -> ResultTable:
     """Several samples, or a vector, are JSON text in one cell."""
     ids = pa.schema({"custom_id": pa.string()})
+    credit_columns = credits.columns
 
     def text(value: Any) -> str | None:
         return None if value is None else cells.encodable(cells.as_text(value))
 
+    def cells_of(result: Result) -> list[str | None]:
+        credit = credits.of(result)
+        return [*map(text, endpoint.show(result.reply)), *(credit[name] for name in credit_columns)]
+
     def chunks() -> Iterator[Chunk]:
         for some in grouped(results, Result.size):
             batch = pa.record_batch([[text(jsontext.parse(result.id)) for result in some]], schema=ids)
-            yield Chunk(batch, [[text(value) for value in endpoint.show(result.reply)] for result in some])
+            yield Chunk(batch, [cells_of(result) for result in some])
 
-    added = pa.schema(dict.fromkeys(("output", "finish_reason", "error"), pa.string()))
+    added = pa.schema(dict.fromkeys(("output", "finish_reason", "error", *credit_columns), pa.string()))
     return ResultTable(ids, None, added, Column(), chunks())
