@@ -17,7 +17,7 @@ from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
 from headrace.jobs.tables import writing
 from headrace.jobs.tables.answers import Answers
-from headrace.jobs.tables.planning import plan_table
+from headrace.jobs.tables.planning import Earlier, plan_table
 from headrace.jobs.tables.reading import read_table
 from headrace.jobs.tables.results import ResultTable, of_table
 from headrace.jobs.tables.spec import Output, TableSpec
@@ -75,9 +75,9 @@ class TableKind(JobKind):
     def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: Iterator[Result]) -> Plan:
         origin = parent.origin
         known = (KnownAnswer.kept(result, origin) for result in earlier)
-        return self._plan(_copy(parent, folder), planner, folder, known)
+        return self._plan(_copy(parent, folder), planner, folder, Earlier(known, parent.report.get("vector_width")))
 
-    def _plan(self, table: Table, planner: Planner, folder: Folder, earlier: Iterator[KnownAnswer] | None) -> Plan:
+    def _plan(self, table: Table, planner: Planner, folder: Folder, earlier: Earlier | None) -> Plan:
         with folder.write("table") as copy:
             plan = plan_table(table, self.spec, planner, copy, folder.settings, earlier)
         plan.table_key = copy.key

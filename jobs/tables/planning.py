@@ -1,7 +1,7 @@
 """Plans a table job."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.base.errors import BadInput, BadRow
 from headrace.base.settings import Settings
@@ -15,24 +15,31 @@ from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.tables.table import Table, saving
 
 
+class Earlier(NamedTuple):
+    """The job that is retried: an answer for each row, and its vectors' width."""
+
+    answers: Iterator[KnownAnswer]
+    width: int | None
+
+
 def plan_table(
     table: Table,
     spec: TableSpec,
     planner: Planner,
     copy: Sink,
     settings: Settings,
-    earlier: Iterator[KnownAnswer] | None = None,
+    earlier: Earlier | None = None,
 ) -> Plan:
-    """Plan every row, and save the table to `copy`. A retry keeps the whole answers among `earlier`."""
+    """Plan every row, and save the table to `copy`. A retry keeps the whole answers among the earlier ones."""
     prompter = Prompter(spec, table, settings.max_line_bytes)
-    answers = Answers(spec, ())
+    answers = Answers(spec, (), earlier.width if earlier else None)
     number = 0
     with saving(table, copy) as writer:
         for batch in table.first(spec.limit):
             writer.write_batch(batch)
             for row in prompter.rows(batch):
                 number += 1
-                known = next(earlier) if earlier else None
+                known = next(earlier.answers) if earlier else None
                 if known and answers.is_whole(known.reply):
                     planner.add_known(known)
                     continue

@@ -1,6 +1,7 @@
 """A stored reply of any shape costs at most its row."""
 
 import base64
+import io
 import json
 
 import pyarrow as pa
@@ -8,11 +9,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from headrace.base.settings import Settings
 from headrace.jobs.endpoints import BY_PATH
+from headrace.jobs.planning.known import KnownAnswer
+from headrace.jobs.planning.planner import Planner
 from headrace.jobs.records import Reply, Result, Task
 from headrace.jobs.tables.answers import Answers
+from headrace.jobs.tables.planning import Earlier, plan_table
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.tally import Tally
+from tests.jobs.tables.test_reading import open_table
 
 VECTOR = base64.b64encode(bytes(8)).decode()
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
@@ -82,3 +88,12 @@ def test_a_shorter_vector_is_flagged_even_if_it_comes_first():
     error = "engine_error: The vector has 1 numbers, where the others have 2."
     assert answers.values(Result(1, b"", short)) == [None, None, error]
     assert (answers.is_whole(short), answers.is_whole(good)) == (False, True)
+
+
+def test_a_retry_runs_a_shorter_vector_again():
+    spec = spec_of(task="embed")
+    replies = [reply_of({"data": [{"embedding": [1.0]}]}), reply_of(GOOD), reply_of(GOOD)]
+    earlier = Earlier((KnownAnswer(row, b"", reply) for row, reply in enumerate(replies, 1)), width=2)
+    table, planner = open_table("text\nx\ny\nz\n", spec.names()), Planner(spec.endpoint, io.BytesIO(), None, ())
+    plan = plan_table(table, spec, planner, io.BytesIO(), Settings(), earlier)
+    assert {bool(shard.known): shard.rows for shard in plan.shards} == {False: 1, True: 2}
