@@ -1,5 +1,6 @@
 """Every error that Headrace raises on purpose, each with a stable code."""
 
+import errno
 from collections.abc import Sequence
 from typing import Any
 
@@ -106,3 +107,7 @@ class EngineDead(HeadraceError):
     """The engine can answer nothing more. This is never recorded as a row's outcome."""
 
     code = "engine_dead"
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

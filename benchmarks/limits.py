@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xlsxwriter
 
 from benchmarks.harness import fake, peak_megabytes, service
 from tests.support.batches import request
@@ -165,6 +166,22 @@ def stray_cell(rows=1000):
     return table_job("in.xlsx", write, "{{ text }}", wanted, ("jsonl",))
 
 
+def shared_strings(rows=200_000, size=2000):
+    """A workbook with 400 MB of text, stored as Excel stores it."""
+
+    def texts():
+        return (document(size, seed) for seed in range(rows))
+
+    def write(path):
+        with xlsxwriter.Workbook(path) as book:
+            book.add_worksheet().write_column(0, 0, ["text", *texts()])
+
+    def wanted():
+        return ({"text": text, "output": answer_to(text)} for text in texts())
+
+    return table_job("in.xlsx", write, "{{ text }}", wanted, ("jsonl",))
+
+
 def repeated_names(columns=16_000):
     def write(path):
         path.write_text(",".join(["name"] * columns) + "\n" + ",".join(map(str, range(columns))) + "\n")
@@ -197,6 +214,7 @@ CASES = {
     "long-export": long_export,
     "long-prompt": long_prompt,
     "stray-cell": stray_cell,
+    "shared-strings": shared_strings,
     "repeated-names": repeated_names,
     "scattered-keys": scattered_keys,
 }

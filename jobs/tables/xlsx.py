@@ -7,19 +7,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-import openpyxl
-
-from headrace.base.errors import BadInput
+from headrace.base.errors import BadInput, is_disk_full
 from headrace.base.settings import Settings
 from headrace.jobs.tables import grid, sizes
 from headrace.jobs.tables.grid import Record
 from headrace.jobs.tables.sheet import SheetRow, columns_below, rows_of
 from headrace.jobs.tables.spec import ReadOptions
 from headrace.jobs.tables.table import BATCH_BYTES, Table
+from headrace.jobs.tables.workbook import open_workbook
 from headrace.jobs.text import expands_too_far, too_long
 
-# openpyxl streams the sheets, and holds every other part in memory.
-_MAX_HELD_BYTES = 512 * 2**20
+# Sheets are streamed. Every other part is read whole before the first row, even for a preview.
+_MAX_PART_BYTES = 512 * 2**20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, IndexError, TypeError, ValueError, SyntaxError, OSError)
 
 warnings.filterwarnings("ignore", module="openpyxl")
@@ -36,7 +35,7 @@ def read_xlsx(source: IO[bytes], names: Sequence[str], options: ReadOptions, lim
     """`limit` is what its parts may expand to."""
     with _reporting_damage():
         _check_archive(source, limit)
-        book = openpyxl.load_workbook(source, read_only=True, data_only=True)
+        book = open_workbook(source, settings.scratch_dir)
         sheet, top = _choose_sheet(book, names, options)
         columns = sorted(columns_below(sheet, top.header.line, top.columns))
     detected: dict[str, Any] = {"format": "xlsx", "sheet": sheet.title}
@@ -89,8 +88,8 @@ def _check_archive(source: IO[bytes], limit: int) -> None:
         raise BadInput("The file is a zip archive, and not an xlsx workbook. Send the table inside it.")
     if sum(parts.values()) > limit:
         raise expands_too_far(limit)
-    if any(size > _MAX_HELD_BYTES for name, size in parts.items() if "/worksheets/" not in name):
-        message = f"The workbook holds more than {_MAX_HELD_BYTES:,} bytes of text, the limit on a workbook's text."
+    if any(size > _MAX_PART_BYTES for name, size in parts.items() if "/worksheets/" not in name):
+        message = f"The workbook holds more than {_MAX_PART_BYTES:,} bytes of text, the limit on a workbook's text."
         raise BadInput(f"{message} Save it as CSV.")
 
 
@@ -121,4 +120,6 @@ def _reporting_damage() -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
+        if is_disk_full(error):
+            raise
         raise BadInput(f"The xlsx file is damaged or cut short: {error}") from None

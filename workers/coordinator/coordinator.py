@@ -1,7 +1,6 @@
 """The coordinator: plans and assembles jobs, reconciles, and sweeps."""
 
 import ctypes
-import errno
 import logging
 import signal
 import threading
@@ -11,7 +10,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from headrace.base.errors import BadLines, HeadraceError, Unavailable
+from headrace.base.errors import BadLines, HeadraceError, Unavailable, is_disk_full
 from headrace.jobs.checkpoints import checked_by, checkpoint
 from headrace.jobs.job import Job
 from headrace.jobs.waits import Wait
@@ -118,7 +117,7 @@ class Coordinator:
             faults = error.faults if isinstance(error, BadLines) else [error]
             jobs.fail(self._db, job, [fault.as_entry() for fault in faults])
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_disk_full(error):
                 self._head_start.give_up()
                 self._wait_out(job, _SCRATCH_FULL, _SCRATCH_FULL.reason)
                 return

@@ -1,10 +1,14 @@
+import errno
 import io
 import re
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
+import xlsxwriter
 
+from headrace.jobs.tables import workbook as opening
 from tests.jobs.tables.test_reading import as_xlsx, open_table, read
 
 
@@ -66,3 +70,26 @@ def test_only_columns_with_no_name_and_no_value_are_left_out():
     rows = [[None] * 7 + ["Printed today"], [None, "text", None, "empty", None], [None, "a", None, None, "b"]]
     assert read(as_xlsx(A=rows)) == [{"text": "a", "empty": "", "column_5": "b"}]
     assert open_table(as_xlsx(A=rows)).detected["empty_columns"] == 2
+
+
+def with_shared_strings(texts):
+    """As Excel stores text. openpyxl writes it in the sheet."""
+    with xlsxwriter.Workbook(saved := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["text", *texts])
+        sheet.write_rich_string(len(texts) + 1, 0, "partly ", book.add_format({"bold": True}), "bold")
+    return saved.getvalue()
+
+
+@pytest.mark.parametrize("held_bytes", [1, 2**20])
+def test_shared_strings_are_read_as_typed_from_memory_or_disk(monkeypatch, held_bytes):
+    monkeypatch.setattr(opening, "_HELD_BYTES", held_bytes)
+    texts = ["again", " 日本語 🙂 ", "a\r\nb", "_x000D_ is not a return", "max005F_", "again"]
+    assert [row["text"] for row in read(with_shared_strings(texts))] == [*texts, "partly bold"]
+
+
+def test_a_full_scratch_disk_is_not_blamed_on_the_workbook(monkeypatch):
+    monkeypatch.setattr(opening, "SpooledTemporaryFile", lambda *_, **__: Path("/dev/full").open("wb", 0))  # noqa: SIM115
+    with pytest.raises(OSError) as raised:
+        read(with_shared_strings(["text"]))
+    assert raised.value.errno == errno.ENOSPC
