@@ -64,7 +64,7 @@ def test_an_odd_reply_fails_its_own_row(cluster, server):
 def test_rows_that_get_504_for_ever_hold_up_neither_their_job_nor_another(cluster, server):
     worker_for(cluster, server)
     sick = Submitted.of(cluster, [*numbered(8, "HTTP-504"), *numbered(4, "well")])
-    until(lambda: server.tries["HTTP-504 3"] > 1)
+    until(lambda: sum(tries for prompt, tries in list(server.tries.items()) if "504" in prompt) > 8)
     assert Submitted.of(cluster, ["bob's"], owner="bob").check(seconds=30) == {}
     sick.reach(4)
     until(lambda: sick.job.waiting_code == "server_failing")
