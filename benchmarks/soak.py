@@ -1,5 +1,6 @@
-"""Jobs run through 100 random faults. No row may be lost or doubled."""
+"""Jobs run through 100 random faults, among odd replies and stuck jobs. No row may be lost or doubled."""
 
+import gzip
 import random
 import signal
 import time
@@ -10,12 +11,15 @@ import redis
 from benchmarks.harness import fake, main, service
 from headrace.storage.tickets import COORDINATOR, model_queue
 from tests.support.batches import Submitted, numbered
+from tests.support.cluster import until
+from tests.support.fake_server import ODD, FakeServer, error
 
 LEASE_SECONDS = 2
 ROWS_A_JOB = 2000
+STUCK_AT_ONCE = 4
 
 
-def faults_of(cluster, rng):
+def faults_of(cluster, server, rng):
     servers = cluster.servers.processes
 
     def role(name):
@@ -44,7 +48,13 @@ def faults_of(cluster, rng):
         for queue in (COORDINATOR, model_queue("fake")):
             cluster.services.tickets.top_up(queue, 20)
 
+    def refuse_everything():
+        server.fault = rng.choice([401, 403, 404, 429, 500, 504]), error("Not now.")
+        time.sleep(2)
+        server.fault = None
+
     return {
+        "fail the remote server": refuse_everything,
         "kill a worker": lambda: restart(role("worker")),
         "terminate a worker": lambda: restart(role("worker"), number=signal.SIGTERM),
         "freeze a worker": lambda: freeze(role("worker"), LEASE_SECONDS + 1),
@@ -61,26 +71,86 @@ def faults_of(cluster, rng):
     }
 
 
-def soak(count=100):
+def stuck_jobs_of(cluster):
+    """Each makes a job that cannot finish."""
+
+    def on_a_lost_revision():
+        batch = Submitted.of(cluster, numbered(ROWS_A_JOB, "pinned"), "fake", "stuck")
+        cluster.db.all("UPDATE jobs SET pin = '{}' WHERE id = :id", id=batch.id)
+        return batch
+
+    def expanding(content):
+        return gzip.compress(content) + gzip.compress(b"\n" * 2**20) * 200
+
+    return {
+        "504 for ever": lambda: Submitted.of(cluster, numbered(100, "HTTP-504"), "remote", "stuck"),
+        "no reply ever": lambda: Submitted.of(cluster, numbered(100, "HANG"), "remote", "stuck"),
+        "a lost revision": on_a_lost_revision,
+        "a file that expands": lambda: Submitted.of(cluster, ["expanding"], "fake", "stuck", expanding),
+    }
+
+
+def new_job(cluster, rng, model, number):
+    prompts = numbered(ROWS_A_JOB if model == "fake" else ROWS_A_JOB // 10, f"job {number}")
+    if model == "remote":
+        for row in rng.sample(range(len(prompts)), 10):
+            prompts[row] += f" ODD-{rng.randrange(len(ODD))}"
+    return Submitted.of(cluster, prompts, model)
+
+
+def failures(batch):
+    """How many rows failed. They must be those that had odd replies."""
+    failed = batch.check(seconds=600)
+    assert failed == {prompt: "engine_error" for prompt in batch.prompts if "ODD" in prompt}, failed
+    return len(failed)
+
+
+def end_stuck_job(batch):
+    batch.cluster.client.cancel(batch.id)
+    until(lambda: batch.job.ended)
+    if batch.job.has_results:
+        assert set(batch.check("cancelled").values()) == {"batch_cancelled"}
+    else:
+        assert (batch.prompts, batch.job.status) == (["expanding"], "cancelled")
+
+
+def run(cluster, server, count):
     rng = random.Random(1)
+    faults, stuck_jobs = faults_of(cluster, server, rng), stuck_jobs_of(cluster)
+    done, drawn, stuck = Counter(), Counter(), []
+    batches = {"fake": [], "remote": []}
+    for turn in range(count):
+        for model, made in batches.items():
+            while sum(not batch.job.ended for batch in made[-6:]) < 2:
+                made.append(new_job(cluster, rng, model, len(made)))
+        if turn % 5 == 0:
+            if len(stuck) == STUCK_AT_ONCE and not (oldest := stuck.pop(0)).job.ended:
+                end_stuck_job(oldest)
+            drawn[name := rng.choice(list(stuck_jobs))] += 1
+            stuck.append(stuck_jobs[name]())
+        time.sleep(rng.uniform(0.3, 1.2))
+        done[name := rng.choice(list(faults))] += 1
+        faults[name]()
+    # The others have to finish while these are still stuck.
+    odd = sum(failures(batch) for made in batches.values() for batch in made)
+    for batch in stuck:
+        if not batch.job.ended:
+            end_stuck_job(batch)
+    rows = {model: sum(len(batch.prompts) for batch in made) for model, made in batches.items()}
+    redone = round(len(cluster.engine_runs()) / rows["fake"] - 1, 4)
+    return {"rows": rows, "odd_replies": odd, "redone_share": redone, "faults": done, "stuck_jobs": drawn}
+
+
+def soak(count=100):
     models = fake(seconds=0.2, batch_size=64)
     del models["fake"]["options"]["journal"]
-    with service(models, lease_seconds=LEASE_SECONDS) as cluster:
-        cluster.coordinator()
-        for worker in [cluster.worker(), cluster.worker()]:
-            cluster.ready(worker)
-        faults, done, batches = faults_of(cluster, rng), Counter(), []
-        for _ in range(count):
-            while sum(not batch.job.ended for batch in batches[-6:]) < 2:
-                batches.append(Submitted.of(cluster, numbered(ROWS_A_JOB, f"job {len(batches)}")))
-            time.sleep(rng.uniform(0.3, 1.2))
-            name = rng.choice(list(faults))
-            faults[name]()
-            done[name] += 1
-        failed = sum(len(batch.check()) for batch in batches)
-        rows = ROWS_A_JOB * len(batches)
-        redone = len(cluster.engine_runs()) - rows
-        return {"rows": rows, "failed": failed, "redone_share": round(redone / rows, 4), "faults": done}
+    with FakeServer(seconds=0.2) as server:
+        models["remote"] = server.model(concurrency=16)
+        with service(models, lease_seconds=LEASE_SECONDS, stall_seconds=5) as cluster:
+            cluster.coordinator()
+            for worker in [cluster.worker(), cluster.worker(), cluster.worker("remote")]:
+                cluster.ready(worker)
+            return run(cluster, server, count)
 
 
 if __name__ == "__main__":
