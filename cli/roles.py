@@ -10,6 +10,7 @@ from headrace.base.errors import Misconfigured
 from headrace.base.logs import start_logging
 from headrace.base.settings import ModelSettings, Settings, load_settings
 from headrace.cli.display import show, tell
+from headrace.workers.interpreter import calm_gc
 
 if TYPE_CHECKING:
     from headrace.storage.services import Services
@@ -101,6 +102,7 @@ def api(host: str, port: int) -> None:
 
 
 def coordinator() -> NoReturn:
+    calm_gc()
     from headrace.workers.coordinator.coordinator import Coordinator
 
     Coordinator(_services("coordinator", _COORDINATOR_CONNECTIONS)).run()

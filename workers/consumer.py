@@ -1,9 +1,7 @@
 """Runs a function for each ticket on a Celery queue."""
 
-import gc
 import logging
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -27,17 +25,6 @@ def guarded(work: Callable[[], object]) -> None:
         log.warning(error.message)
     except Exception:
         log.exception("Unexpected error.")
-
-
-def calm_gc() -> None:
-    """Rows make millions of objects and no cycles. Searching them for cycles took a third of planning's time."""
-    gc.freeze()
-    gc.set_threshold(50_000)
-
-
-def share_interpreter() -> None:
-    """A thread that talks to a server needs the interpreter often and briefly. By default, each wait is 5 ms."""
-    sys.setswitchinterval(0.0005)
 
 
 def show_alive(settings: Settings) -> None:

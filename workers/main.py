@@ -5,6 +5,7 @@ import os
 import sys
 
 from headrace.workers.inference.child_errors import report_to_parent
+from headrace.workers.interpreter import calm_gc
 from headrace.workers.lifetime import follow_parent, kill_children
 
 # Carries what was learned from dead engines over to the next process image.
@@ -12,6 +13,7 @@ _DEATHS = "HEADRACE_SHORTCUT_DEATHS"
 
 
 def main(model: str) -> None:
+    calm_gc()
     # Imported here, because the engine's processes import this module too.
     from headrace.base.errors import HeadraceError
     from headrace.base.logs import start_logging

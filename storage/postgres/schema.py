@@ -1,26 +1,33 @@
 """Migrating the database, and refusing one that this version does not match."""
 
+import pkgutil
 from importlib.resources import files
-
-from alembic import command
-from alembic.config import Config
-from alembic.script import ScriptDirectory
+from typing import TYPE_CHECKING
 
 from headrace.base.errors import Misconfigured
 from headrace.storage.postgres.database import Database, Transaction
 
+if TYPE_CHECKING:
+    from alembic.config import Config
+
 MIGRATION_LOCK = 0x48454144
 
 
-def _config() -> Config:
+def _config() -> "Config":
+    from alembic.config import Config
+
     config = Config()
     config.set_main_option("script_location", str(files("headrace.migrations")).replace("%", "%%"))
     return config
 
 
 def _versions() -> list[str]:
-    """The schema versions that this Headrace knows, newest first."""
-    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+    """The schema versions that this Headrace knows, newest first.
+
+    They are read from names such as v0001_first, since importing Alembic is a fifth of a role's start.
+    """
+    modules = pkgutil.iter_modules([str(files("headrace.migrations") / "versions")])
+    return sorted((module.name[1:5] for module in modules), reverse=True)
 
 
 def _stored_version(db: Transaction) -> str | None:
@@ -36,6 +43,8 @@ def _stored_version(db: Transaction) -> str | None:
 
 
 def migrate(db: Database) -> None:
+    from alembic import command
+
     with db.transaction() as transaction:
         transaction.all("SELECT pg_advisory_xact_lock(:lock)", lock=MIGRATION_LOCK)
         _stored_version(transaction)

@@ -18,13 +18,14 @@ from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
 from headrace.storage.sweep import sweep
 from headrace.storage.tickets import COORDINATOR
-from headrace.workers.consumer import calm_gc, consume, guarded, in_background, share_interpreter, show_alive
+from headrace.workers.consumer import consume, guarded, in_background, show_alive
 from headrace.workers.coordinator.assembly import assemble
 from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, GiveWay
 from headrace.workers.coordinator.grace import Grace
 from headrace.workers.coordinator.head_start import HeadStart
 from headrace.workers.coordinator.planning import plan
 from headrace.workers.coordinator.reconciler import reconcile
+from headrace.workers.interpreter import calm_gc, share_interpreter
 
 MAX_ATTEMPTS = 8
 _PAUSE_SECONDS = 2

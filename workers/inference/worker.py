@@ -7,11 +7,12 @@ import uvloop
 
 from headrace.storage.services import Services
 from headrace.storage.tickets import model_queue
-from headrace.workers.consumer import calm_gc, consume, in_background
+from headrace.workers.consumer import consume, in_background
 from headrace.workers.inference.feeder import Feeder
 from headrace.workers.inference.heartbeat import Heartbeat
 from headrace.workers.inference.leases import Leases
 from headrace.workers.inference.session import Ending, EngineSession
+from headrace.workers.interpreter import calm_gc
 
 
 class Worker:
