@@ -8,7 +8,7 @@ from headrace.local.builds import PINNED
 from tests.support.cluster import outside_env
 
 # So that the two processes end together.
-LONGEST_FIRST = ("gpu_runner", "engine", "workers", "api", "packaging")
+LONGEST_FIRST = ("workers", "gpu_runner", "engine", "api", "packaging", "storage", "local")
 
 pytest.register_assert_rewrite("tests.support.batches", "tests.support.real")
 

@@ -1,9 +1,9 @@
 """The end of the engine contract. These end the package's chat worker, so they sort last."""
 
 from headrace.local.builds import CPU_VERSION
-from tests.local.test_stack import gone
+from tests.engine import test_vllm_deaths
 from tests.support.batches import outcome
-from tests.support.cluster import kill, until
+from tests.support.cluster import until
 from tests.support.real import chat, engine_processes, shortcuts_of, submit
 
 
@@ -22,9 +22,4 @@ def test_a_job_completes_though_vllms_core_is_killed(cluster):
     assert shortcuts_of(cluster.client, "smol")["labels"]["state"] == "on"
 
 
-def test_no_engine_process_outlives_a_killed_worker(cluster):
-    worker = cluster.workers["smol"]
-    engine = engine_processes(worker)
-    assert any("EngineCor" in process.name() for process in engine)
-    kill(worker)
-    until(lambda: gone(engine), 10)
+test_no_engine_process_outlives_a_killed_worker = test_vllm_deaths.test_no_engine_process_outlives_a_killed_worker

@@ -11,6 +11,7 @@ from uv import find_uv_bin
 
 from tests.support.batches import text_of
 from tests.support.cluster import PACKAGES, ROOT, outside_env
+from tests.support.real import one_core
 
 
 def run(*command, cwd):
@@ -40,7 +41,8 @@ def test_the_wheel_runs_the_example_on_real_vllm(wheel, tmp_path):
     install = (find_uv_bin(), "pip", "install", "--compile-bytecode", "--python", ".venv/bin/python")
     run(*install, "--constraint", ROOT / "constraints.txt", wheel, cwd=tmp_path)
     run(".venv/bin/headrace", "setup", cwd=tmp_path)
-    run(".venv/bin/headrace", "run", ROOT / "examples/batch.jsonl", "-o", "out.jsonl", cwd=tmp_path)
+    alone = ("taskset", "--cpu-list", *map(str, one_core()))
+    run(*alone, ".venv/bin/headrace", "run", ROOT / "examples/batch.jsonl", "-o", "out.jsonl", cwd=tmp_path)
     lines = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert len(lines) == 12
     assert "Paris" in text_of(lines[0])
