@@ -51,18 +51,19 @@ class PassOver(NamedTuple):
 _NOTHING = PassOver()
 _CLAIM = """
 WITH running AS MATERIALIZED (
-    SELECT id, owner, priority, served_at, sort_key, pin, endpoint FROM jobs
-    WHERE ended_at IS NULL AND status = 'in_progress' AND model = :model
+    SELECT id, owner, priority, served_at, sort_key,
+        (pin IS NULL OR pin = :pin) AND id <> ALL(:jobs) AND owner <> ALL(:owners) AND endpoint <> ALL(:endpoints)
+            AS wanted
+    FROM jobs WHERE ended_at IS NULL AND status = 'in_progress' AND model = :model
 ), owners AS MATERIALIZED (
-    SELECT owner, max(served_at) AS served_at,
-        (SELECT coalesce(sum(spent), 0) FROM shares WHERE model = :model AND owner = running.owner) AS spent
-    FROM running GROUP BY owner
+    SELECT owner, max(served_at) AS served_at, sum(spent) AS spent FROM (
+        SELECT owner, served_at, 0 AS spent FROM running
+        UNION ALL SELECT owner, NULL, spent FROM shares WHERE model = :model
+    ) sources GROUP BY owner
 ), best AS MATERIALIZED (
     SELECT next.id, next.cost, ranked.id AS job_id, ranked.owner, ranked.spent
     FROM (
-        SELECT id, owner, spent FROM running JOIN owners USING (owner)
-        WHERE (pin IS NULL OR pin = :pin)
-            AND id <> ALL(:jobs) AND owner <> ALL(:owners) AND endpoint <> ALL(:endpoints)
+        SELECT id, owner, spent FROM running JOIN owners USING (owner) WHERE wanted
         ORDER BY spent, owners.served_at NULLS FIRST, owner, priority DESC, running.served_at NULLS FIRST, sort_key
         OFFSET 0
     ) ranked, LATERAL (
@@ -78,7 +79,11 @@ WITH running AS MATERIALIZED (
     INSERT INTO shares (model, owner, stripe, spent)
     SELECT :model, passed.owner, -1, best.spent
         - (SELECT coalesce(sum(spent), 0) FROM shares WHERE model = :model AND owner = passed.owner AND stripe >= 0)
-    FROM owners passed JOIN best ON passed.spent < best.spent ORDER BY passed.owner
+    FROM owners passed JOIN best ON passed.spent < best.spent
+    WHERE passed.owner IN (
+        SELECT owner FROM running
+        WHERE NOT wanted AND (SELECT true FROM shards WHERE job_id = running.id AND status = 'pending' LIMIT 1))
+    ORDER BY passed.owner
     ON CONFLICT (model, owner, stripe) DO UPDATE SET spent = excluded.spent
 ), served AS (
     -- Whoever holds the job's row is serving it now, so there is no need to wait.
