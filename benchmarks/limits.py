@@ -211,6 +211,8 @@ CASES = {
     "skewed": skewed_parquet,
     "long-csv": lambda: long_rows("csv"),
     "long-jsonl": lambda: long_rows("jsonl"),
+    "longest-csv": lambda: long_rows("csv", 12, 33_540_000),
+    "longest-jsonl": lambda: long_rows("jsonl", 12, 33_540_000),
     "long-export": long_export,
     "long-prompt": long_prompt,
     "stray-cell": stray_cell,

@@ -1,14 +1,11 @@
 """The coordinator: plans and assembles jobs, reconciles, and sweeps."""
 
-import ctypes
 import logging
 import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-
-import pyarrow as pa
 
 from headrace.base.errors import BadLines, HeadraceError, Unavailable, is_disk_full
 from headrace.jobs.checkpoints import checked_by, checkpoint
@@ -23,24 +20,17 @@ from headrace.workers.coordinator.assembly import assemble
 from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, GiveWay
 from headrace.workers.coordinator.grace import Grace
 from headrace.workers.coordinator.head_start import HeadStart
+from headrace.workers.coordinator.heap import tune_heap
 from headrace.workers.coordinator.planning import plan
 from headrace.workers.coordinator.reconciler import reconcile
 from headrace.workers.interpreter import calm_gc, share_interpreter
 
 MAX_ATTEMPTS = 8
 _PAUSE_SECONDS = 2
-_M_ARENA_MAX = -8
 _SCRATCH_FULL = Wait("scratch_full", "The coordinator's scratch disk (scratch_dir) is full.")
 _STORAGE_DOWN = Wait("storage_unavailable", "S3 or Postgres is unavailable. The coordinator's log has the cause.")
 
 log = logging.getLogger(__name__)
-
-
-def _use_one_heap() -> None:
-    """Arrow and each thread would have a heap of their own, so what one stage freed would be of no use to the next."""
-    pa.set_memory_pool(pa.system_memory_pool())
-    with suppress(AttributeError):  # Another C library.
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class Coordinator:
@@ -58,7 +48,7 @@ class Coordinator:
         settings = self._services.settings
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._stopping.set())
-        _use_one_heap()
+        tune_heap()
         calm_gc()
         share_interpreter()
         consume(settings.required("redis_url"), COORDINATOR, THREADS, self.work)
