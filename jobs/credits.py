@@ -1,6 +1,7 @@
 """Which model answered which rows, where a job has kept answers of earlier ones."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from headrace.jobs.records import Origin, Result
@@ -26,7 +27,7 @@ class Credits:
         revisions = {revision for _, revision in self._weights()}
         return revisions.pop() if len(revisions) == 1 else None
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """Those that a result needs, to tell its rows apart."""
         weights = self._weights()
@@ -41,6 +42,10 @@ class Credits:
             return {"model": None, "model_revision": None}
         origin = result.origin or self.own
         return {"model": origin.model, "model_revision": origin.revision}
+
+    def cells(self, result: Result) -> list[str | None]:
+        """A value for each of `columns`."""
+        return [self.of(result)[name] for name in self.columns]
 
     def _weights(self) -> set[tuple[str | None, str]]:
         sources: list[Origin | Kept] = [self.own, *self.kept]

@@ -36,19 +36,17 @@ def result_lines(job_id: str, results: Iterable[Result]) -> bytes:
 def as_table(endpoint: Endpoint, credits: Credits, results: Iterator[Result]) -> ResultTable:
     """Several samples, or a vector, are JSON text in one cell."""
     ids = pa.schema({"custom_id": pa.string()})
-    credit_columns = credits.columns
 
     def text(value: Any) -> str | None:
         return None if value is None else cells.encodable(cells.as_text(value))
 
     def cells_of(result: Result) -> list[str | None]:
-        credit = credits.of(result)
-        return [*map(text, endpoint.show(result.reply)), *(credit[name] for name in credit_columns)]
+        return [*map(text, endpoint.show(result.reply)), *credits.cells(result)]
 
     def chunks() -> Iterator[Chunk]:
         for some in grouped(results, Result.size):
             batch = pa.record_batch([[text(jsontext.parse(result.id)) for result in some]], schema=ids)
             yield Chunk(batch, [cells_of(result) for result in some])
 
-    added = pa.schema(dict.fromkeys(("output", "finish_reason", "error", *credit_columns), pa.string()))
+    added = pa.schema(dict.fromkeys(("output", "finish_reason", "error", *credits.columns), pa.string()))
     return ResultTable(ids, None, added, Column(), chunks())

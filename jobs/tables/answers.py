@@ -39,7 +39,6 @@ class Answers:
         self._endpoint = spec.endpoint
         self._width = width
         self._credits = credits
-        self._credit_columns = credits.columns if credits else []
         self._several = spec.samples > 1
         self._truncates = spec.truncate is not None
         self._choices = set(spec.choices or ())
@@ -51,7 +50,7 @@ class Answers:
         types |= {f"schema.{name}": each(kind) for name, kind in typed.items()}
         if self._truncates:
             types["truncated"] = pa.bool_()
-        types |= dict.fromkeys(self._credit_columns, pa.string())
+        types |= dict.fromkeys(credits.columns if credits else (), pa.string())
         self.names = _distinct_names(types, taken)
         self.schema = pa.schema([(self.names[role], kind) for role, kind in types.items()])
 
@@ -72,9 +71,8 @@ class Answers:
         values = [answer.output, answer.finish_reason, answer.error, *answer.typed]
         if self._truncates:
             values.append(result.id == TRUNCATED)
-        if self._credits and self._credit_columns:
-            credit = self._credits.of(result)
-            values += [credit[name] for name in self._credit_columns]
+        if self._credits:
+            values += self._credits.cells(result)
         return values
 
     def _answer(self, reply: Reply) -> _Answer:

@@ -13,10 +13,7 @@ def test_an_export_takes_few_long_rows_at_a_time():
     texts = [f"{n} {'x' * 100_000}" for n in range(40)]
     replies = [json.dumps({"choices": [{"message": {"content": text}}]}).encode() for text in texts]
     results = (Result(n, b'"%d"' % n, Reply(200, reply)) for n, reply in enumerate(replies))
-    pieces = list(
-        writing.write(
-            as_table(endpoints.BY_TASK["generate"], Credits(Origin("job", "model", None), []), results), "csv"
-        )
-    )
+    credits = Credits(Origin("job", "model", None), [])
+    pieces = list(writing.write(as_table(endpoints.BY_TASK["generate"], credits, results), "csv"))
     assert max(map(len, pieces)) < 1_200_000
     assert [row["output"] for row in csv.DictReader(io.StringIO(b"".join(pieces).decode()))] == texts
