@@ -1,6 +1,5 @@
 """Jobs run through 100 random faults, among odd replies and stuck jobs. No row may be lost or doubled."""
 
-import gzip
 import random
 import signal
 import time
@@ -10,7 +9,7 @@ import redis
 
 from benchmarks.harness import fake, main, service
 from headrace.storage.tickets import COORDINATOR, model_queue
-from tests.support.batches import Submitted, numbered
+from tests.support.batches import Submitted, expanding, numbered
 from tests.support.cluster import until
 from tests.support.fake_server import ODD, FakeServer, error
 
@@ -78,9 +77,6 @@ def stuck_jobs_of(cluster):
         batch = Submitted.of(cluster, numbered(ROWS_A_JOB, "pinned"), "fake", "stuck")
         cluster.db.all("UPDATE jobs SET pin = '{}' WHERE id = :id", id=batch.id)
         return batch
-
-    def expanding(content):
-        return gzip.compress(content) + gzip.compress(b"\n" * 2**20) * 200
 
     return {
         "504 for ever": lambda: Submitted.of(cluster, numbered(100, "HTTP-504"), "remote", "stuck"),

@@ -1,5 +1,6 @@
 """Making batches, and checking that one came out whole."""
 
+import gzip
 import json
 from dataclasses import dataclass
 
@@ -17,6 +18,11 @@ def request(custom_id, prompt="Name a colour.", *, model="fake", url=CHAT, **bod
 
 def jsonl(rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def expanding(content):
+    """200 kB, and minutes of work."""
+    return gzip.compress(content) + gzip.compress(b"\n" * 2**20) * 200
 
 
 def numbered(count, word="row"):

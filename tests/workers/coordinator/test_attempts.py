@@ -1,14 +1,7 @@
 """How a coordinator shares its threads, and what a job is told while it waits for one."""
 
-import gzip
-
-from tests.support.batches import Submitted, numbered
+from tests.support.batches import Submitted, expanding, numbered
 from tests.support.cluster import kill, until
-
-
-def expanding(content):
-    """200 kB, and minutes of work."""
-    return gzip.compress(content) + gzip.compress(b"\n" * 2**20) * 200
 
 
 def test_inputs_that_expand_hold_up_no_small_job_and_stop_when_cancelled(cluster):
