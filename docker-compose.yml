@@ -16,6 +16,7 @@ x-role: &role
     HEADRACE_S3_ACCESS_KEY: ${HEADRACE_S3_ACCESS_KEY:?run scripts/new-env}
     HEADRACE_S3_SECRET_KEY: ${HEADRACE_S3_SECRET_KEY:?run scripts/new-env}
     HEADRACE_ALIVE_FILE: /tmp/alive
+    HF_TOKEN: ${HF_TOKEN:-}
   configs:
     - { source: headrace, target: /etc/headrace.toml }
   depends_on:
@@ -31,9 +32,6 @@ x-alive: &alive
 x-worker: &worker
   <<: *role
   command: ["worker", "--model", "${HEADRACE_MODEL:-smol}"]
-  environment:
-    <<: *environment
-    HF_TOKEN: ${HF_TOKEN:-}
   healthcheck: *alive
   shm_size: 8gb
 

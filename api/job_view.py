@@ -10,6 +10,7 @@ from headrace.api import wire, wire_jobs
 from headrace.api.access import ServicesDep
 from headrace.api.waiting import wait_of
 from headrace.jobs.job import Job, Status
+from headrace.jobs.naming import download_name
 from headrace.jobs.tally import Tally
 from headrace.storage.postgres import fleet, progress
 from headrace.storage.postgres.database import Row
@@ -20,6 +21,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CAUSES = {
     "batch_cancelled": "The job was cancelled first.",
     "batch_expired": "The completion window ended first.",
+    "binary_column": "The row has bytes that are not text, where the prompt needs text.",
     "context_length_exceeded": "The prompt and max_tokens are more than the model's context holds.",
     "engine_crashed": "The row killed or hung the engine.",
     "engine_error": "The engine failed on the row.",
@@ -87,8 +89,8 @@ class JobViews:
         if job.download_key is None or (store_host in _LOOPBACK and not self._is_local):
             return None
         if job.download_bucket:
-            return store.download_url(job.download_bucket, job.download_key, f"{job.id}_manifest.json")
-        return store.download_url(store.bucket, job.download_key, f"{job.id}.{job.kind.format}")
+            return store.download_url(job.download_bucket, job.download_key, download_name(job, "manifest.json"))
+        return store.download_url(store.bucket, job.download_key, download_name(job, f"results.{job.kind.format}"))
 
 
 async def _views(request: Request, services: ServicesDep) -> JobViews:
@@ -116,6 +118,13 @@ def _warnings(job: Job, tally: Tally) -> list[str]:
             f"Some answers ({report['flagged']:,}) were cut off, or do not fit the schema or choices. Their "
             "error column says so, and a retry runs them again."
         )
+    if report.get("prompts_cut"):
+        warnings.append(
+            f"Some prompts ({report['prompts_cut']:,}) came to truncate_prompt_tokens, and the model saw only that "
+            "much of them. In a table's result, the truncated column says which."
+        )
+    if report.get("unwritten"):
+        warnings.append(f"No workbook was written, and no answer is lost. {report['unwritten']}")
     if columns := job.credits.columns:
         warnings.append(
             f"The {sum(kept.rows for kept in job.credits.kept):,} rows that were kept from earlier jobs are not all by "

@@ -17,7 +17,8 @@ Purpose = Literal["assistants", "batch", "fine-tune", "vision", "user_data", "ev
 if TYPE_CHECKING:
     Endpoint = str
 else:
-    Endpoint = Literal[*endpoints.BY_PATH]
+    # Azure's batches leave out the /v1.
+    Endpoint = Literal[*endpoints.BY_URL]
 Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], Field(max_length=16)
 ]

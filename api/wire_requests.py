@@ -29,6 +29,15 @@ class ReadOptions(Request):
     quotes: bool | None = None
     pad_short_rows: bool = False
     sheet: str | None = None
+    header: bool = True
+    skip_lines: list[int] | None = Field(None, max_length=1000)
+    escape: Literal["quote", "backslash"] | None = None
+    keep_empty_rows: bool | None = None
+    number_formats: bool = True
+    orient: Literal["records", "columns", "index", "split", "table"] | None = None
+    files: str | None = Field(None, max_length=1000)
+    split: str | None = None
+    config: str | None = None
 
     @field_validator("encoding")
     @classmethod

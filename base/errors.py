@@ -49,6 +49,12 @@ class BadRow(BadRequest):
     """One row cannot be run. Its job goes on."""
 
 
+class PastXlsxLimit(BadRequest):
+    """A workbook cannot hold a result. The other formats can."""
+
+    code = "past_xlsx_limit"
+
+
 class Unauthorized(HeadraceError):
     code = "invalid_api_key"
     status = 401

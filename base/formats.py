@@ -20,6 +20,6 @@ class Format(NamedTuple):
 PLAN = Format("A job's plan", 1)
 SEGMENT = Format("A segment of outcomes", 1)
 OUTCOMES = Format("A job's list of outcomes", 1)
-TABLE_COPY = Format("A job's copy of its table", 1)
+TABLE_COPY = Format("A job's copy of its table", 2)
 MANIFEST = Format("A manifest", 1)
 STACK = Format("The data folder", 1)

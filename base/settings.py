@@ -68,6 +68,7 @@ class OwnerSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     s3_prefixes: list[str] = []
+    hf_prefixes: list[str] = []
     max_queued_jobs: int | None = Field(None, gt=0)
     max_stored_bytes: int | None = Field(None, gt=0)
     max_requests_per_second: float | None = Field(None, gt=0)
@@ -91,6 +92,7 @@ class Settings(BaseSettings):
     models: dict[str, ModelSettings] = {}
     owners: dict[str, OwnerSettings] = {}
     s3_prefixes: list[str] = []
+    hf_prefixes: list[str] = []
     media_hosts: list[str] = []
 
     lease_seconds: float = Field(30, gt=0)

@@ -59,7 +59,7 @@ def run_or_submit(
     context: typer.Context,
     input: options.Input,
     output: Annotated[
-        str | None, Option("--output", "-o", help="A .jsonl, .csv or .parquet file, or s3://bucket/prefix/.")
+        str | None, Option("--output", "-o", help="A .jsonl, .csv, .parquet or .xlsx file, or s3://bucket/prefix/.")
     ] = None,
     model: options.Model = None,
     prompt: options.Prompt = None,
@@ -97,8 +97,8 @@ def run_or_submit(
     if preview:
         if not request.is_table:
             raise BadRequest("--preview is for a table, which needs --prompt or --messages.")
-        if request.path:
-            seen = request.preview_here(request.path, load_settings(), 5)
+        if request.is_readable_here:
+            seen = request.preview_here(load_settings(), 5)
         else:
             client = _client()
             seen = client.preview(**request.table_fields(client))
@@ -113,6 +113,8 @@ def run_or_submit(
         raise typer.BadParameter("run needs somewhere to put the results.", param_hint="--output")
     elif path and request.path and path.exists() and path.samefile(request.path):
         raise BadRequest("The output would replace the input.")
+    elif path and request.path and path.resolve().is_relative_to(request.path.resolve()):
+        raise BadRequest("The output is inside the input folder, where the next run would read it as a part.")
     elif path and not os.access(path.absolute().parent, os.W_OK):
         raise BadRequest(f"Cannot write in {path.absolute().parent}.")
     else:
@@ -161,7 +163,7 @@ def results(
     job_id: options.JobId,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="A .jsonl, .csv or .parquet file. Default: JSONL on stdout."),
+        Option("--output", "-o", help="A .jsonl, .csv, .parquet or .xlsx file. Default: JSONL on stdout."),
     ] = None,
     partial: Annotated[bool, Option("--partial", help="The rows finished so far, as JSONL, in no set order.")] = False,
     as_json: Annotated[bool, Option("--json", hidden=True)] = False,

@@ -1,7 +1,10 @@
 """What `run` and `submit` were asked for, checked before anything starts."""
 
+import io
+import os
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +15,9 @@ from headrace.base.errors import BadRequest
 from headrace.base.settings import Settings
 from headrace.cli.progress import upload_progress
 from headrace.client import Client, Job
+from headrace.client.folders import files_of
 from headrace.jobs import endpoints, jsontext
+from headrace.jobs.batches.reading import request_lines
 from headrace.jobs.folder import Source
 from headrace.jobs.tables.preview import preview
 from headrace.jobs.tables.spec import TableSpec
@@ -33,21 +38,34 @@ class JobRequest:
 
     @property
     def path(self) -> Path | None:
-        return None if self.input.startswith("s3://") else Path(self.input)
+        return None if self.input.startswith(("s3://", "hf://")) else Path(self.input)
+
+    @property
+    def is_readable_here(self) -> bool:
+        """A named service has its own rights on the hub."""
+        return bool(self.path) or (self.input.startswith("hf://") and not os.environ.get("HEADRACE_URL"))
+
+    def files(self) -> list[tuple[str, Path | None]]:
+        """Those on this machine, by name. A hidden one has no path."""
+        if self.path is None:
+            return []
+        return list(files_of(self.path)) if self.path.is_dir() else [(self.path.name, self.path)]
 
     @classmethod
     def of(
         cls, source: str, model: str | None, table: dict[str, Any], *, priority: int, skip_invalid: bool
     ) -> "JobRequest":
         request = cls(source, model, bool(table.keys() & {"prompt", "messages"}), {"priority": priority})
-        if request.path and not request.path.is_file():
-            raise BadRequest(f"{source} is not a file.")
+        if request.path and not (request.path.is_file() or request.path.is_dir()):
+            raise BadRequest(f"{source} is not a file or a folder.")
         if request.is_table:
             if skip_invalid:
                 raise BadRequest("--skip-invalid-lines is for batch files. A table's bad rows fail on their own.")
             request.fields |= table
             request.spec().check()
-        elif request.path is None or table.keys() - {"output"} or "uri" in table.get("output", {}):
+        elif not (request.path and request.path.is_file()):
+            raise BadRequest(f"{source} is read as a table, which needs --prompt or --messages.")
+        elif table.keys() - {"output"} or "uri" in table.get("output", {}):
             raise BadRequest("These options are for a table, which needs --prompt or --messages.")
         else:
             endpoint, request.named_model = _first_request(request.path)
@@ -64,9 +82,18 @@ class JobRequest:
             fault = error.errors()[0]
             raise BadRequest(f"Invalid {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
 
-    def preview_here(self, path: Path, settings: Settings, seconds: float) -> dict[str, Any]:
-        source = Source(path.name, path.stat().st_size, lambda: path.open("rb"))
-        return preview([source], self.spec(), settings, seconds)
+    def preview_here(self, settings: Settings, seconds: float) -> dict[str, Any]:
+        return preview(self._sources(), self.spec(), settings, seconds)
+
+    def _sources(self) -> list[Source]:
+        if self.path is None:
+            from headrace.storage import inputs
+
+            return inputs.sources(None, inputs.of_dataset(self.input, self.spec().read))
+        files = sorted(self.files(), key=itemgetter(0))
+        if not any(path for _, path in files):
+            raise BadRequest(f"The folder {self.input} has no files.")
+        return [_source(name, path) for name, path in files]
 
     def table_fields(self, client: Client) -> dict[str, Any]:
         if self.model is None:
@@ -80,7 +107,7 @@ class JobRequest:
         fields = self.table_fields(client) if self.is_table else self.fields
         file_id = self.input
         if self.path:
-            with upload_progress(self.path.stat().st_size) as on_bytes:
+            with upload_progress(sum(path.stat().st_size for _, path in self.files() if path)) as on_bytes:
                 file_id = client.upload(self.path, on_bytes)
         if self.is_table:
             return client.create_job(**{**fields, "input": file_id})
@@ -91,11 +118,18 @@ class JobRequest:
             raise BadRequest(f"A batch file names its own model, {self.named_model!r}. Leave --model out.")
 
 
+def _source(name: str, path: Path | None) -> Source:
+    if path is None:
+        return Source(name, 0, io.BytesIO)
+    return Source(name, path.stat().st_size, lambda: path.open("rb"))
+
+
 def _first_request(path: Path) -> tuple[str, str | None]:
     """A batch file's endpoint and model, from its first line that has them."""
-    is_batch = False
     with path.open("rb") as file:
-        for _, line in islice(Text(file, Settings.model_construct()).json_lines(), _LINES_TO_LOOK_AT):
+        text = Text(file, Settings.model_construct())
+        is_batch = b'"custom_id"' in text.head
+        for _, line in islice(request_lines(text) if is_batch else text.json_lines(), _LINES_TO_LOOK_AT):
             is_batch = is_batch or b'"custom_id"' in line
             try:
                 request = jsontext.parse(line)

@@ -17,7 +17,9 @@ Config = Annotated[Path | None, Option(callback=_use_config, help="The settings 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Watch = Annotated[bool, Option("--watch", "-w", help="Show progress until the job ends.")]
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's or a batch's id.")]
-Input = Annotated[str, Argument(help="An OpenAI batch file, a table, or s3://bucket/prefix/.")]
+Input = Annotated[
+    str, Argument(help="An OpenAI batch file, a table, a folder, s3://bucket/prefix/ or hf://datasets/OWNER/NAME.")
+]
 Model = Annotated[str | None, Option("--model", "-m", help="The model.")]
 Prompt = Annotated[str | None, Option(help="A table's prompt, with {{ column }} placeholders. @FILE reads a file.")]
 System = Annotated[str | None, Option(help="A table's system prompt. @FILE reads a file.")]
@@ -35,7 +37,8 @@ Read = Annotated[
     list[str] | None,
     Option(
         metavar="KEY=VALUE",
-        help="Settle format, encoding, separator, header_line, quotes, pad_short_rows or sheet.",
+        help="Settle format, encoding, separator, quotes, escape, header, header_line, skip_lines, pad_short_rows, "
+        "keep_empty_rows, sheet, number_formats, orient, files, split or config.",
     ),
 ]
 Priority = Annotated[int, Option(help="Higher runs first among your own jobs.")]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from headrace.base.errors import BadRequest, Misconfigured
+from headrace.base.errors import BadRequest, Misconfigured, PastXlsxLimit
 from headrace.base.ids import new_id
 from headrace.base.settings import Settings
 from headrace.cli import display
@@ -27,8 +27,8 @@ _STARTING = ("no_worker", "loading")
 def run(request: JobRequest, output: Path | None, format_name: str | None, settings: Settings) -> Job:
     """`output` is None where the job writes to S3 itself."""
     url = os.environ.get("HEADRACE_URL")
-    if request.is_table and request.path:
-        request.preview_here(request.path, settings, 0)
+    if request.is_table and request.is_readable_here:
+        request.preview_here(settings, 0)
     if url:
         request.check_for_service()
     else:
@@ -47,7 +47,7 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, setti
 
             job = client.wait(job.id, poll)
         if output and job.has_results:
-            client.download(job.id, output, format_name)
+            _download(client, job, output, format_name)
         return job
 
     try:
@@ -66,6 +66,18 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, setti
         raise
     shutil.rmtree(folder, ignore_errors=True)
     return job
+
+
+def _download(client: Client, job: Job, output: Path, format_name: str | None) -> None:
+    try:
+        client.download(job.id, output, format_name)
+    except ApiError as error:
+        if error.code != PastXlsxLimit.code:
+            raise
+        # A private service ends with this command, and its answers must not.
+        instead = output.with_name(f"{output.name}.parquet")
+        client.download(job.id, instead, "parquet")
+        raise PastXlsxLimit(f"{error.message} They are saved in {instead}") from None
 
 
 def _is_locked(folder: Path) -> bool:
@@ -117,7 +129,8 @@ def _private_settings(request: JobRequest, settings: Settings) -> Settings:
         (name,) = settings.models
     if name is None:
         raise BadRequest("Choose a model with --model: its name on the hub, a folder, or a name in headrace.toml.")
-    settings = with_models(settings, [name])
+    # Whoever runs it is its operator.
+    settings = with_models(settings, [name]).model_copy(update={"hf_prefixes": ["hf://datasets/"]})
     ((request.model, model),) = settings.models.items()
     if request.named_model and request.named_model not in settings.model_names():
         model.aliases.append(request.named_model)
@@ -126,11 +139,17 @@ def _private_settings(request: JobRequest, settings: Settings) -> Settings:
 
 def _fingerprint(request: JobRequest, output: Path | None, service: str) -> str:
     source: object = request.input
-    if request.path:
-        stat = request.path.stat()
-        source = (str(request.path.resolve()), stat.st_size, stat.st_mtime_ns)
+    if request.path and request.path.is_dir():
+        source = [(name, _version(path)) for name, path in request.files() if path]
+    elif request.path:
+        source = _version(request.path)
     described = [source, output and str(output.resolve()), request.model, request.fields, service]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:24]
+
+
+def _version(path: Path) -> tuple[str, int, int]:
+    stat = path.stat()
+    return str(path.resolve()), stat.st_size, stat.st_mtime_ns
 
 
 def _resumed(client: Client, folder: Path) -> Job | None:

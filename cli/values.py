@@ -9,7 +9,8 @@ from headrace.base.settings import Settings
 from headrace.jobs import jsontext
 from headrace.jobs.text import Text
 
-_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet"}
+_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet", ".xlsx": "xlsx"}
+_TEXT_OPTIONS = ("encoding", "separator", "sheet", "files", "split", "config")
 
 
 def table_fields(given: dict[str, Any]) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def table_fields(given: dict[str, Any]) -> dict[str, Any]:
         "schema": given.get("schema") and json_option(given["schema"], "--schema"),
         "truncate": given["truncate"] and truncate_option(given["truncate"]),
         "limit": given.get("limit"),
-        "read": pairs_option(given.get("read"), "--read", ("encoding", "separator", "sheet")) or None,
+        "read": pairs_option(given.get("read"), "--read", _TEXT_OPTIONS) or None,
     }
     return {key: value for key, value in fields.items() if value is not None}
 
@@ -34,7 +35,7 @@ def table_fields(given: dict[str, Any]) -> dict[str, Any]:
 def output_format(path: Path) -> str:
     """The format that a file's name asks for, once it is clear that the file can be written."""
     if path.suffix.lower() not in _FORMATS:
-        raise BadRequest(f"Name the output with .jsonl, .csv or .parquet, and not {path.name!r}.")
+        raise BadRequest(f"Name the output with .jsonl, .csv, .parquet or .xlsx, and not {path.name!r}.")
     if path.is_dir() or not path.absolute().parent.is_dir():
         raise BadRequest(f"Cannot write {path}: it is a folder, or its folder does not exist.")
     return _FORMATS[path.suffix.lower()]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -15,9 +16,12 @@ import msgspec
 from tenacity import Retrying, retry_if_exception, wait_exponential
 
 from headrace.base.errors import HeadraceError, Misconfigured, Unavailable
+from headrace.client.folders import write_archive
 from headrace.client.job import Job
 
 PART_BYTES = 32 * 2**20
+# A workbook is built whole before its first byte.
+_DOWNLOAD_TIMEOUT = httpx.Timeout(1800, connect=10)
 
 T = TypeVar("T")
 
@@ -142,8 +146,13 @@ class Client:
         return self.request("POST", path, body, headers={"idempotency-key": key or uuid.uuid4().hex})
 
     def upload(self, path: str | Path, on_bytes: Callable[[int], None] | None = None) -> str:
-        """Upload a file, in parts if it is large, and return its id."""
+        """Upload a file, in parts if it is large, and return its id. A folder goes as one zip archive."""
         path = Path(path)
+        if path.is_dir():
+            with tempfile.TemporaryDirectory() as scratch:
+                archive = Path(scratch, f"{path.resolve().name}.zip")
+                write_archive(path, archive)
+                return self.upload(archive, on_bytes)
         size, name = path.stat().st_size, path.name.encode("utf-8", "replace").decode()
         with path.open("rb") as file:
             if size <= PART_BYTES:
@@ -216,7 +225,7 @@ class Client:
         query = {"format": format} if format else {}
 
         def attempt() -> None:
-            with self._http.stream("GET", _path(job_id, "/results"), params=query) as reply:
+            with self._http.stream("GET", _path(job_id, "/results"), params=query, timeout=_DOWNLOAD_TIMEOUT) as reply:
                 self._check(reply)
                 with draft.open("wb") as file:
                     file.writelines(reply.iter_bytes())

@@ -1,17 +1,28 @@
 """What a job needs of the place that holds its objects."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import IO, NamedTuple, Protocol, Self
 
 from headrace.base.settings import Settings
 
+MAX_FILES = 100_000
+_HIDDEN = re.compile(r"(?:^|/)(?:\.|_(?![^/]*=[^/]*/))[^/]*/?")
+
+
+def hidden_step(path: str) -> str | None:
+    """A path as far as its first step that is hidden from a table, as `_SUCCESS` and `.git/` are."""
+    found = _HIDDEN.search(path)
+    return path[: found.end()] if found else None
+
 
 class Source(NamedTuple):
-    """`name` is a file's name, or an object's path under its prefix."""
+    """`name` is a file's name, or its path in a folder. `about` has the `commit`, `config` and `split` of a hub's."""
 
     name: str
     size: int
     open: Callable[[], IO[bytes]]
+    about: Mapping[str, str] = {}
 
 
 class Writer(Protocol):

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -87,11 +87,16 @@ class Job:
 
 
 class Collected(NamedTuple):
-    """Every row's result, in input order. `some_answers` are a few replies that are not errors."""
+    """Every row's result, in input order. `some_answers` are a few replies that are not errors.
+
+    `extras` names what some reply holds beside its output, asked for or not.
+    """
 
     results: Iterator[Result]
     tally: Tally
     some_answers: list[Reply]
+    prompts_cut: int = 0
+    extras: Sequence[str] = ()
 
 
 class ResultFile(NamedTuple):
@@ -104,7 +109,9 @@ class ResultFile(NamedTuple):
 
 @dataclass
 class Written:
-    download: Writer
+    """It has no `download` if the job's format cannot hold the result."""
+
+    download: Writer | None
     report: dict[str, Any]
     files: dict[str, ResultFile] = field(default_factory=dict)
 

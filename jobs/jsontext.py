@@ -11,6 +11,8 @@ MAX_DEPTH = 128
 
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_CONSTANTS = {b"NaN": b"null", b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
+_STRING_OR_CONSTANT = re.compile(b"|".join([_STRING.pattern, *_CONSTANTS]), re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -57,6 +59,13 @@ def _finite(text: str) -> float:
 def dump(value: Any) -> bytes:
     """Compact JSON in ASCII, which holds any string."""
     return _compact(value).encode()
+
+
+def strict(data: bytes) -> bytes:
+    """The same text, less the numbers that only Python takes: NaN becomes null, and an infinity text."""
+    if b"NaN" not in data and b"Infinity" not in data:
+        return data
+    return _STRING_OR_CONSTANT.sub(lambda found: _CONSTANTS.get(found[0], found[0]), data)
 
 
 def to_ascii(data: bytes) -> bytes:

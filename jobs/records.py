@@ -16,11 +16,15 @@ NO_REPLY = 0
 
 
 class Reply(msgspec.Struct, array_like=True, gc=False):
-    """An HTTP status and its JSON body. With NO_REPLY, the body is `{"code", "message"}`."""
+    """An HTTP status and its JSON body. With NO_REPLY, the body is `{"code", "message"}`.
+
+    `prompt_cut` says that the prompt came to the request's `truncate_prompt_tokens`.
+    """
 
     status: int
     body: bytes
     cause: str | None = None
+    prompt_cut: bool = False
 
     @classmethod
     def refusal(cls, status: int, message: str, cause: str, param: str | None = None) -> "Reply":

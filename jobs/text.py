@@ -76,10 +76,12 @@ def _stripped(line: bytes) -> bytes:
 
 
 class Text:
-    """A seekable binary file, read as UTF-8."""
+    """A seekable binary file, read as UTF-8. Given its `size`, it need not seek to its end."""
 
-    def __init__(self, source: IO[bytes], settings: Settings, encoding: str | None = None) -> None:
-        size = source.seek(0, io.SEEK_END)
+    def __init__(
+        self, source: IO[bytes], settings: Settings, encoding: str | None = None, size: int | None = None
+    ) -> None:
+        size = size or source.seek(0, io.SEEK_END)
         source.seek(0)
         magic = source.read(4)
         source.seek(0)

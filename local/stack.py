@@ -1,6 +1,7 @@
 """The whole service on one machine: the servers that are not configured, and every role."""
 
 import fcntl
+import json
 import os
 import sys
 import time
@@ -107,6 +108,7 @@ def running_stack(
         # /tmp is often in memory, and sorting is what keeps memory flat.
         scratch = settings.scratch_dir or folder / "scratch"
         shared = env | settings.models_variable() | {"HEADRACE_SCRATCH_DIR": str(scratch)}
+        shared["HEADRACE_HF_PREFIXES"] = json.dumps(settings.hf_prefixes)
         if config := config_path():
             shared["HEADRACE_CONFIG"] = str(config.absolute())
         headrace = [sys.executable, "-P", "-m", "headrace.cli.main"]

@@ -42,6 +42,9 @@ class Collector:
     def __init__(self, services: Services, job: Job, *, requests: bool = False) -> None:
         self._tally = Tally()
         self._some_answers: list[Reply] = []
+        self._prompts_cut = 0
+        self._unseen = {name: extra.sign for name, extra in job.endpoint.extras.items() if extra.sign}
+        self._extras: list[str] = []
         self._services = services
         self._job = job
         self._requests = requests
@@ -55,7 +58,7 @@ class Collector:
     def finish(self, ending: Status | None) -> Collected:
         """A result for every row of a job whose shards are closed."""
         self._take_in(self._remaining(), _NEVER_RAN.get(ending))
-        return Collected(iter(self._sorter), self._tally, self._some_answers)
+        return Collected(iter(self._sorter), self._tally, self._some_answers, self._prompts_cut, self._extras)
 
     def _remaining(self) -> Iterator[_Shard]:
         return _shards(self._services.db, self._job.id, self._last_shard)
@@ -87,6 +90,10 @@ class Collector:
         self._tally.add_rows(reply, len(rows))
         if len(self._some_answers) < _SOME_ANSWERS and reply.ok:
             self._some_answers.append(reply)
+        self._prompts_cut += reply.prompt_cut * len(rows)
+        for name in [name for name, sign in self._unseen.items() if sign.search(reply.body)]:
+            del self._unseen[name]
+            self._extras.append(name)
         for place, row in enumerate(rows):
             self._sorter.add(Result(row, ids[place], reply, request, outcome.origin))
 

@@ -1,4 +1,4 @@
-"""A job's input: an uploaded file, or objects in a user's own bucket."""
+"""A job's input: an uploaded file, objects in a user's own bucket, or a dataset on the hub."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,35 +6,48 @@ from typing import Any, NamedTuple
 
 from headrace.base.errors import BadRequest, Forbidden
 from headrace.base.settings import Settings
-from headrace.jobs.folder import Source
+from headrace.jobs.folder import MAX_FILES, Source, hidden_step
+from headrace.jobs.tables.spec import ReadOptions
 from headrace.storage.postgres import catalog, files
 from headrace.storage.postgres.database import Row
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.s3.objects import ObjectStore
-from headrace.storage.s3.streams import Piece, open_pieces
+from headrace.storage.s3.streams import Piece, Ranges, open_pieces
 
-MAX_OBJECTS = 100_000
+HUB = "hf://"
+# They are kept only to be listed as skipped.
+_MOST_HIDDEN = 100
 
 
 class Stored(NamedTuple):
-    """One input file. `bucket` is None for Headrace's own."""
+    """One input file. `bucket` is None for Headrace's own, and for a dataset its address with its commit."""
 
     name: str
     bucket: str | None
     pieces: list[Any]
+    about: dict[str, str] = {}
 
 
 def of_file(file: Row) -> list[Stored]:
     return [Stored("", None, file.pieces)]
 
 
-def sources(store: ObjectStore, inputs: Sequence[Sequence[Any]]) -> list[Source]:
+def sources(store: ObjectStore | None, inputs: Sequence[Sequence[Any]]) -> list[Source]:
+    """A dataset needs no `store`."""
     found = []
-    for name, bucket, pieces in inputs:
-        holder = store.of_user(bucket) if bucket else store
+    for name, bucket, pieces, about in (Stored(*each) for each in inputs):
         size = sum(Piece(*piece).size for piece in pieces)
-        found.append(Source(name, size, partial(open_pieces, holder, pieces)))
+        found.append(Source(name, size, partial(open_pieces, _holder(store, bucket), pieces), about))
     return found
+
+
+def _holder(store: ObjectStore | None, bucket: str | None) -> Ranges:
+    if bucket and bucket.startswith(HUB):
+        from headrace.storage.hub.calls import Commit
+
+        return Commit.of_uri(bucket)
+    assert store
+    return store.of_user(bucket) if bucket else store
 
 
 def split_uri(uri: str) -> tuple[str, str]:
@@ -46,19 +59,28 @@ def as_folder(key: str) -> str:
     return f"{key.removesuffix('/')}/" if key else ""
 
 
-def _allowed(settings: Settings, caller: Caller, uri: str, param: str) -> tuple[str, str]:
-    bucket, key = split_uri(uri)
+def _is_plain(uri: str, key: str) -> bool:
     steps = key.removesuffix("/").split("/") if key else []
     # Some stores and proxies resolve such steps, which would lead out of the prefix.
     odd = any(step in ("", ".", "..") for step in steps) or "\\" in key or not uri.isprintable()
-    if not uri.startswith("s3://") or not bucket or odd or len(uri.encode()) > 900:
-        raise BadRequest(f"{uri!r:.200} is not an address like s3://bucket/prefix/.", param=param)
+    return not odd and len(uri.encode()) <= 900
+
+
+def _check_prefix(settings: Settings, caller: Caller, setting: str, uri: str, param: str, never: bool = False) -> None:
     owners = [owner for name, owner in settings.owners.items() if caller.scope in (None, name)]
-    prefixes = [*settings.s3_prefixes, *(prefix for owner in owners for prefix in owner.s3_prefixes)]
-    private = bucket == settings.s3_bucket and (not key or as_folder(key).startswith((files.FOLDER, catalog.FOLDER)))
-    if private or not any(as_folder(uri).startswith(as_folder(prefix)) for prefix in prefixes if prefix):
-        allowed = ", ".join(prefixes) or "none; the operator lists them in s3_prefixes"
+    prefixes = [prefix for holder in (settings, *owners) for prefix in getattr(holder, setting)]
+    if never or not any(as_folder(uri).startswith(as_folder(prefix)) for prefix in prefixes if prefix):
+        allowed = ", ".join(prefixes) or f"none; the operator lists them in {setting}"
         raise Forbidden(f"{uri} is not under a prefix that you may use ({allowed}).", param=param)
+
+
+def _allowed(settings: Settings, caller: Caller, uri: str, param: str) -> tuple[str, str]:
+    bucket, key = split_uri(uri)
+    if not uri.startswith("s3://") or not bucket or not _is_plain(uri, key):
+        also = " or hf://datasets/OWNER/NAME" if param == "input" else ""
+        raise BadRequest(f"{uri!r:.200} is not an address like s3://bucket/prefix/{also}.", param=param)
+    private = bucket == settings.s3_bucket and (not key or as_folder(key).startswith((files.FOLDER, catalog.FOLDER)))
+    _check_prefix(settings, caller, "s3_prefixes", uri, param, never=private)
     return bucket, key
 
 
@@ -69,16 +91,39 @@ def of_uri(store: ObjectStore, settings: Settings, caller: Caller, uri: str) -> 
     first = next(theirs.under(key), None)
     if first and first.key == key and first.size and key != folder:
         return [Stored(key.rpartition("/")[2], bucket, [Piece(first.key, first.size, first.etag)])]
-    found = []
+    found: list[Stored] = []
+    hidden: dict[str, Stored] = {}
     for item in theirs.under(folder):
         name = item.key.removeprefix(folder)
-        if item.size and not any(step.startswith(("_", ".")) for step in name.split("/")):
+        if step := hidden_step(name):
+            if len(hidden) < _MOST_HIDDEN:
+                hidden[step] = Stored(step, bucket, [])
+        elif not item.key.endswith("/"):
             found.append(Stored(name, bucket, [Piece(item.key, item.size, item.etag)]))
-            if len(found) > MAX_OBJECTS:
-                raise BadRequest(f"{uri} has more than {MAX_OBJECTS:,} objects, the limit.", param="input")
-    if not found:
+            if len(found) > MAX_FILES:
+                raise BadRequest(f"{uri} has more than {MAX_FILES:,} objects, the limit.", param="input")
+    if not any(stored.pieces[0].size for stored in found):
         raise BadRequest(f"There is no file at or under {uri}.", param="input")
-    return found
+    return [*found, *hidden.values()]
+
+
+def check_dataset(settings: Settings, caller: Caller, uri: str) -> None:
+    from headrace.storage.hub.listing import parse
+
+    address = parse(uri)
+    if not _is_plain(uri, address.path_in_repo) or address.revision in (".", ".."):
+        raise BadRequest(f"{uri!r:.200} is not an address like hf://datasets/OWNER/NAME/path.", param="input")
+    # A prefix allows every revision.
+    _check_prefix(settings, caller, "hf_prefixes", f"{HUB}datasets/{address.id}/{address.path_in_repo}", "input")
+
+
+def of_dataset(uri: str, options: ReadOptions) -> list[Stored]:
+    """Its files, pinned to the commit that `uri` means now. Those that are not its table follow, to be listed."""
+    from headrace.storage.hub.listing import listing, parse
+
+    commit, sizes, chosen = listing(parse(uri), options)
+    found = [Stored(path, commit.uri, [Piece(path, sizes[path])], about) for path, about in chosen.items()]
+    return [*found, *(Stored(path, commit.uri, []) for path in sizes if path not in chosen)]
 
 
 def check_output(store: ObjectStore, settings: Settings, caller: Caller, uri: str) -> None:

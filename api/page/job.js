@@ -83,7 +83,7 @@ export function showJob(view, signal, id) {
     const cancellable = ["validating", "in_progress"].includes(job.status);
     return [
       cancellable && button("Cancel", "danger", "Cancel this job? Its finished rows are kept.", cancel),
-      job.has_results && ["JSONL", "CSV", "Parquet"].map(download),
+      job.has_results && ["JSONL", "CSV", "Parquet", "xlsx"].map(download),
       job.ended_at && mendable(job) && button("Retry", "", null, retry),
       job.ended_at && button("Delete", "danger", "Delete this job and its results?", remove),
     ];

@@ -198,7 +198,7 @@ function tableForm(fileId, models, signal) {
 
 export function showNewJob(view, signal) {
   const next = h("div");
-  const formats = small("CSV, TSV, JSONL, JSON, Parquet, xlsx, or an OpenAI batch");
+  const formats = small("CSV, TSV, JSONL, JSON, Parquet, Arrow, xlsx, a zip of them, or an OpenAI batch");
   const state = h("span", {}, h("strong", {}, "Drop a file here, or choose one"), formats);
   let latest;
 

@@ -83,6 +83,6 @@ export function prompt(value) {
 export function detected(found) {
   const parts = Object.entries(found).filter(([name, value]) => value && name !== "quotes");
   const shown = ([name, value]) =>
-    `${name.replaceAll("_", " ")} ${name === "separator" ? JSON.stringify(value) : value}`;
+    `${name.replaceAll("_", " ")} ${name === "separator" ? JSON.stringify(value) : [value].flat().join(", ")}`;
   return parts.map(shown).join(" · ");
 }

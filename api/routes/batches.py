@@ -12,6 +12,7 @@ from headrace.api.access import CallerDep, ServicesDep
 from headrace.api.submission import RepetitionDep, Submission
 from headrace.base.errors import BadRequest, NotFound
 from headrace.base.ids import ID_PATTERN
+from headrace.jobs import endpoints
 from headrace.jobs.batches.kind import BatchKind
 from headrace.jobs.job import Job
 from headrace.storage import inputs
@@ -54,7 +55,7 @@ def create_batch(
         # As at OpenAI, a missing file fails the batch, and not this request.
         file = files.find(tx, caller, body.input_file_id, hold=True)
         return {
-            "endpoint": body.endpoint,
+            "endpoint": endpoints.BY_URL[body.endpoint].path,
             "priority": body.priority,
             "name": file and file.filename,
             "inputs": file and inputs.of_file(file),

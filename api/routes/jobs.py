@@ -28,14 +28,18 @@ router = APIRouter(tags=["jobs"])
 _PREVIEW_SECONDS = 2
 
 
-def _inputs(services: Services, caller: Caller, given: str) -> tuple[str, list[inputs.Stored]]:
+def _inputs(services: Services, caller: Caller, spec: TableSpec) -> tuple[str, list[inputs.Stored]]:
     """The input's name, and its files."""
+    given = spec.input
+    if given.startswith(inputs.HUB):
+        inputs.check_dataset(services.settings, caller, given)
+        return given, inputs.of_dataset(given, spec.as_spec().read)
     if "://" in given:
         return given, inputs.of_uri(services.store, services.settings, caller, given)
     try:
         file = files.get(services.db, caller, given)
     except NotFound as error:
-        raise BadRequest(f"{error.message} Give a file's id, or an s3:// address.", param="input") from None
+        raise BadRequest(f"{error.message} Give a file's id, or an s3:// or hf:// address.", param="input") from None
     return file.filename, inputs.of_file(file)
 
 
@@ -58,7 +62,7 @@ def create_job(
     if submitted.earlier:
         return views.of(submitted.earlier)
     kind = _asked(services, caller, body)
-    name, stored = _inputs(services, caller, body.input)
+    name, stored = _inputs(services, caller, body)
     sources = inputs.sources(services.store, stored)
     # Most mistakes show in the first rows, and are best heard now.
     preview(sources, kind.spec, services.settings, 0)
@@ -84,7 +88,7 @@ def preview_job(body: TableSpec, caller: CallerDep, services: ServicesDep) -> di
         spec = _asked(services, caller, body).spec
     else:
         spec = TableSpec(input=body.input, model=body.model, read=body.read).as_spec()
-    _, stored = _inputs(services, caller, body.input)
+    _, stored = _inputs(services, caller, body)
     return preview(inputs.sources(services.store, stored), spec, services.settings, _PREVIEW_SECONDS)
 
 

@@ -13,7 +13,9 @@ from headrace.base.settings import MIB
 from headrace.jobs import jsontext
 from headrace.jobs.endpoints.column import ResultFormat
 from headrace.jobs.job import Job
+from headrace.jobs.naming import download_name
 from headrace.jobs.records import NO_REPLY, Result
+from headrace.jobs.tables import xlsx_limits
 from headrace.jobs.tables.writing import MEDIA_TYPES
 from headrace.storage import outcomes
 from headrace.storage.outcomes import Cursor
@@ -53,8 +55,10 @@ def get_results(job_id: str, caller: CallerDep, services: ServicesDep, format: R
     if format == job.kind.format and job.download_key and not job.download_bucket:
         content = chunks(open_object(services.store, job.download_key))
     else:
+        if format == "xlsx":
+            xlsx_limits.check_rows(job.total)
         content = outcomes.export(services, job, format)
-    return attachment(content, f"{job.id}.{format}", MEDIA_TYPES[format])
+    return attachment(content, download_name(job, f"results.{format}"), MEDIA_TYPES[format])
 
 
 @router.get("/jobs/{job_id}/rows", response_model=wire.Page[RecordedRow])

@@ -95,7 +95,7 @@ class BatchKind(JobKind):
 
     def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
         if format != "jsonl":
-            return writing.write(as_table(job.endpoint, job.credits, results), format)
+            return writing.write(as_table(job.endpoint, job.credits, results), format, folder.settings.scratch_dir)
         return _as_lines(job, results)
 
     def custom_id(self, result: Result) -> Any:

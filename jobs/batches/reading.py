@@ -1,5 +1,7 @@
 """Reads and validates an OpenAI batch file."""
 
+import re
+from collections.abc import Iterator
 from typing import IO, Any
 
 from headrace.base.errors import BadInput, BadLines
@@ -16,6 +18,12 @@ from headrace.jobs.text import Text
 MAX_FAULTS = 1000
 _MAX_WARNINGS = 20
 _NO_ID = b"null"
+_ARRAY = re.compile(rb"\s*\[\s*\{")
+# The first line leaves a value open, and an indented one goes on with it.
+_INDENTED = re.compile(rb"""\s*+\{(?:[^\r\n]*[{\[,:])?[ \t]*+[\r\n]++(?:[ \t]++[^{\s]|")""")
+# After either of these, the file is JSON Lines with a bad first line.
+_NO_COMMA = re.compile(rb"\}[ \t]*+[\r\n]++\{")
+_WHOLE_LINE = re.compile(rb"[\r\n]\{[^\r\n]*\}[ \t]*+(?:[\r\n]|$)")
 
 
 class _RowSet:
@@ -114,7 +122,7 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
             faults.append(fault)
 
     text, row = Text(source, settings), 0
-    for row, (line, data) in enumerate(text.json_lines(), 1):
+    for row, (line, data) in enumerate(request_lines(text), 1):
         row_id = _NO_ID
         try:
             request = _parse(data, line)
@@ -146,6 +154,16 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
     plan = planner.finish(checker.model, repeats if repeats.any else ())
     plan.report["warnings"] = [*text.warnings("save the file as UTF-8"), *checker.warnings.values()]
     return plan
+
+
+def request_lines(text: Text) -> Iterator[tuple[int, bytes]]:
+    """A file that is JSON but not JSON Lines has one fault, and not one on every line."""
+    is_array = _ARRAY.match(text.head) and not _NO_COMMA.search(text.head)
+    if is_array or (_INDENTED.match(text.head) and not _WHOLE_LINE.search(text.head)):
+        what, query = ("The file is a JSON array", ".[]") if is_array else ("A request spans several lines", ".")
+        message = f"{what}, but each request must be on one line of its own. `jq -c '{query}'` rewrites it so."
+        raise BadInput(message, code="invalid_json_line", line=1)
+    return text.json_lines()
 
 
 def _parse(data: bytes, line: int) -> Any:

@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 
 from headrace.jobs.endpoints.endpoint import Body, Endpoint
 
-__all__ = ["BY_PATH", "BY_TASK", "Body", "Endpoint"]
+__all__ = ["BY_PATH", "BY_TASK", "BY_URL", "Body", "Endpoint"]
 
 _KINDS = (
     "chat:Chat",
@@ -15,6 +15,7 @@ _KINDS = (
 
 _ALL: list[Endpoint] = [resolve_name(f"{__name__}.{kind}")() for kind in _KINDS]
 BY_PATH = {endpoint.path: endpoint for endpoint in _ALL}
+BY_URL = {url: endpoint for endpoint in _ALL for url in endpoint.urls}
 BY_TASK = {endpoint.task: endpoint for endpoint in _ALL if endpoint.task}
 
 # An engine is given a row's path, and compares it with these.

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
+from headrace.jobs.endpoints.extras import OF_CHAT
 
 
 class Chat(Endpoint):
@@ -18,6 +19,7 @@ class Chat(Endpoint):
     answer_field = "choices"
     cap_fields = ("max_completion_tokens", "max_tokens")
     task = "generate"
+    extras = OF_CHAT
 
     def asking(self, text: str) -> Body:
         return {"messages": [{"role": "user", "content": text}]}

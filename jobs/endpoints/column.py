@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-ResultFormat = Literal["jsonl", "csv", "parquet"]
+ResultFormat = Literal["jsonl", "csv", "parquet", "xlsx"]
 
 
 class Column:

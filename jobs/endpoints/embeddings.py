@@ -72,8 +72,7 @@ class Embeddings(Endpoint):
         return [Sample(item["embedding"]) for item in reply["data"]]
 
     def check_samples(self, request: Body, samples: list[Sample], usual: list[Sample] | None) -> None:
-        given = request.get("input")
-        inputs = len(given) if isinstance(given, list) and given and isinstance(given[0], str | list) else 1
+        inputs = self.prompts_in(request)
         if "input" in request and len(samples) != inputs:
             raise OddReply(f"The reply has {len(samples)} vectors for {inputs} inputs.")
         if request.get("embed_dtype", "float32") != "float32":

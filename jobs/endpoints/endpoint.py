@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import msgspec
 from headrace.base.errors import HeadraceError
 from headrace.jobs.endpoints import media
 from headrace.jobs.endpoints.column import Column
+from headrace.jobs.endpoints.extras import Extra
 from headrace.jobs.endpoints.usage import Summary
 from headrace.jobs.records import Reply
 
@@ -68,6 +69,8 @@ class Endpoint(ABC):
     # Its name in a table job, if a table can ask for it.
     task: str | None = None
     column = Column()
+    # By the name of its column.
+    extras: Mapping[str, Extra] = {}
 
     # Requests
 
@@ -161,6 +164,22 @@ class Endpoint(ABC):
         except msgspec.DecodeError:
             # Another server's reply may have any shape. It still counts as an answer.
             return Summary()
+
+    def was_cut(self, request: Body, reply: Reply, context: int | None) -> bool:
+        """Whether `truncate_prompt_tokens` cut its prompt. No reply says, so one of just that length counts too."""
+        limit = request.get("truncate_prompt_tokens")
+        if type(limit) is not int or not reply.ok:
+            return False
+        if limit < 0:
+            if context is None:
+                return False
+            limit = context - bool(self.cap_fields)  # vLLM leaves room for one token of an answer.
+        usage = self.summarise(reply).usage
+        return bool(usage and usage.prompt_tokens and usage.prompt_tokens >= limit * self.prompts_in(request))
+
+    def prompts_in(self, request: Body) -> int:
+        given = request.get(self.prompt_field)
+        return len(given) if isinstance(given, list) and given and isinstance(given[0], str | list) else 1
 
     def is_whole(self, reply: Reply) -> bool:
         return self.show(reply)[-1] is None and not self.summarise(reply).cut_off

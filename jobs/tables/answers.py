@@ -1,14 +1,14 @@
 """The columns that a job adds to a table, and each row's values for them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
 from headrace.jobs.credits import Credits
-from headrace.jobs.endpoints.endpoint import OddReply, Sample
+from headrace.jobs.endpoints.endpoint import Body, OddReply, Sample
 from headrace.jobs.records import Reply, Result
 from headrace.jobs.tables.cells import encodable
 from headrace.jobs.tables.fields import Fields
@@ -25,14 +25,21 @@ class _Answer(msgspec.Struct, gc=False):
     finish_reason: Any
     error: str | None
     typed: list[Any]
+    extras: list[Any] | None = None
 
 
 class Answers:
     """`names` maps what each column means to its name, which has a suffix where the input has that name."""
 
     def __init__(
-        self, spec: TableSpec, taken: Iterable[str], width: int | None = None, credits: Credits | None = None
+        self,
+        spec: TableSpec,
+        taken: Iterable[str],
+        width: int | None = None,
+        credits: Credits | None = None,
+        extras: Collection[str] = (),
     ) -> None:
+        """`extras` names the columns that only some jobs have."""
         self.output = spec.endpoint.column
         # The rows so far that were answered, but not as the job asked.
         self.flagged = 0
@@ -40,7 +47,9 @@ class Answers:
         self._width = width
         self._credits = credits
         self._several = spec.samples > 1
-        self._truncates = spec.truncate is not None
+        self._truncates = spec.truncate is not None or "truncated" in extras
+        self._extras = {name: extra for name, extra in spec.endpoint.extras.items() if name in extras}
+        self._extra_fields = Fields({"properties": {name: extra.schema for name, extra in self._extras.items()}})
         self._choices = set(spec.choices or ())
         self._fields = None if spec.answer_schema is None else Fields(spec.answer_schema)
         typed = self._fields.types if self._fields else {}
@@ -51,6 +60,8 @@ class Answers:
         if self._truncates:
             types["truncated"] = pa.bool_()
         types |= dict.fromkeys(credits.columns if credits else (), pa.string())
+        # Last, so that a schema's own `reasoning` keeps its name.
+        types |= {name: each(self._extra_fields.types[name]) for name in self._extras}
         self.names = _distinct_names(types, taken)
         self.schema = pa.schema([(self.names[role], kind) for role, kind in types.items()])
 
@@ -70,19 +81,35 @@ class Answers:
             self.flagged += 1
         values = [answer.output, answer.finish_reason, answer.error, *answer.typed]
         if self._truncates:
-            values.append(result.id == TRUNCATED)
+            values.append(result.id == TRUNCATED or result.reply.prompt_cut)
         if self._credits:
             values += self._credits.cells(result)
+        if self._extras:
+            values += answer.extras or [None] * len(self._extras)
         return values
 
     def _answer(self, reply: Reply) -> _Answer:
         if not reply.ok:
             return _Answer(None, None, encodable(reply.error), self._untyped)
         try:
-            return self._read_all(self._endpoint.read(reply.body))
+            answer = self._read_all(self._endpoint.read(reply.body))
         except OddReply as error:
             # The `openai` engine fails such a row itself. Earlier releases did not, and another engine may not.
             return _Answer(None, None, error.as_cell, self._untyped)
+        if self._extras:
+            try:
+                answer.extras = self._read_extras(msgspec.json.decode(reply.body))
+            except (ValueError, LookupError, TypeError, AttributeError) as fault:
+                answer.error = answer.error or OddReply(f"Part of the reply cannot be read: {fault}.").as_cell
+        return answer
+
+    def _read_extras(self, reply: Body) -> list[Any]:
+        found = (
+            {name: extra.of(reply, sample) for name, extra in self._extras.items()}
+            for sample in reply[self._endpoint.answer_field]
+        )
+        samples = [self._extra_fields.values(each) for each in found]
+        return [list(column) for column in zip(*samples, strict=True)] if self._several else samples[0]
 
     def _read_all(self, samples: list[Sample]) -> _Answer:
         if not self._several:

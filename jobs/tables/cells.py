@@ -3,20 +3,57 @@
 import base64
 import datetime
 import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
+from headrace.base.errors import BadInput
 from headrace.jobs import jsontext
+from headrace.jobs.tables.periods import period_writer
 
 _encoder = msgspec.json.Encoder(decimal_format="number")
 _PLAIN = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+_BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
 
 
-def values_of(column: Any) -> list[Any]:
+def _bytes_as_text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return base64.b64encode(data).decode()
+
+
+class Binary:
+    """Stands for bytes that are not text."""
+
+
+def text_or_binary(data: bytes) -> str | Binary:
+    with suppress(UnicodeDecodeError):
+        if not _CONTROL.search(data):
+            return data.decode()
+    return Binary()
+
+
+def has_binary(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(has_binary, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Binary)
+
+
+def values_of(column: Any, field: Any, of_bytes: Callable[[bytes], Any] = _bytes_as_text) -> list[Any]:
     """A column's cells, as values that JSON can hold."""
+    if write := _pandas_writer(field):
+        stored = values_of(getattr(column, "storage", column), pa.field("", pa.null()))
+        try:
+            return [None if cell is None else write(cell) for cell in stored]
+        except (OverflowError, TypeError, LookupError):
+            raise BadInput(f"The column {field.name!r} holds a pandas value that cannot be written as text.") from None
     if any(is_plain(column.type) for is_plain in _PLAIN):
         return list(column.to_pylist())
     if pa.types.is_float32(column.type):
@@ -27,7 +64,22 @@ def values_of(column: Any) -> list[Any]:
     except (ValueError, OverflowError, KeyError, TypeError):
         # Python has no nanoseconds, no years past 9999, and no repeated keys.
         cells = column.cast(_times_as_text(column.type)).to_pylist()
-    return [_plain(cell) for cell in cells]
+    return [_plain(cell, of_bytes) for cell in cells]
+
+
+def _pandas_writer(field: Any) -> Callable[[Any], str] | None:
+    """Arrow knows pandas' types only in a process that has pandas. Elsewhere they are in the field's metadata."""
+    metadata = field.metadata or {}
+    name, about = metadata.get(b"ARROW:extension:name"), metadata.get(b"ARROW:extension:metadata", b"")
+    if isinstance(field.type, pa.ExtensionType):
+        name, about = field.type.extension_name.encode(), field.type.__arrow_ext_serialize__()
+    with suppress(ValueError, LookupError, TypeError):
+        if name == b"pandas.period":
+            return period_writer(jsontext.parse(about)["freq"])
+        if name == b"pandas.interval":
+            opening, closing = tuple(_BRACKETS[jsontext.parse(about)["closed"]])
+            return lambda cell: f"{opening}{cell['left']}, {cell['right']}{closing}"
+    return None
 
 
 def _times_as_text(kind: Any) -> Any:
@@ -42,7 +94,7 @@ def _times_as_text(kind: Any) -> Any:
     return kind
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, of_bytes: Callable[[bytes], Any]) -> Any:
     match value:
         case None | str() | int() | Decimal():
             return value
@@ -51,14 +103,11 @@ def _plain(value: Any) -> Any:
         case float() if math.isnan(value):
             return None
         case list() | tuple():
-            return [_plain(item) for item in value]
+            return [_plain(item, of_bytes) for item in value]
         case dict():
-            return {as_text(_plain(key)): _plain(item) for key, item in value.items()}
+            return {as_text(_plain(key, _bytes_as_text)): _plain(item, of_bytes) for key, item in value.items()}
         case bytes():
-            try:
-                return value.decode()
-            except UnicodeDecodeError:
-                return base64.b64encode(value).decode()
+            return of_bytes(value)
         case datetime.date() | datetime.time():
             return value.isoformat()
     return str(value)
@@ -71,7 +120,15 @@ def as_json(value: Any) -> bytes:
         return jsontext.dump(value)
 
 
+def joined_objects(first: bytes, second: bytes) -> bytes:
+    """Two JSON objects as one, with the first's text as it was. The second is not empty."""
+    start = first[:-1].rstrip()
+    return b"".join((start, b"" if start == b"{" else b",", second[1:]))
+
+
 def as_text(value: Any) -> str:
+    if isinstance(value, float) and math.isinf(value):
+        return str(value)
     return value if isinstance(value, str) else as_json(value).decode()
 
 

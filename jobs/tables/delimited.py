@@ -3,19 +3,18 @@
 import csv
 import io
 import re
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
 from headrace.base.errors import BadInput
-from headrace.jobs.tables import grid
-from headrace.jobs.tables.grid import Record
+from headrace.jobs.tables.dialect import Dialect
+from headrace.jobs.tables.grid import Grid
+from headrace.jobs.tables.header import SAMPLE_RECORDS, Record, find_header, has_names
 from headrace.jobs.tables.spec import ReadOptions
-from headrace.jobs.tables.table import Table
-from headrace.jobs.text import Text, too_long, utf8_size
+from headrace.jobs.tables.table import NOT_A_TABLE, Table, in_batches
+from headrace.jobs.text import Text
 
 _SEPARATORS = ",\t;|"
 # For a file of one column, whose cells may hold any of the others.
@@ -24,63 +23,30 @@ _NO_SEPARATOR = "\x1f"
 _SHORT_HEAD_CHARS = 2**16
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_SPARK_PART = re.compile(r"part-\d+-.*[-.]c\d{3}\.")
 
 
-@dataclass(frozen=True)
-class _Dialect:
-    separator: str
-    quotes: bool = True
-    spaced: bool = False
-
-    def records(self, lines: Iterable[str], limit: int = sys.maxsize) -> Iterator[Record]:
-        line, held = 1, 0
-
-        def bounded() -> Iterator[str]:
-            nonlocal held
-            for text in lines:
-                held += utf8_size(text)
-                if held > limit:
-                    hint = "If it is not meant to be, it opens a quote that is never closed."
-                    raise too_long(f"The row that starts on line {line}", limit, line, hint)
-                yield text
-
-        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
-        reader = csv.reader(
-            bounded(), delimiter=self.separator, quoting=quoting, skipinitialspace=self.spaced, strict=True
-        )
-        try:
-            for cells in reader:
-                yield Record(line, cells)
-                line, held = reader.line_num + 1, 0
-        except csv.Error as error:
-            what = "opens a quote that is never closed"
-            if "unexpected end" not in str(error):
-                what = f"has a quoted cell with more text after its closing quote (on line {reader.line_num})"
-            message = f"Line {line} {what}. Mend the quote, or set `quotes` to false if quotes are plain text."
-            raise BadInput(message, code="bad_quote", line=line) from None
-
-    def sample(self, head: str, count: int) -> list[Record]:
-        records: list[Record] = []
-        with suppress(BadInput):  # The full reading reports it.
-            for record in islice(self.records(io.StringIO(head, newline="")), count):
-                records.append(record)
-        return records
-
-
-def read_delimited(text: Text, names: Sequence[str], options: ReadOptions) -> Table:
+def read_delimited(text: Text, file_name: str, names: Sequence[str], options: ReadOptions) -> Table:
     # The reader's own limit is process-wide. `records` bounds a whole row instead.
     csv.field_size_limit(2**31 - 1)
     head = text.head.decode("utf-8", "replace")
     if head.count("\0") * 20 > len(head):
-        raise BadInput("The file is not a table: CSV, TSV, JSONL, JSON, Parquet and xlsx are read.")
-    dialect, (line, _) = _detect(_whole_lines(head), names, options)
+        raise BadInput(NOT_A_TABLE)
+    dialect, found = _detect(_whole_lines(head), bool(_SPARK_PART.search(file_name)), names, options)
     records = dialect.records(_valid_lines(text), text.max_line_bytes)
-    header = next(record for record in records if record.line == line)
+    if "\r\r\n" in head:
+        # Python's csv module can end lines so on Windows, and that is no blank line.
+        records = (record for record in records if record.cells)
+    header = next(record for record in records if record.line == found.line)
     separator = None if dialect.separator == _NO_SEPARATOR else dialect.separator
     detected = {"format": "csv", "separator": separator, "quotes": dialect.quotes}
     if dialect.spaced:
         detected["spaces_after_separator"] = True
-    return grid.as_table(header, records, options, detected)
+    if dialect.backslashes:
+        detected["escape"] = "backslash"
+    grid = Grid(header, options, detected)
+    rows = grid.rows(records if options.header else chain([header], records))
+    return Table(grid.schema, in_batches((row.cells for row in rows), grid.schema), detected, warnings=grid.warnings)
 
 
 def _whole_lines(head: str) -> str:
@@ -110,26 +76,26 @@ class _Score(NamedTuple):
 
 def _score(header: Record, sample: list[Record], names: Sequence[str]) -> _Score:
     width = len(header.cells)
-    widths = [len(cells) for line, cells in sample if line > header.line and any(cells)]
+    widths = [len(record.cells) for record in sample if record.line > header.line and any(record.cells)]
     fit = widths.count(width) / len(widths) if widths else 1.0
     if width == 1:
         fit = 0.5  # A lone column fits any text, so it wins only where no separator fits half the rows.
-    return _Score(grid.has_names(header.cells, names), width > 1 and fit >= 0.5, fit, -header.line, width)
+    return _Score(has_names(header.cells, names), width > 1 and fit >= 0.5, fit, -header.line, width)
 
 
-def _detect(head: str, names: Sequence[str], options: ReadOptions) -> tuple[_Dialect, Record]:
+def _detect(head: str, by_spark: bool, names: Sequence[str], options: ReadOptions) -> tuple[Dialect, Record]:
     hint = _EXCEL_HINT.match(head)
     given = options.separator or (hint and hint[1])
-    count = grid.SAMPLE_RECORDS + (options.header_line or 0)
-    headers: dict[_Dialect, Record] = {}
-    scores: dict[_Dialect, _Score] = {}
+    count = SAMPLE_RECORDS + (options.header_line or 0)
+    headers: dict[Dialect, Record] = {}
+    scores: dict[Dialect, _Score] = {}
     for separator in given or _NO_SEPARATOR + _SEPARATORS:
-        dialect = _quoting(_Dialect(separator), head, options)
+        dialect = _escaping(_quoting(Dialect(separator), head, options), head, by_spark, options)
         sample = dialect.sample(head, count)[bool(hint) :]
-        if header := grid.find_header(sample, names, options.header_line):
+        if header := find_header(sample, names, options):
             headers[dialect], scores[dialect] = header, _score(header, sample, names)
     if not scores:
-        list(_Dialect(given or ",").records(io.StringIO(head, newline="")))  # A bad quote raises here.
+        list(Dialect(given or ",").records(io.StringIO(head, newline="")))  # A bad quote raises here.
         where = f" on line {options.header_line}" if options.header_line else ""
         raise BadInput(f"The file is empty, or has no header{where}.", code="empty_file", line=options.header_line)
     best = max(scores, key=scores.__getitem__)
@@ -141,7 +107,7 @@ def _detect(head: str, names: Sequence[str], options: ReadOptions) -> tuple[_Dia
     return best, header
 
 
-def _quoting(dialect: _Dialect, head: str, options: ReadOptions) -> _Dialect:
+def _quoting(dialect: Dialect, head: str, options: ReadOptions) -> Dialect:
     if options.quotes is not None:
         return replace(dialect, quotes=options.quotes)
     separator = dialect.separator
@@ -150,11 +116,24 @@ def _quoting(dialect: _Dialect, head: str, options: ReadOptions) -> _Dialect:
     spaced = f"{separator} " in unquoted.partition("\n")[0] and not re.search(rf"{re.escape(separator)}\S", unquoted)
     if spaced and separator != "\t":
         return replace(dialect, spaced=True)
-    if separator == "\t" and '"' in head:
+    if separator == "\t" and '"' in head and not options.escape:
         # Many TSV writers never quote. If quotes break the file and every line is whole without them, it is one.
         bare = replace(dialect, quotes=False)
-        lines = bare.sample(head, grid.SAMPLE_RECORDS)
-        quoted = dialect.sample(head, grid.SAMPLE_RECORDS)
-        if len(quoted) < len(lines) and len({len(cells) for _, cells in lines if cells}) == 1 < len(lines[0].cells):
+        lines = bare.sample(head, SAMPLE_RECORDS)
+        quoted = _escaping(dialect, head, False, options).sample(head, SAMPLE_RECORDS)
+        widths = {len(line.cells) for line in lines if line.cells}
+        if len(quoted) < len(lines) and len(widths) == 1 < len(lines[0].cells):
             return bare
     return dialect
+
+
+def _escaping(dialect: Dialect, head: str, by_spark: bool, options: ReadOptions) -> Dialect:
+    """A quote inside quotes is doubled, except by Spark. The other way is taken if it fits better."""
+    if not dialect.quotes:
+        return dialect
+    if options.escape:
+        return replace(dialect, backslashes=options.escape == "backslash")
+    usual, other = (replace(dialect, backslashes=by_spark == first) for first in (True, False))
+    if ('""' if by_spark else '\\"') not in head:
+        return usual
+    return max(usual, other, key=lambda each: each.fit(head))

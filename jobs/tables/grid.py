@@ -1,65 +1,129 @@
-"""Rows of text cells, from CSV or a spreadsheet: finding the header, and holding the rest to it."""
+"""Rows of text cells, from CSV or a spreadsheet, held to their header."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from headrace.base.errors import BadInput
+from headrace.jobs.tables.header import Record, is_second_header, is_total
 from headrace.jobs.tables.spec import ReadOptions
-from headrace.jobs.tables.table import Table, check_width, in_batches
-from headrace.jobs.tables.template import loosely
+from headrace.jobs.tables.table import check_width
 
-SAMPLE_RECORDS = 200
-
-
-class Record(NamedTuple):
-    line: int
-    cells: list[str]
+_JUDGED_ROWS = 20
+_JUDGED_CHARS = 40
 
 
-def has_names(cells: Sequence[str], names: Sequence[str]) -> bool:
-    return bool(names) and {loosely(name) for name in names} <= {loosely(cell) for cell in cells}
+class Grid:
+    """`header` is the first row, if the options say that there is none.
 
+    `numbers` has the columns' places in the file, if some are left out.
+    """
 
-def find_header(sample: Sequence[Record], names: Sequence[str], line: int | None) -> Record | None:
-    """The first record with the prompt's names; or else the first that looks whole, as a title does not."""
-    records = [record for record in sample if any(cell.strip() for cell in record.cells)]
-    if line is not None:
-        return next((record for record in records if record.line == line), None)
-    if not records:
-        return None
-    used = Counter(n for _, cells in records for n, cell in enumerate(cells) if cell.strip())
-    fullest = max(used.values())
-    # pandas leaves its index, the first column, unnamed.
-    needed = [n for n, count in used.items() if n > 0 and count * 2 >= fullest]
+    def __init__(
+        self, header: Record, options: ReadOptions, detected: dict[str, Any], numbers: Sequence[int] | None = None
+    ) -> None:
+        self._width = len(header.cells)
+        check_width(self._width, header.line)
+        self._header = header
+        self._options = options
+        self._detected = detected
+        self.warnings: set[str] = set()
+        self.skipped = set(options.skip_lines or ())
+        self.first_line = header.line + options.header
+        # With one column, an empty row is a missing value, and the rows after it would move up.
+        self.keeps_empty_rows = self._width == 1 if options.keep_empty_rows is None else options.keep_empty_rows
+        given = header.cells if options.header else [""] * self._width
+        names = _column_names(given, numbers or range(1, self._width + 1))
+        self.schema = pa.schema([(name, pa.string()) for name in names])
+        # A separator that ends the header makes a column that rows need not have.
+        self._least = max(n for n, name in enumerate(header.cells, 1) if name.strip())
+        if not options.header:
+            detected["no_header"] = True
+            return
+        if renamed := [name for name, cell in zip(names, given, strict=True) if name != cell]:
+            detected["named_columns"] = renamed
+        detected["header_line"] = header.line
 
-    def whole(record: Record) -> bool:
-        return all(n < len(record.cells) and record.cells[n].strip() for n in needed)
+    def count(self, what: str, number: int = 1) -> None:
+        if number:
+            self._detected[what] = self._detected.get(what, 0) + number
 
-    named = [record for record in records if has_names(record.cells, names)]
-    if len(named) > 1 and sum(map(bool, named[0].cells)) == 1 and whole(named[1]):
-        return named[1]  # A title that happens to be a column's name.
-    return next(iter(named), None) or next(filter(whole, records), records[0])
+    def rows(self, records: Iterable[Record]) -> Iterator[Record]:
+        """The rows among the records from `first_line` on. A blank line is a record with no cells."""
+        first: list[Record] = []
+        row = None
+        for row in self._rows(records):
+            if len(first) < _JUDGED_ROWS:
+                # Only short cells can be figures, and long ones would be held.
+                first.append(Record(row.line, [cell[:_JUDGED_CHARS] for cell in row.cells]))
+                if len(first) == _JUDGED_ROWS:
+                    self._judge_first(first)
+            yield row
+        if 0 < len(first) < _JUDGED_ROWS:
+            self._judge_first(first)
+        if row and is_total(row):
+            self._warn_of(row, "a row of totals")
 
+    def _judge_first(self, rows: list[Record]) -> None:
+        if self._options.header and self._width > 1 and is_second_header(rows):
+            self._warn_of(rows[0], "a second row of the header")
 
-def as_table(
-    header: Record,
-    records: Iterable[Record],
-    options: ReadOptions,
-    detected: dict[str, Any],
-    numbers: Sequence[int] | None = None,
-) -> Table:
-    """`records` may start above the header. `numbers` has the columns' places in the file, if some are left out."""
-    line, cells = header
-    check_width(len(cells), line)
-    names = _column_names(cells, numbers or range(1, len(cells) + 1))
-    if renamed := [name for name, cell in zip(names, cells, strict=True) if name != cell]:
-        detected["named_columns"] = renamed
-    detected["header_line"] = line
-    schema = pa.schema([(name, pa.string()) for name in names])
-    return Table(schema, in_batches(_rows(header, records, options, detected), schema), detected)
+    def _warn_of(self, row: Record, what: str) -> None:
+        self.warnings.add(f"Line {row.line} looks like {what}, and is run as a row. `skip_lines` leaves it out.")
+
+    def _rows(self, records: Iterable[Record]) -> Iterator[Record]:
+        blank = 0
+        for record in records:
+            if record.line in self.skipped:
+                self.count("skipped_lines")
+                continue
+            if not record.cells:
+                blank += 1
+                continue
+            if blank:
+                yield from self._empty_rows(record.line - blank, blank, self.keeps_empty_rows)
+                blank = 0
+            if not "".join(record.cells).strip():
+                self.count("empty_rows_kept" if self.keeps_empty_rows else "empty_rows")
+                if not self.keeps_empty_rows:
+                    continue
+            elif self._repeats_header(record):
+                self.count("repeated_headers")
+                continue
+            yield record if len(record.cells) == self._width else self._fitted(record)
+        # Editors leave blank lines at the end, and no row's place depends on them.
+        yield from self._empty_rows(0, blank, bool(self._options.keep_empty_rows))
+
+    def _empty_rows(self, line: int, count: int, keep: bool) -> Iterator[Record]:
+        self.count("empty_rows_kept" if keep else "empty_rows", count)
+        return (Record(line + n, [""] * self._width) for n in range(count if keep else 0))
+
+    def _repeats_header(self, record: Record) -> bool:
+        cells, names = record.cells, self._header.cells
+        if cells[-1] != names[-1] and cells[0][:1] != "\ufeff":
+            return False
+        # Files joined with `cat` keep their BOMs, and one of those hides an opening quote.
+        joined = cells[0] in (f"\ufeff{names[0]}", f'\ufeff"{names[0]}"')
+        if not self._options.header or cells[1:] != names[1:] or not (joined or cells[0] == names[0]):
+            return False
+        if self._width > 1 or joined:
+            return True
+        self.warnings.add("A row is the same as the header. With one column it may be a value, so it is kept.")
+        return False
+
+    def _fitted(self, record: Record) -> Record:
+        line, cells, width = record.line, record.cells, self._width
+        model = "the header on line" if self._options.header else "line"
+        found = f"Line {line} has {len(cells)} cells, but {model} {self._header.line} has {width}."
+        if "".join(cells[width:]).strip():
+            hint = "Quote any cell that holds the separator, or set `separator` or `header_line`."
+            raise BadInput(f"{found} {hint}", code="ragged_row", line=line)
+        if len(cells) < self._least and "".join(cells).strip() and not self._options.pad_short_rows:
+            hint = "Quote any cell that holds a line break, or set `pad_short_rows` if its last cells are empty."
+            raise BadInput(f"{found} {hint}", code="ragged_row", line=line)
+        return Record(line, [*cells[:width], *[""] * (width - len(cells))])
 
 
 def _column_names(cells: list[str], numbers: Sequence[int]) -> list[str]:
@@ -73,28 +137,3 @@ def _column_names(cells: list[str], numbers: Sequence[int]) -> list[str]:
             name = f"{base}_{suffixes[base]}"
         names[name] = None
     return list(names)
-
-
-def _rows(
-    header: Record, records: Iterable[Record], options: ReadOptions, detected: dict[str, Any]
-) -> Iterator[list[str]]:
-    header_line, names = header
-    width = len(names)
-    # A separator that ends the header makes a column that rows need not have.
-    least = max(n for n, name in enumerate(names, 1) if name.strip())
-    for line, cells in records:
-        if line <= header_line:
-            continue
-        if not "".join(cells).strip():
-            detected["empty_rows"] = detected.get("empty_rows", 0) + 1
-            continue
-        if len(cells) != width:
-            found = f"Line {line} has {len(cells)} cells, but the header on line {header_line} has {width}."
-            if "".join(cells[width:]).strip():
-                hint = "Quote any cell that holds the separator, or set `separator` or `header_line`."
-                raise BadInput(f"{found} {hint}", code="ragged_row", line=line)
-            if len(cells) < least and not options.pad_short_rows:
-                hint = "Quote any cell that holds a line break, or set `pad_short_rows` if its last cells are empty."
-                raise BadInput(f"{found} {hint}", code="ragged_row", line=line)
-            cells = [*cells[:width], *[""] * (width - len(cells))]
-        yield cells

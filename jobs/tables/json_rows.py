@@ -3,11 +3,15 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from headrace.base.errors import BadInput
+from headrace.base.settings import Settings
 from headrace.jobs import jsontext
+from headrace.jobs.tables import cells, orients, sizes
 from headrace.jobs.tables.table import JSON_ROWS, Table, in_batches
 from headrace.jobs.text import Text
 
@@ -23,20 +27,67 @@ def looks_like_json(head: bytes) -> bool:
     return re.match(rb'\s*(\{\s*["}]|\[\s*([{\]]|\[|"[^\n]*+\s*+$|$))', head) is not None
 
 
-def read_json(text: Text) -> Table:
+def read_json(text: Text, names: Sequence[str], orient: str | None, settings: Settings) -> Table:
     by_line = re.match(rb"\s*\{[^\r\n]*\}[ \t]*+([\r\n]\s*+\{|\s*+$)", text.head) is not None
-    rows = text.json_lines() if by_line else _values(text)
-    checked = ([_checked(line, row)] for line, row in rows)
-    return Table(JSON_ROWS, in_batches(checked, JSON_ROWS), {"format": "jsonl" if by_line else "json"})
+    values = text.json_lines() if by_line else _values(text)
+    detected = {"format": "jsonl" if by_line else "json"}
+    rows: Iterator[bytes]
+    if re.match(rb"\s*\[\s*\[", text.head):
+        detected["orient"] = "values"
+        rows = (cells.as_json(_numbered(_parsed(line, value, list))) for line, value in values)
+    elif orient == "records" or text.head.lstrip().startswith(b"["):
+        rows = _checked(values)
+    else:
+        rows = _objects(values, names, orient, detected, settings)
+    return Table(JSON_ROWS, in_batches(([row] for row in rows), JSON_ROWS), detected)
 
 
-def _checked(line: int, row: bytes) -> bytes:
+def _objects(
+    values: Iterator[tuple[int, bytes]],
+    names: Sequence[str],
+    orient: str | None,
+    detected: dict[str, str],
+    settings: Settings,
+) -> Iterator[bytes]:
+    """Each is a row, unless there is only one and it holds the table."""
     try:
-        is_object = isinstance(jsontext.parse(row), dict)
+        start = deque(islice(values, 1))
+    except BadInput as error:
+        hint = ' If it is a whole table, write a row on each line: in pandas, with orient="records", lines=True.'
+        raise BadInput(
+            error.message + hint * (error.code == "line_too_long"), code=error.code, line=error.line
+        ) from None
+    start.extend(islice(values, 1))
+    if len(start) == 1:
+        whole = _parsed(*start[0], dict)
+        orient = orient or orients.find_orient(whole, names)
+        if orient != "records":
+            detected |= {"format": "json", "orient": orient}
+            yield from sizes.counted(map(cells.as_json, orients.rows_of(whole, orient)), settings)
+            return
+    while start:
+        yield from _checked([start.popleft()])  # A long row is not held while the others are read.
+    yield from _checked(values)
+
+
+def _checked(values: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
+    for line, value in values:
+        _parsed(line, value, dict)
+        yield value
+
+
+def _numbered(row: list[Any]) -> dict[str, Any]:
+    return {f"column_{number}": cell for number, cell in enumerate(row, 1)}
+
+
+def _parsed(line: int, text: bytes, kind: type) -> Any:
+    try:
+        row = jsontext.parse(text)
     except ValueError as error:
         raise _not_json(line, str(error)) from None
-    if not is_object:
-        raise BadInput(f"Line {line} has a row that is not a JSON object.", code="invalid_json_line", line=line)
+    if not isinstance(row, kind):
+        name = "array, as the first is" if kind is list else "object"
+        raise BadInput(f"Line {line} has a row that is not a JSON {name}.", code="invalid_json_line", line=line)
     return row
 
 

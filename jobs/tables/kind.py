@@ -1,6 +1,7 @@
 """A table job: a prompt over each row of a table, and the same table back with more columns."""
 
 import json
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,7 +9,7 @@ from typing import Any, Self
 import msgspec
 
 from headrace.base import formats
-from headrace.base.errors import BadRequest
+from headrace.base.errors import BadRequest, PastXlsxLimit
 from headrace.jobs.endpoints.column import ResultFormat
 from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.job import Collected, Job, JobKind, Written
@@ -17,11 +18,13 @@ from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
 from headrace.jobs.tables import writing
 from headrace.jobs.tables.answers import Answers
+from headrace.jobs.tables.metadata import of_first_rows
 from headrace.jobs.tables.planning import Earlier, plan_table
 from headrace.jobs.tables.reading import read_table
 from headrace.jobs.tables.results import ResultTable, of_table
 from headrace.jobs.tables.spec import Output, TableSpec
 from headrace.jobs.tables.table import Table, load
+from headrace.jobs.tally import Tally
 
 PART_ROWS = 250_000
 
@@ -69,7 +72,7 @@ class TableKind(JobKind):
         return retry
 
     def plan(self, job: Job, planner: Planner, folder: Folder) -> Plan:
-        table = read_table(folder.inputs(), self.spec.names(), self.spec.read, folder.settings)
+        table = read_table(folder.inputs(), self.spec.names(), self.spec.read, folder.settings, typed=True)
         return self._plan(table, planner, folder, None)
 
     def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: Iterator[Result]) -> Plan:
@@ -86,50 +89,65 @@ class TableKind(JobKind):
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written:
         columns = job.report["columns"]
         width = Answers(self.spec, columns).usual_width(collected.some_answers)
-        answers = Answers(self.spec, columns, width, job.credits)
+        extras = {*self.spec.extras(), *collected.extras, *["truncated"] * bool(collected.prompts_cut)}
+        answers = Answers(self.spec, columns, width, job.credits, extras)
         table = of_table(_copy(job, folder), columns, answers, collected.results)
-        if self.output_uri is None:
-            download = self._write(folder.write("results"), table)
-        else:
-            manifest = {
-                "format_version": formats.MANIFEST.version,
-                "job_id": job.id,
-                "status": job.ending,
-                "counts": {
-                    "total": job.total,
-                    "completed": collected.tally.completed,
-                    "failed": collected.tally.failed,
-                },
-                "model": {"name": job.model, **job.pinned},
-                "kept_from": [kept._asdict() for kept in job.credits.kept],
-                "settings": self.stored(),
-                "columns": table.names,
-                "vector_width": width,
-                "parts": list(self._write_parts(job, table, folder, self.output_uri)),
-            }
-            with folder.write_under(self.output_uri, "_manifest.json") as download:
-                download.write(json.dumps(manifest, indent=2).encode())
-        found = {"vector_width": width, "flagged": answers.flagged, "output_columns": answers.names}
-        return Written(download, job.report | found)
+        found: dict[str, Any] = {"vector_width": width, "output_columns": answers.names}
+        download = None
+        try:
+            if self.output_uri is None:
+                download = self._write(folder.write("results"), table, folder)
+            else:
+                download = self._write_under(self.output_uri, job, table, collected.tally, width, folder)
+        except PastXlsxLimit as error:
+            # The job still ends well, and any other format gives its answers.
+            found["unwritten"] = error.message
+            deque(table.chunks, 0)
+        return Written(download, job.report | found | {"flagged": answers.flagged})
+
+    def _write_under(
+        self, uri: str, job: Job, table: ResultTable, tally: Tally, width: int | None, folder: Folder
+    ) -> Writer:
+        manifest = {
+            "format_version": formats.MANIFEST.version,
+            "job_id": job.id,
+            "status": job.ending,
+            "counts": {"total": job.total, "completed": tally.completed, "failed": tally.failed},
+            "model": {"name": job.model, **job.pinned},
+            "kept_from": [kept._asdict() for kept in job.credits.kept],
+            "settings": self.stored(),
+            "columns": table.names,
+            "vector_width": width,
+            "parts": list(self._write_parts(job, table, folder, uri)),
+        }
+        with folder.write_under(uri, "_manifest.json") as written:
+            written.write(json.dumps(manifest, indent=2).encode())
+        return written
 
     def _write_parts(self, job: Job, table: ResultTable, folder: Folder, uri: str) -> Iterator[dict[str, Any]]:
         """Parts are the same on every attempt, so a repeated assembly overwrites them harmlessly."""
         for number, part in enumerate(table.parts(PART_ROWS)):
             name = f"part-{number:05d}-{job.id}.{self.format}"
-            size = self._write(folder.write_under(uri, name), part).size
+            size = self._write(folder.write_under(uri, name), part, folder).size
             yield {"name": name, "rows": part.rows_read, "bytes": size}
 
-    def _write(self, writer: Writer, table: ResultTable) -> Writer:
+    def _write(self, writer: Writer, table: ResultTable, folder: Folder) -> Writer:
         with writer:
-            for data in writing.write(table, self.format):
+            for data in writing.write(table, self.format, folder.settings.scratch_dir):
                 writer.write(data)
         return writer
 
     def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
-        columns = job.report["columns"]
-        answers = Answers(self.spec, columns, job.report.get("vector_width"), job.credits)
-        return writing.write(of_table(_copy(job, folder), columns, answers, results), format)
+        report = job.report
+        # It has the columns that it ended with, though a later release may know more.
+        answers = Answers(
+            self.spec, report["columns"], report.get("vector_width"), job.credits, report["output_columns"]
+        )
+        table = of_table(_copy(job, folder), report["columns"], answers, results)
+        return writing.write(table, format, folder.settings.scratch_dir)
 
 
 def _copy(job: Job, folder: Folder) -> Table:
-    return load(folder.read(job.table_key), job.report["detected"])
+    table = load(folder.read(job.table_key), job.report["detected"])
+    table.schema = of_first_rows(table.schema, job.total)
+    return table

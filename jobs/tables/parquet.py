@@ -13,6 +13,7 @@ import pyarrow as pa
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
 from headrace.jobs.tables import sizes
+from headrace.jobs.tables.metadata import described
 from headrace.jobs.tables.table import BATCH_BYTES, BATCH_ROWS, Table, check_width
 from headrace.jobs.text import expands_too_far
 
@@ -37,7 +38,8 @@ def read_parquet(source: IO[bytes], limit: int, settings: Settings) -> Table:
         raise _damaged(error) from None
     if file.stored_size > limit:
         raise expands_too_far(limit)
-    return Table(file.schema, sizes.bounded(file.batches(), settings), {"format": "parquet"}, file.rows)
+    batches = sizes.bounded(file.batches(), settings)
+    return described(Table(file.schema, batches, {"format": "parquet"}, file.rows))
 
 
 class _File:
@@ -45,7 +47,8 @@ class _File:
         import pyarrow.parquet as pq  # Large, and a worker never needs it.
 
         # With a buffer size, a column is read in pieces, and not a whole row group at once.
-        self._file = pq.ParquetFile(source, buffer_size=MIB, pre_buffer=False)
+        # Spark's timestamps have microseconds. As nanoseconds, those after 2262 would wrap around.
+        self._file = pq.ParquetFile(source, buffer_size=MIB, pre_buffer=False, coerce_int96_timestamp_unit="us")
         metadata = self._file.metadata
         check_width(metadata.num_columns)
         self._as_dictionaries = pq.ParquetFile(
@@ -54,8 +57,7 @@ class _File:
         self._groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
         self.rows: int = metadata.num_rows
         self.stored_size = sum(group.total_byte_size for group in self._groups)
-        # A writer's own metadata describes the columns that it wrote, and the result has more.
-        self.schema = self._file.schema_arrow.remove_metadata()
+        self.schema = self._file.schema_arrow
         self._leaves = [leaf for kind in self.schema.types for leaf in sizes.leaf_types(kind)]
 
     def batches(self) -> Iterator[Any]:

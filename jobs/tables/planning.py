@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from headrace.base.errors import BadInput, BadRow
+from headrace.base.errors import BadRow
 from headrace.base.settings import Settings
 from headrace.jobs.frames import Sink
 from headrace.jobs.planning.known import KnownAnswer
@@ -12,7 +12,8 @@ from headrace.jobs.records import Reply
 from headrace.jobs.tables.answers import TRUNCATED, Answers
 from headrace.jobs.tables.prompts import Prompter, warnings_for
 from headrace.jobs.tables.spec import TableSpec
-from headrace.jobs.tables.table import Table, saving
+from headrace.jobs.tables.table import Table, no_rows, saving
+from headrace.jobs.tables.xlsx_limits import batches_for
 
 
 class Earlier(NamedTuple):
@@ -32,10 +33,10 @@ def plan_table(
 ) -> Plan:
     """Plan every row, and save the table to `copy`. A retry keeps the whole answers among the earlier ones."""
     prompter = Prompter(spec, table, settings.max_line_bytes)
-    answers = Answers(spec, (), earlier.width if earlier else None)
+    answers = Answers(spec, (), earlier.width if earlier else None, extras=spec.extras())
     number = 0
     with saving(table, copy) as writer:
-        for batch in table.first(spec.limit):
+        for batch in batches_for(spec, table):
             writer.write_batch(batch)
             for row in prompter.rows(batch):
                 number += 1
@@ -50,7 +51,7 @@ def plan_table(
                 else:
                     planner.add(number, TRUNCATED if truncated else b"", body)
     if not number:
-        raise BadInput("The table has no rows.", code="empty_file")
+        raise no_rows()
     if earlier is None:
         prompter.check_all_seen()
     plan = planner.finish(spec.model)
@@ -63,6 +64,6 @@ def report(table: Table, spec: TableSpec, prompter: Prompter) -> dict[str, Any]:
     return {
         "detected": table.detected,
         "columns": columns,
-        "output_columns": Answers(spec, columns).names,
+        "output_columns": Answers(spec, columns, extras=spec.extras()).names,
         "warnings": [*sorted(table.warnings), *warnings_for(spec)],
     }

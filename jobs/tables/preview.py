@@ -1,11 +1,10 @@
 """Shows what a table job would do, and runs nothing."""
 
-import io
 import time
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import Any
 
-from headrace.base.errors import BadInput, BadRow
+from headrace.base.errors import BadRow
 from headrace.base.settings import MIB, Settings
 from headrace.jobs.folder import Source
 from headrace.jobs.tables import cells
@@ -13,7 +12,8 @@ from headrace.jobs.tables.planning import report
 from headrace.jobs.tables.prompts import Prompter
 from headrace.jobs.tables.reading import read_table
 from headrace.jobs.tables.spec import TableSpec
-from headrace.jobs.tables.table import Table
+from headrace.jobs.tables.table import Table, no_rows
+from headrace.jobs.tables.xlsx_limits import batches_for
 
 _SHOWN_ROWS = 5
 _BYTES_PER_TOKEN = 4
@@ -26,22 +26,12 @@ _LONG_ROW_BYTES = 16 * MIB
 
 def preview(sources: Sequence[Source], spec: TableSpec, settings: Settings, seconds: float) -> dict[str, Any]:
     """Read for about `seconds`: what was detected, the first prompts, and an estimate of the whole."""
-    opened: list[tuple[Source, IO[bytes]]] = []
-
-    def watched(source: Source) -> Source:
-        def open_source() -> IO[bytes]:
-            file = source.open()
-            opened.append((source, file))
-            return file
-
-        return source._replace(open=open_source)
-
-    table = read_table([watched(source) for source in sources], spec.names(), spec.read, settings)
+    table = read_table(sources, spec.names(), spec.read, settings, until=time.monotonic() + seconds)
     prompter = Prompter(spec, table, settings.max_line_bytes)
     shown: list[dict[str, Any]] = []
     rows = rendered = tokens = 0
     exact, deadline = True, time.monotonic() + seconds
-    for batch in table.first(spec.limit):
+    for batch in batches_for(spec, table):
         if rows and time.monotonic() > deadline:
             exact = False
             break
@@ -65,13 +55,14 @@ def preview(sources: Sequence[Source], spec: TableSpec, settings: Settings, seco
             exact = False
             break
     if not rows:
-        raise BadInput("The table has no rows.", code="empty_file")
+        raise no_rows()
+    exact = exact and (table.is_whole or rows == spec.limit)
     if exact and rendered == rows:
         prompter.check_all_seen()
     if exact:
         total = rows
     else:
-        total = min(_guess_rows(table, rows, opened, sources), spec.limit or 2**63)
+        total = min(_guess_rows(table, rows), spec.limit or 2**63)
     estimate = {
         "rows": total,
         "rows_exact": exact,
@@ -92,11 +83,5 @@ def _tokens(messages: list[dict[str, Any]]) -> int:
     return sum(len(cells.as_json(m.get("content"))) // _BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE for m in messages)
 
 
-def _guess_rows(table: Table, rows: int, opened: list[tuple[Source, IO[bytes]]], sources: Sequence[Source]) -> int:
-    size = sum(source.size for source in sources)
-    if table.stated_rows:
-        return table.stated_rows * size // sources[0].size
-    last, file = opened[-1]
-    read = last.size if file.closed else file.seek(0, io.SEEK_CUR)
-    read += sum(source.size for source, _ in opened[:-1])
-    return max(rows, rows * size // max(read, 1))
+def _guess_rows(table: Table, rows: int) -> int:
+    return table.stated_rows or max(rows, round(rows / (table.share_read() or 1)))

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from headrace.base.errors import BadRequest, BadRow
@@ -9,6 +10,7 @@ from headrace.jobs import jsontext
 from headrace.jobs.endpoints import Body
 from headrace.jobs.tables import cells
 from headrace.jobs.tables.json_rows import ColumnKinds
+from headrace.jobs.tables.labels import class_labels, named
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.tables.table import Table
 from headrace.jobs.tables.template import ABSENT, Columns, lookup, loosely, unknown_column
@@ -33,7 +35,9 @@ class Prompter:
         self._cut = loosely(spec.truncate.column) if spec.truncate else None
         if self._cut is not None and self._cut not in {loosely(n) for t in self._templates.values() for n in t.names}:
             raise BadRequest("truncate names a column that the prompt does not use.", param="truncate.column")
-        self._needed = {} if table.is_json else _positions(table.schema.names, spec.names())
+        self._needed = {} if table.is_json else table.positions(spec.names())
+        self._labels = class_labels(table.schema)
+        self._is_first_batch = True
 
     def rows(self, batch: Any) -> Iterator[dict[str, Any]]:
         """A batch's rows, with at least the columns that the prompt uses."""
@@ -44,15 +48,24 @@ class Prompter:
                 self._json_kinds.see(row)
                 yield row
             return
-        columns = {name: cells.values_of(batch.column(position)) for name, position in self._needed.items()}
-        for n in range(len(batch)):
-            yield {name: values[n] for name, values in columns.items()}
+        columns = {name: self._values(batch, position) for name, position in self._needed.items()}
+        rows = [{name: values[n] for name, values in columns.items()} for n in range(len(batch))]
+        if self._is_first_batch:
+            self._is_first_batch = False
+            _check_not_binary(rows, self._spec.names())
+        yield from rows
+
+    def _values(self, batch: Any, position: int) -> list[Any]:
+        field = self._table.schema.field(position)
+        values = cells.values_of(batch.column(position), field, cells.text_or_binary)
+        labels = self._labels.get(field.name)
+        return [named(value, labels) for value in values] if labels else values
 
     def columns(self) -> dict[str, str]:
         """The columns of the rows read so far, and their types."""
         if self._table.is_json:
             return self._json_kinds.kinds()
-        return {field.name: str(field.type) for field in self._table.schema}
+        return {field.name: str(field.type) for field in self._table.fields}
 
     def check_all_seen(self) -> None:
         """A field that no row has is a mistake in the prompt, and not in every row."""
@@ -94,18 +107,23 @@ class Prompter:
         return BadRow(message, code="prompt_too_long", param="prompt")
 
 
-def _positions(columns: list[str], names: list[str]) -> dict[str, int]:
-    """The columns that these names use. Every row has the same ones, so a fault here is the whole job's."""
-    index = Columns(columns)
-    first_at = {column: position for position, column in reversed(list(enumerate(columns)))}
-    positions = {}
+def _check_not_binary(rows: list[dict[str, Any]], names: list[str]) -> None:
+    """A column of images is a mistake in the prompt. A few such cells among text fail only their own rows."""
     for name in names:
-        place = index.locate(name)
-        if place is None:
-            raise unknown_column(name, columns)
-        column, _ = place
-        positions[column] = first_at[column]
-    return positions
+        given = _given(rows, name)
+        if cells.has_binary(next(given, None)) and all(map(cells.has_binary, given)):
+            raise BadRequest(_not_text(name), code="binary_column", param="prompt")
+
+
+def _given(rows: list[dict[str, Any]], name: str) -> Iterator[Any]:
+    for row in rows:
+        with suppress(BadRow):
+            if (value := lookup(row, name, {})) is not ABSENT and value is not None:
+                yield value
+
+
+def _not_text(name: str) -> str:
+    return f"The column {name!r} holds bytes that are not text, such as an image or a sound. A prompt takes only text."
 
 
 def _constraint(spec: TableSpec) -> Body:
@@ -129,6 +147,10 @@ def _text(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> str:
     if value is ABSENT or cells.is_missing(value):
         state = "missing" if value is ABSENT else "null"
         raise BadRow(f"The field {name!r} is {state} in this row.", code="missing_field", param=name)
+    if isinstance(value, str):
+        return value
+    if cells.has_binary(value):
+        raise BadRow(_not_text(name), code="binary_column", param=name)
     return cells.as_text(value)
 
 

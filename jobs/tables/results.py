@@ -12,7 +12,7 @@ from headrace.jobs.endpoints.column import Column
 from headrace.jobs.records import Result
 from headrace.jobs.tables import cells
 from headrace.jobs.tables.answers import Answers
-from headrace.jobs.tables.table import BATCH_BYTES, Table
+from headrace.jobs.tables.table import BATCH_BYTES, OWN_METADATA, Table
 
 # A writer holds a place for every column in every row of a chunk, however few the row has, and may repeat its name.
 _CELL_BYTES = 8
@@ -21,10 +21,11 @@ _GRID_BYTES = 16 * 2**20
 
 @dataclass
 class Chunk:
-    """Some input rows, and the added columns' values for each."""
+    """Some input rows, and the added columns' values for each. `typed` has the numbers behind a sheet's rows."""
 
     batch: Any
     added: list[list[Any]]
+    typed: Any = None
 
 
 @dataclass
@@ -36,6 +37,8 @@ class ResultTable:
     added_schema: Any
     output: Column
     chunks: Iterator[Chunk]
+    # The input's, if it was a workbook.
+    sheet: str | None = None
     # Counted only in a part.
     rows_read: int = 0
 
@@ -61,7 +64,7 @@ class ResultTable:
     def input_values(self, chunk: Chunk) -> list[list[Any]]:
         """The input's columns, as JSON values."""
         if self.json_kinds is None:
-            return [cells.values_of(column) for column in chunk.batch.columns]
+            return list(map(cells.values_of, chunk.batch.columns, self.input_schema))
         rows = [jsontext.parse(text) for text in chunk.batch.column(0).to_pylist()]
         return [[row.get(name) for row in rows] for name in self.json_kinds]
 
@@ -79,6 +82,11 @@ class ResultTable:
 def of_table(table: Table, columns: dict[str, str], answers: Answers, results: Iterator[Result]) -> ResultTable:
     most_rows = _GRID_BYTES // sum(len(name) + _CELL_BYTES for name in [*columns, *answers.schema.names])
 
+    hidden = table.typed_column
+
+    def chunk_of(rows: Any, added: list[list[Any]]) -> Chunk:
+        return Chunk(rows.drop_columns(hidden), added, rows[hidden]) if hidden else Chunk(rows, added)
+
     def chunks() -> Iterator[Chunk]:
         for batch in table.batches:
             added: list[list[Any]] = []
@@ -88,8 +96,10 @@ def of_table(table: Table, columns: dict[str, str], answers: Answers, results: I
                 added.append(answers.values(result))
                 size += len(result.reply.body)
                 if size >= BATCH_BYTES or len(added) >= most_rows or end == len(batch):
-                    yield Chunk(batch.slice(end - len(added), len(added)), added)
+                    yield chunk_of(batch.slice(end - len(added), len(added)), added)
                     added, size = [], 0
 
     json_kinds = columns if table.is_json else None
-    return ResultTable(table.schema, json_kinds, answers.schema, answers.output, chunks())
+    metadata = {key: value for key, value in (table.schema.metadata or {}).items() if not key.startswith(OWN_METADATA)}
+    schema = pa.schema(table.fields, metadata or None)
+    return ResultTable(schema, json_kinds, answers.schema, answers.output, chunks(), table.detected.get("sheet"))

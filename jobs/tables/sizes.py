@@ -72,6 +72,14 @@ def bounded(batches: Iterable[Any], settings: Settings) -> Iterator[Any]:
             yield pa.record_batch([_compact(column) for column in piece.columns], schema=piece.schema)
 
 
+def counted(rows: Iterable[bytes], settings: Settings) -> Iterator[bytes]:
+    total = 0
+    for row in rows:
+        total += len(row)
+        check_total(total, settings)
+        yield row
+
+
 def check_total(size: int, settings: Settings) -> None:
     """For a format that stores a repeated value once. That is ordinary, so `max_expansion` does not count it."""
     if size > settings.max_file_bytes:

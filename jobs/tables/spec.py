@@ -21,6 +21,15 @@ class ReadOptions(Struct, frozen=True):
     quotes: bool | None = None
     pad_short_rows: bool = False
     sheet: str | None = None
+    header: bool = True
+    skip_lines: list[int] | None = None
+    escape: str | None = None
+    keep_empty_rows: bool | None = None
+    number_formats: bool = True
+    orient: str | None = None
+    files: str | None = None
+    split: str | None = None
+    config: str | None = None
 
 
 class Truncation(Struct, frozen=True):
@@ -61,6 +70,11 @@ class TableSpec(Struct, frozen=True):
     def format(self) -> ResultFormat:
         default = "parquet" if self.output.uri else self.endpoint.column.default_format
         return self.output.format or default
+
+    def extras(self) -> list[str]:
+        """The columns that its `params` ask for."""
+        asked = [name for name, extra in self.endpoint.extras.items() if extra.is_asked(self.params)]
+        return asked if self.params.get("truncate_prompt_tokens") is None else [*asked, "truncated"]
 
     def templates(self) -> dict[str, Template]:
         """By role, in the order that the model reads them."""

@@ -1,7 +1,7 @@
 """A table, whatever it was read from, and the copy of it that a job keeps."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -11,15 +11,20 @@ import pyarrow as pa
 from headrace.base import formats
 from headrace.base.errors import BadInput
 from headrace.jobs.frames import Sink
+from headrace.jobs.tables.template import Columns, unknown_column
 
 BATCH_ROWS = 4096
 BATCH_BYTES = 4 * 2**20
 # More than a spreadsheet can hold.
 MAX_COLUMNS = 20_000
+NOT_A_TABLE = "The file is not a table: CSV, TSV, JSONL, JSON, Parquet, Arrow and xlsx are read."
 
 # JSON rows stay as their text: no column type keeps every number, and the difference between null and absent.
 JSON_ROWS = pa.schema([("row", pa.large_binary())], metadata={"headrace.rows": "json"})
+OWN_METADATA = b"headrace."
 _VERSION_KEY = b"headrace.format"
+# It names a column that no user sees, with the numbers and formats behind each row of a sheet.
+TYPED_KEY = b"headrace.typed"
 
 
 @dataclass
@@ -27,14 +32,44 @@ class Table:
     schema: Any
     batches: Iterator[Any]
     detected: dict[str, Any]
-    # The rows in its first file, where the format says.
+    # Where the format says.
     stated_rows: int | None = None
     # Like `detected`, it is whole only when the batches have been read.
     warnings: set[str] = field(default_factory=set)
+    # How much of the input the batches so far have taken, from 0 to 1.
+    share_read: Callable[[], float] = lambda: 1
+    # A preview opens only a large folder's first files.
+    is_whole: bool = True
 
     @property
     def is_json(self) -> bool:
         return b"headrace.rows" in (self.schema.metadata or {})
+
+    @property
+    def typed_column(self) -> str | None:
+        return (self.schema.metadata or {}).get(TYPED_KEY, b"").decode() or None
+
+    @property
+    def fields(self) -> list[Any]:
+        """The user's columns."""
+        hidden = self.typed_column
+        return [field for field in self.schema if field.name != hidden]
+
+    def positions(self, names: Iterable[str]) -> dict[str, int]:
+        """The columns that a prompt's names use. Every row has the same ones, so a fault here is the whole job's."""
+        columns = [field.name for field in self.fields]
+        index = Columns(columns)
+        first_at = {column: position for position, column in reversed(list(enumerate(self.schema.names)))}
+        positions = {}
+        for name in names:
+            place = index.locate(name)
+            if place is None:
+                line = self.detected.get("header_line")
+                hint = f" If line {line} is no header, set `header` to false, for `column_1` and so on." if line else ""
+                raise unknown_column(name, columns, hint)
+            column, _ = place
+            positions[column] = first_at[column]
+        return positions
 
     def first(self, rows: int | None) -> Iterator[Any]:
         """Its batches, as far as this many rows."""
@@ -44,6 +79,10 @@ class Table:
             left -= len(batch)
             if left <= 0:
                 return
+
+
+def no_rows() -> BadInput:
+    return BadInput("The table has no rows.", code="empty_file")
 
 
 def check_width(columns: int, line: int | None = None) -> None:

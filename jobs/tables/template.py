@@ -96,8 +96,8 @@ def lookup(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> Any:
     return lookup(value, ".".join(path), indexes) if isinstance(value, dict) else ABSENT
 
 
-def unknown_column(name: str, columns: Iterable[str]) -> BadRequest:
+def unknown_column(name: str, columns: Iterable[str], hint: str = "") -> BadRequest:
     names = [repr(column[:80]) for column in columns]
     listed = ", ".join(names[:100]) + (", …" if len(names) > 100 else "")
-    message = f"The table has no column or field {name!r}. Its columns are: {listed}."
+    message = f"The table has no column or field {name!r}. Its columns are: {listed}.{hint}"
     return BadRequest(message, code="unknown_column", param="prompt")

@@ -18,12 +18,17 @@ from headrace.base.settings import MIB
 
 _STRING = f"{{{SHEET_MAIN_NS}}}si"
 _HELD_BYTES = 16 * MIB
+# XlsxWriter, and so pandas and Polars, store 0 as every formula's value, and ask Excel to calculate on opening.
+_XLSXWRITER = b'<calcPr calcId="124519" fullCalcOnLoad="1"/>'
 
 
 def open_workbook(source: IO[bytes], scratch: Path | None) -> Any:
+    """With `has_placeholders`, a formula's value of 0 stands for none."""
     reader = _Reader(source, scratch)
     reader.read()
-    return reader.wb
+    book: Any = reader.wb
+    book.has_placeholders = _XLSXWRITER in reader.archive.read(reader.parser.workbook_part_name)
+    return book
 
 
 class _Strings:
@@ -49,6 +54,7 @@ class _Strings:
 
 class _Reader(ExcelReader):
     package: Any
+    parser: Any
     shared_strings: Any
 
     def __init__(self, source: IO[bytes], scratch: Path | None) -> None:

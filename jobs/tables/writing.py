@@ -1,11 +1,13 @@
-"""Writes a result table as JSONL, CSV or Parquet, as a stream of bytes."""
+"""Writes a result table as JSONL, CSV, Parquet or xlsx, as a stream of bytes."""
 
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from headrace.jobs import jsontext
 from headrace.jobs.overlap import overlapped
 from headrace.jobs.tables import cells, sizes
 from headrace.jobs.tables.results import Chunk, ResultTable
@@ -15,6 +17,7 @@ MEDIA_TYPES = {
     "jsonl": "application/x-ndjson",
     "csv": "text/csv; charset=utf-8",
     "parquet": "application/vnd.apache.parquet",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
 
 _ROW_GROUP_BYTES = 16 * 2**20
@@ -24,7 +27,11 @@ _NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?")
 _LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
 
 
-def write(table: ResultTable, format_name: str) -> Iterator[bytes]:
+def write(table: ResultTable, format_name: str, scratch: Path | None = None) -> Iterator[bytes]:
+    if format_name == "xlsx":
+        from headrace.jobs.tables.xlsx_writing import workbook
+
+        return workbook(table, scratch)
     return {"jsonl": _jsonl, "csv": _csv, "parquet": _parquet}[format_name](table)
 
 
@@ -38,12 +45,11 @@ def _json_lines(table: ResultTable, chunk: Chunk) -> bytes:
         rows = zip(*table.input_values(chunk), strict=True)
         inputs = [cells.as_json(dict(zip(input_names, row, strict=True))) for row in rows]
     else:
-        inputs = chunk.batch.column(0).to_pylist()
+        inputs = list(map(jsontext.strict, chunk.batch.column(0).to_pylist()))
     pieces: list[bytes] = []
     for row, values in zip(inputs, table.added_values(chunk), strict=True):
-        start = row[:-1].rstrip()
         added = cells.as_json(dict(zip(added_names, values, strict=True)))
-        pieces += (start, b"" if start == b"{" else b",", added[1:], b"\n")
+        pieces += (cells.joined_objects(row, added), b"\n")
     data = b"".join(pieces)
     for raw, escaped in _LINE_BREAKS.items():
         data = data.replace(raw, escaped)
@@ -52,7 +58,7 @@ def _json_lines(table: ResultTable, chunk: Chunk) -> bytes:
 
 def _csv_cell(value: Any) -> str:
     """The csv module would quote it the same, but holds four bytes for each character, and is slow over long text."""
-    if value is None:
+    if cells.is_missing(value):
         return ""
     text = cells.as_text(value)
     if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
@@ -81,7 +87,7 @@ def _parquet(table: ResultTable) -> Iterator[bytes]:
     if table.json_kinds is not None:
         kinds = zip(table.names, table.json_kinds.values(), strict=False)
         inputs = [pa.field(name, _arrow_type(kind)) for name, kind in kinds]
-    schema = pa.schema([*inputs, *table.added_schema])
+    schema = pa.schema([*inputs, *table.added_schema], table.input_schema.metadata)
     pending = _Pending()
     # Naming the columns leaves out what is nested in them: a dictionary of a vector's floats only costs time.
     with pq.ParquetWriter(arrow_sink(pending), schema, compression="zstd", use_dictionary=schema.names) as writer:

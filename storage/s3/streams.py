@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Protocol, Self
 
 from headrace.base.errors import HeadraceError, NotFound, TooLarge, Unavailable
 from headrace.base.settings import GIB, MIB
@@ -30,8 +30,12 @@ class Piece(NamedTuple):
     etag: str | None = None
 
 
+class Ranges(Protocol):
+    def read(self, key: str, start: int, length: int, etag: str | None = None) -> bytes: ...
+
+
 class _Reader(io.RawIOBase):
-    def __init__(self, store: ObjectStore, pieces: Sequence[Piece]) -> None:
+    def __init__(self, store: Ranges, pieces: Sequence[Piece]) -> None:
         self._store = store
         self._pieces = pieces
         self._starts = [0, *accumulate(piece.size for piece in pieces)]
@@ -83,7 +87,7 @@ class _Reader(io.RawIOBase):
         return self._store.read(piece.key, within, min(length, _MOST_READ, piece.size - within), piece.etag)
 
 
-def open_pieces(store: ObjectStore, pieces: Sequence[Sequence[Any]]) -> IO[bytes]:
+def open_pieces(store: Ranges, pieces: Sequence[Sequence[Any]]) -> IO[bytes]:
     """Several objects, end to end, as one seekable file."""
     return io.BufferedReader(_Reader(store, [Piece(*piece) for piece in pieces]))
 

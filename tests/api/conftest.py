@@ -2,6 +2,7 @@ import pytest
 
 from tests.support import fake_engine
 from tests.support.cluster import Cluster
+from tests.support.fake_hub import FakeHub
 
 MODELS = {
     "fake": {"engine": fake_engine.NAME, "aliases": ["gpt-4o-mini"]},
@@ -17,14 +18,17 @@ def service(tmp_path_factory):
         "max_line_bytes": 2**20,
         "max_file_bytes": 200 * 2**20,
         "s3_prefixes": ["s3://lake/shared", "s3://headrace/"],
+        "hf_prefixes": ["hf://datasets/open"],
         "owners": {
-            "ana": {"s3_prefixes": ["s3://lake/ana/"]},
+            "ana": {"s3_prefixes": ["s3://lake/ana/"], "hf_prefixes": ["hf://datasets/ana/notes/public/"]},
             "small": {"max_queued_jobs": 2, "max_stored_bytes": 200_000},
             "brisk": {"max_requests_per_second": 1},
             "hasty": {"max_requests_per_second": 0.01},
         },
     }
-    with Cluster(tmp_path_factory.mktemp("service"), MODELS, **settings) as cluster:
+    with FakeHub() as hub, Cluster(tmp_path_factory.mktemp("service"), MODELS, **settings) as cluster:
+        cluster.hub = hub
+        cluster.env |= hub.variables
         cluster.coordinator()
         worker = cluster.worker()
         cluster.api_process = cluster.api()

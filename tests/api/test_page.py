@@ -111,12 +111,13 @@ def test_from_a_file_to_a_download(page):
     button(page, "Next").click()
     expect(button(page, "Previous")).to_be_enabled()
     saved = {}
-    for name in ("JSONL", "CSV", "Parquet"):
+    for name in ("JSONL", "CSV", "Parquet", "xlsx"):
         with page.expect_download() as download:
             page.get_by_role("link", name=f"↓ {name}").click()
         saved[name] = download.value.path().read_bytes()
     assert json.loads(saved["JSONL"].splitlines()[24])["output"] == answer_to("Label: Ticket 24")
     assert (saved["CSV"].count(b"\n"), saved["Parquet"][:4]) == (26, b"PAR1")
+    assert (saved["xlsx"][:2], download.value.suggested_filename[-13:]) == (b"PK", "-results.xlsx")
 
 
 def test_a_dropped_batch_file_runs_as_a_batch(page):

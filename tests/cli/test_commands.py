@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
@@ -19,6 +20,7 @@ from tests.support.fake_engine import answer_to
 def headrace(cluster, tmp_path):
     (tmp_path / "t.csv").write_text("id,text\n1,first\n2,LONG second\n")
     (tmp_path / "b.jsonl").write_text(jsonl([request("a"), request("b", "REFUSE")]))
+    (tmp_path / "indented.json").write_text(json.dumps(request("a"), indent=2))
     return lambda *arguments, **env: cluster.command(*arguments, cwd=tmp_path, **env)
 
 
@@ -33,6 +35,35 @@ def test_run_a_table_and_a_batch(headrace, tmp_path):
     assert (partly.returncode, json.loads(partly.stdout)["request_counts"]["failed"]) == (3, 1)
     assert "\x1b" not in partly.stderr
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2
+
+
+def test_run_a_local_folder_into_a_workbook(headrace, tmp_path):
+    for name, content in {"lang=en/0.csv": "text\nfirst\n", "lang=fr/0.csv": "text\nsecond\n", ".env": "x"}.items():
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_text(content)
+    command = ("run", "in", "-m", "fake", "--prompt", "{{ lang }} {{ text }}", "-o")
+    done = headrace(*command, "out.xlsx")
+    assert (done.returncode, "skipped files ['.env']" in done.stdout) == (0, True), done.stderr
+    rows = list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values)
+    assert [row[:3] for row in rows[1:]] == [
+        ("first", "en", answer_to("en first")),
+        ("second", "fr", answer_to("fr second")),
+    ]
+    assert "inside the input folder" in headrace(*command, "in/out.csv").stderr
+
+
+def test_run_saves_answers_that_a_workbook_cannot_hold(headrace, tmp_path):
+    (tmp_path / "t.csv").write_text(f"text\n{'a' * 20_000}\n")
+    done = headrace("run", "t.csv", "-m", "fake", "--prompt", "SAY {{ text }}{{ text }}", "-o", "out.xlsx")
+    assert (done.returncode, "saved in out.xlsx.parquet" in done.stderr) == (1, True)
+    assert pq.read_table(tmp_path / "out.xlsx.parquet")["output"].to_pylist() == ["a" * 40_000]
+
+
+def test_a_dataset_is_previewed_with_no_service(cluster, headrace):
+    sha = cluster.hub.commit("anyones/data", {"train.csv": b"text\nlearn\n", "test.csv": b"text\ncheck\n"})
+    asked = ("hf://datasets/anyones/data", "--prompt", "{{ text }}", "--read", "split=test", "--preview")
+    shown = headrace("run", *asked, HEADRACE_URL="").stdout
+    assert sha in shown and "user: check" in shown and "learn" not in shown
 
 
 def test_submit_watch_list_download_retry_and_delete(headrace):
@@ -78,6 +109,7 @@ def test_a_terminal_gets_a_progress_bar(cluster):
     [
         (["run", "gone.csv", "-o", "o.csv"], "is not a file"),
         (["run", "t.csv", "-o", "o.csv"], "give --prompt"),
+        (["run", "indented.json", "-o", "o.csv"], "must be on one line"),
         (["run", "t.csv", "--prompt", "{{ txt }}", "-o", "o.csv"], "Its columns are: 'id', 'text'"),
         (["run", "t.csv", "--prompt", "{{ text }}", "-o", "t.csv"], "replace the input"),
         (["run", "t.csv", "--prompt", "{{ text }}", "-o", "no/o.csv"], "Cannot write"),

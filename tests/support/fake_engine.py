@@ -1,7 +1,8 @@
 """An engine for load and faults. It answers with a hash of the prompt, so every answer proves its row.
 
 Words in a prompt make it misbehave: KILL-ENGINE, KILL-WORKER, HANG-ENGINE, HANG-ROW, REFUSE, RAISE, LONG (cut off
-below 50 tokens), WAIT (held until the `gate` file exists) and SAY (answers with the rest of the prompt).
+below 50 tokens), WAIT (held until the `gate` file exists), THINK (adds reasoning) and SAY (answers with the rest of the
+prompt).
 """
 
 import asyncio
@@ -141,6 +142,8 @@ class FakeEngine:
             {"index": n, "message": message, "finish_reason": "length" if cut else "stop"}
             for n in range(body.get("n") or 1)
         ]
+        if "THINK" in prompt:
+            message["reasoning"] = f"About {prompt}"
         usage = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
         usage["prompt_tokens_details"] = {"cached_tokens": 4}
         reply = {"id": "chatcmpl-0", "object": "chat.completion", "created": 0, "model": body["model"]}

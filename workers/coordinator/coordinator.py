@@ -28,7 +28,9 @@ from headrace.workers.interpreter import calm_gc, share_interpreter
 MAX_ATTEMPTS = 8
 _PAUSE_SECONDS = 2
 _SCRATCH_FULL = Wait("scratch_full", "The coordinator's scratch disk (scratch_dir) is full.")
-_STORAGE_DOWN = Wait("storage_unavailable", "S3 or Postgres is unavailable. The coordinator's log has the cause.")
+_STORAGE_DOWN = Wait(
+    "storage_unavailable", "S3, Postgres or the hub is unavailable. The coordinator's log has the cause."
+)
 
 log = logging.getLogger(__name__)
 

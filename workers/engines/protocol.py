@@ -25,6 +25,8 @@ class Progress:
     steps: int = 0
     tokens: int = 0
     dead: bool = False
+    # The most tokens that a row may have, where the engine knows.
+    context: int | None = None
 
 
 class Engine(Protocol):

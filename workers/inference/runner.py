@@ -14,7 +14,7 @@ import msgspec
 
 from headrace.base.errors import EngineDead
 from headrace.base.settings import MIB
-from headrace.jobs.endpoints import Body, guided
+from headrace.jobs.endpoints import Body, Endpoint, guided
 from headrace.jobs.records import Outcome, Reply
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres.transitions.shards import PassOver
@@ -203,7 +203,7 @@ class Runner:
             way = self._engine if shard.isolated else self._shortcuts
             reply: Reply | PutOff
             try:
-                reply = await way.answer(shard.endpoint.path, self._request(flight))
+                reply = await self._ask(way, shard.endpoint, self._request(flight))
             except EngineDead as error:
                 self._die(error)
                 return
@@ -223,6 +223,12 @@ class Runner:
                 self._outages.clear(flight.line.endpoint)
                 self._answered(shard, flight.index, reply)
             flight = self._take_off()
+
+    async def _ask(self, way: Engine | Shortcuts, endpoint: Endpoint, request: Body) -> Reply:
+        reply = await way.answer(endpoint.path, request)
+        if "truncate_prompt_tokens" in request:
+            reply.prompt_cut = endpoint.was_cut(request, reply, self._engine.progress().context)
+        return reply
 
     def _request(self, flight: Flight) -> Body:
         body: Body = msgspec.json.decode(flight.body)

@@ -225,8 +225,8 @@ def publish_results(db: Database, job: Job, assembled: Assembled) -> bool:
         "causes": dict(tally.causes),
         "report": written.report,
         "outcomes_key": assembled.outcomes_key,
-        "download_bucket": written.download.bucket,
-        "download_key": written.download.key,
+        "download_bucket": written.download and written.download.bucket,
+        "download_key": written.download and written.download.key,
         "stored_bytes": assembled.stored_bytes,
     }
     new_files = []

@@ -296,3 +296,8 @@ def test_a_batchs_retry_keeps_whole_answers_and_reruns_the_rest(cluster):
     assert [text_of(line) for line in output] == [answer_to("keep me"), answer_to("LONG story")]
     assert [cause_of(line) for line in errors] == ["lone_surrogate"]
     assert (cluster.engine_runs().count(answer_to("keep me")), batch.usage.output_tokens) == (1, 3)
+
+
+def test_azures_endpoint_runs(cluster):
+    batch, output, _ = finish(cluster, jsonl([request("a", "Hi", url="/chat/completions")]), "/chat/completions")
+    assert (batch.endpoint, text_of(output[0])) == (CHAT, answer_to("Hi"))

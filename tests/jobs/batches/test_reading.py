@@ -112,3 +112,21 @@ def test_a_file_that_expands_too_far_or_ends_early_is_refused():
         list(Text(io.BytesIO(bomb), Settings(max_file_bytes=10**6)).lines())
     with pytest.raises(BadInput, match="cut short"):
         planned(gzip.compress(jsonl([request("a")]).encode())[:-9])
+
+
+@pytest.mark.parametrize("skip_invalid", [False, True])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda rows: json.dumps(rows[0], indent=2),
+        lambda rows: "\r\n".join(json.dumps(row, indent="\t") for row in rows),
+        json.dumps,
+        lambda rows: json.dumps(rows, indent=2),
+        lambda rows: "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]",
+    ],
+    ids=["indented", "several indented", "array", "indented array", "array by lines"],
+)
+def test_json_that_is_not_json_lines_is_one_error(write, skip_invalid):
+    with pytest.raises(BadInput, match="each request must be on one line") as refusal:
+        planned(write([request("a"), request("b")]).encode(), skip_invalid)
+    assert not hasattr(refusal.value, "faults")

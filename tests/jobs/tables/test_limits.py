@@ -22,6 +22,8 @@ from headrace.jobs.tables.table import MAX_COLUMNS
 from headrace.jobs.text import Text
 from tests.jobs.tables.test_reading import SETTINGS, as_csv, as_parquet, as_xlsx, exported, open_table, read
 
+csv.field_size_limit(2**31 - 1)
+
 WRITERS = {
     "csv": as_csv,
     "tsv": lambda rows: as_csv(rows, delimiter="\t"),

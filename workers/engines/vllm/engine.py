@@ -97,6 +97,7 @@ class VllmEngine:
 
     def _start_core(self, config: Any) -> None:
         self._watcher = StepWatcher(config.scheduler_config.max_num_seqs * config.parallel_config.data_parallel_size)
+        self._watcher.progress.context = config.model_config.max_model_len
         self._llm = AsyncLLMEngine.from_vllm_config(
             config,
             UsageContext.LLM_CLASS,

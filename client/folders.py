@@ -1,0 +1,35 @@
+"""A local folder, sent as one zip archive."""
+
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def files_of(folder: Path) -> Iterator[tuple[str, Path | None]]:
+    """Each file's name in the folder, and its path. What is hidden, as `.env` and `.git/` are, has only a name."""
+    return _walk(folder, "", frozenset())
+
+
+def write_archive(folder: Path, archive: Path) -> None:
+    # Uncompressed, so that the service reads each part in place.
+    with zipfile.ZipFile(archive, "w", strict_timestamps=False) as writer:
+        for name, path in files_of(folder):
+            if path:
+                writer.write(path, name)
+            else:
+                writer.writestr(name, b"")
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, Path | None]]:
+    if folder.resolve() in above:  # A link that leads back up.
+        return
+    for path in sorted(folder.iterdir()):
+        name = prefix + os.fsencode(path.name).decode("utf-8", "replace")
+        is_partition = "=" in path.name and path.is_dir()
+        if path.name.startswith(".") or (path.name.startswith("_") and not is_partition):
+            yield f"{name}/_" if path.is_dir() else name, None
+        elif path.is_dir():
+            yield from _walk(path, f"{name}/", above | {folder.resolve()})
+        elif path.is_file() or path.is_symlink():  # A broken link is an error, and no part to pass over.
+            yield name, path

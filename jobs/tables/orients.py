@@ -1,0 +1,102 @@
+"""A whole table in one JSON object, as pandas' `to_json` writes it unless it is asked for records."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from headrace.base.errors import BadInput, BadRow
+from headrace.jobs.tables.template import Columns
+
+_NUMBER = re.compile(r"-?\d+")
+
+Row = dict[str, Any]
+
+
+def find_orient(whole: Row, names: Sequence[str]) -> str:
+    """`records` if the object is itself the only row. Raises BadInput if it could be either."""
+    if {"columns", "data"} <= whole.keys() <= {"columns", "index", "data"} and _all_of(list, whole.values()):
+        return "split"
+    paths = _paths(whole, names)
+    if not paths and _rows_key(whole) and (names or "data" in whole):
+        return "table"
+    if any(paths) or not (values := list(whole.values())):
+        return "records"
+    if _all_of(list, values):
+        is_flat = not any(isinstance(item, dict) for value in values for item in value)
+        if is_flat and len({len(value) for value in values}) == 1 < len(values[0]):
+            raise _ambiguous()
+    if not _all_of(dict, values) or not values[0] or any(value.keys() != values[0].keys() for value in values):
+        return "records"
+    numbered = [all(map(_NUMBER.fullmatch, keys)) for keys in (values[0], whole)]
+    if numbered == [True, False]:
+        return "columns"
+    if numbered == [False, True] or (not paths and _paths(values[0], names)):
+        return "index"
+    raise _ambiguous()
+
+
+def rows_of(whole: Row, orient: str) -> Iterator[Row]:
+    try:
+        yield from _READERS[orient](whole)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise BadInput(f"The JSON object does not hold a table with the `orient` {orient!r}.") from None
+
+
+def _paths(keys: Iterable[str], names: Sequence[str]) -> list[list[str]]:
+    """For each name that means one of the keys, the path into its value."""
+    columns, paths = Columns(keys), []
+    for name in names:
+        try:
+            paths += [place[1]] if (place := columns.locate(name)) else []
+        except BadRow:  # It means several.
+            paths.append([])
+    return paths
+
+
+def _all_of(kind: type, values: Iterable[Any]) -> bool:
+    return all(isinstance(value, kind) for value in values)
+
+
+def _rows_key(whole: Row) -> str | None:
+    """The one key that holds a list of objects."""
+    keys = [key for key, value in whole.items() if isinstance(value, list) and value and _all_of(dict, value)]
+    return keys[0] if len(keys) == 1 else None
+
+
+def _ambiguous() -> BadInput:
+    message = "The file is one JSON object, which could be a single row or a whole table."
+    remedy = "Set `orient` to `records` for one row, `columns` if its keys are columns, or `index` if they are rows."
+    return BadInput(f"{message} {remedy}", code="ambiguous_orient", line=1)
+
+
+def _labelled(labels: Sequence[Any], rows: Iterable[Row]) -> Iterator[Row]:
+    """The index becomes a column, unless it only counts the rows."""
+    counts = all(str(label) == str(n) for n, label in enumerate(labels))
+    for label, row in zip(labels, rows, strict=True):
+        name = "index"
+        while name in row:
+            name += "_"
+        yield {**row} if counts else {name: label, **row}
+
+
+def _columns(whole: Row) -> Iterator[Row]:
+    if _all_of(list, whole.values()):
+        return (dict(zip(whole, cells, strict=True)) for cells in zip(*whole.values(), strict=True))
+    labels = list(dict.fromkeys(label for column in whole.values() for label in column))
+    return _labelled(labels, ({name: column.get(label) for name, column in whole.items()} for label in labels))
+
+
+def _split(whole: Row) -> Iterator[Row]:
+    names = [str(name) for name in whole["columns"]]
+    if len(set(names)) < len(names):
+        raise BadInput("The table's `columns` has a name twice, which a JSON row cannot.")
+    rows = (dict(zip(names, cells, strict=True)) for cells in whole["data"])
+    return _labelled(whole.get("index", range(len(whole["data"]))), rows)
+
+
+_READERS: dict[str, Callable[[Row], Iterator[Row]]] = {
+    "columns": _columns,
+    "index": lambda whole: _labelled(list(whole), whole.values()),
+    "split": _split,
+    "table": lambda whole: ({**row} for row in whole[_rows_key(whole) or "data"]),
+}

@@ -1,0 +1,74 @@
+"""A sheet's number as Excel shows it, which is what its Save as CSV writes."""
+
+import datetime
+import math
+import re
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from openpyxl.styles.numbers import BUILTIN_FORMATS, BUILTIN_FORMATS_MAX_SIZE, is_timedelta_format
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
+from xlfmt import format_value
+
+_BUILT_IN = {
+    **BUILTIN_FORMATS,
+    # openpyxl lacks East Asia's dates and times, and misspells the last two.
+    **dict.fromkeys((*range(27, 37), *range(50, 59)), "yyyy-mm-dd"),
+    32: "h:mm",
+    33: "h:mm:ss",
+    44: r'_("$"* #,##0.00_);_("$"* \(#,##0.00\);_("$"* "-"??_);_(@_)',
+    47: "mm:ss.0",
+}
+_PLAIN = ("general", "@")
+_LONGEST_CODE = 255
+_LITERAL = r'"[^"]*"|[\\_*].|\[[^\]]*\]'
+_LOCALE = re.compile(r"\[\$-[^\]]*\]")
+_DAYS_TO_1904 = (MAC_EPOCH - WINDOWS_EPOCH).days
+
+
+class Style(NamedTuple):
+    """`stored` is the format as a workbook names it. A built-in one is a number, and follows its reader's locale."""
+
+    stored: int | str
+    code: str
+    is_date: bool
+    is_whole_date: bool
+    in_1904: bool
+
+    @classmethod
+    def of(cls, book: Any, style_id: int) -> "Style":
+        stored = book._cell_styles[style_id].numFmtId
+        code = _BUILT_IN.get(stored, "General")
+        if stored >= BUILTIN_FORMATS_MAX_SIZE:
+            stored = code = book._number_formats[stored - BUILTIN_FORMATS_MAX_SIZE][:_LONGEST_CODE]
+        # xlfmt takes a locale for a dollar sign, and drops the dots of a date.
+        code = _LOCALE.sub("", code)
+        letters = set(re.sub(f"(?i){_LITERAL}|general", "", code).lower())
+        is_date = bool(letters & set("dmy")) and not is_timedelta_format(code)
+        if is_date:
+            code = re.sub(rf"({_LITERAL})|\.(?!0)", lambda found: found[1] or '"."', code)
+        return cls(stored, code, is_date, letters >= set("dy"), book.epoch == MAC_EPOCH)
+
+    def in_1900(self, number: float) -> float:
+        """The number that shows the same in a workbook of the usual date system."""
+        return number + _DAYS_TO_1904 if self.in_1904 and self.is_date and number >= 1 else number
+
+
+@lru_cache(4096)
+def shown(number: float, style: Style, formatted: bool) -> str:
+    """Without `formatted`, only dates and times follow their format. Nor does a number that its format cannot show."""
+    with suppress(ArithmeticError, ValueError):
+        if style.is_whole_date:
+            # ISO 8601, since 01/02/2026 reads two ways.
+            when: Any = from_excel(number, MAC_EPOCH if style.in_1904 else WINDOWS_EPOCH)
+            is_midnight = isinstance(when, datetime.datetime) and when.time() == datetime.time()
+            return str(when.date() if is_midnight else when)
+        if style.is_date or (formatted and style.code.lower() not in _PLAIN):
+            text = str(format_value(number, style.code, style.in_1904)).strip()
+            if not text.startswith("###"):
+                return text
+    # Excel would shorten 123456789012 to 1.23457E+11, to fit a column.
+    if abs(number) < 1e21 and number == math.floor(number):
+        return str(int(number))
+    return f"{number:.15g}"

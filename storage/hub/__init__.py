@@ -1,0 +1,1 @@
+"""Datasets on the Hugging Face hub. Only a job that names one imports the library."""

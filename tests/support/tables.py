@@ -1,0 +1,56 @@
+"""A table job with no service: its prompts, and its result in any format."""
+
+import io
+import json
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+from headrace.base.errors import BadRow
+from headrace.base.settings import Settings
+from headrace.client.folders import files_of
+from headrace.jobs.folder import Source
+from headrace.jobs.records import Reply, Result
+from headrace.jobs.tables import results, writing
+from headrace.jobs.tables.answers import Answers
+from headrace.jobs.tables.prompts import Prompter
+from headrace.jobs.tables.reading import read_table
+from headrace.jobs.tables.spec import ReadOptions, TableSpec
+from headrace.jobs.tables.table import load, saving
+
+ANSWER = Reply(200, json.dumps({"choices": [{"message": {"content": "=1+1"}, "finish_reason": "stop"}]}).encode())
+
+
+def sources(given):
+    """Of a file's content, a folder as a dict of them, or a path."""
+    if isinstance(given, Path):
+        paths = files_of(given) if given.is_dir() else [(given.name, given)]
+        given = {name: path.read_bytes() if path else b"" for name, path in paths}
+    named = given if isinstance(given, dict) else {"": given}
+    contents = {name: data.encode() if isinstance(data, str) else data for name, data in named.items()}
+    return [Source(name, len(data), partial(io.BytesIO, data)) for name, data in contents.items()]
+
+
+def tried(given, prompt="{{ text }}", **options):
+    """A row that fails has its error's code in place of a prompt."""
+    spec = TableSpec(input="", model="", prompt=prompt, read=ReadOptions(**options))
+    table = read_table(sources(given), spec.names(), spec.read, Settings(), typed=True)
+    prompter, prompts = Prompter(spec, table), []
+    with saving(table, copy := io.BytesIO()) as writer:
+        for batch in table.batches:
+            writer.write_batch(batch)
+            for row in prompter.rows(batch):
+                try:
+                    prompts.append(prompter.body(row)[0]["messages"][0]["content"])
+                except BadRow as error:
+                    prompts.append(error.code)
+    prompter.check_all_seen()
+    columns = prompter.columns()
+
+    def result(format_name):
+        answered = (Result(n, b"", ANSWER) for n in range(len(prompts)))
+        kept = load(io.BytesIO(copy.getvalue()), table.detected)
+        return b"".join(writing.write(results.of_table(kept, columns, Answers(spec, columns), answered), format_name))
+
+    found = {"detected": table.detected, "warnings": sorted(table.warnings)}
+    return SimpleNamespace(prompts=prompts, columns=list(columns), result=result, **found)
