@@ -111,9 +111,11 @@ def _quoting(dialect: Dialect, head: str, options: ReadOptions) -> Dialect:
     if options.quotes is not None:
         return replace(dialect, quotes=options.quotes)
     separator = dialect.separator
-    # Only a file that has a space after every separator, as in `a, b`, means it as layout.
-    unquoted = re.sub(r'"[^"]*"?', "q", head[: 2**16])
-    spaced = f"{separator} " in unquoted.partition("\n")[0] and not re.search(rf"{re.escape(separator)}\S", unquoted)
+    # Only a file that has a space or a quote after every separator, as in `a, b`, means it as layout.
+    unquoted = re.sub(r'"[^"]*"?', '"', head[: 2**16])
+    spaced = f"{separator} " in unquoted.partition("\n")[0] and not re.search(
+        rf'{re.escape(separator)}[^\s"]', unquoted
+    )
     if spaced and separator != "\t":
         return replace(dialect, spaced=True)
     if separator == "\t" and '"' in head and not options.escape:

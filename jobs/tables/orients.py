@@ -14,25 +14,25 @@ Row = dict[str, Any]
 
 def find_orient(whole: Row, names: Sequence[str]) -> str:
     """`records` if the object is itself the only row. Raises BadInput if it could be either."""
-    if {"columns", "data"} <= whole.keys() <= {"columns", "index", "data"} and _all_of(list, whole.values()):
+    values = list(whole.values())
+    if {"columns", "data"} <= whole.keys() <= {"columns", "index", "data"} and _all_of(list, values):
         return "split"
     paths = _paths(whole, names)
     if not paths and _rows_key(whole) and (names or "data" in whole):
         return "table"
-    if any(paths) or not (values := list(whole.values())):
+    if any(paths) or not values:
         return "records"
-    if _all_of(list, values):
-        is_flat = not any(isinstance(item, dict) for value in values for item in value)
-        if is_flat and len({len(value) for value in values}) == 1 < len(values[0]):
+    if _all_of(dict, values) and values[0]:
+        are_columns, are_rows = all(map(_is_numbered, values)), _is_numbered(whole)
+        if are_columns != are_rows:
+            return "columns" if are_columns else "index"
+        if not paths and _paths(values[0], names):
+            return "index"
+        if all(value.keys() == values[0].keys() for value in values):
             raise _ambiguous()
-    if not _all_of(dict, values) or not values[0] or any(value.keys() != values[0].keys() for value in values):
-        return "records"
-    numbered = [all(map(_NUMBER.fullmatch, keys)) for keys in (values[0], whole)]
-    if numbered == [True, False]:
-        return "columns"
-    if numbered == [False, True] or (not paths and _paths(values[0], names)):
-        return "index"
-    raise _ambiguous()
+    if _are_flat_lists(values) or any(_is_numbered(whole.get(name)) for name in names):
+        raise _ambiguous()
+    return "records"
 
 
 def rows_of(whole: Row, orient: str) -> Iterator[Row]:
@@ -55,6 +55,18 @@ def _paths(keys: Iterable[str], names: Sequence[str]) -> list[list[str]]:
 
 def _all_of(kind: type, values: Iterable[Any]) -> bool:
     return all(isinstance(value, kind) for value in values)
+
+
+def _is_numbered(value: Any) -> bool:
+    """As pandas' default index is, and one of dates."""
+    return isinstance(value, dict) and bool(value) and all(map(_NUMBER.fullmatch, value))
+
+
+def _are_flat_lists(values: list[Any]) -> bool:
+    """Of one length, as `to_dict("list")` gives."""
+    if not _all_of(list, values) or len({len(value) for value in values}) > 1 or len(values[0]) < 2:
+        return False
+    return not any(isinstance(item, dict) for value in values for item in value)
 
 
 def _rows_key(whole: Row) -> str | None:
@@ -82,8 +94,15 @@ def _labelled(labels: Sequence[Any], rows: Iterable[Row]) -> Iterator[Row]:
 def _columns(whole: Row) -> Iterator[Row]:
     if _all_of(list, whole.values()):
         return (dict(zip(whole, cells, strict=True)) for cells in zip(*whole.values(), strict=True))
-    labels = list(dict.fromkeys(label for column in whole.values() for label in column))
-    return _labelled(labels, ({name: column.get(label) for name, column in whole.items()} for label in labels))
+    rows: dict[str, Row] = {}
+    for name, column in whole.items():
+        for label, cell in column.items():
+            rows.setdefault(label, {})[name] = cell
+    return _index(rows)
+
+
+def _index(whole: Row) -> Iterator[Row]:
+    return _labelled(list(whole), whole.values())
 
 
 def _split(whole: Row) -> Iterator[Row]:
@@ -96,7 +115,7 @@ def _split(whole: Row) -> Iterator[Row]:
 
 _READERS: dict[str, Callable[[Row], Iterator[Row]]] = {
     "columns": _columns,
-    "index": lambda whole: _labelled(list(whole), whole.values()),
+    "index": _index,
     "split": _split,
     "table": lambda whole: ({**row} for row in whole[_rows_key(whole) or "data"]),
 }

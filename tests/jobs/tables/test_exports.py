@@ -117,6 +117,7 @@ def test_a_jsonl_result_is_strict_json():
         ({"a": {"text": "x"}, "b": {"text": "y"}}, "{{ a.text }}", ["x"]),
         ({"a": {"text": "x"}, "b": {"text": "y"}}, "{{ text }}", ["x", "y"]),
         ({"chat": [{"text": "x"}, {"text": "y"}]}, "{{ chat }}", ['[{"text":"x"},{"text":"y"}]']),
+        ({"id": {"0": 1, "1": 2}, "text": {"1": "y"}}, "{{ text }}", ["missing_field", "y"]),
         ({"version": 2, "items": [{"text": "x"}, {"text": "y"}]}, "{{ text }}", ["x", "y"]),
     ],
 )
@@ -131,6 +132,11 @@ def test_an_object_of_lists_is_never_taken_for_one_row():
     assert tried(content, orient="columns").prompts == ["a", "b"]
     with pytest.raises(BadInput, match="does not hold a table with the `orient` 'split'"):
         tried(content, orient="split")
+
+
+def test_a_column_beside_other_keys_is_never_taken_for_a_cell():
+    with pytest.raises(BadInput, match="Set `orient`"):
+        tried(json.dumps({"source": "export", "text": {"0": "a", "1": "b"}}))
 
 
 def test_a_frame_past_the_limit_on_a_row_says_how_to_write_it():

@@ -73,6 +73,7 @@ SAVED = {
     "excel's hint": "sep=;\n" + as_csv(delimiter=";"),
     "titles and gaps": "Export, March, 2026\ntext\n,\n\n" + as_csv().replace("\r\n", "\r\n,\r\n\r\n"),
     "spaces after commas": 'id, text\n001, "Café, 3,50 €"\n2, "a ""b""; c|d"\n',
+    "spaces but before quotes": 'id, text\n001,"Café, 3,50 €"\n2,"a ""b""; c|d"\n',
     "gzip": gzip.compress(as_csv().encode()),
     "zstd in two frames": b"".join(
         pa.compress(part.encode(), "zstd", asbytes=True) for part in as_csv().partition("\n")
