@@ -46,6 +46,11 @@ def rows_in(path):
         for group in range(file.num_row_groups):
             yield from file.read_row_group(group).to_pylist()
         return
+    if path.suffix == ".xlsx":
+        rows = openpyxl.load_workbook(path, read_only=True).active.values
+        names = next(rows)
+        yield from (dict(zip(names, row, strict=True)) for row in rows)
+        return
     with path.open(newline="") as lines:
         yield from csv.DictReader(lines) if path.suffix == ".csv" else map(json.loads, lines)
 
@@ -202,6 +207,53 @@ def scattered_keys(rows=5000):
     return table_job("in.jsonl", write, "{{ text }}", wanted, ("csv",))
 
 
+def formatted_workbook(rows):
+    """Three formatted numbers to a row, which come back as numbers."""
+
+    def write(path):
+        with xlsxwriter.Workbook(path, {"constant_memory": True}) as book:
+            sheet = book.add_worksheet()
+            styles = [book.add_format({"num_format": code}) for code in ("00000", "$#,##0.00", "0.0%")]
+            sheet.write_row(0, 0, ["id", "price", "share", "text"])
+            for n in range(rows):
+                for column, number in enumerate((n, n + 0.5, n % 1000 / 1000)):
+                    sheet.write_number(n + 1, column, number, styles[column])
+                sheet.write_string(n + 1, 3, document(100, n))
+
+    def wanted():
+        for n in range(rows):
+            yield {"id": n, "price": n + 0.5, "output": answer_to(f"{n:05} ${n:,}.50 {n % 1000 / 10:.1f}%")}
+
+    return table_job("in.xlsx", write, "{{ id }} {{ price }} {{ share }}", wanted, ("xlsx",))
+
+
+def many_parts(parts=5000, rows=20):
+    """A local folder of small Parquet files, each in a partition of its own."""
+
+    def write(path):
+        for part in range(parts):
+            (path / f"n={part:04}").mkdir(parents=True)
+            pq.write_table(pa.table({"text": [str(n) for n in range(rows)]}), path / f"n={part:04}/0.parquet")
+
+    def wanted():
+        return ({"output": answer_to(f"{part:04} {n}")} for part in range(parts) for n in range(rows))
+
+    return table_job("in", write, "{{ n }} {{ text }}", wanted)
+
+
+def pandas_json(rows=400_000):
+    """As `to_json` writes a frame by default, just under `max_line_bytes`."""
+
+    def write(path):
+        columns = {"id": {n: n for n in range(rows)}, "text": {n: document(50, n) for n in range(rows)}}
+        path.write_text(json.dumps(columns, separators=(",", ":")))
+
+    def wanted():
+        return ({"id": n, "output": answer_to(document(50, n))} for n in range(rows))
+
+    return table_job("in.json", write, "{{ text }}", wanted)
+
+
 CASES = {
     "document": lambda: one_document(2000),
     "document-exports": lambda: one_document(600, ("jsonl", "csv")),
@@ -219,4 +271,8 @@ CASES = {
     "shared-strings": shared_strings,
     "repeated-names": repeated_names,
     "scattered-keys": scattered_keys,
+    "workbook": lambda: formatted_workbook(100_000),
+    "workbook-full": lambda: formatted_workbook(1_048_575),
+    "many-parts": many_parts,
+    "pandas-json": pandas_json,
 }

@@ -60,6 +60,9 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, setti
         meanwhile = ": the job goes on meanwhile" if url else ""
         display.tell(f"Interrupted. Run the same command to resume{meanwhile}.")
         raise
+    except PastXlsxLimit:
+        shutil.rmtree(folder, ignore_errors=True)  # The results are saved.
+        raise
     except BaseException:
         if not (folder / "job").exists() and folder.exists() and not _is_locked(folder):
             shutil.rmtree(folder, ignore_errors=True)

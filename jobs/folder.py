@@ -12,6 +12,8 @@ _HIDDEN = re.compile(r"(?:^|/)(?:\.|_(?![^/]*=[^/]*/))[^/]*/?")
 
 def hidden_step(path: str) -> str | None:
     """A path as far as its first step that is hidden from a table, as `_SUCCESS` and `.git/` are."""
+    if path.endswith(".crc"):
+        return "*.crc"  # Spark writes a checksum beside every part.
     found = _HIDDEN.search(path)
     return path[: found.end()] if found else None
 

@@ -29,7 +29,7 @@ class Stored(NamedTuple):
 
 
 def of_file(file: Row) -> list[Stored]:
-    return [Stored("", None, file.pieces)]
+    return [Stored(file.filename.rpartition("/")[2], None, file.pieces)]
 
 
 def sources(store: ObjectStore | None, inputs: Sequence[Sequence[Any]]) -> list[Source]:

@@ -23,16 +23,15 @@ _NO_SEPARATOR = "\x1f"
 _SHORT_HEAD_CHARS = 2**16
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_SPARK_PART = re.compile(r"part-\d+-.*[-.]c\d{3}\.")
 
 
-def read_delimited(text: Text, file_name: str, names: Sequence[str], options: ReadOptions) -> Table:
+def read_delimited(text: Text, by_spark: bool, names: Sequence[str], options: ReadOptions) -> Table:
     # The reader's own limit is process-wide. `records` bounds a whole row instead.
     csv.field_size_limit(2**31 - 1)
     head = text.head.decode("utf-8", "replace")
     if head.count("\0") * 20 > len(head):
         raise BadInput(NOT_A_TABLE)
-    dialect, found = _detect(_whole_lines(head), bool(_SPARK_PART.search(file_name)), names, options)
+    dialect, found = _detect(_whole_lines(head), by_spark, names, options)
     records = dialect.records(_valid_lines(text), text.max_line_bytes)
     if "\r\r\n" in head:
         # Python's csv module can end lines so on Windows, and that is no blank line.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -32,6 +33,8 @@ class Grid:
         self.warnings: set[str] = set()
         self.skipped = set(options.skip_lines or ())
         self.first_line = header.line + options.header
+        # About as far as it has been read.
+        self.line = self.first_line
         # With one column, an empty row is a missing value, and the rows after it would move up.
         self.keeps_empty_rows = self._width == 1 if options.keep_empty_rows is None else options.keep_empty_rows
         given = header.cells if options.header else [""] * self._width
@@ -52,47 +55,43 @@ class Grid:
 
     def rows(self, records: Iterable[Record]) -> Iterator[Record]:
         """The rows among the records from `first_line` on. A blank line is a record with no cells."""
-        first: list[Record] = []
-        row = None
-        for row in self._rows(records):
-            if len(first) < _JUDGED_ROWS:
-                # Only short cells can be figures, and long ones would be held.
-                first.append(Record(row.line, [cell[:_JUDGED_CHARS] for cell in row.cells]))
-                if len(first) == _JUDGED_ROWS:
-                    self._judge_first(first)
+        rows, first, row = self._rows(records), [], None
+        for row in islice(rows, _JUDGED_ROWS):
+            # Only short cells can be figures, and long ones would be held.
+            first.append(Record(row.line, [cell[:_JUDGED_CHARS] for cell in row.cells]))
             yield row
-        if 0 < len(first) < _JUDGED_ROWS:
-            self._judge_first(first)
+        if first and self._options.header and self._width > 1 and is_second_header(first):
+            self._warn_of(first[0], "a second row of the header")
+        for row in rows:
+            self.line = row.line
+            yield row
         if row and is_total(row):
             self._warn_of(row, "a row of totals")
-
-    def _judge_first(self, rows: list[Record]) -> None:
-        if self._options.header and self._width > 1 and is_second_header(rows):
-            self._warn_of(rows[0], "a second row of the header")
 
     def _warn_of(self, row: Record, what: str) -> None:
         self.warnings.add(f"Line {row.line} looks like {what}, and is run as a row. `skip_lines` leaves it out.")
 
     def _rows(self, records: Iterable[Record]) -> Iterator[Record]:
-        blank = 0
+        blank, last_name = 0, self._header.cells[-1]
         for record in records:
-            if record.line in self.skipped:
+            line, cells, _ = record
+            if line in self.skipped:
                 self.count("skipped_lines")
                 continue
-            if not record.cells:
+            if not cells:
                 blank += 1
                 continue
             if blank:
-                yield from self._empty_rows(record.line - blank, blank, self.keeps_empty_rows)
+                yield from self._empty_rows(line - blank, blank, self.keeps_empty_rows)
                 blank = 0
-            if not "".join(record.cells).strip():
+            if not "".join(cells).strip():
                 self.count("empty_rows_kept" if self.keeps_empty_rows else "empty_rows")
                 if not self.keeps_empty_rows:
                     continue
-            elif self._repeats_header(record):
+            elif (cells[-1] == last_name or cells[0][:1] == "\ufeff") and self._repeats_header(cells):
                 self.count("repeated_headers")
                 continue
-            yield record if len(record.cells) == self._width else self._fitted(record)
+            yield record if len(cells) == self._width else self._fitted(record)
         # Editors leave blank lines at the end, and no row's place depends on them.
         yield from self._empty_rows(0, blank, bool(self._options.keep_empty_rows))
 
@@ -100,10 +99,8 @@ class Grid:
         self.count("empty_rows_kept" if keep else "empty_rows", count)
         return (Record(line + n, [""] * self._width) for n in range(count if keep else 0))
 
-    def _repeats_header(self, record: Record) -> bool:
-        cells, names = record.cells, self._header.cells
-        if cells[-1] != names[-1] and cells[0][:1] != "\ufeff":
-            return False
+    def _repeats_header(self, cells: list[str]) -> bool:
+        names = self._header.cells
         # Files joined with `cat` keep their BOMs, and one of those hides an opening quote.
         joined = cells[0] in (f"\ufeff{names[0]}", f'\ufeff"{names[0]}"')
         if not self._options.header or cells[1:] != names[1:] or not (joined or cells[0] == names[0]):

@@ -3,9 +3,8 @@
 import io
 import json
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from headrace.base.errors import BadInput
@@ -31,43 +30,38 @@ def read_json(text: Text, names: Sequence[str], orient: str | None, settings: Se
     by_line = re.match(rb"\s*\{[^\r\n]*\}[ \t]*+([\r\n]\s*+\{|\s*+$)", text.head) is not None
     values = text.json_lines() if by_line else _values(text)
     detected = {"format": "jsonl" if by_line else "json"}
-    rows: Iterator[bytes]
     if re.match(rb"\s*\[\s*\[", text.head):
-        detected["orient"] = "values"
         rows = (cells.as_json(_numbered(_parsed(line, value, list))) for line, value in values)
-    elif orient == "records" or text.head.lstrip().startswith(b"["):
-        rows = _checked(values)
-    else:
-        rows = _objects(values, names, orient, detected, settings)
-    return Table(JSON_ROWS, in_batches(([row] for row in rows), JSON_ROWS), detected)
-
-
-def _objects(
-    values: Iterator[tuple[int, bytes]],
-    names: Sequence[str],
-    orient: str | None,
-    detected: dict[str, str],
-    settings: Settings,
-) -> Iterator[bytes]:
-    """Each is a row, unless there is only one and it holds the table."""
-    try:
-        start = deque(islice(values, 1))
-    except BadInput as error:
-        hint = ' If it is a whole table, write a row on each line: in pandas, with orient="records", lines=True.'
-        raise BadInput(
-            error.message + hint * (error.code == "line_too_long"), code=error.code, line=error.line
-        ) from None
-    start.extend(islice(values, 1))
+        return _table(rows, detected | {"orient": "values"})
+    if orient == "records" or text.head.lstrip().startswith(b"["):
+        return _table(_checked(values), detected)
+    start = _first_two(values)
+    # Each object is a row, unless there is only one and it holds the table.
     if len(start) == 1:
         whole = _parsed(*start[0], dict)
         orient = orient or orients.find_orient(whole, names)
         if orient != "records":
-            detected |= {"format": "json", "orient": orient}
-            yield from sizes.counted(map(cells.as_json, orients.rows_of(whole, orient)), settings)
-            return
-    while start:
-        yield from _checked([start.popleft()])  # A long row is not held while the others are read.
-    yield from _checked(values)
+            count, found = orients.rows_of(whole, orient)
+            return _table(
+                sizes.counted(map(cells.as_json, found), settings), {"format": "json", "orient": orient}, count
+            )
+    # They are taken out, so that a long row is not held while the others are read.
+    return _table(_checked(chain((start.pop(0) for _ in range(len(start))), values)), detected)
+
+
+def _table(rows: Iterator[bytes], detected: dict[str, str], count: int | None = None) -> Table:
+    return Table(JSON_ROWS, in_batches(([row] for row in rows), JSON_ROWS), detected, count)
+
+
+def _first_two(values: Iterator[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+    try:
+        first = list(islice(values, 1))
+    except BadInput as error:
+        if error.code != "line_too_long":
+            raise
+        hint = 'If it is a whole table, write a row on each line: in pandas, with orient="records", lines=True.'
+        raise BadInput(f"{error.message} {hint}", code=error.code, line=error.line) from None
+    return [*first, *islice(values, 1)]
 
 
 def _checked(values: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:

@@ -29,6 +29,9 @@ class Merge(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """`rows` counts those that have only a format too."""
+
+    rows: int
     columns: list[int]
     merges: list[Merge]
 
@@ -38,8 +41,9 @@ def layout_of(sheet: Any, first_line: int, known: Collection[int]) -> Layout:
     columns = set(known)
     merges: list[Merge] = []
     other_cell = _other_cell(known)
-    has_addresses = True
+    has_addresses, rows = True, 0
     for text in _whole_tags(sheet):
+        rows += text.count(b"row>")
         for address in map(_ADDRESS.search, other_cell.findall(text)):
             if address is None:  # A writer may leave addresses out.
                 has_addresses = False
@@ -53,7 +57,7 @@ def layout_of(sheet: Any, first_line: int, known: Collection[int]) -> Layout:
         for row in rows_of(sheet):
             if row.line >= first_line:
                 columns.update(row.cells, row.unsaved)
-    return Layout(sorted(columns), sorted(merges))
+    return Layout(rows, sorted(columns), sorted(merges))
 
 
 def unmerged(rows: Iterable[SheetRow], merges: list[Merge], columns: list[int]) -> Iterator[SheetRow]:

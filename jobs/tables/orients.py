@@ -1,7 +1,8 @@
 """A whole table in one JSON object, as pandas' `to_json` writes it unless it is asked for records."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from headrace.base.errors import BadInput, BadRow
@@ -10,6 +11,8 @@ from headrace.jobs.tables.template import Columns
 _NUMBER = re.compile(r"-?\d+")
 
 Row = dict[str, Any]
+# The index, and the rows.
+_Labelled = tuple[Collection[Any], Iterable[Row]]
 
 
 def find_orient(whole: Row, names: Sequence[str]) -> str:
@@ -18,7 +21,8 @@ def find_orient(whole: Row, names: Sequence[str]) -> str:
     if {"columns", "data"} <= whole.keys() <= {"columns", "index", "data"} and _all_of(list, values):
         return "split"
     paths = _paths(whole, names)
-    if not paths and _rows_key(whole) and (names or "data" in whole):
+    key = _rows_key(whole)
+    if key and not paths and (_paths(whole[key][0], names) if names else key == "data"):
         return "table"
     if any(paths) or not values:
         return "records"
@@ -35,11 +39,11 @@ def find_orient(whole: Row, names: Sequence[str]) -> str:
     return "records"
 
 
-def rows_of(whole: Row, orient: str) -> Iterator[Row]:
-    try:
-        yield from _READERS[orient](whole)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise BadInput(f"The JSON object does not hold a table with the `orient` {orient!r}.") from None
+def rows_of(whole: Row, orient: str) -> tuple[int, Iterator[Row]]:
+    """How many there are, and each in turn."""
+    with _fitting(orient):
+        labels, rows = _READERS[orient](whole)
+        return len(labels), _labelled(labels, rows, orient)
 
 
 def _paths(keys: Iterable[str], names: Sequence[str]) -> list[list[str]]:
@@ -81,41 +85,58 @@ def _ambiguous() -> BadInput:
     return BadInput(f"{message} {remedy}", code="ambiguous_orient", line=1)
 
 
-def _labelled(labels: Sequence[Any], rows: Iterable[Row]) -> Iterator[Row]:
+@contextmanager
+def _fitting(orient: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise BadInput(f"The JSON object does not hold a table with the `orient` {orient!r}.") from None
+
+
+def _labelled(labels: Collection[Any], rows: Iterable[Row], orient: str) -> Iterator[Row]:
     """The index becomes a column, unless it only counts the rows."""
     counts = all(str(label) == str(n) for n, label in enumerate(labels))
-    for label, row in zip(labels, rows, strict=True):
-        name = "index"
-        while name in row:
-            name += "_"
-        yield {**row} if counts else {name: label, **row}
+    with _fitting(orient):
+        for label, row in zip(labels, rows, strict=True):
+            name = "index"
+            while name in row:
+                name += "_"
+            yield {**row} if counts else {name: label, **row}
 
 
-def _columns(whole: Row) -> Iterator[Row]:
-    if _all_of(list, whole.values()):
-        return (dict(zip(whole, cells, strict=True)) for cells in zip(*whole.values(), strict=True))
+def _columns(whole: Row) -> _Labelled:
+    columns = list(whole.values())
+    if _all_of(list, columns):
+        return range(len(columns[0])), _named(whole, zip(*columns, strict=True))
+    labels = list(columns[0])
+    if all(list(column) == labels for column in columns):
+        return labels, _named(whole, zip(*(column.values() for column in columns), strict=True))
     rows: dict[str, Row] = {}
     for name, column in whole.items():
         for label, cell in column.items():
             rows.setdefault(label, {})[name] = cell
-    return _index(rows)
+    return rows, rows.values()
 
 
-def _index(whole: Row) -> Iterator[Row]:
-    return _labelled(list(whole), whole.values())
-
-
-def _split(whole: Row) -> Iterator[Row]:
+def _split(whole: Row) -> _Labelled:
     names = [str(name) for name in whole["columns"]]
     if len(set(names)) < len(names):
         raise BadInput("The table's `columns` has a name twice, which a JSON row cannot.")
-    rows = (dict(zip(names, cells, strict=True)) for cells in whole["data"])
-    return _labelled(whole.get("index", range(len(whole["data"]))), rows)
+    return whole.get("index", range(len(whole["data"]))), _named(names, whole["data"])
 
 
-_READERS: dict[str, Callable[[Row], Iterator[Row]]] = {
+def _table(whole: Row) -> _Labelled:
+    rows = whole[_rows_key(whole) or "data"]
+    return range(len(rows)), rows
+
+
+def _named(names: Collection[str], rows: Iterable[Iterable[Any]]) -> Iterator[Row]:
+    return (dict(zip(names, cells, strict=True)) for cells in rows)
+
+
+_READERS: dict[str, Callable[[Row], _Labelled]] = {
     "columns": _columns,
-    "index": _index,
+    "index": lambda whole: (whole, whole.values()),
     "split": _split,
-    "table": lambda whole: ({**row} for row in whole[_rows_key(whole) or "data"]),
+    "table": _table,
 }

@@ -32,10 +32,10 @@ def preview(sources: Sequence[Source], spec: TableSpec, settings: Settings, seco
     rows = rendered = tokens = 0
     exact, deadline = True, time.monotonic() + seconds
     for batch in batches_for(spec, table):
-        if rows and time.monotonic() > deadline:
+        rows += len(batch)
+        if rendered and time.monotonic() > deadline:
             exact = False
             break
-        rows += len(batch)
         for row in prompter.rows(batch):
             enough = tokens > _ENOUGH_TOKENS
             if enough and time.monotonic() > deadline:

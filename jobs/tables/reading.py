@@ -21,6 +21,7 @@ from headrace.jobs.tables.spec import ReadOptions
 from headrace.jobs.tables.table import NOT_A_TABLE, Table
 from headrace.jobs.text import Text, expansion_limit
 
+_SPARK_PART = re.compile(r"part-\d+-(.*[-.])?c\d{3}\.")
 # PDF, PNG, JPEG, xz, bzip2, ORC, Avro, a pickle and tar.
 _OTHER_FORMAT = re.compile(
     rb"%PDF|\x89PNG|\xff\xd8\xff|\xfd7zX|BZh\d1AY&|ORC[^ -~\t\r]|Obj\x01|\x80[\x04\x05]\x95|.{257}ustar[\0 ]", re.DOTALL
@@ -89,10 +90,11 @@ def _read_text(
     if _OTHER_FORMAT.match(text.head):
         raise BadInput(NOT_A_TABLE)
     is_json = options.format == "json" if options.format else looks_like_json(text.head)
+    by_spark = bool(_SPARK_PART.match(source.name.rpartition("/")[2]))
     if is_json:
-        table = read_json(text, names, options.orient, settings)
+        table = read_json(text, names, options.orient or ("records" if by_spark else None), settings)
     else:
-        table = read_delimited(text, source.name, names, options)
+        table = read_delimited(text, by_spark, names, options)
     table.detected |= {"compression": text.compression, "encoding": text.encoding}
 
     def batches() -> Iterator[Any]:

@@ -64,12 +64,12 @@ def read_xlsx(
     if merges:
         rows = unmerged(rows, merges, columns)
     records = grid.rows(_records(rows, columns, _used(grid.schema.names, columns, names), grid, settings))
-    if not typed:
-        batches = in_batches((record.cells for record in records), grid.schema)
-        return Table(grid.schema, batches, detected, warnings=grid.warnings)
-    schema = pa.schema([*grid.schema, (_TYPED_COLUMN, pa.binary())], {TYPED_KEY: _TYPED_COLUMN})
-    batches = in_batches(_with_typed(records, grid.schema.names), schema)
-    return Table(schema, batches, detected, warnings=grid.warnings)
+    if typed:
+        schema = pa.schema([*grid.schema, (_TYPED_COLUMN, pa.binary())], {TYPED_KEY: _TYPED_COLUMN})
+        batches = in_batches(_with_typed(records, grid.schema.names), schema)
+    else:
+        schema, batches = grid.schema, in_batches((record.cells for record in records), grid.schema)
+    return Table(schema, batches, detected, None, grid.warnings, lambda: min(1, grid.line / max(layout.rows, 1)))
 
 
 def _used(column_names: list[str], columns: list[int], names: Sequence[str]) -> set[int]:

@@ -1,7 +1,5 @@
 """What a table job asks of real vLLM has a column."""
 
-import json
-
 import pytest
 
 from tests.api.routes.test_jobs import ended, results
@@ -22,7 +20,9 @@ def test_a_tool_call_and_logprobs_have_columns(cluster):
     asked = {"logprobs": True, "top_logprobs": 2, "return_token_ids": True, "max_tokens": 3, "temperature": 0}
     scored = create(cluster, ["Name a colour."], params=asked)
     ((call,),) = results(cluster, called, "parquet")["tool_calls"].to_pylist()
-    assert (call["function"]["name"], list(json.loads(call["function"]["arguments"]))) == ("judge", ["why"])
+    (recorded,) = cluster.client.rows(called.id)
+    assert call["function"]["name"] == "judge"
+    assert [call] == recorded["response"]["body"]["choices"][0]["message"]["tool_calls"]
     (row,) = results(cluster, scored)
     assert "".join(token["token"] for token in row["logprobs"]) == row["output"]
     assert all(token["logprob"] == token["top_logprobs"][0]["logprob"] <= 0 for token in row["logprobs"])

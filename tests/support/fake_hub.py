@@ -52,7 +52,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, url = self.server, urlsplit(self.path)
         hub.requests += 1
-        dataset, verb, revision, path = _ROUTE.fullmatch(url.path).groups()
+        if not (route := _ROUTE.fullmatch(url.path)):
+            return self.send(404)
+        dataset, verb, revision, path = route.groups()
         path, query = unquote(path or ""), parse_qs(url.query)
         if self.headers["authorization"] != f"Bearer {TOKEN}" or (dataset, "main") not in hub.revisions:
             return self.send(401, x_error_code="RepoNotFound")

@@ -12,7 +12,7 @@ from headrace.jobs.folder import Source, hidden_step
 from headrace.jobs.tables.spec import ReadOptions
 
 _OTHER_ENDINGS = (
-    "md|rst|html?|pdf|docx?|pptx?|py|ipynb|r|sh|sql|ya?ml|toml|lock|crc|bak|tmp|ini|db"
+    "md|rst|html?|pdf|docx?|pptx?|py|ipynb|r|sh|sql|ya?ml|toml|lock|bak|tmp|ini|db"
     "|png|jpe?g|gif|svg|webp|tiff?|bmp|wav|mp3|mp4|flac|ogg"
 )
 _NOT_A_PART = re.compile(
@@ -48,7 +48,7 @@ def choose(sources: Sequence[Source], options: ReadOptions) -> Choice:
         raise BadInput("`config` is for a dataset on the hub that has them. Set `files` instead.", param="read.config")
     chosen = _of_table(sources, options.files)
     names = {source.name for source in chosen}
-    skipped = list(dict.fromkeys(_skipped_as(source.name) for source in sources if source.name not in names))
+    skipped = list(dict.fromkeys(hidden_step(each.name) or each.name for each in sources if each.name not in names))
     if not chosen:
         which = f"fits `files` ({options.files!r:.100})" if options.files else "is a table"
         raise BadInput(f"No file of the folder {which}. It has: {', '.join(listed(skipped))}.", code="empty_file")
@@ -81,11 +81,6 @@ def _of_table(sources: Sequence[Source], pattern: str | None) -> list[Source]:
 
 def _ends_in(path: str, pattern: str) -> bool:
     return fnmatchcase(path, f"*/{pattern}")
-
-
-def _skipped_as(path: str) -> str:
-    """Spark writes a checksum beside every part."""
-    return "*.crc" if path.endswith(".crc") else hidden_step(path) or path
 
 
 def _partitions(path: str) -> dict[str, str | None]:

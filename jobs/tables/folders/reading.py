@@ -61,6 +61,7 @@ class _Folder:
     def survey(self, part: Part) -> None:
         if self._is_json:  # Its rows have no schema to learn.
             self.parts.append(part)
+            self._stated.append(None)
             return
         table = self._open(part)
         # An empty part may have any columns, or none.
@@ -126,7 +127,7 @@ class _Folder:
     def _note(self, part: Part, table: Table) -> None:
         for warning in table.warnings:
             if len(self._warnings) < _MOST_WARNINGS:
-                self._warnings.add(f"{part.source.name}: {warning}" if warning.startswith("Line") else warning)
+                self._warnings.add(_named(part, warning))
         self._findings.update(table.detected)
 
     def _open(self, part: Part) -> Table | None:
@@ -148,5 +149,8 @@ def _naming(part: Part) -> Iterator[None]:
     try:
         yield
     except BadRequest as error:
-        message = f"{part.source.name}: {error.message}"
-        raise type(error)(message, code=error.code, param=error.param, line=error.line) from None
+        raise type(error)(_named(part, error.message), code=error.code, param=error.param, line=error.line) from None
+
+
+def _named(part: Part, message: str) -> str:
+    return f"{part.source.name}: {message}" if part.source.name else message

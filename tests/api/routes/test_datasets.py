@@ -110,13 +110,14 @@ def test_a_trial_reads_only_the_start_of_a_large_file(cluster):
     assert max(sizes) <= 4 * 2**20 and sum(sizes) < len(content)
 
 
-def test_a_broken_read_is_tried_again_and_a_mirror_without_ranges_is_named(cluster):
+def test_a_broken_read_is_tried_again_and_a_refused_one_is_named(cluster):
     name, _ = published(cluster, {"a.csv": b"text\n" + b"row\n" * 100_000})
     cluster.hub.faults[:] = ["cut", 503]
     assert (texts(cluster, name)[0], cluster.hub.faults) == ("row", [])
-    cluster.hub.faults[:] = [200]
-    with pytest.raises(ApiError, match=r"does not serve a\.csv by ranges"):
-        texts(cluster, name)
+    for status, words in {200: "does not serve a.csv by ranges", 403: "a.csv: 403. .* needs HF_TOKEN"}.items():
+        cluster.hub.faults[:] = [status]
+        with pytest.raises(ApiError, match=words):
+            texts(cluster, name)
 
 
 @pytest.mark.parametrize(

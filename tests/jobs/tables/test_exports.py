@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 from headrace.base.errors import BadInput, BadRequest
 from headrace.base.settings import MIB, Settings
 from headrace.jobs.tables import arrow
+from headrace.jobs.tables.preview import preview
+from headrace.jobs.tables.spec import TableSpec
 from tests.jobs.tables.test_reading import as_parquet, as_xlsx, open_table, read
-from tests.support.tables import tried
+from tests.support.tables import sources, tried
 
 SPARK_PART = "part-00000-89ae77fb-0feb-4d35-9682-8c80bbce48ca-c000.csv"
 
@@ -134,6 +136,13 @@ def test_an_object_of_lists_is_never_taken_for_one_row():
         tried(content, orient="split")
 
 
+def test_a_spark_part_with_one_row_is_that_row():
+    parts = {"part-00000-c000.json": '{"text": "a"}', "part-00001-c000.json": '{"replies": [{"text": "b"}]}'}
+    assert tried(parts).prompts == ["a", "missing_field"]
+    with pytest.raises(BadRequest, match="Its columns are: 'replies'"):
+        tried('{"replies": [{"body": "b"}]}')
+
+
 def test_a_column_beside_other_keys_is_never_taken_for_a_cell():
     with pytest.raises(BadInput, match="Set `orient`"):
         tried(json.dumps({"source": "export", "text": {"0": "a", "1": "b"}}))
@@ -187,3 +196,19 @@ def test_an_arrow_batch_is_limited_by_what_it_expands_to(monkeypatch, new, compr
     monkeypatch.setattr(arrow, "_MAX_BATCH_BYTES", MIB)
     with pytest.raises(BadInput, match="record batch of more than 1,048,576 bytes"):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda texts: "text\n" + "\n".join(texts),
+        lambda texts: json.dumps({"text": dict(enumerate(texts))}),
+        lambda texts: as_xlsx(A=[["text"], *([text] for text in texts)]),
+        lambda texts: as_arrow(pa.table({"text": texts}), pa.ipc.new_file),
+    ],
+    ids=["csv", "frame", "xlsx", "arrow"],
+)
+def test_a_hurried_preview_estimates_the_rows(write):
+    spec = TableSpec(input="", model="", prompt="{{ text }}")
+    estimate = preview(sources(write(["a" * 500] * 20_000)), spec, Settings(), 0)["estimate"]
+    assert (estimate["rows_exact"], 18_000 < estimate["rows"] < 21_000) == (False, True)

@@ -37,7 +37,7 @@ FILES = (
     *(f"datasets.{ending}" for ending in ("csv", "jsonl", "parquet", "saved")),
 )
 FRAMES = f"""
-import datasets, decimal, duckdb, json, pandas as pd, polars as pl
+import datasets, decimal, duckdb, json, os, pandas as pd, polars as pl
 from PIL import Image
 
 frame = pd.DataFrame(dict(id=[1, 2, 3], text={TEXTS!r}, score=[0.5, None, 2]))
@@ -74,6 +74,8 @@ frame.groupby("id").agg(dict(text=["first", "last"], score=["sum"])).to_csv("two
 frame.rename(columns=dict(id=0, text=1, score=2)).to_parquet("numbered.parquet")
 for name, each in indexed.items():
     each.to_parquet(f"{{name}}.parquet")
+os.mkdir("chunks")
+rich[:1].to_parquet("chunks/0.parquet"), rich[1:].assign(count=1.5).to_parquet("chunks/1.parquet")
 
 polars = pl.from_pandas(frame)
 polars.write_csv("polars.csv"), polars.write_json("polars.json"), polars.write_ndjson("polars.ndjson")
@@ -107,6 +109,8 @@ for name, given in indexed.items():
     pd.testing.assert_frame_equal(result.drop(columns=["output", "finish_reason", "error"]), given)
     assert result.attrs == given.attrs and set(result.output) == {"=1+1"}
 assert list(pd.read_parquet("numbered-result.parquet"))[:4] == ["0", "1", "2", "output"]
+chunks = pd.read_parquet("chunks-result.parquet")
+assert chunks.id.tolist() == [1, 2, 3] and chunks["count"].tolist() == [1, 1.5, 1.5] and chunks.level.cat.ordered
 for name in ("datasets.parquet", "datasets.saved"):
     result = datasets.Dataset.from_parquet(f"{name}-result.parquet")
     assert result.select_columns(list(features)).features == features and result[0]["image"].size == (4, 4)
@@ -190,7 +194,7 @@ def test_a_header_of_several_rows_is_warned_of(written):
 def test_each_tool_gets_its_own_types_back_from_parquet(written):
     for name in ("plain", "named", "sliced", "shuffled", "levels", "months"):
         (written / f"{name}-result.parquet").write_bytes(tried(written / f"{name}.parquet").result("parquet"))
-    for name in ("datasets.parquet", "datasets.saved"):
+    for name in ("datasets.parquet", "datasets.saved", "chunks"):
         (written / f"{name}-result.parquet").write_bytes(tried(written / name).result("parquet"))
     (written / "numbered-result.parquet").write_bytes(tried(written / "numbered.parquet", "{{ 1 }}").result("parquet"))
     assert with_tools(written, FRAMES + READ_BACK).split() == ["12", "12"]
