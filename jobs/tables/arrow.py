@@ -20,6 +20,10 @@ STREAM_MAGIC = b"\xff\xff\xff\xff"
 _MAX_BATCH_BYTES = 256 * MIB
 # A compressed buffer is its length, which is below 2**40 if it can be allocated, and an LZ4 or zstd frame.
 _FRAME = re.compile(rb"\0\0\0(?:\x04\x22\x4d\x18|\x28\xb5\x2f\xfd)")
+_OTHER_TYPES = (
+    *(pa.types.is_union, pa.types.is_run_end_encoded, pa.types.is_interval),
+    *(pa.types.is_list_view, pa.types.is_large_list_view),
+)
 _DAMAGE = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
@@ -32,18 +36,40 @@ def read_arrow(source: IO[bytes], is_stream: bool, settings: Settings) -> Table:
         else:
             reader = pa.ipc.open_file(file, options=options)
             stored, rows = map(reader.get_batch, range(reader.num_record_batches)), reader.count_rows()
+        check_width(len(reader.schema))
+        schema = pa.schema(map(_as_in_parquet, reader.schema), reader.schema.metadata)
     except _DAMAGE as error:
         raise _damaged(error) from None
-    check_width(len(reader.schema))
-    return described(Table(reader.schema, sizes.bounded(_batches(stored), settings), {"format": "arrow"}, rows))
+    batches = sizes.bounded(_batches(stored, schema.remove_metadata()), settings)
+    return described(Table(schema, batches, {"format": "arrow"}, rows))
 
 
-def _batches(stored: Iterator[Any]) -> Iterator[Any]:
+def _as_in_parquet(field: Any) -> Any:
+    """A result may be Parquet, which has categories only of text, and holds a column to having no nulls."""
+    kind = field.type
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        kind = pa.dictionary(kind.index_type, pa.large_string(), kind.ordered)
+    elif pa.types.is_dictionary(kind) and pa.types.is_primitive(kind.value_type):
+        kind = kind.value_type
+    if not _is_storable(kind):
+        raise BadInput(f"The column {field.name!r} has the type {kind}, which is not read. Cast it, or leave it out.")
+    return field.with_type(kind).with_nullable(True)
+
+
+def _is_storable(kind: Any) -> bool:
+    if pa.types.is_dictionary(kind):
+        return kind.value_type in (pa.string(), pa.large_string())
+    if any(is_other(kind) for is_other in _OTHER_TYPES) or kind == pa.struct([]):
+        return False
+    return all(_is_storable(kind.field(n).type) for n in range(kind.num_fields))
+
+
+def _batches(stored: Iterator[Any], schema: Any) -> Iterator[Any]:
     try:
         for batch in stored:
             batch.validate(full=True)
             for start in range(0, len(batch), BATCH_ROWS):
-                yield batch.slice(start, BATCH_ROWS).replace_schema_metadata()
+                yield batch.slice(start, BATCH_ROWS).cast(schema)
     except _DAMAGE as error:
         raise _damaged(error) from None
 

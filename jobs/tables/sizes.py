@@ -52,7 +52,11 @@ def _size_when_copied(array: Any) -> int:
         lengths = pc.binary_length(array.dictionary).take(array.indices)
         return int(array.indices.nbytes + pc.sum(lengths, min_count=0).as_py())
     if _is_view(kind):
-        return int(array.cast(pa.large_binary()).nbytes)
+        # A view is four numbers, and the first is its length. A cast would make the copies that this is to count.
+        numbers = pa.Array.from_buffers(
+            pa.uint32(), 4 * len(array), [None, array.buffers()[1]], offset=4 * array.offset
+        )
+        return int(8 * len(array) + pc.sum(numbers[::4].filter(array.is_valid()), min_count=0).as_py())
     if pa.types.is_struct(kind):
         return sum(map(_decoded_size, array.flatten()))
     return _decoded_size(pc.list_flatten(array))

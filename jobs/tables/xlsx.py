@@ -26,7 +26,7 @@ from headrace.jobs.text import expands_too_far, too_long
 
 # Sheets are streamed. Every other part is read whole before the first row, even for a preview.
 _MAX_PART_BYTES = 512 * 2**20
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, IndexError, TypeError, ValueError, SyntaxError, OSError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, SyntaxError, OSError)
 # It begins with a code that is no character.
 _TYPED_COLUMN = "\uffff typed"
 _CALCULATE = "Open the workbook in a spreadsheet, and save it."

@@ -35,7 +35,9 @@ def members(file: IO[bytes], limit: int) -> list[Source]:
     with _reporting_damage():
         archive = zipfile.ZipFile(file)
     file.seek(0)
-    infos = sorted((info for info in archive.infolist() if not info.is_dir()), key=lambda info: info.filename)
+    infos = sorted(
+        (info for info in archive.infolist() if not info.filename.endswith("/")), key=lambda info: info.filename
+    )
     names = {info.filename for info in infos}
     if any(name.startswith("xl/") and name.endswith(".xml") for name in names):
         return []

@@ -212,3 +212,9 @@ def test_a_hurried_preview_estimates_the_rows(write):
     spec = TableSpec(input="", model="", prompt="{{ text }}")
     estimate = preview(sources(write(["a" * 500] * 20_000)), spec, Settings(), 0)["estimate"]
     assert (estimate["rows_exact"], 18_000 < estimate["rows"] < 21_000) == (False, True)
+
+
+def test_an_arrow_type_that_no_result_could_hold_is_refused_before_inference():
+    column = pa.RunEndEncodedArray.from_arrays([1], ["a"])
+    with pytest.raises(BadInput, match="The column 'runs' has the type run_end_encoded"):
+        open_table(as_arrow(pa.table({"text": ["a"], "runs": column})))

@@ -1,7 +1,9 @@
 """Files that pandas, Polars, DuckDB and `datasets` wrote, and results that they read back."""
 
+import io
 import json
 
+import pyarrow.parquet as pq
 import pytest
 
 from headrace.base.errors import BadInput, BadRequest
@@ -67,7 +69,8 @@ for orient in {(*ORIENTS, "values")}:
         frame.to_json(f"pandas-{{orient}}{{indent}}.json", orient=orient, indent=indent)
 frame.to_json("pandas.jsonl", orient="records", lines=True)
 frame.to_csv("pandas.csv"), frame.to_excel("pandas.xlsx"), frame.to_parquet("pandas.parquet")
-frame.to_feather("pandas.feather"), frame.set_index("text").to_json("by-text.json")
+rich.assign(size=pd.Categorical([1, 2, 1])).to_feather("pandas.feather")
+frame.set_index("text").to_json("by-text.json")
 frame.assign(group=["a", "a", "b"]).set_index(["group", "id"]).to_excel("levels.xlsx")
 frame.assign(text="=A2").to_excel("formulas.xlsx", engine="xlsxwriter")
 frame.groupby("id").agg(dict(text=["first", "last"], score=["sum"])).to_csv("two-headers.csv")
@@ -80,7 +83,7 @@ rich[:1].to_parquet("chunks/0.parquet"), rich[1:].assign(count=1.5).to_parquet("
 polars = pl.from_pandas(frame)
 polars.write_csv("polars.csv"), polars.write_json("polars.json"), polars.write_ndjson("polars.ndjson")
 polars.write_excel("polars.xlsx", column_totals=["score"]), polars.write_parquet("polars.parquet")
-polars.write_ipc("polars.arrow")
+polars.with_columns(kind=pl.Series(["a", "b", "a"], dtype=pl.Categorical)).write_ipc("polars.arrow")
 for ending in ("csv", "tsv", "json", "parquet", "csv.gz", "json.zst"):
     duckdb.sql(f"COPY polars TO 'duckdb.{{ending}}'")
 plain = dataset.select_columns("text")
@@ -127,7 +130,8 @@ def written(tmp_path_factory):
 
 @pytest.mark.parametrize("name", FILES)
 def test_every_writers_text_reaches_the_prompt(written, name):
-    assert tried(written / name).prompts == TEXTS
+    seen = tried(written / name)
+    assert seen.prompts == pq.read_table(io.BytesIO(seen.result("parquet")))["text"].to_pylist() == TEXTS
 
 
 def test_rows_with_no_names_get_numbered_columns(written):
