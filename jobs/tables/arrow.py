@@ -46,14 +46,22 @@ def read_arrow(source: IO[bytes], is_stream: bool, settings: Settings) -> Table:
 
 def _as_in_parquet(field: Any) -> Any:
     """A result may be Parquet, which has categories only of text, and holds a column to having no nulls."""
-    kind = field.type
-    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
-        kind = pa.dictionary(kind.index_type, pa.large_string(), kind.ordered)
-    elif pa.types.is_dictionary(kind) and pa.types.is_primitive(kind.value_type):
-        kind = kind.value_type
+    kind = _with_plain_categories(field.type)
     if not _is_storable(kind):
         raise BadInput(f"The column {field.name!r} has the type {kind}, which is not read. Cast it, or leave it out.")
     return field.with_type(kind).with_nullable(True)
+
+
+def _with_plain_categories(kind: Any) -> Any:
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return pa.dictionary(kind.index_type, pa.large_string(), kind.ordered)
+    if pa.types.is_dictionary(kind) and pa.types.is_primitive(kind.value_type):
+        return kind.value_type
+    if pa.types.is_large_list(kind):
+        return pa.large_list(kind.value_field.with_type(_with_plain_categories(kind.value_type)))
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_with_plain_categories(field.type)) for field in kind)
+    return kind
 
 
 def _is_storable(kind: Any) -> bool:

@@ -36,7 +36,9 @@ def read_delimited(text: Text, by_spark: bool, names: Sequence[str], options: Re
     if "\r\r\n" in head:
         # Python's csv module can end lines so on Windows, and that is no blank line.
         records = (record for record in records if record.cells)
-    header = next(record for record in records if record.line == found.line)
+    above = []
+    while (header := next(records)).line != found.line:
+        above.append(header)
     separator = None if dialect.separator == _NO_SEPARATOR else dialect.separator
     detected = {"format": "csv", "separator": separator, "quotes": dialect.quotes}
     if dialect.spaced:
@@ -44,8 +46,22 @@ def read_delimited(text: Text, by_spark: bool, names: Sequence[str], options: Re
     if dialect.backslashes:
         detected["escape"] = "backslash"
     grid = Grid(header, options, detected)
-    rows = grid.rows(records if options.header else chain([header], records))
+    if by_spark and not options.escape and _could_be_either(dialect, head):
+        grid.warnings.add(
+            "`\\\\` inside quotes is read as one backslash, as Spark writes it. If it is two, set `escape`."
+        )
+    if not options.header:
+        empty = (record for record in above if record.line >= grid.first_line and not "".join(record.cells).strip())
+        records = chain(empty, [header], records)
+    rows = grid.rows(records)
     return Table(grid.schema, in_batches((row.cells for row in rows), grid.schema), detected, warnings=grid.warnings)
+
+
+def _could_be_either(dialect: Dialect, head: str) -> bool:
+    if not dialect.backslashes or "\\\\" not in head:
+        return False
+    other = replace(dialect, backslashes=False)
+    return other.fit(head) == dialect.fit(head) and other.sample(head, len(head)) != dialect.sample(head, len(head))
 
 
 def _whole_lines(head: str) -> str:

@@ -32,7 +32,7 @@ class Grid:
         self._detected = detected
         self.warnings: set[str] = set()
         self.skipped = set(options.skip_lines or ())
-        self.first_line = header.line + options.header
+        self.first_line = header.line + 1 if options.header else options.header_line or 1
         # About as far as it has been read.
         self.line = self.first_line
         # With one column, an empty row is a missing value, and the rows after it would move up.
@@ -61,15 +61,16 @@ class Grid:
             first.append(Record(row.line, [cell[:_JUDGED_CHARS] for cell in row.cells]))
             yield row
         if first and self._options.header and self._width > 1 and is_second_header(first):
-            self._warn_of(first[0], "a second row of the header")
+            self.warn_of(first[0].line, "a second row of the header")
         for row in rows:
             self.line = row.line
             yield row
         if row and is_total(row):
-            self._warn_of(row, "a row of totals")
+            self.warn_of(row.line, "a row of totals")
 
-    def _warn_of(self, row: Record, what: str) -> None:
-        self.warnings.add(f"Line {row.line} looks like {what}, and is run as a row. `skip_lines` leaves it out.")
+    def warn_of(self, line: int, what: str) -> None:
+        remedy = "`skip_lines` leaves a line out, in every file of the input."
+        self.warnings.add(f"Line {line} looks like {what}, and is run as a row. {remedy}")
 
     def _rows(self, records: Iterable[Record]) -> Iterator[Record]:
         blank, last_name = 0, self._header.cells[-1]

@@ -41,15 +41,20 @@ def read_json(text: Text, names: Sequence[str], orient: str | None, settings: Se
         whole = _parsed(*start[0], dict)
         orient = orient or orients.find_orient(whole, names)
         if orient != "records":
-            count, found = orients.rows_of(whole, orient)
-            return _table(
-                sizes.counted(map(cells.as_json, found), settings), {"format": "json", "orient": orient}, count
-            )
+            return _held_table(whole, orient, settings)
     # They are taken out, so that a long row is not held while the others are read.
     return _table(_checked(chain((start.pop(0) for _ in range(len(start))), values)), detected)
 
 
-def _table(rows: Iterator[bytes], detected: dict[str, str], count: int | None = None) -> Table:
+def _held_table(whole: dict[str, Any], orient: str, settings: Settings) -> Table:
+    count, rows = orients.rows_of(whole, orient)
+    detected: dict[str, Any] = {"format": "json", "orient": orient}
+    if skipped := orients.skipped_keys(whole, orient):
+        detected["skipped_keys"] = skipped
+    return _table(sizes.counted(map(cells.as_json, rows), settings), detected, count)
+
+
+def _table(rows: Iterator[bytes], detected: dict[str, Any], count: int | None = None) -> Table:
     return Table(JSON_ROWS, in_batches(([row] for row in rows), JSON_ROWS), detected, count)
 
 

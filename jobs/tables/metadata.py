@@ -70,13 +70,21 @@ def of_first_rows(schema: Any, rows: int) -> Any:
     return schema
 
 
-def of_several_files(schema: Any, retyped: Collection[str]) -> Any:
-    """The first file's metadata, less its range and its types for the columns that others have widened."""
+def of_several_files(schema: Any) -> Any:
+    """The first file's range is not the others'."""
     frame = _frame(schema)
     if frame is None:
         return schema
-    columns = [each | _UNTYPED if str(each.get("field_name")) in retyped else each for each in frame.columns]
-    return _changed(schema, columns=columns, index_columns=[i for i in frame.index_columns if isinstance(i, str)])
+    return _changed(schema, index_columns=[index for index in frame.index_columns if isinstance(index, str)])
+
+
+def retyped(schema: Any, names: Collection[str]) -> Any:
+    """pandas would fail to give these columns the types that they had."""
+    frame = _frame(schema) if names else None
+    if frame is None:
+        return schema
+    columns = [each | _UNTYPED if str(each.get("field_name")) in names else each for each in frame.columns]
+    return _changed(schema, columns=columns)
 
 
 def _with_index_column(table: Table, frame: _Frame, index: _Range) -> Table:

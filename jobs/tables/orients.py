@@ -3,11 +3,14 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from headrace.base.errors import BadInput, BadRow
+from headrace.jobs.tables import cells
 from headrace.jobs.tables.template import Columns
 
+_LISTED = 20
 _NUMBER = re.compile(r"-?\d+")
 
 Row = dict[str, Any]
@@ -24,10 +27,11 @@ def find_orient(whole: Row, names: Sequence[str]) -> str:
     key = _rows_key(whole)
     if key and not paths and (_paths(whole[key][0], names) if names else key == "data"):
         return "table"
-    if any(paths) or not values:
+    are_columns, are_rows = all(map(_is_numbered, values)), _is_numbered(whole)
+    # A path into a column of objects would skip the row's number.
+    if not values or any(path and (not are_columns or _NUMBER.fullmatch(path[0])) for path in paths):
         return "records"
     if _all_of(dict, values) and values[0]:
-        are_columns, are_rows = all(map(_is_numbered, values)), _is_numbered(whole)
         if are_columns != are_rows:
             return "columns" if are_columns else "index"
         if not paths and _paths(values[0], names):
@@ -44,6 +48,11 @@ def rows_of(whole: Row, orient: str) -> tuple[int, Iterator[Row]]:
     with _fitting(orient):
         labels, rows = _READERS[orient](whole)
         return len(labels), _labelled(labels, rows, orient)
+
+
+def skipped_keys(whole: Row, orient: str) -> list[str]:
+    read = _rows_key(whole) or "data"
+    return [cells.encodable(key[:100]) for key in islice(whole, _LISTED) if key != read] if orient == "table" else []
 
 
 def _paths(keys: Iterable[str], names: Sequence[str]) -> list[list[str]]:
@@ -131,7 +140,7 @@ def _table(whole: Row) -> _Labelled:
 
 
 def _named(names: Collection[str], rows: Iterable[Iterable[Any]]) -> Iterator[Row]:
-    return (dict(zip(names, cells, strict=True)) for cells in rows)
+    return (dict(zip(names, row, strict=True)) for row in rows)
 
 
 _READERS: dict[str, Callable[[Row], _Labelled]] = {

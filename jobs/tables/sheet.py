@@ -22,14 +22,19 @@ class SheetRow(NamedTuple):
     """Each part is by its column's number.
 
     `cells` has only those with text. `typed` has the value and format of each that holds a number or a truth.
-    `unsaved` are formulas whose value the workbook does not have.
+    `unsaved` are formulas whose value the workbook does not have, and `rounded` numbers that show only in part.
     """
 
     line: int
     cells: dict[int, str]
     typed: dict[int, tuple[float, int | str]]
     unsaved: list[int]
+    rounded: list[int]
     is_hidden: bool = False
+
+    @classmethod
+    def empty(cls, line: int, is_hidden: bool = False) -> "SheetRow":
+        return cls(line, {}, {}, [], [], is_hidden)
 
     def size(self) -> int:
         return sum(map(utf8_size, self.cells.values()))
@@ -60,7 +65,7 @@ def rows_of(sheet: Any, formatted: bool = True) -> Iterator[SheetRow]:
                 raise ValueError(f"it has a row {line}, and a sheet ends at {MAX_ROWS}")
             # It would keep every row's height.
             is_hidden = parser.row_dimensions.pop(str(line), {}).get("hidden") in ("1", "true")
-            row = SheetRow(line, {}, {}, [], is_hidden)
+            row = SheetRow.empty(line, is_hidden)
             for cell in parsed:
                 value, column = cell["value"], cell["column"]
                 text = ""
@@ -75,7 +80,10 @@ def rows_of(sheet: Any, formatted: bool = True) -> Iterator[SheetRow]:
                     number = value
                     if cell["data_type"] == "d":  # The strict form of xlsx writes a date as text.
                         number = to_excel(value, sheet.parent.epoch)  # type: ignore[no-untyped-call]
-                    text, row.typed[column] = shown(number, style, formatted), (style.in_1900(number), style.stored)
+                    row.typed[column] = (style.in_1900(number), style.stored)
+                    text, is_rounded = shown(number, style, formatted)
+                    if is_rounded:
+                        row.rounded.append(column)
                 if text:
                     row.cells[column] = text
             if row.cells or row.unsaved:

@@ -23,6 +23,7 @@ _BUILT_IN = {
 _PLAIN = ("general", "@")
 _LONGEST_CODE = 255
 _LITERAL = r'"[^"]*"|[\\_*].|\[[^\]]*\]'
+_BARE_WORD = re.compile(rf"({_LITERAL}|e[+-]|general)|[a-z]+\.?", re.IGNORECASE)
 _LOCALE = re.compile(r"\[\$-[^\]]*\]")
 _DAYS_TO_1904 = (MAC_EPOCH - WINDOWS_EPOCH).days
 
@@ -34,6 +35,7 @@ class Style(NamedTuple):
     code: str
     is_date: bool
     is_whole_date: bool
+    has_time: bool
     in_1904: bool
 
     @classmethod
@@ -42,32 +44,57 @@ class Style(NamedTuple):
         code = _BUILT_IN.get(stored, "General")
         if stored >= BUILTIN_FORMATS_MAX_SIZE:
             stored = code = book._number_formats[stored - BUILTIN_FORMATS_MAX_SIZE][:_LONGEST_CODE]
-        # xlfmt takes a locale for a dollar sign, and drops the dots of a date.
+        # xlfmt takes a locale for a dollar sign.
         code = _LOCALE.sub("", code)
-        letters = set(re.sub(f"(?i){_LITERAL}|general", "", code).lower())
+        letters = set(re.sub(rf"(?i){_LITERAL}|general|(?<=s)\.0+", "", code).lower())
+        if letters & set("0#"):
+            # Excel quotes the letters of `0.00 USD`. Other writers do not, and they are no date.
+            code = _BARE_WORD.sub(lambda found: found[1] or f'"{found[0]}"', code)
+            letters.clear()
         is_date = bool(letters & set("dmy")) and not is_timedelta_format(code)
         if is_date:
+            # xlfmt drops a date's bare dots.
             code = re.sub(rf"({_LITERAL})|\.(?!0)", lambda found: found[1] or '"."', code)
-        return cls(stored, code, is_date, letters >= set("dy"), book.epoch == MAC_EPOCH)
+        return cls(stored, code, is_date, letters >= set("dy"), "h" in letters, book.epoch == MAC_EPOCH)
 
     def in_1900(self, number: float) -> float:
         """The number that shows the same in a workbook of the usual date system."""
         return number + _DAYS_TO_1904 if self.in_1904 and self.is_date and number >= 1 else number
 
 
+class Shown(NamedTuple):
+    text: str
+    is_rounded: bool = False
+
+
 @lru_cache(4096)
-def shown(number: float, style: Style, formatted: bool) -> str:
+def shown(number: float, style: Style, formatted: bool) -> Shown:
     """Without `formatted`, only dates and times follow their format. Nor does a number that its format cannot show."""
     with suppress(ArithmeticError, ValueError):
-        if style.is_whole_date:
-            # ISO 8601, since 01/02/2026 reads two ways.
-            when: Any = from_excel(number, MAC_EPOCH if style.in_1904 else WINDOWS_EPOCH)
-            is_midnight = isinstance(when, datetime.datetime) and when.time() == datetime.time()
-            return str(when.date() if is_midnight else when)
+        if style.is_whole_date and number >= 1:
+            return _whole_date(number, style, formatted)
         if style.is_date or (formatted and style.code.lower() not in _PLAIN):
             text = str(format_value(number, style.code, style.in_1904)).strip()
             if not text.startswith("###"):
-                return text
+                digits = _digits(f"{number:.15g}".partition("e")[0]).strip("0")
+                return Shown(text, ":" not in text and not style.is_date and digits not in _digits(text))
+    return Shown(_plain(number))
+
+
+def _whole_date(number: float, style: Style, formatted: bool) -> Shown:
+    """ISO 8601, since 01/02/2026 reads two ways."""
+    when: Any = from_excel(number, MAC_EPOCH if style.in_1904 else WINDOWS_EPOCH)
+    has_time = when.time() != datetime.time()
+    if has_time and (style.has_time or not formatted):
+        return Shown(str(when))
+    return Shown(str(when.date()), has_time)
+
+
+def _digits(text: str) -> str:
+    return "".join(filter(str.isdecimal, text))
+
+
+def _plain(number: float) -> str:
     # Excel would shorten 123456789012 to 1.23457E+11, to fit a column.
     if abs(number) < 1e21 and number == math.floor(number):
         return str(int(number))

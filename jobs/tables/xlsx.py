@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
@@ -15,11 +15,12 @@ from headrace.base.errors import BadInput, is_disk_full
 from headrace.base.settings import Settings
 from headrace.jobs.tables import sizes
 from headrace.jobs.tables.grid import Grid
-from headrace.jobs.tables.header import SAMPLE_RECORDS, Record, find_header, has_names
-from headrace.jobs.tables.layout import Layout, layout_of, unmerged
+from headrace.jobs.tables.header import Record
+from headrace.jobs.tables.layout import Merge, layout_of, unmerged
 from headrace.jobs.tables.sheet import SheetRow, rows_of
+from headrace.jobs.tables.sheet_header import choose_sheet, with_merges
 from headrace.jobs.tables.spec import ReadOptions
-from headrace.jobs.tables.table import BATCH_BYTES, TYPED_KEY, Table, in_batches
+from headrace.jobs.tables.table import TYPED_KEY, Table, in_batches
 from headrace.jobs.tables.template import Columns
 from headrace.jobs.tables.workbook import open_workbook
 from headrace.jobs.text import expands_too_far, too_long
@@ -30,16 +31,13 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, Val
 # It begins with a code that is no character.
 _TYPED_COLUMN = "\uffff typed"
 _CALCULATE = "Open the workbook in a spreadsheet, and save it."
+_ROUNDED = (
+    "Some numbers are rounded as the sheet shows them, in prompts and in any result but a workbook. "
+    "Set `number_formats` to false for every digit."
+)
+_MOST_WARNINGS = 5
 
 warnings.filterwarnings("ignore", module="openpyxl")
-
-
-class _Top(NamedTuple):
-    """A sheet's header, the rows above it, and the columns that its first rows use."""
-
-    header: SheetRow
-    above: dict[int, SheetRow]
-    columns: set[int]
 
 
 def read_xlsx(
@@ -49,15 +47,16 @@ def read_xlsx(
     with _reporting_damage():
         _check_archive(source, limit)
         book = open_workbook(source, settings.scratch_dir)
-        sheet, top = _choose_sheet(book, names, options)
+        sheet, top = choose_sheet(book, names, options)
         layout = layout_of(sheet, top.header.line, top.columns)
-    columns = layout.columns
+    top = with_merges(top, layout.merges, names, options)
+    columns = sorted(top.columns.union(layout.columns))
     detected: dict[str, Any] = {"format": "xlsx", "sheet": sheet.title}
     if others := [other.title for other in book.worksheets if other is not sheet]:
         detected["skipped_sheets"] = others
-    header = Record(top.header.line, _with_names_from_above(top, layout).under(columns))
+    header = Record(top.header.line, top.header.under(columns))
     grid = Grid(header, options, detected, columns)
-    merges = [merge for merge in layout.merges if merge.top >= grid.first_line]
+    merges = _without_banners([merge for merge in layout.merges if merge.top >= grid.first_line], columns, grid)
     grid.count("empty_columns", columns[-1] - len(columns))
     grid.count("merged_ranges", len(merges))
     rows = _rows_from(sheet, grid, options.number_formats)
@@ -77,44 +76,6 @@ def _used(column_names: list[str], columns: list[int], names: Sequence[str]) -> 
     return {numbers[place[0]] for name in names if (place := index.locate(name))}
 
 
-def _choose_sheet(book: Any, names: Sequence[str], options: ReadOptions) -> tuple[Any, _Top]:
-    titles = [sheet.title for sheet in book.worksheets]
-    if options.sheet is not None and options.sheet not in titles:
-        raise BadInput(f"The workbook has no sheet {options.sheet!r}. It has {titles}.", param="read.sheet")
-    tops: dict[str, _Top] = {}
-    for sheet in book.worksheets:
-        wanted = sheet.sheet_state == "visible" if options.sheet is None else sheet.title == options.sheet
-        if wanted and (top := _top(sheet, names, options)):
-            tops[sheet.title] = top
-    if not tops:
-        raise BadInput("The workbook has no rows.", code="empty_file")
-    matching = [title for title, top in tops.items() if has_names(list(top.header.cells.values()), names)]
-    if len(matching) > 1:
-        raise BadInput(f"The sheets {matching} all have the prompt's columns. Set `sheet`.", code="ambiguous_sheet")
-    title = next(iter(matching or tops))
-    return book[title], tops[title]
-
-
-def _top(sheet: Any, names: Sequence[str], options: ReadOptions) -> _Top | None:
-    sample: dict[int, SheetRow] = {}
-    size = 0
-    for row in rows_of(sheet, options.number_formats):
-        # A row just above a given header may hold some of its names.
-        if row.line >= (options.header_line or 0) - 1:
-            sample[row.line] = row
-            size += row.size()
-        if len(sample) == SAMPLE_RECORDS or (size >= BATCH_BYTES and row.line >= (options.header_line or 0)):
-            break
-    # The first column stays first even if it is empty, since a header need not name that one.
-    used = sorted({1}.union(*(row.cells for row in sample.values())))
-    header = find_header([Record(row.line, row.under(used)) for row in sample.values()], names, options)
-    if header is None:
-        return None
-    columns = {column for row in sample.values() if row.line >= header.line for column in row.cells}
-    above = {line: row for line, row in sample.items() if line < header.line}
-    return _Top(sample[header.line], above, columns)
-
-
 def _check_archive(source: IO[bytes], limit: int) -> None:
     parts = {part.filename: part.file_size for part in zipfile.ZipFile(source).infolist()}
     if not any(name.startswith("xl/") for name in parts):
@@ -126,14 +87,16 @@ def _check_archive(source: IO[bytes], limit: int) -> None:
         raise BadInput(f"{message} Save it as CSV.")
 
 
-def _with_names_from_above(top: _Top, layout: Layout) -> SheetRow:
-    """Under a header of two rows, a column that has only one name has it merged over both."""
-    line = top.header.line
-    for merge in layout.merges:
-        first = top.above.get(merge.top)
-        if first and merge.bottom >= line and merge.left in first.cells:
-            top.header.cells.setdefault(merge.left, first.cells[merge.left])
-    return top.header
+def _without_banners(merges: list[Merge], columns: list[int], grid: Grid) -> list[Merge]:
+    """A range across the whole table is a heading or a footnote, and no column's value."""
+    kept = []
+    for merge in merges:
+        if merge.left <= columns[0] < columns[-1] <= merge.right:
+            if merge.top not in grid.skipped and len(grid.warnings) < _MOST_WARNINGS:
+                grid.warn_of(merge.top, "a heading across the table")
+        else:
+            kept.append(merge)
+    return kept
 
 
 def _rows_from(sheet: Any, grid: Grid, formatted: bool) -> Iterator[SheetRow]:
@@ -143,7 +106,7 @@ def _rows_from(sheet: Any, grid: Grid, formatted: bool) -> Iterator[SheetRow]:
         if row.line < grid.first_line:
             continue
         if grid.keeps_empty_rows:
-            yield from (SheetRow(line, {}, {}, []) for line in range(following, row.line))
+            yield from (SheetRow.empty(line) for line in range(following, row.line))
         else:
             grid.count("empty_rows", max(row.line - following, 0))
         grid.count("hidden_rows_read", row.is_hidden)
@@ -172,6 +135,9 @@ def _records(
                     raise BadInput(f"{message} {_CALCULATE}", code="formula_without_value", line=row.line)
                 grid.count("formulas_without_value")
                 grid.warnings.add(f"Some formulas have no saved value, and are empty in the result. {_CALCULATE}")
+            if row.rounded:
+                grid.count("rounded_numbers", len(row.rounded))
+                grid.warnings.add(_ROUNDED)
             typed = {places[column]: held for column, held in row.typed.items() if column in places}
             yield Record(row.line, row.under(columns), typed)
 

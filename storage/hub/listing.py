@@ -12,6 +12,7 @@ from huggingface_hub import HfUri, parse_hf_uri
 from headrace.base.errors import BadInput, BadRequest
 from headrace.jobs.folder import MAX_FILES
 from headrace.jobs.tables.folders.parts import could_be_part
+from headrace.jobs.tables.folders.splits import implied_split, stated_split
 from headrace.jobs.tables.spec import ReadOptions
 from headrace.storage.hub import cards
 from headrace.storage.hub.calls import Commit
@@ -20,7 +21,8 @@ from headrace.storage.hub.cards import Config, Pattern
 _CONVERSION = "refs/convert/parquet"
 # The second is DuckDB's and Polars' name for it.
 _CONVERSION_NAMES = (_CONVERSION, "~parquet")
-_TABLE = re.compile(r"\.(parquet|arrow|xlsx|(csv|tsv|jsonl?|ndjson)(\.gz|\.zst)?)$", re.IGNORECASE)
+# Some of these are not read. Those are refused, since the table would lack their rows.
+_TABLE = re.compile(r"\.(parquet|arrow|xlsx|(csv|tsv|jsonl?|ndjson)(\.(gz|zst|xz|bz2|lz4))?)$", re.IGNORECASE)
 
 
 class Listing(NamedTuple):
@@ -42,8 +44,9 @@ def listing(address: HfUri, options: ReadOptions) -> Listing:
     path, is_conversion = address.path_in_repo, address.revision in _CONVERSION_NAMES
     commit = Commit.at(address.id, _CONVERSION if is_conversion else address.revision)
     found = _listing(commit, path, options, is_conversion)
-    if not (found.chosen or path or address.revision):
-        # Its files are text, archives or a script. The hub may have made Parquet of them.
+    is_loaded_by_script = f"{address.id.partition('/')[2]}.py" in found.sizes and not commit.configs
+    if (is_loaded_by_script or not found.chosen) and not (path or address.revision):
+        # The hub may have made Parquet of its text files or archives, or of what its script loads.
         with suppress(BadInput):
             commit, is_conversion = Commit.at(address.id, _CONVERSION), True
         if is_conversion:
@@ -67,6 +70,9 @@ def _listing(commit: Commit, path: str, options: ReadOptions, is_conversion: boo
     if sizes is None:
         sizes = _bounded(commit.files(_common_folder(patterns)))
     tables = [file for file in sizes if file == path or (_TABLE.search(file) and could_be_part(file))]
+    if not (name or path):
+        # As for `load_dataset`, files in splits leave out those that are in none.
+        tables = list(filter(stated_split, tables)) or list(filter(implied_split, tables)) or tables
     chosen: dict[str, dict[str, str]] = {}
     for pattern in patterns:
         about = {"commit": commit.sha, "config": name, "split": pattern.split}

@@ -7,7 +7,7 @@ from headrace.jobs.tables.folders.parts import listed
 
 _COUNTS = {
     *("empty_rows", "empty_rows_kept", "empty_columns", "repeated_headers", "skipped_lines"),
-    *("merged_ranges", "hidden_rows_read", "formulas_without_value"),
+    *("merged_ranges", "hidden_rows_read", "formulas_without_value", "rounded_numbers"),
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from headrace.jobs import jsontext
-from headrace.jobs.tables import cells
+from headrace.jobs.tables import cells, metadata
 from headrace.jobs.tables.table import JSON_ROWS, Table
 
 
@@ -20,7 +20,7 @@ def with_columns(table: Table, columns: dict[str, str | None]) -> Table:
         pa.record_batch([*batch.columns, *(pa.repeat(value, len(batch)) for value in added.values())], schema=schema)
         for batch in table.batches
     )
-    return replace(table, schema=schema, batches=batches)
+    return replace(table, schema=metadata.retyped(schema, added), batches=batches)
 
 
 def _with_keys(batch: Any, columns: dict[str, str | None]) -> Any:

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from headrace.base.errors import BadInput
 from headrace.jobs.folder import Source, hidden_step
+from headrace.jobs.tables.folders.splits import implied_split, stated_split, usual_name
 from headrace.jobs.tables.spec import ReadOptions
 
 _OTHER_ENDINGS = (
@@ -18,11 +19,12 @@ _OTHER_ENDINGS = (
 _NOT_A_PART = re.compile(
     r"(readme|licen[cs]e|copying|notice|citation|changelog|manifest)([-_.]?\w*\.(txt|cff))?"
     r"|(dataset_(infos?|dict)|state|schema|manifest|(.*\.)?metadata|config|stats)\.json"
+    # What `datasets` leaves beside a saved dataset once it has been mapped or filtered.
+    r"|cache-[0-9a-f]{16}\w*\.arrow"
     rf"|~\$.*|.*_\$folder\$|.*\.({_OTHER_ENDINGS})",
     re.IGNORECASE | re.DOTALL,
 )
 _TYPED_ENDINGS = (".parquet", ".arrow", ".feather")
-_SPLIT = re.compile(r"(?:^|[-._ /])(train|training|validation|valid|val|dev|test|testing|eval)[-._ /\d]")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _LOGS = {"_delta_log/": "Delta Lake", ".hoodie/": "Hudi"}
 _LISTED = 20
@@ -55,7 +57,8 @@ def choose(sources: Sequence[Source], options: ReadOptions) -> Choice:
     detected: dict[str, Any] = {key: value for key, value in chosen[0].about.items() if key != "split"}
     if skipped:
         detected["skipped_files"] = listed(skipped)
-    parts = _by_split([Part(source, _partitions(source.name)) for source in chosen], options.split, detected)
+    parts = [Part(source, _partitions(source.name)) for source in chosen]
+    parts = _by_split(parts, {source.name for source in sources}, options.split, detected)
     if keys := list(dict.fromkeys(key for part in parts for key in part.columns)):
         detected["columns_from_paths"] = keys
         parts = [Part(source, {key: columns.get(key) for key in keys}) for source, columns in parts]
@@ -90,26 +93,27 @@ def _partitions(path: str) -> dict[str, str | None]:
     return {name: None if value == _NULL_PARTITION else value for name, value in found.items()}
 
 
-def _split_of(part: Part) -> str | None:
-    found = _SPLIT.search(part.source.name)
-    return part.source.about.get("split") or part.columns.get("split") or (found[1] if found else None)
+def _split_of(part: Part, paths: set[str]) -> str | None:
+    given = part.source.about.get("split") or part.columns.get("split")
+    return given or stated_split(part.source.name, paths) or implied_split(part.source.name)
 
 
-def _by_split(parts: list[Part], wanted: str | None, detected: dict[str, Any]) -> list[Part]:
+def _by_split(parts: list[Part], paths: set[str], wanted: str | None, detected: dict[str, Any]) -> list[Part]:
     """One split's parts, or all with a column that keeps a test set apart from a training set."""
-    splits = list(dict.fromkeys(map(_split_of, parts)))
+    splits = [_split_of(part, paths) for part in parts]
+    known = list(dict.fromkeys(filter(None, splits)))
     if wanted:
-        if wanted not in splits:
-            known = ", ".join(listed([split for split in splits if split])) or "none"
-            raise BadInput(f"There is no split {wanted!r:.100}. The splits are: {known}.", param="read.split")
-        detected["splits"] = [wanted]
-        return [part for part in parts if _split_of(part) == wanted]
-    if None in splits:
+        name = wanted if wanted in known else usual_name(wanted)
+        if name not in known:
+            message = f"There is no split {wanted!r:.100}. The splits are: {', '.join(listed(known)) or 'none'}."
+            raise BadInput(message, param="read.split")
+        detected["splits"] = [name]
+        return [part for part, split in zip(parts, splits, strict=True) if split == name]
+    if len(known) > 1 or None not in splits:
+        detected["splits"] = known
+    if len(known) < 2:
         return parts
-    detected["splits"] = splits
-    if len(splits) == 1:
-        return parts
-    return [Part(part.source, part.columns | {"split": _split_of(part)}) for part in parts]
+    return [Part(source, columns | {"split": split}) for (source, columns), split in zip(parts, splits, strict=True)]
 
 
 def _warnings(skipped: list[str], splits: Sequence[str]) -> set[str]:

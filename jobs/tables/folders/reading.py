@@ -64,9 +64,8 @@ class _Folder:
             self._stated.append(None)
             return
         table = self._open(part)
-        # An empty part may have any columns, or none.
         is_alike = table and self.parts and merging.is_alike(self._schema, table.schema)
-        if table is None or table.stated_rows == 0 or not (is_alike or table.stated_rows or any(table.batches)):
+        if table is None or table.stated_rows == 0 or not (is_alike or self._has_rows(table)):
             self._findings.add_empty(part.source.name)
             return
         if not self.parts:
@@ -77,6 +76,13 @@ class _Folder:
             self._widen(table)
         self.parts.append(part)
         self._stated.append(table.stated_rows)
+
+    def _has_rows(self, table: Table) -> bool:
+        if table.stated_rows or any(table.batches):
+            return True
+        if "header_line" in table.detected:
+            table.positions(self._names)  # A lone line that is not the header is a row, and must not be lost.
+        return False
 
     def _widen(self, table: Table) -> None:
         if not merging.is_alike(self._schema, table.schema):
@@ -91,7 +97,7 @@ class _Folder:
             raise no_rows()
         if len(self.parts) > 1:
             widened = pa.schema(map(merging.for_any_part, self._schema), self._schema.metadata)
-            self._schema = metadata.of_several_files(widened, self._retyped)
+            self._schema = metadata.retyped(metadata.of_several_files(widened), self._retyped)
         stated = None
         if all(self._stated):
             share = 1 if is_whole else sum(part.source.size for part in self.parts) / self._bytes

@@ -81,8 +81,16 @@ def test_a_path_is_a_folder_a_file_or_a_pattern(cluster, path, wanted):
     assert texts(cluster, f"{name}/{path}") == wanted
 
 
-def test_a_dataset_with_no_table_is_read_from_the_hubs_conversion(cluster):
-    name, _ = published(cluster, {"load.py": b"pass", "lines.txt": b"first\nsecond\n"})
+def test_with_no_card_only_the_files_in_splits_are_read(cluster):
+    files = {"data/train-00000-of-00001.parquet": part("a"), "sample.parquet": part("b"), "eval_results.csv": b"x\n1\n"}
+    assert texts(cluster, published(cluster, files)[0]) == ["a"]
+
+
+@pytest.mark.parametrize("has_script", [False, True])
+def test_a_dataset_with_no_table_is_read_from_the_hubs_conversion(cluster, has_script):
+    name = f"open/{uuid.uuid4().hex}"
+    script = {f"{name[5:]}.py": b"pass", "labels.json": b"{}"} if has_script else {}
+    cluster.hub.commit(name, {"lines.txt": b"first\nsecond\n", **script})
     converted = {"default/partial-train/0000.parquet": part("first"), "other/train/0000.parquet": part("x")}
     sha = cluster.hub.commit(name, converted, branch="refs/convert/parquet")
     seen = cluster.client.preview(**spec(name))

@@ -48,6 +48,13 @@ def test_either_way_of_escaping_is_found_by_what_reads(separator, name, cell, te
     assert (seen.prompts, seen.detected.get("escape")) == ([text, "a\nb"], escape)
 
 
+def test_two_backslashes_that_could_be_one_are_warned_of():
+    doubtful = 'id,text\n1,"c:\\\\x, y"\n'
+    assert "set `escape`" in tried({SPARK_PART: doubtful}).warnings[0]
+    assert tried({SPARK_PART: doubtful}, escape="quote").prompts == ["c:\\\\x, y"]
+    assert tried({SPARK_PART: doubtful + '2,"\\"a"\n'}).warnings == []
+
+
 def test_a_late_backslash_is_refused_with_the_option_that_reads_it():
     content = "id,text\n" + f"1,{'a' * 1000}\n" * 1100 + '2,"say \\"no\\""\n'
     with pytest.raises(BadInput, match=r"Line 1102 .* set `escape` to `backslash`"):
@@ -102,6 +109,11 @@ def test_empty_rows(content, options, wanted):
     assert tried(content, **options).prompts == wanted
 
 
+@pytest.mark.parametrize("content", ['""\n\nb\n', as_xlsx(A=[[], [], ["b"]])], ids=["csv", "xlsx"])
+def test_a_lone_column_with_no_header_may_begin_with_empty_rows(content):
+    assert tried(content, "{{ column_1 }}", header=False).prompts == ["", "", "b"]
+
+
 def test_a_row_of_totals_is_warned_of_and_an_ordinary_table_is_not():
     assert "Line 3 looks like a row of totals" in tried("text,price\na,1\nTotal,$1.00\n").warnings[0]
     assert tried("id,text,price\n1,a,n/a\n2,b,3\n3,Total,4\n").warnings == []
@@ -120,11 +132,17 @@ def test_a_jsonl_result_is_strict_json():
         ({"a": {"text": "x"}, "b": {"text": "y"}}, "{{ text }}", ["x", "y"]),
         ({"chat": [{"text": "x"}, {"text": "y"}]}, "{{ chat }}", ['[{"text":"x"},{"text":"y"}]']),
         ({"id": {"0": 1, "1": 2}, "text": {"1": "y"}}, "{{ text }}", ["missing_field", "y"]),
+        ({"m": {"0": {"t": "x"}, "1": {"t": "y"}}}, "{{ m.t }}", ["x", "y"]),
+        ({"m": {"0": {"t": "x"}, "1": {"t": "y"}}}, "{{ m.1.t }}", ["y"]),
         ({"version": 2, "items": [{"text": "x"}, {"text": "y"}]}, "{{ text }}", ["x", "y"]),
     ],
 )
 def test_the_prompt_says_whether_one_object_is_a_row_or_the_table(whole, prompt, wanted):
     assert tried(json.dumps(whole), prompt).prompts == wanted
+
+
+def test_the_keys_around_a_list_of_rows_are_listed_as_skipped():
+    assert tried('{"id": 7, "comments": [{"text": "a"}]}').detected["skipped_keys"] == ["id"]
 
 
 def test_an_object_of_lists_is_never_taken_for_one_row():

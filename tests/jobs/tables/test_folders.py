@@ -41,7 +41,7 @@ WRITERS = {
     "xlsx": lambda text: as_xlsx(A=[["text"], [text]]),
 }
 EMPTY = {
-    "csv": ["", "\n", "other,columns\n", gzip.compress(b"")],
+    "csv": ["", "\n", "text,other\n", gzip.compress(b"")],
     "jsonl": ["", "[]", gzip.compress(b"\n")],
     "parquet": ["", part(text=pa.array([], pa.int8())), part(other=pa.nulls(0))],
     "xlsx": [as_xlsx(A=[]), as_xlsx(A=[["text"]])],
@@ -97,6 +97,7 @@ def test_a_later_part_may_add_a_column():
         (part(text=["a"]), '{"text": "b"}', "It is jsonl"),
         ('{"text": "a"}', "text\nb\n", "It is csv"),
         (labelled("no", "yes"), labelled("yes", "no"), "Its column 'text' has other class labels"),
+        ("id,text\n1,a\n", "2,b\n", "The table has no column or field 'text'"),
         ("text\na\n", 'text\n"b\n', "Line 2 opens a quote"),
         (part(text=["a"]), part(text=["b"])[:-9], "The Parquet file is damaged"),
     ],
@@ -139,6 +140,20 @@ def test_what_is_plainly_no_part_is_skipped_and_listed():
     assert (seen.prompts, seen.detected["skipped_files"]) == (["a"], [*others, "*.crc", "_delta_log/"])
     assert "Delta Lake" in seen.warnings[0]
     assert tried({"a.txt": "text\na\n", "licenses.csv": "text\nb\n", "state.csv": "text\nc\n"}).prompts == list("abc")
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        {"train_test_split/train.csv": "train", "train_test_split/Test.csv": "test"},
+        {"imdb_train.csv": "train", "dev/1.csv": "validation", "latest.csv": "missing_field"},
+        {"data/train_sft-00000-of-00001.csv": "train_sft", "data/train_gen-00000-of-00001.csv": "train_gen"},
+    ],
+)
+def test_a_split_is_named_as_datasets_names_it(wanted):
+    files = dict.fromkeys(wanted, "text\na\n")
+    assert tried(files, "{{ split }}").prompts == list(wanted.values())
+    assert len(tried(files, split=next(iter(wanted.values()))).prompts) == 1
 
 
 def test_every_parts_findings_are_told():

@@ -77,19 +77,23 @@ frame.groupby("id").agg(dict(text=["first", "last"], score=["sum"])).to_csv("two
 frame.rename(columns=dict(id=0, text=1, score=2)).to_parquet("numbered.parquet")
 for name, each in indexed.items():
     each.to_parquet(f"{{name}}.parquet")
+rich.assign(week=pd.array([1, 1, 2], "Int64")).to_parquet("weeks", partition_cols=["week"])
 os.mkdir("chunks")
 rich[:1].to_parquet("chunks/0.parquet"), rich[1:].assign(count=1.5).to_parquet("chunks/1.parquet")
 
 polars = pl.from_pandas(frame)
 polars.write_csv("polars.csv"), polars.write_json("polars.json"), polars.write_ndjson("polars.ndjson")
 polars.write_excel("polars.xlsx", column_totals=["score"]), polars.write_parquet("polars.parquet")
-polars.with_columns(kind=pl.Series(["a", "b", "a"], dtype=pl.Categorical)).write_ipc("polars.arrow")
+polars.with_columns(kind=pl.Series(["a", "b", "a"], dtype=pl.Categorical)).with_columns(
+    kinds=pl.concat_list("kind"), inner=pl.struct("kind")
+).write_ipc("polars.arrow")
 for ending in ("csv", "tsv", "json", "parquet", "csv.gz", "json.zst"):
     duckdb.sql(f"COPY polars TO 'duckdb.{{ending}}'")
 plain = dataset.select_columns("text")
 plain.to_csv("datasets.csv"), plain.to_json("datasets.jsonl")
 dataset.to_parquet("datasets.parquet"), dataset.save_to_disk("datasets.saved")
-datasets.DatasetDict(train=dataset, test=dataset.select([0])).save_to_disk("splits")
+datasets.DatasetDict(train=dataset, unsupervised=dataset.select([0])).save_to_disk("splits")
+datasets.load_from_disk("datasets.saved").map(lambda row: dict(text="cached")).filter(bool)
 
 gaps = pl.DataFrame(dict(text=[None, "a", None, "", "b"]))
 gaps.write_csv("gaps-polars.csv"), duckdb.sql("COPY gaps TO 'gaps-duckdb.csv'")
@@ -112,6 +116,7 @@ for name, given in indexed.items():
     pd.testing.assert_frame_equal(result.drop(columns=["output", "finish_reason", "error"]), given)
     assert result.attrs == given.attrs and set(result.output) == {"=1+1"}
 assert list(pd.read_parquet("numbered-result.parquet"))[:4] == ["0", "1", "2", "output"]
+assert pd.read_parquet("weeks-result.parquet").week.tolist() == ["1", "1", "2"]
 chunks = pd.read_parquet("chunks-result.parquet")
 assert chunks.id.tolist() == [1, 2, 3] and chunks["count"].tolist() == [1, 1.5, 1.5] and chunks.level.cat.ordered
 for name in ("datasets.parquet", "datasets.saved"):
@@ -176,9 +181,9 @@ def test_class_labels_reach_the_prompt_by_name_and_an_image_does_not(written, na
 
 
 def test_splits_are_told_apart_or_chosen(written):
-    assert tried(written / "splits", "{{ split }}").prompts == ["test", "train", "train", "train"]
-    assert tried(written / "splits", split="test").prompts == TEXTS[:1]
-    with pytest.raises(BadInput, match="The splits are: test, train"):
+    assert tried(written / "splits", "{{ split }}").prompts == ["train", "train", "train", "unsupervised"]
+    assert tried(written / "splits", split="unsupervised").prompts == TEXTS[:1]
+    with pytest.raises(BadInput, match="The splits are: train, unsupervised"):
         tried(written / "splits", split="dev")
 
 
@@ -198,7 +203,7 @@ def test_a_header_of_several_rows_is_warned_of(written):
 def test_each_tool_gets_its_own_types_back_from_parquet(written):
     for name in ("plain", "named", "sliced", "shuffled", "levels", "months"):
         (written / f"{name}-result.parquet").write_bytes(tried(written / f"{name}.parquet").result("parquet"))
-    for name in ("datasets.parquet", "datasets.saved", "chunks"):
+    for name in ("datasets.parquet", "datasets.saved", "chunks", "weeks"):
         (written / f"{name}-result.parquet").write_bytes(tried(written / name).result("parquet"))
     (written / "numbered-result.parquet").write_bytes(tried(written / "numbered.parquet", "{{ 1 }}").result("parquet"))
     assert with_tools(written, FRAMES + READ_BACK).split() == ["12", "12"]

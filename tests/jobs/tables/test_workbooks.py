@@ -30,12 +30,18 @@ SHOWN = [
     (1234.5, "#,##0.00\\ [$€-407]", "1,234.50 €"),
     (1234.5, "[$-409]#,##0.00", "1,234.50"),
     (2.5, '0.0 "days"', "2.5 days"),
+    (12, "0.00 USD", "12.00 USD"),
+    (1200, "Rs. #,##0", "Rs. 1,200"),
+    (12345, "0.00E+00", "1.23E+04"),
+    (1.5, "General;-0.00", "1.5"),
     (1e30, "0.00", "1e+30"),
     (123456789012345, "General", "123456789012345"),
     (0.1 + 0.7, "General", "0.8"),
     (46082, 14, "2026-03-01"),
     (46082, 31, "2026-03-01"),
     (DAY, "dd/mm/yyyy hh:mm", "2026-03-01 18:00:00"),
+    (DAY, "yyyy-mm-dd", "2026-03-01"),
+    (0.00001, "mm:ss.0", "00:00.9"),
     (DAY, "mmm-yy", "Mar-26"),
     (DAY, "mm.yyyy", "03.2026"),
     (0.4375, "h:mm AM/PM", "10:30 AM"),
@@ -67,6 +73,12 @@ def sheet_of(content):
 def test_a_number_reaches_the_prompt_as_the_sheet_shows_it():
     assert tried(formatted(SHOWN)).prompts == [text for _, _, text in SHOWN]
     assert tried(formatted(SHOWN[:3]), number_formats=False).prompts == ["0.125", "89.5", "21340001"]
+
+
+def test_rounding_is_counted_and_warned_of():
+    assert tried(formatted(SHOWN[:7])).warnings == []
+    seen = tried(formatted([(0.00012, "0.000", ""), (19.99, "0", ""), (DAY, 14, ""), (1200, "#,##0", "")]))
+    assert (seen.detected["rounded_numbers"], "`number_formats`" in seen.warnings[0]) == (3, True)
 
 
 def test_numbers_come_back_as_numbers_with_their_formats():
@@ -101,6 +113,21 @@ def test_each_row_of_a_merged_range_has_its_value():
     seen = tried(built(fill), "{{ text }}/{{ share }}")
     assert (seen.columns, seen.prompts) == (["id", "text", "share"], ["Kettle/50%", "Kettle/50%", "/", "wide/wide"])
     assert (seen.detected["merged_ranges"], sheet_of(seen.result("xlsx"))["C3"].value) == (3, 0.5)
+
+
+@pytest.mark.parametrize("prompt", ["{{ text }}", "{{ text }}{{ city }}"])
+def test_a_header_of_two_rows_and_a_heading_are_known_by_their_merges(prompt):
+    def fill(_, sheet):
+        sheet.merge_range("A1:A2", "text")
+        sheet.merge_range("B1:C1", "Address")
+        sheet.write_row("B2", ["city", "street"])
+        sheet.write_row("A3", ["a", "Oslo", "Storgata"])
+        sheet.merge_range("A4:C4", "Source: internal")
+
+    seen = tried(built(fill), prompt)
+    assert (seen.columns, [text[:5] for text in seen.prompts][1:]) == (["text", "city", "street"], ["Sourc"])
+    assert "Line 4 looks like a heading across the table" in seen.warnings[0]
+    assert [cell.value for cell in sheet_of(seen.result("xlsx"))[3]][:3] == ["Source: internal", None, None]
 
 
 def test_a_formula_gives_its_saved_value_and_never_an_empty_prompt():
