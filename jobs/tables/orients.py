@@ -36,7 +36,7 @@ def find_orient(whole: Row, names: Sequence[str]) -> str:
             return "columns" if are_columns else "index"
         if not paths and _paths(values[0], names):
             return "index"
-        if all(value.keys() == values[0].keys() for value in values):
+        if any(map(_is_numbered, values)) or all(value.keys() == values[0].keys() for value in values):
             raise _ambiguous()
     if _are_flat_lists(values) or any(_is_numbered(whole.get(name)) for name in names):
         raise _ambiguous()

@@ -161,9 +161,12 @@ def test_a_spark_part_with_one_row_is_that_row():
         tried('{"replies": [{"body": "b"}]}')
 
 
-def test_a_column_beside_other_keys_is_never_taken_for_a_cell():
+@pytest.mark.parametrize(
+    "whole", [{"source": "export", "text": {"0": "a", "1": "b"}}, {"id": {"0": 1}, "text": {"0": "a", "total": "b"}}]
+)
+def test_a_column_beside_other_keys_is_never_taken_for_a_cell(whole):
     with pytest.raises(BadInput, match="Set `orient`"):
-        tried(json.dumps({"source": "export", "text": {"0": "a", "1": "b"}}))
+        tried(json.dumps(whole))
 
 
 def test_a_frame_past_the_limit_on_a_row_says_how_to_write_it():
