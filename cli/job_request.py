@@ -133,12 +133,11 @@ def _first_request(path: Path) -> tuple[str, str | None]:
             is_batch = is_batch or b'"custom_id"' in line
             try:
                 request = jsontext.parse(line)
-                url, model = request["url"], request["body"]["model"]
+                endpoint, model = endpoints.BY_URL[request["url"]], request["body"]["model"]
             except (ValueError, LookupError, TypeError):
                 continue
-            for endpoint in endpoints.BY_PATH.values():
-                if url in endpoint.urls and isinstance(model, str):
-                    return endpoint.path, model
+            if isinstance(model, str):
+                return endpoint.path, model
     if not is_batch:
         raise BadRequest(f"{path} has no OpenAI batch requests. For a table, give --prompt '… {{{{ column }}}} …'.")
     return endpoints.CHAT, None

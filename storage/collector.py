@@ -43,7 +43,7 @@ class Collector:
         self._tally = Tally()
         self._some_answers: list[Reply] = []
         self._prompts_cut = 0
-        self._unseen = {name: extra.sign for name, extra in job.endpoint.extras.items() if extra.sign}
+        self._signs = [(name, extra.sign) for name, extra in job.endpoint.extras.items() if extra.sign]
         self._extras: list[str] = []
         self._services = services
         self._job = job
@@ -91,9 +91,9 @@ class Collector:
         if len(self._some_answers) < _SOME_ANSWERS and reply.ok:
             self._some_answers.append(reply)
         self._prompts_cut += reply.prompt_cut * len(rows)
-        for name in [name for name, sign in self._unseen.items() if sign.search(reply.body)]:
-            del self._unseen[name]
-            self._extras.append(name)
+        for name, sign in self._signs:
+            if name not in self._extras and sign.search(reply.body):
+                self._extras.append(name)
         for place, row in enumerate(rows):
             self._sorter.add(Result(row, ids[place], reply, request, outcome.origin))
 

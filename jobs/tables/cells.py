@@ -127,9 +127,11 @@ def joined_objects(first: bytes, second: bytes) -> bytes:
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, float) and math.isinf(value):
         return str(value)
-    return value if isinstance(value, str) else as_json(value).decode()
+    return as_json(value).decode()
 
 
 def is_missing(value: Any) -> bool:

@@ -51,7 +51,7 @@ def _held_table(whole: dict[str, Any], orient: str, settings: Settings) -> Table
     detected: dict[str, Any] = {"format": "json", "orient": orient}
     if skipped := orients.skipped_keys(whole, orient):
         detected["skipped_keys"] = skipped
-    return _table(sizes.counted(map(cells.as_json, rows), settings), detected, count)
+    return _table(sizes.counted(map(cells.as_json, rows), len, settings), detected, count)
 
 
 def _table(rows: Iterator[bytes], detected: dict[str, Any], count: int | None = None) -> Table:

@@ -102,7 +102,7 @@ class TableKind(JobKind):
         except PastXlsxLimit as error:
             # The job still ends well, and any other format gives its answers.
             found["unwritten"] = error.message
-            deque(table.chunks, 0)
+            deque(table.chunks, 0)  # A result is stored, and its flag counted, as it is read.
         return Written(download, job.report | found | {"flagged": answers.flagged})
 
     def _write_under(

@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     """`rows` counts those that have only a format too."""
 
     rows: int
-    columns: list[int]
+    columns: set[int]
     merges: list[Merge]
 
 
@@ -57,7 +57,7 @@ def layout_of(sheet: Any, first_line: int, known: Collection[int]) -> Layout:
         for row in rows_of(sheet):
             if row.line >= first_line:
                 columns.update(row.cells, row.unsaved)
-    return Layout(rows, sorted(columns), sorted(merges))
+    return Layout(rows, columns, sorted(merges))
 
 
 def unmerged(rows: Iterable[SheetRow], merges: list[Merge], columns: list[int]) -> Iterator[SheetRow]:

@@ -51,8 +51,10 @@ def rows_of(whole: Row, orient: str) -> tuple[int, Iterator[Row]]:
 
 
 def skipped_keys(whole: Row, orient: str) -> list[str]:
+    if orient != "table":
+        return []
     read = _rows_key(whole) or "data"
-    return [cells.encodable(key[:100]) for key in islice(whole, _LISTED) if key != read] if orient == "table" else []
+    return [cells.encodable(key[:100]) for key in islice(whole, _LISTED) if key != read]
 
 
 def _paths(keys: Iterable[str], names: Sequence[str]) -> list[list[str]]:

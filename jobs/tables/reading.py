@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import IO, Any
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import Settings
 from headrace.jobs.folder import Source
-from headrace.jobs.tables import arrow
+from headrace.jobs.tables import arrow, sizes
 from headrace.jobs.tables.delimited import read_delimited
 from headrace.jobs.tables.folders import archive
 from headrace.jobs.tables.folders.reading import read_folder
@@ -49,7 +50,8 @@ def read_table(
     file = source.open()
     if members := archive.members(file, expansion_limit(source.size, settings)):
         table = read_folder(members, read, names, options, until)
-        return replace(table, batches=archive.bounded(table.batches, settings))
+        # Each member may expand again, and an archive is one file.
+        return replace(table, batches=sizes.counted(table.batches, attrgetter("nbytes"), settings))
     if options.files or options.split or options.config:
         raise BadInput("`files`, `split` and `config` choose among a folder's files, and this is one file.")
     return read(source._replace(open=lambda: file), names)

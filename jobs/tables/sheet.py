@@ -13,9 +13,8 @@ from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from headrace.jobs.tables.cells import encodable
 from headrace.jobs.tables.shown import Style, shown
+from headrace.jobs.tables.xlsx_limits import SHEET_ROWS
 from headrace.jobs.text import utf8_size
-
-MAX_ROWS = 1_048_576
 
 
 class SheetRow(NamedTuple):
@@ -61,8 +60,8 @@ def rows_of(sheet: Any, formatted: bool = True) -> Iterator[SheetRow]:
     with sheet._get_source() as xml:
         parser: Any = _Parser(xml, sheet)
         for line, parsed in parser.parse():
-            if line > MAX_ROWS:
-                raise ValueError(f"it has a row {line}, and a sheet ends at {MAX_ROWS}")
+            if line > SHEET_ROWS:
+                raise ValueError(f"it has a row {line}, and a sheet ends at {SHEET_ROWS}")
             # It would keep every row's height.
             is_hidden = parser.row_dimensions.pop(str(line), {}).get("hidden") in ("1", "true")
             row = SheetRow.empty(line, is_hidden)

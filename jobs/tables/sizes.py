@@ -1,7 +1,7 @@
 """Bounds Arrow batches by what their cells hold. A dictionary can make that far more than the batch itself does."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -12,6 +12,8 @@ from headrace.jobs.text import too_long
 
 # A dictionary up to this size is kept whole, with its order and its unused values.
 _KEPT_DICTIONARY_BYTES = MIB
+
+T = TypeVar("T")
 
 
 def leaf_types(kind: Any) -> list[Any]:
@@ -76,12 +78,13 @@ def bounded(batches: Iterable[Any], settings: Settings) -> Iterator[Any]:
             yield pa.record_batch([_compact(column) for column in piece.columns], schema=piece.schema)
 
 
-def counted(rows: Iterable[bytes], settings: Settings) -> Iterator[bytes]:
+def counted(items: Iterable[T], size_of: Callable[[T], int], settings: Settings) -> Iterator[T]:
+    """The same items, as far as the limit on a file allows."""
     total = 0
-    for row in rows:
-        total += len(row)
+    for item in items:
+        total += size_of(item)
         check_total(total, settings)
-        yield row
+        yield item
 
 
 def check_total(size: int, settings: Settings) -> None:

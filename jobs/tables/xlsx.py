@@ -14,6 +14,7 @@ from openpyxl.utils import get_column_letter
 from headrace.base.errors import BadInput, is_disk_full
 from headrace.base.settings import Settings
 from headrace.jobs.tables import sizes
+from headrace.jobs.tables.folders.archive import is_workbook
 from headrace.jobs.tables.grid import Grid
 from headrace.jobs.tables.header import Record
 from headrace.jobs.tables.layout import Merge, layout_of, unmerged
@@ -50,7 +51,7 @@ def read_xlsx(
         sheet, top = choose_sheet(book, names, options)
         layout = layout_of(sheet, top.header.line, top.columns)
     top = with_merges(top, layout.merges, names, options)
-    columns = sorted(top.columns.union(layout.columns))
+    columns = sorted(top.columns | layout.columns)
     detected: dict[str, Any] = {"format": "xlsx", "sheet": sheet.title}
     if others := [other.title for other in book.worksheets if other is not sheet]:
         detected["skipped_sheets"] = others
@@ -78,7 +79,7 @@ def _used(column_names: list[str], columns: list[int], names: Sequence[str]) -> 
 
 def _check_archive(source: IO[bytes], limit: int) -> None:
     parts = {part.filename: part.file_size for part in zipfile.ZipFile(source).infolist()}
-    if not any(name.startswith("xl/") for name in parts):
+    if not is_workbook(parts):
         raise BadInput("The file is a zip archive among other files. Unpack it.")
     if sum(parts.values()) > limit:
         raise expands_too_far(limit)

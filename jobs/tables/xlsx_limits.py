@@ -9,8 +9,9 @@ from headrace.jobs.tables import cells
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.tables.table import Table
 
+SHEET_ROWS = 2**20
 # One of a sheet's rows is the header.
-MAX_ROWS = 2**20 - 1
+MAX_ROWS = SHEET_ROWS - 1
 _MAX_COLUMNS = 2**14
 _MAX_CHARACTERS = 2**15 - 1
 

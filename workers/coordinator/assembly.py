@@ -1,6 +1,5 @@
 """The assemble stage: puts outcomes in input order, and publishes the result files."""
 
-from collections import deque
 from collections.abc import Iterator
 
 from headrace.jobs.frames import Sink, grouped
@@ -20,7 +19,6 @@ def assemble(services: Services, job: Job, collector: Collector) -> None:
     with folder.write("outcomes") as kept:
         results = _keeping(collected.results, kept)
         written = job.kind.write_results(job, collected._replace(results=results), folder)
-        deque(results, 0)  # A kind that cannot write its download leaves some unread.
     if collected.prompts_cut:
         written.report = written.report | {"prompts_cut": collected.prompts_cut}
     stored_bytes = job.stored_bytes + folder.written_bytes + outcomes.segment_bytes(services.db, job.id)

@@ -6,7 +6,7 @@ import struct
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any
@@ -15,7 +15,6 @@ from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
 from headrace.jobs.checkpoints import checkpoint
 from headrace.jobs.folder import MAX_FILES, Source
-from headrace.jobs.tables import sizes
 from headrace.jobs.text import expands_too_far
 
 MAGIC = b"PK\x03\x04"
@@ -39,7 +38,7 @@ def members(file: IO[bytes], limit: int) -> list[Source]:
         (info for info in archive.infolist() if not info.filename.endswith("/")), key=lambda info: info.filename
     )
     names = {info.filename for info in infos}
-    if any(name.startswith("xl/") and name.endswith(".xml") for name in names):
+    if is_workbook(names):
         return []
     if not names or names & {"[Content_Types].xml", "mimetype", "Index/Document.iwa"}:
         raise BadInput("The file is a document or an archive with no table. Save a spreadsheet as .xlsx or CSV.")
@@ -50,13 +49,8 @@ def members(file: IO[bytes], limit: int) -> list[Source]:
     return [Source(info.filename, info.file_size, partial(_open, file, archive, info)) for info in infos]
 
 
-def bounded(batches: Iterator[Any], settings: Settings) -> Iterator[Any]:
-    """Each member may expand again, and an archive is one file."""
-    total = 0
-    for batch in batches:
-        total += batch.nbytes
-        sizes.check_total(total, settings)
-        yield batch
+def is_workbook(names: Iterable[str]) -> bool:
+    return any(name.startswith("xl/") and name.endswith(".xml") for name in names)
 
 
 def quick_to_seek(file: IO[bytes], settings: Settings) -> IO[bytes]:

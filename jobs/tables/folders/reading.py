@@ -72,8 +72,10 @@ class _Folder:
             self._schema, self._is_json = table.schema, table.is_json
         self._check_kind(table)
         merging.check_labels(self._schema, table.schema)
+        if self.parts and not is_alike:
+            self._widen(table.schema)
         if not (is_alike or table.is_json):
-            self._widen(table)
+            table.positions(self._names)  # It refuses a part that lacks one of the prompt's columns.
         self.parts.append(part)
         self._stated.append(table.stated_rows)
 
@@ -84,13 +86,11 @@ class _Folder:
             table.positions(self._names)  # A lone line that is not the header is a row, and must not be lost.
         return False
 
-    def _widen(self, table: Table) -> None:
-        if not merging.is_alike(self._schema, table.schema):
-            before, self._schema = self._schema, merging.merged(self._schema, table.schema)
-            check_width(len(self._schema))
-            self._retyped.update(field.name for field in before if self._schema.field(field.name).type != field.type)
-            self._findings.add_schemas(before, table.schema, self._schema)
-        table.positions(self._names)
+    def _widen(self, other: Any) -> None:
+        before, self._schema = self._schema, merging.merged(self._schema, other)
+        check_width(len(self._schema))
+        self._retyped.update(field.name for field in before if self._schema.field(field.name).type != field.type)
+        self._findings.add_schemas(before, other, self._schema)
 
     def table(self, *, is_whole: bool) -> Table:
         if not self.parts:

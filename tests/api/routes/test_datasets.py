@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from headrace.client import ApiError, Client
-from tests.api.routes.test_jobs import ended, parquet, results
+from tests.api.routes.test_jobs import ended, parquet, planned_late, results
 from tests.support.fake_engine import answer_to
 
 FEATURES = {"info": {"features": {"label": {"_type": "ClassLabel", "names": ["bad", "good"]}}}}
@@ -103,9 +103,7 @@ def test_a_job_reads_the_commit_that_it_was_submitted_with(cluster):
     name, sha = published(cluster, {"a.csv": b"text\nbefore\n"})
     job = ended(cluster, cluster.client.create_job(**spec(name)))
     cluster.hub.commit(name, {"a.csv": b"text\nafter!\n"})
-    # A second job with the first one's inputs stands for one that was planned late.
-    late, copy = job.id[:-4] + "0000", "id, owner, kind, endpoint, model, spec, inputs"
-    cluster.db.all(f"INSERT INTO jobs ({copy}) SELECT :late{copy[2:]} FROM jobs WHERE id = :id", late=late, id=job.id)
+    late = planned_late(cluster, job)
     assert results(cluster, cluster.client.job(late))[0]["text"] == "before"
     assert (texts(cluster, name), texts(cluster, f"{name}@{sha}")) == (["after!"], ["before"])
 

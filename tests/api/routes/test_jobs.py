@@ -267,6 +267,14 @@ def test_embeddings_from_a_prefix_to_a_prefix(cluster):
         cluster.client.create_job(**spec, output={"uri": f"s3://lake/{prefix}/out/"})
 
 
+def planned_late(cluster, job):
+    """The id of a second job with this one's pinned inputs, which stands for one that was planned late."""
+    late = job.id[:-4] + "0000"
+    copy = "id, owner, kind, endpoint, model, spec, inputs"
+    cluster.db.all(f"INSERT INTO jobs ({copy}) SELECT :late{copy[2:]} FROM jobs WHERE id = :id", late=late, id=job.id)
+    return late
+
+
 def test_an_object_that_changes_after_submission_fails_the_job(cluster):
     prefix = lake_with(cluster, **{"a.csv": b"text\nbefore\n"})
     job = ended(
@@ -274,10 +282,7 @@ def test_an_object_that_changes_after_submission_fails_the_job(cluster):
     )
     assert job.status == "completed"
     cluster.lake.put(f"{prefix}/in/a.csv", b"text\nafter!\n")
-    # A second job with the first one's pinned ETags stands for one that was planned late.
-    late = job.id[:-4] + "0000"
-    copy = "id, owner, kind, endpoint, model, spec, inputs"
-    cluster.db.all(f"INSERT INTO jobs ({copy}) SELECT :late{copy[2:]} FROM jobs WHERE id = :id", late=late, id=job.id)
+    late = planned_late(cluster, job)
     assert until(lambda: cluster.client.job(late).errors)[0].code == "input_changed"
 
 

@@ -13,7 +13,8 @@ from headrace.jobs.tables.planning import plan_table
 from headrace.jobs.tables.preview import preview
 from headrace.jobs.tables.prompts import Prompter
 from headrace.jobs.tables.spec import TableSpec, Truncation
-from tests.jobs.tables.test_reading import as_parquet, open_table, sources_of
+from tests.jobs.tables.test_reading import as_parquet, open_table
+from tests.support.tables import sources
 
 
 def jsonl(*rows):
@@ -44,7 +45,7 @@ def test_a_json_row_with_two_spellings_of_a_key_fails_alone():
     rows = [both, {"Text": "c"}, both, {"text": "d", **both}]
     assert planned(jsonl(*rows), prompt="{{ text }}") == [fault, "c", fault, "d"]
     assert planned(jsonl(both), prompt="{{ text }}") == [fault]
-    seen = preview(sources_of(jsonl(*rows)), TableSpec(input="", model="", prompt="{{ text }}"), Settings(), 0)
+    seen = preview(sources(jsonl(*rows)), TableSpec(input="", model="", prompt="{{ text }}"), Settings(), 0)
     assert [bool(entry["error"]) for entry in seen["prompts"]] == [True, False, True, False]
 
 
@@ -90,6 +91,6 @@ def test_a_prompt_past_the_limit_is_never_built():
 
 def test_a_preview_shows_and_renders_few_prompts_when_they_are_long():
     content = jsonl(*[{"a": "x" * 3000}] * 100)
-    seen = preview(sources_of(content), TableSpec(input="", model="", prompt="{{ a }}" * 1000), Settings(), 0)
+    seen = preview(sources(content), TableSpec(input="", model="", prompt="{{ a }}" * 1000), Settings(), 0)
     assert [entry["messages"][0]["content"] for entry in seen["prompts"]] == ["x" * 3_000_000] * 2
     assert (seen["estimate"]["rows"], seen["estimate"]["input_tokens"]) == (100, 100 * 750_005)

@@ -23,19 +23,15 @@ from headrace.jobs.tables.preview import preview
 from headrace.jobs.tables.prompts import Prompter
 from headrace.jobs.tables.reading import read_table
 from headrace.jobs.tables.spec import ReadOptions, TableSpec
+from tests.support.tables import sources
 
 ROWS = [{"id": "001", "text": "Café, 3,50 €"}, {"id": "2", "text": 'a "b"; c|d'}]
 
 SETTINGS = Settings()
 
 
-def sources_of(content):
-    content = content.encode() if isinstance(content, str) else content
-    return [Source("", len(content), lambda: io.BytesIO(content))]
-
-
 def open_table(content, names=("text",), settings=None, **options):
-    return read_table(sources_of(content), names, ReadOptions(**options), settings or SETTINGS)
+    return read_table(sources(content), names, ReadOptions(**options), settings or SETTINGS)
 
 
 def read(content, names=("text",), **options):
@@ -132,9 +128,9 @@ def test_other_code_pages(codec, text):
 def test_a_guessed_encoding_is_warned_of(codec, options, guess):
     # Only the second file, and only its end, is not ASCII.
     contents = [b"text\nplain\n", f"text\n{'plain ' * 400_000}\nCafé\n".encode(codec)]
-    sources = [Source("", len(content), partial(io.BytesIO, content)) for content in contents]
+    parts = [Source("", len(content), partial(io.BytesIO, content)) for content in contents]
     spec = TableSpec(input="", model="", prompt="{{ text }}", read=ReadOptions(**options))
-    seen = preview(sources, spec, Settings(), 60)
+    seen = preview(parts, spec, Settings(), 60)
     assert seen["prompts"][2]["messages"][0]["content"] == "Café"
     warning = "The text is not UTF-8, and its encoding is a guess: cp1252. If it reads wrongly, set `read.encoding`."
     assert seen["warnings"] == [warning] * guess
