@@ -18,5 +18,5 @@ RUN UV_NO_CACHE=1 headrace setup --cpu
 FROM vllm/vllm-openai:v${VLLM_VERSION} AS gpu-worker
 COPY . /src
 # No constraints here: the image's own versions are the ones that vLLM needs.
-RUN python3 -m pip install --no-cache-dir /src && rm -rf /src
+RUN python3 -m pip install --no-cache-dir /src "vllm[audio]" num2words && rm -rf /src
 ENTRYPOINT ["headrace"]

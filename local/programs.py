@@ -22,6 +22,11 @@ def is_installed(prefix: Path, recipe: Sequence[str]) -> bool:
     return stamp.exists() and stamp.read_text().splitlines() == list(recipe)
 
 
+def was_installed_without(prefix: Path, specs: Sequence[str]) -> bool:
+    stamp = prefix / _STAMP
+    return stamp.exists() and not set(specs) <= set(stamp.read_text().splitlines())
+
+
 @contextmanager
 def installing(prefix: Path, recipe: Sequence[str], outdated: Callable[[], bool] = bool) -> Iterator[bool]:
     """Yield whether the prefix needs installing, to one process at a time, and note when it is whole.
