@@ -1,6 +1,5 @@
 """A job as `/v1/jobs` shows it: its counts, its speed and its warnings."""
 
-from collections import defaultdict
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -12,9 +11,9 @@ from headrace.api.waiting import wait_of
 from headrace.jobs.job import Job, Status
 from headrace.jobs.naming import download_name
 from headrace.jobs.tally import Tally
-from headrace.storage.postgres import fleet, progress
-from headrace.storage.postgres.database import Row
+from headrace.storage.postgres import fleet, progress, seats
 from headrace.storage.postgres.progress import Progress
+from headrace.storage.postgres.seats import Seated
 from headrace.storage.services import Services
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -43,14 +42,13 @@ class JobViews:
     def of_many(self, jobs: list[Job], *, brief: bool) -> list[wire_jobs.Job]:
         """`brief` leaves out what a list has no room for."""
         live = progress.of_jobs(self._services.db, jobs)
-        workers: dict[str | None, list[Row]] = defaultdict(list)
+        workers: dict[str, list[Seated]] = {}
         running = [live[job.id] for job in jobs if job.status == Status.IN_PROGRESS]
         if running and (not all(job.leased for job in running) or fleet.any_waits(self._services.db)):
-            for worker in fleet.recent(self._services.db):
-                workers[worker.model].append(worker)
-        return [self._view(job, live[job.id], workers[job.model], brief) for job in jobs]
+            workers = seats.by_model(fleet.recent(self._services.db))
+        return [self._view(job, live[job.id], workers.get(job.model or "", []), brief) for job in jobs]
 
-    def _view(self, job: Job, live: Progress, workers: list[Row], brief: bool) -> wire_jobs.Job:
+    def _view(self, job: Job, live: Progress, workers: list[Seated], brief: bool) -> wire_jobs.Job:
         tally, asked = live.tally, job.kind.shown()
         code, reason = wait_of(job, live, workers, self._services.settings) or (None, None)
         rate = live.rows_per_second

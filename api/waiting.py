@@ -5,9 +5,10 @@ from headrace.jobs.job import Job, Status
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres.database import Row
 from headrace.storage.postgres.progress import Progress
+from headrace.storage.postgres.seats import Seated
 
 
-def wait_of(job: Job, live: Progress, workers: list[Row], settings: Settings) -> Wait | None:
+def wait_of(job: Job, live: Progress, workers: list[Seated], settings: Settings) -> Wait | None:
     """`workers` are those of its model, most lately seen first."""
     if job.wait:
         return job.wait
@@ -15,8 +16,9 @@ def wait_of(job: Job, live: Progress, workers: list[Row], settings: Settings) ->
         return Wait("no_coordinator", "Waiting for a coordinator. None is running, or all are busy.")
     if job.status != Status.IN_PROGRESS or live.tally.rows == job.total:
         return None
-    ready = [worker for worker in workers if worker.state == "ready"]
-    able = [worker for worker in ready if job.pin in (None, worker.pin)]
+    running = [seated for seated in workers if seated.state in ("ready", "standby")]
+    fitting = [seated for seated in running if job.pin in (None, seated.pin) or seated.pin is None]
+    able = [seated.worker for seated in fitting if seated.state == "ready" and not seated.worker.next_model]
     if put_off := _put_off(job, able):
         return put_off
     if live.leased:
@@ -24,7 +26,9 @@ def wait_of(job: Job, live: Progress, workers: list[Row], settings: Settings) ->
     if able:
         busy = any(worker.in_flight or worker.waits for worker in able)
         return Wait("queued", "Other jobs are ahead of this one.") if busy else None
-    if ready:
+    if fitting and not any(seated.state == "loading" for seated in workers):
+        return _other_turn(job, fitting)
+    if running and not fitting:
         return _other_revision(job)
     return _no_worker(job, workers, settings)
 
@@ -37,6 +41,16 @@ def _put_off(job: Job, workers: list[Row]) -> Wait | None:
     return next((Wait(*each[job.id]) for each in waits if job.id in each), None)
 
 
+def _other_turn(job: Job, workers: list[Seated]) -> Wait:
+    def turn(seated: Seated) -> str:
+        return str(seated.worker.next_model if seated.state == "ready" else seated.worker.model)
+
+    others = " and ".join(f"'{model}'" for model in sorted(set(map(turn, workers))))
+    is_next = any(seated.worker.next_model == seated.base for seated in workers)
+    then = "is next" if is_next else "waits for its own"
+    return Wait("other_turn", f"It is the turn of {others}. The model '{job.model}' {then}.")
+
+
 def _other_revision(job: Job) -> Wait:
     otherwise = "submit it again" if job.endpoint.has_one_shape else "retry it"
     return Wait(
@@ -46,7 +60,7 @@ def _other_revision(job: Job) -> Wait:
     )
 
 
-def _no_worker(job: Job, workers: list[Row], settings: Settings) -> Wait:
+def _no_worker(job: Job, workers: list[Seated], settings: Settings) -> Wait:
     if job.model not in settings.model_names():
         return Wait(
             "model_removed",

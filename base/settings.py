@@ -15,6 +15,7 @@ from headrace.base.errors import Misconfigured
 MIB = 2**20
 GIB = 2**30
 SHORTCUTS = ("chat", "completions", "embeddings", "labels", "prefixes")
+_OF_AN_ADAPTER = {"base", "adapter", "aliases", "default_max_tokens"}
 
 
 class ModelSettings(BaseModel):
@@ -30,6 +31,16 @@ class ModelSettings(BaseModel):
     api_key: str | None = Field(None, repr=False)
     concurrency: int = Field(256, gt=0)
     options: dict[str, Any] = {}
+    base: str | None = None
+    adapter: str | None = None
+
+    @model_validator(mode="after")
+    def _adapter_is_whole(self) -> Self:
+        if bool(self.base) != bool(self.adapter):
+            raise ValueError("an adapter needs both base, a model's name here, and adapter, a folder or a hub name")
+        if self.base and (extra := self.model_dump(exclude_defaults=True).keys() - _OF_AN_ADAPTER):
+            raise ValueError(f"an adapter runs in its base's engine, so {min(extra)} belongs in models.{self.base}")
+        return self
 
     @model_validator(mode="after")
     def _engine_is_usable(self) -> Self:
@@ -99,6 +110,7 @@ class Settings(BaseSettings):
     stall_seconds: float = Field(300, gt=0)
     row_timeout_seconds: float = Field(6 * 3600, gt=0)
     upload_stall_seconds: float = Field(120, gt=0)
+    turn_seconds: float = Field(300, gt=0)
     idle_exit_seconds: float | None = Field(None, gt=0)
     enforce_24h_window: bool = False
     retention_seconds: int = Field(30 * 86400, gt=0)
@@ -132,12 +144,39 @@ class Settings(BaseSettings):
     def _names_are_distinct(cls, models: dict[str, ModelSettings]) -> dict[str, ModelSettings]:
         seen = set(models)
         for name, model in models.items():
-            model.source = model.source or name
+            if not model.base:
+                model.source = model.source or name
             for alias in set(model.aliases) - {name}:
                 if alias in seen:
                     raise ValueError(f"'{alias}' names two models")
                 seen.add(alias)
         return models
+
+    @field_validator("models")
+    @classmethod
+    def _bases_exist(cls, models: dict[str, ModelSettings]) -> dict[str, ModelSettings]:
+        for name, model in models.items():
+            if not model.base:
+                continue
+            base = models.get(model.base)
+            if base is None or base.base:
+                raise ValueError(
+                    f"the base of '{name}' must be a model here that is no adapter, and not '{model.base}'"
+                )
+            if base.engine == "openai":
+                raise ValueError(f"'{name}' cannot be loaded into another server. Name it as a model's source instead")
+        return models
+
+    def bases(self) -> dict[str, ModelSettings]:
+        """The models that have an engine of their own."""
+        return {name: model for name, model in self.models.items() if not model.base}
+
+    def adapters_of(self, base: str) -> dict[str, ModelSettings]:
+        return {name: model for name, model in self.models.items() if model.base == base}
+
+    def default_cap(self, name: str) -> int | None:
+        model = self.models[name]
+        return model.default_max_tokens or self.models[model.base or name].default_max_tokens
 
     def model_names(self) -> dict[str, str]:
         """Every name that a job may use, and the model that it means."""

@@ -6,6 +6,7 @@ import subprocess
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 from headrace.base.errors import HeadraceError, Misconfigured
@@ -16,8 +17,9 @@ from headrace.local.builds import build_of, supported_range
 from headrace.local.devices import devices_for
 from headrace.local.engine_install import engine_python, launcher
 from headrace.local.findings import Finding
-from headrace.storage.postgres import fleet, schema
+from headrace.storage.postgres import fleet, schema, seats
 from headrace.storage.postgres.database import Database, Row
+from headrace.storage.postgres.seats import Seated
 from headrace.storage.s3.objects import ObjectStore
 from headrace.storage.tickets import COORDINATOR, Tickets
 from headrace.workers.engines.shortcuts import Standing
@@ -42,11 +44,11 @@ def examine(settings: Settings) -> Iterator[Finding]:
         checks.append(("api", _api, "Start it with `headrace up` or `headrace api`, and check HEADRACE_API_KEY."))
     for check in checks:
         yield _finding(*check)
-    if any(model.engine == "vllm" for model in settings.models.values()) or not settings.models:
+    if any(model.engine == "vllm" for model in settings.bases().values()) or not settings.models:
         yield from _examine_engine()
-    recent = _workers(settings)
-    for name in settings.models or sorted({worker.model for worker in recent}):
-        workers = [worker for worker in recent if worker.model == name]
+    recent = seats.by_model(_workers(settings))
+    for name in settings.models or sorted(recent):
+        workers = recent[name]
         remedy = "Check its entry in headrace.toml (a gated model needs HF_TOKEN), and start `headrace worker`."
         yield _finding(f"model {name}", partial(_model, settings, name, workers), remedy)
         yield from _shortcut_findings(name, _standings(workers))
@@ -55,21 +57,25 @@ def examine(settings: Settings) -> Iterator[Finding]:
 def examine_loading(settings: Settings, names: list[str]) -> Iterator[Finding]:
     """Needs no service, so it can be the first thing that is run on a new machine."""
     settings = with_models(settings, names)
-    if any(model.engine == "vllm" for model in settings.models.values()):
+    if any(model.engine == "vllm" for model in settings.bases().values()):
         yield from _examine_engine()
-    for name, model in settings.models.items():
+    for name, model in settings.bases().items():
         try:
             python, env = launcher(model)
             trial = _run([python, "-P", "-m", "headrace.workers.trial", name], env | settings.models_variable())
             report = json.loads(trial)
         except Misconfigured as error:
             report = {"error": error.message}
-        if "error" in report:
-            remedy = "Mend that, or its entry in headrace.toml. A running worker may hold the memory that it needs."
-            yield Finding(f"model {name}", False, f"It could not be loaded. {report['error']}", remedy)
-        else:
-            yield Finding(f"model {name}", True, f"loaded, at revision {report['revision']}", None)
-            yield from _shortcut_findings(name, report["shortcuts"])
+        yield _loading_finding(name, report)
+        yield from _shortcut_findings(name, report.get("shortcuts", {}))
+        yield from starmap(_loading_finding, report.get("adapters", {}).items())
+
+
+def _loading_finding(name: str, report: dict[str, str]) -> Finding:
+    if "error" not in report:
+        return Finding(f"model {name}", True, f"loaded, at revision {report['revision']}", None)
+    remedy = "Mend that, or its entry in headrace.toml. A running worker may hold the memory that it needs."
+    return Finding(f"model {name}", False, f"It could not be loaded. {report['error']}", remedy)
 
 
 def _finding(name: str, check: Callable[[], str], remedy: str) -> Finding:
@@ -144,23 +150,25 @@ def _workers(settings: Settings) -> list[Row]:
         return []
 
 
-def _standings(workers: list[Row]) -> dict[str, Standing]:
+def _standings(workers: list[Seated]) -> dict[str, Standing]:
     """Each shortcut among a model's ready workers, at its worst."""
-    ready = (worker for worker in workers if worker.state == "ready")
+    ready = (seated.worker for seated in workers if seated.state == "ready")
     standings = [item for worker in ready for item in (worker.shortcuts or {}).items()]
     return dict(sorted(standings, key=lambda item: item[1]["state"] == "failed"))
 
 
-def _model(settings: Settings, name: str, workers: list[Row]) -> str:
+def _model(settings: Settings, name: str, workers: list[Seated]) -> str:
     if ready := sum(worker.state == "ready" for worker in workers):
         return f"{ready} worker(s) ready"
+    if standing_by := sum(worker.state == "standby" for worker in workers):
+        return f"{standing_by} worker(s) will load it when it has work"
     latest = next((worker for worker in workers if worker.state != "loading"), None)
     if latest and latest.state == "failed":
         raise Misconfigured(f"It could not be loaded. {latest.error}")
     if any(worker.state == "loading" for worker in workers):
         return "a worker is loading it"
     model = settings.models.get(name)
-    if model and model.engine == "vllm":
+    if model and model.engine == "vllm" and not model.base:
         try:
             _on_engine(_CONFIG_PROBE, model.source)
         except Misconfigured as fault:

@@ -15,19 +15,24 @@ from headrace.workers.interpreter import calm_gc
 if TYPE_CHECKING:
     from headrace.storage.services import Services
 
+_NO_MODEL = "Name a model with --model, or list models in headrace.toml."
 _API_CONNECTIONS = 10
 _COORDINATOR_CONNECTIONS = 7
 
 
 def with_models(settings: Settings, names: list[str] | None) -> Settings:
-    """Settings with only the named models. A name that is not configured is a hub's name or a folder."""
+    """Settings with only the named models, and the bases of any adapters.
+
+    A name that is not configured is a hub's name or a folder.
+    """
     if not names:
         return settings
     known = settings.model_names()
     models = {}
     for name in names:
         if name in known:
-            models[known[name]] = settings.models[known[name]].model_copy(deep=True)
+            for each in filter(None, [known[name], settings.models[known[name]].base]):
+                models[each] = settings.models[each].model_copy(deep=True)
         elif any(name in model.adapter_names() for model in settings.models.values()):
             raise Misconfigured(f"There is no model {name!r}. {settings.missing_model(name)}.")
         else:
@@ -55,7 +60,7 @@ def up(models: list[str] | None, folder: Path, host: str, port: int, workers: in
 
     settings = with_models(load_settings(), models)
     if not settings.models:
-        raise Misconfigured("Name a model with --model, or list models in headrace.toml.")
+        raise Misconfigured(_NO_MODEL)
     interrupt_on_sigterm()
     try:
         with running_stack(settings, folder, workers=workers, host=host, port=port, tell=tell) as stack:
@@ -109,16 +114,14 @@ def coordinator() -> NoReturn:
     os._exit(0)  # A plan that is under way would hold up a normal exit.
 
 
-def worker(name: str | None) -> NoReturn:
+def worker(name: str | None = None, *others: str) -> NoReturn:
     from headrace.local.engine_install import worker_command
 
-    settings = with_models(load_settings(), [name] if name else None)
-    if len(settings.models) != 1:
-        raise Misconfigured(
-            f"Choose the worker's model with --model. Configured: {', '.join(settings.models) or 'none'}."
-        )
-    ((name, model),) = settings.models.items()
-    command, env = worker_command(name, model)
+    settings = with_models(load_settings(), [name, *others] if name else None)
+    if not settings.models:
+        raise Misconfigured(_NO_MODEL)
+    (name, model), *rest = settings.bases().items()
+    command, env = worker_command(name, model, dict(rest))
     os.execve(command[0], command, {**os.environ, **settings.models_variable(), **env})
 
 

@@ -33,7 +33,7 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, setti
         request.check_for_service()
     else:
         settings = _private_settings(request, settings)
-    folder = home() / "runs" / _fingerprint(request, output, url or settings.models[str(request.model)].source)
+    folder = home() / "runs" / _fingerprint(request, output, url or _weights(settings))
 
     def finish(client: Client, each_poll: Callable[[Job], None]) -> Job:
         job = _resumed(client, folder) or request.submit(client)
@@ -114,7 +114,8 @@ def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Calla
             if job.waiting_code == "load_failed":
                 # An earlier run's failure may have been mended since.
                 workers = client.request("GET", "/workers")["data"]
-                if any(worker["state"] == "failed" and worker["id"] > began for worker in workers):
+                states = [seat["state"] for each in workers if each["id"] > began for seat in each["models"].values()]
+                if "failed" in states:
                     if not job.request_counts.completed:
                         (folder / "job").unlink()  # There is nothing to resume.
                     raise Misconfigured(f"{job.waiting_reason}\nThe worker's log:\n{stack.processes[-1].errors()}")
@@ -134,10 +135,14 @@ def _private_settings(request: JobRequest, settings: Settings) -> Settings:
         raise BadRequest("Choose a model with --model: its name on the hub, a folder, or a name in headrace.toml.")
     # Whoever runs it is its operator.
     settings = with_models(settings, [name]).model_copy(update={"hf_prefixes": ["hf://datasets/"]})
-    ((request.model, model),) = settings.models.items()
+    request.model, model = next(iter(settings.models.items()))
     if request.named_model and request.named_model not in settings.model_names():
         model.aliases.append(request.named_model)
     return settings
+
+
+def _weights(settings: Settings) -> str:
+    return " ".join(model.adapter or model.source for model in settings.models.values())
 
 
 def _fingerprint(request: JobRequest, output: Path | None, service: str) -> str:

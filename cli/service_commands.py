@@ -21,15 +21,16 @@ app.add_typer(keys_app, name="keys")
 _YES = {True: "yes", False: ""}
 
 Host = Annotated[str, Option(help="The address that the api listens on.")]
+Models = Annotated[
+    list[str] | None,
+    Option("--model", "-m", help="A hub name, a folder or a configured model. Repeat it. Default: all configured."),
+]
 Port = Annotated[int, Option(min=0, max=65535, help="The api's port.")]
 
 
 @app.command()
 def up(
-    model: Annotated[
-        list[str] | None,
-        Option("--model", "-m", help="A hub name, a folder or a configured model. Default: all configured."),
-    ] = None,
+    model: Models = None,
     config: options.Config = None,
     data_dir: Annotated[Path | None, Option(help="Where jobs, logs and the env file are kept.")] = None,
     host: Host = "127.0.0.1",
@@ -80,17 +81,17 @@ def coordinator(config: options.Config = None) -> None:
 @app.command()
 def worker(
     config: options.Config = None,
-    model: options.Model = None,
+    model: Models = None,
     exit_when_idle: Annotated[
         float | None, Option(min=1, metavar="SECONDS", help="Exit after this long with no work.")
     ] = None,
 ) -> None:
-    """Run one engine, for one model."""
+    """Run one engine at a time. Several models take turns."""
     from headrace.cli import roles
 
     if exit_when_idle:
         os.environ["HEADRACE_IDLE_EXIT_SECONDS"] = str(exit_when_idle)
-    roles.worker(model)
+    roles.worker(*model or ())
 
 
 @app.command()

@@ -8,6 +8,7 @@ WaitCode = Literal[
     "load_failed",
     "other_revision",
     "queued",
+    "other_turn",
     "no_coordinator",
     "model_removed",
     "scratch_full",

@@ -39,10 +39,12 @@ class News:
 
 def _lines(worker: dict[str, Any]) -> Iterator[str]:
     model = worker["model"]
-    if worker["state"] == "failed":
-        yield f"The model '{model}' could not be loaded. {worker['error']}"
+    for name, seat in worker["models"].items():
+        if seat["state"] == "failed":
+            yield f"The model '{name}' could not be loaded. {seat['error']}"
+        if seat["state"] == "ready":
+            yield f"The model '{name}' is ready."
     if worker["state"] == "ready":
-        yield f"The model '{model}' is ready."
         for name, shortcut in worker["shortcuts"].items():
             if shortcut["state"] == "failed":
                 yield f"The {name} shortcut of '{model}' is off, which costs only speed. {shortcut['reason']}"

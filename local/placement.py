@@ -16,9 +16,16 @@ _PARALLEL_KINDS = ("tensor", "pipeline", "data", "prefill_context")
 
 @dataclass
 class Place:
+    """`others` take turns there with `model`."""
+
     model: str
     gpus: list[str] = field(default_factory=list)
     cores: list[int] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+
+    @property
+    def models(self) -> list[str]:
+        return [self.model, *self.others]
 
     def variables(self) -> dict[str, str]:
         if not self.gpus:
@@ -31,17 +38,22 @@ class Place:
 def place(
     models: Mapping[str, ModelSettings], workers: int | None, gpus: Sequence[str], cores: Sequence[int]
 ) -> list[Place]:
-    """`workers` for each model. By default, as many as the GPUs hold, or one on a CPU."""
+    """`workers` for each model. By default, as many as the GPUs hold, or one on a CPU.
+
+    Where those do not all fit, the models take turns on them.
+    """
+    models = {name: model for name, model in models.items() if not model.base}
     local = {name: model for name, model in models.items() if model.engine == "vllm"}
     each = 1 if workers is None else workers
     remote = [Place(name) for name in models if name not in local for _ in range(each)]
     if not local or not each:
         return remote
     if not gpus:
-        return remote + _on_cores(list(local) * each, cores)
+        fits = len(local) * each <= len(cores)
+        return remote + _on_cores([[name] for name in local] * each if fits else [list(local)] * each, cores)
     if workers is None:
         each = max(1, len(gpus) // sum(map(_gpus_needed, local.values())))
-    return remote + _on_gpus(list(local.items()) * each, gpus)
+    return remote + (_side_by_side(list(local.items()) * each, gpus) or _in_turns(local, workers, gpus))
 
 
 def _option(model: ModelSettings, name: str) -> float:
@@ -52,26 +64,45 @@ def _gpus_needed(model: ModelSettings) -> int:
     return math.prod(int(_option(model, f"{kind}_parallel_size")) or 1 for kind in _PARALLEL_KINDS)
 
 
-def _on_gpus(workers: list[tuple[str, ModelSettings]], gpus: Sequence[str]) -> list[Place]:
+def _side_by_side(workers: list[tuple[str, ModelSettings]], gpus: Sequence[str]) -> list[Place] | None:
     used = dict.fromkeys(gpus, 0.0)
     places = []
     for name, model in sorted(workers, key=lambda worker: -_gpus_needed(worker[1])):
         share, needed = _option(model, "gpu_memory_utilization") or 1, _gpus_needed(model)
         free = [gpu for gpu in sorted(used, key=used.__getitem__) if not used[gpu] or used[gpu] + share <= _SHAREABLE]
         if len(free) < needed:
-            raise Misconfigured(
-                f"A worker for '{name}' needs {needed} GPU(s), and {len(free)} of {len(gpus)} are left. Run fewer "
-                "workers or models, or give each model a gpu_memory_utilization so that they can share."
-            )
+            return None
         for gpu in free[:needed]:
             used[gpu] += share
         places.append(Place(name, gpus=free[:needed]))
     return places
 
 
-def _on_cores(names: list[str], cores: Sequence[int]) -> list[Place]:
+def _in_turns(models: Mapping[str, ModelSettings], workers: int | None, gpus: Sequence[str]) -> list[Place]:
+    """Each worker has the GPUs for its widest model. One that no worker has room for says so when it is loaded."""
+    needs = {name: _gpus_needed(model) for name, model in models.items()}
+    too_wide = [name for name in needs if needs[name] > len(gpus)]
+    places: list[Place] = []
+    left = list(gpus)
+    while len(places) != workers and (fitting := [name for name in needs if needs[name] <= len(left)]):
+        width = max(needs[name] for name in fitting)
+        places.append(Place(fitting[0], left[:width], others=fitting[1:] + too_wide))
+        del left[:width]
+    if len(places) < (workers or 1):
+        name = min(needs, key=needs.__getitem__)
+        raise Misconfigured(
+            f"A worker for '{name}' needs {needs[name]} GPU(s), and {len(left)} of {len(gpus)} are left. Run fewer "
+            "workers, or give each model a gpu_memory_utilization so that they can share."
+        )
+    return places
+
+
+def _on_cores(workers: list[list[str]], cores: Sequence[int]) -> list[Place]:
     # Engines that share a core wait on each other at every step.
-    if len(names) > len(cores):
-        raise Misconfigured(f"{len(names)} vLLM workers need a core each, and this machine has {len(cores)}.")
-    edges = [len(cores) * n // len(names) for n in range(len(names) + 1)]
-    return [Place(name, cores=list(cores[edges[n] : edges[n + 1]])) for n, name in enumerate(names)]
+    if len(workers) > len(cores):
+        raise Misconfigured(f"{len(workers)} vLLM workers need a core each, and this machine has {len(cores)}.")
+    edges = [len(cores) * n // len(workers) for n in range(len(workers) + 1)]
+    return [
+        Place(first, cores=list(cores[edges[n] : edges[n + 1]]), others=others)
+        for n, (first, *others) in enumerate(workers)
+    ]

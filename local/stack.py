@@ -88,7 +88,7 @@ def running_stack(
     """With port 0, any free one."""
     devices = _devices(settings, workers, tell)
     places = place(settings.models, workers, [gpu.id for gpu in devices.gpus], sorted(os.sched_getaffinity(0)))
-    commands = [worker_command(spot.model, settings.models[spot.model]) for spot in places]
+    commands = [_command(spot, settings) for spot in places]
     folder = folder.absolute()
     with ExitStack() as cleanup:
         cleanup.enter_context(locked(folder))
@@ -119,7 +119,7 @@ def running_stack(
         for number, (spot, (command, own)) in enumerate(zip(places, commands, strict=True), 1):
             own |= spot.variables()
             log = folder / f"logs/worker-{number}.log"
-            roles.append(Process(f"worker {number} ({spot.model})", command, log, shared | own, spot.cores))
+            roles.append(Process(f"worker {number} ({', '.join(spot.models)})", command, log, shared | own, spot.cores))
             if spot.gpus or spot.cores:
                 tell(_loading(spot, devices))
         headers = {"Authorization": f"Bearer {env['HEADRACE_API_KEY']}"}
@@ -132,8 +132,12 @@ def running_stack(
         yield Stack(env, [*servers.processes.values(), *roles], news.fresh)
 
 
+def _command(spot: Place, settings: Settings) -> tuple[list[str], dict[str, str]]:
+    return worker_command(spot.model, settings.models[spot.model], {n: settings.models[n] for n in spot.others})
+
+
 def _devices(settings: Settings, workers: int | None, tell: Callable[[str], None]) -> Devices:
-    if workers == 0 or all(model.engine != "vllm" for model in settings.models.values()):
+    if workers == 0 or all(model.engine != "vllm" for model in settings.bases().values()):
         return Devices(None, [], [])
     devices = devices_for(Path(launcher()[0]))
     # Even what fails is only told: a check cannot know every machine, and the engine will say if it was right.
@@ -150,7 +154,9 @@ def _loading(spot: Place, devices: Devices) -> str:
         device = f"the CPU ({len(spot.cores)} of {os.cpu_count()} cores)"
     else:
         device = "whatever device vLLM finds"
-    return f"Loading '{spot.model}' on {device}, with {devices.build or 'vLLM'}."
+    names_said = ", ".join(f"'{name}'" for name in spot.models)
+    what = f"{names_said} take turns" if spot.others else f"Loading {names_said}"
+    return f"{what} on {device}, with {devices.build or 'vLLM'}."
 
 
 @contextmanager

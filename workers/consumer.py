@@ -46,7 +46,14 @@ def in_background(name: str, work: Callable[[], object]) -> None:
     threading.Thread(target=run, name=name, daemon=True).start()
 
 
-def consume(redis_url: str, queue: str, concurrency: int, work: Callable[[], None]) -> None:
+def briefly(work: Callable[[], object], seconds: float) -> None:
+    """On its own thread, so that a dependency that hangs cannot keep the process from ending."""
+    thread = threading.Thread(target=guarded, args=[work], daemon=True)
+    thread.start()
+    thread.join(seconds)
+
+
+def consume(redis_url: str, queue: str | list[str], concurrency: int, work: Callable[[], None]) -> None:
     """Celery runs off the main thread, so signals stay ours: its own shutdown waits on Redis with no limit."""
     app = celery_app(redis_url)
     # The pool's threads look tasks up in the default app, and fail silently if they are not there.
@@ -68,7 +75,7 @@ def consume(redis_url: str, queue: str, concurrency: int, work: Callable[[], Non
     worker = app.WorkController(
         pool_cls="threads",
         concurrency=concurrency,
-        queues=[queue],
+        queues=[queue] if isinstance(queue, str) else queue,
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,

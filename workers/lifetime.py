@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _LOOK_SECONDS = 0.5
 # Loaded now, because `die_with_parent` may run between a fork and an exec.
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -39,9 +40,15 @@ def follow_parent() -> None:
     threading.Thread(target=watch, name="follow-parent", daemon=True).start()
 
 
-def kill_children() -> None:
+def adopt_orphans() -> None:
+    """A descendant whose parent is killed becomes this process's child, so that `kill_children` finds it."""
+    if _libc:
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def kill_children(seconds: float = 1) -> None:
     children = psutil.Process().children(recursive=True)
     for child in children:
         with suppress(psutil.Error):
             child.kill()
-    psutil.wait_procs(children, timeout=1)
+    psutil.wait_procs(children, timeout=seconds)

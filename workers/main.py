@@ -1,18 +1,18 @@
-"""The worker's process: `python -m headrace.workers.main MODEL`, on whichever Python has vLLM."""
+"""The worker's process: `python -m headrace.workers.main MODEL...`, on whichever Python has vLLM."""
 
 import json
 import os
 import sys
 
-from headrace.workers.inference.child_errors import report_to_parent
+from headrace.workers.inference.child_errors import as_engines_process
 from headrace.workers.interpreter import calm_gc
-from headrace.workers.lifetime import follow_parent, kill_children
+from headrace.workers.lifetime import kill_children
 
 # Carries what was learned from dead engines over to the next process image.
 _DEATHS = "HEADRACE_SHORTCUT_DEATHS"
 
 
-def main(model: str) -> None:
+def main(model: str, *others: str) -> None:
     calm_gc()
     # Imported here, because the engine's processes import this module too.
     from headrace.base.errors import HeadraceError
@@ -22,12 +22,16 @@ def main(model: str) -> None:
     from headrace.storage.startup import wait_until_usable
     from headrace.workers.inference.session import Ending
     from headrace.workers.inference.worker import Worker
+    from headrace.workers.turns.keeper import Keeper
 
     start_logging("worker")
     environment = dict(os.environ)
     try:
+        settings = load_settings()
+        if others:
+            os._exit(Keeper(settings, [model, *others]).run())
         # One connection here, and one for the heartbeat.
-        services = Services.of(load_settings(), connections=1)
+        services = Services.of(settings, connections=1)
         wait_until_usable(services)
     except HeadraceError as error:
         sys.exit(error.message)
@@ -43,8 +47,7 @@ def main(model: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
 elif __name__ == "__mp_main__":
-    # multiprocessing runs this in each process that the engine spawns, so none outlives a killed worker.
-    follow_parent()
-    report_to_parent()
+    # multiprocessing runs this in each process that the engine spawns.
+    as_engines_process()

@@ -3,8 +3,9 @@
 import json
 import os
 import sys
+from typing import Any
 
-from headrace.workers.inference.child_errors import describe, report_to_parent
+from headrace.workers.inference.child_errors import as_engines_process, describe
 from headrace.workers.lifetime import follow_parent, kill_children
 
 
@@ -20,7 +21,8 @@ def main(model: str) -> None:
     shortcuts = Shortcuts(settings.models[model].shortcuts, {})
     try:
         loaded = uvloop.new_event_loop().run_until_complete(load(model, settings, shortcuts))
-        report = {"revision": json.loads(loaded.pin).get("revision"), "shortcuts": shortcuts.standings}
+        reports = {name: _report(seat["pin"], seat["error"]) for name, seat in loaded.seats.items()}
+        report = reports.pop(model) | {"shortcuts": shortcuts.standings, "adapters": reports}
     except Exception as error:
         report = {"error": describe(error)}
     kill_children()
@@ -28,9 +30,12 @@ def main(model: str) -> None:
     os._exit(0)  # The engine's threads would hold up a normal exit.
 
 
+def _report(pin: str | None, error: str | None) -> dict[str, Any]:
+    return {"revision": json.loads(pin).get("revision")} if pin else {"error": error}
+
+
 if __name__ == "__main__":
     follow_parent()
     main(sys.argv[1])
 elif __name__ == "__mp_main__":
-    follow_parent()
-    report_to_parent()
+    as_engines_process()

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from headrace.api import wire
 from headrace.api.access import CallerDep, ServicesDep
 from headrace.storage import health
-from headrace.storage.postgres import fleet
+from headrace.storage.postgres import fleet, seats
 from headrace.storage.services import Services
 
 router = APIRouter(tags=["operations"])
@@ -33,6 +33,7 @@ _GAUGES = {
     "backlog_shards": "Shards that are waiting or running.",
     "workers_ready": "Workers with the model loaded.",
     "workers_loading": "Workers that are loading the model.",
+    "workers_standby": "Workers that serve the model, and have another loaded.",
     "cache_share": "The share of all prompt tokens that the prefix cache held.",
 }
 
@@ -42,7 +43,16 @@ class Shortcut(BaseModel):
     reason: str | None
 
 
+class WorkersModel(BaseModel):
+    """`standby` means that another of the worker's models has the turn."""
+
+    state: Literal["loading", "ready", "standby", "failed", "stopped", "lost"]
+    error: str | None
+
+
 class Worker(BaseModel):
+    """`model` is the one that has the turn, and `models` are all that it serves."""
+
     id: str
     object: Literal["worker"] = "worker"
     model: str
@@ -53,6 +63,7 @@ class Worker(BaseModel):
     tokens_per_second: float
     seen_at: int | None
     shortcuts: dict[str, Shortcut] = {}
+    models: dict[str, WorkersModel] = {}
 
 
 @router.get("/v1/workers")
@@ -69,6 +80,7 @@ def list_workers(caller: CallerDep, services: ServicesDep) -> wire.Page[Worker]:
             tokens_per_second=row.tokens_per_second if row.state == "ready" else 0,
             seen_at=wire.unix(row.seen_at),
             shortcuts=row.shortcuts or {},
+            models={name: WorkersModel(state=s.state, error=s.error) for name, s in seats.of_worker(row).items()},
         )
         for row in fleet.recent(services.db)
     ]
@@ -89,7 +101,8 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         figures: dict[tuple[str, str], float] = dict(fleet.figures(self._services.db))
-        figures |= Counter((row.model, f"workers_{row.state}") for row in fleet.recent(self._services.db))
+        workers = seats.by_model(fleet.recent(self._services.db))
+        figures |= Counter((model, f"workers_{seated.state}") for model in workers for seated in workers[model])
         # Every configured model is listed, so that an autoscaler sees 0 and not a missing series.
         models = sorted({*self._services.settings.models, *(model for model, _ in figures)})
         for model in models:

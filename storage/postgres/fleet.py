@@ -6,12 +6,13 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from headrace.jobs.tally import COUNTERS
+from headrace.storage.postgres import seats
 from headrace.storage.postgres.catalog import UNATTENDED, WAITED
-from headrace.storage.postgres.database import Database, Row
+from headrace.storage.postgres.database import Database, Row, Transaction
 from headrace.storage.postgres.tables import workers
 
 
-def report(db: Database, worker_id: str, seconds: float, **values: Any) -> None:
+def report(db: Transaction, worker_id: str, seconds: float, **values: Any) -> None:
     """Write a worker's heartbeat. It counts as alive for `seconds`."""
     values["seen_at"] = sa.func.now()
     values["alive_until"] = sa.func.now() + sa.func.make_interval(0, 0, 0, 0, 0, 0, float(seconds))
@@ -31,19 +32,19 @@ def any_waits(db: Database) -> bool:
 
 
 def ready_count(db: Database, model: str) -> int:
-    statement = "SELECT count(*) FROM workers WHERE model = :model AND state = 'ready' AND alive_until > now()"
+    statement = f"SELECT count(*) FROM {seats.LIVE} seat WHERE model = :model AND is_loaded AND state = 'ready'"
     return db.number(statement, model=model)
 
 
 def tickets_wanted(db: Database) -> dict[str, int]:
     """For each model, the lesser of its claimable shards and its live workers."""
-    statement = """
+    statement = f"""
         SELECT model, (SELECT count(*) FROM (
             SELECT FROM jobs j JOIN shards s ON s.job_id = j.id
             WHERE j.ended_at IS NULL AND j.status = 'in_progress' AND j.model = w.model AND s.status = 'pending'
             LIMIT w.alive) claimable)
-        FROM (SELECT model, count(*) AS alive FROM workers
-            WHERE state = 'ready' AND alive_until > now() GROUP BY model) w"""
+        FROM (SELECT model, count(*) AS alive FROM {seats.LIVE} seat
+            WHERE is_loaded AND state = 'ready' GROUP BY model) w"""
     return dict(db.all(statement))
 
 

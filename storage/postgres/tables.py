@@ -251,6 +251,9 @@ workers = Table(
     _needed("state"),
     Column("error", Document),
     Column("pin", Text),
+    # Every model that it serves. With none, only `model`, which is the one that is loaded.
+    Column("models", JSONB(none_as_null=True)),
+    Column("next_model", Text),
     Column("shortcuts", Document),
     # What its engine puts off, by a job's id or, for every job of a kind, by the endpoint's path.
     Column("waits", Document),

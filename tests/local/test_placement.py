@@ -9,7 +9,9 @@ from headrace.workers.engines.tuning import engine_options, serve_arguments
 
 def gpus_of(count, workers=None, **models):
     settings = {name: ModelSettings(vllm=options) for name, options in models.items()}
-    return [(spot.model, "".join(spot.gpus)) for spot in place(settings, workers, list("01234567")[:count], [0])]
+    return [
+        ("+".join(spot.models), "".join(spot.gpus)) for spot in place(settings, workers, list("01234567")[:count], [0])
+    ]
 
 
 def test_workers_fill_the_gpus():
@@ -22,16 +24,38 @@ def test_workers_fill_the_gpus():
 
 def test_models_share_a_gpu_only_when_their_shares_fit():
     assert gpus_of(1, a={"gpu_memory_utilization": 0.7}, b={"gpu_memory_utilization": 0.2}) == [("a", "0"), ("b", "0")]
-    for models in ({"a": {}, "b": {"gpu_memory_utilization": 0.2}}, {"b": {"tensor_parallel_size": 2}}):
+    assert gpus_of(1, a={}, b={"gpu_memory_utilization": 0.2}) == [("a+b", "0")]
+
+
+def test_models_that_do_not_fit_side_by_side_take_turns():
+    wide = {"tensor_parallel_size": 2}
+    assert gpus_of(2, a={}, b={}, c={}) == [("a+b+c", "0"), ("a+b+c", "1")]
+    assert gpus_of(2, workers=1, a={}, b={}, c={}) == [("a+b+c", "0")]
+    assert gpus_of(3, a={}, b={}, wide=wide) == [("a+b+wide", "01"), ("a+b", "2")]
+    # It will say why it does not load, and hold up no other.
+    assert gpus_of(1, wide=wide, a={}) == [("a+wide", "0")]
+    for count, workers, options in ((1, None, wide), (2, 3, {})):
         with pytest.raises(Misconfigured, match="'b' needs"):
-            gpus_of(1, **models)
+            gpus_of(count, workers, b=options)
 
 
 def test_cpu_workers_get_their_own_cores():
     models = {"a": ModelSettings(), "b": ModelSettings()}
     assert [spot.cores for spot in place(models, None, [], range(5))] == [[0, 1], [2, 3, 4]]
+    assert [(spot.models, spot.cores) for spot in place(models, 2, [], range(3))] == [
+        (["a", "b"], [0]),
+        (["a", "b"], [1, 2]),
+    ]
+    models |= {"tuned": ModelSettings(base="a", adapter="x"), "far": ModelSettings(engine="openai", base_url="x")}
+    assert [spot.models for spot in place(models, None, [], range(1))] == [["far"], ["a", "b"]]
     with pytest.raises(Misconfigured, match="need a core each"):
-        place(models, 2, [], range(3))
+        place(models, 4, [], range(3))
+
+
+def test_an_adapter_brings_its_base_and_has_its_cap():
+    models = {"a": {"default_max_tokens": 9}, "b": {}, "tuned": {"base": "a", "adapter": "x", "aliases": ["t"]}}
+    chosen = with_models(Settings(models=models), ["t"])
+    assert (list(chosen.models), list(chosen.bases()), chosen.default_cap("tuned")) == (["tuned", "a"], ["a"], 9)
 
 
 def test_the_operators_options_win_and_each_engine_has_its_own_seed():
@@ -68,6 +92,9 @@ def test_an_adapter_is_run_only_by_a_model_of_its_name(options):
         ("[models.a]\naliases = ['b']\n[models.b]", "'b' names two models"),
         ("[models.a]\nshortcuts.lables = false", "no shortcut 'lables'. There are: chat, completions, embeddings"),
         ("[models.a\n", "line 1"),
+        ("[models.a]\nadapter = 'x'", "needs both base"),
+        ("[models.a]\nbase = 'b'\nadapter = 'x'", "the base of 'a' must be a model here"),
+        ("[models.b]\n[models.a]\nbase = 'b'\nadapter = 'x'\nvllm.seed = 1", "vllm belongs in models.b"),
     ],
 )
 def test_a_bad_setting_is_named(tmp_path, monkeypatch, text, words):

@@ -106,6 +106,15 @@ class Cluster:
             described["options"] = files | described.get("options", {}) | (options or {})
         return self.start("worker", "--model", model, models={model: described}, **more)
 
+    def worker_of(self, models, **more):
+        """A worker whose fake models take turns. Each has its options for the fake engine, or a `base`."""
+        files = {"gate": str(self.gate), "journal": str(self.journal)}
+        described = {
+            name: options if "base" in options else {"engine": fake_engine.NAME, "options": files | options}
+            for name, options in models.items()
+        }
+        return self.start("worker", models=described, **more)
+
     def ready(self, worker, seconds=240):
         statement = "SELECT 1 FROM workers WHERE pid = :pid AND state = 'ready'"
         worker.wait_until(lambda: bool(self.db.all(statement, pid=worker.child.pid)), seconds)

@@ -66,6 +66,7 @@ def start_as_vllm_starts_gpu_processes(gate):
 
 class FakeEngine:
     def __init__(self, name, settings):
+        self.name, self.models = name, settings.models
         self.options = settings.models[name].options
         self.batch_size = self.options.get("batch_size", 64)
         self.state = Progress(capacity=2 * self.batch_size)
@@ -75,6 +76,9 @@ class FakeEngine:
         return self.state
 
     async def start(self):
+        print(f"LOADING {self.name}", flush=True)
+        if self.options.get("dies_loading"):
+            os.kill(os.getpid(), signal.SIGKILL)
         if error := self.options.get("load_error"):
             raise RuntimeError(error)
         if error := self.options.get("core_error"):
@@ -93,6 +97,14 @@ class FakeEngine:
             self.journal = os.open(journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         former = {"former_revision": name} if (name := self.options.get("former_revision")) else {}
         return {"revision": self.options.get("revision", "one"), "sampling_defaults": {}, **former}
+
+    async def adapt(self, name):
+        if self.models[name].adapter == "broken":
+            raise ValueError("The weights are torn.")
+        return {"revision": f"one+{self.models[name].adapter}"}
+
+    def kinds(self):
+        return self.options.get("kinds")
 
     async def stop(self):
         pass

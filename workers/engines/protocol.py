@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
-from headrace.base.settings import Settings
+from headrace.base.settings import ModelSettings, Settings
 from headrace.jobs.endpoints import Body
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
@@ -33,7 +33,14 @@ class Engine(Protocol):
     """Built as `Class(model_name, settings)`. Every coroutine runs on one event loop.
 
     One that subclasses `StagedEngine` gets `answer` from its three stages, and so can work in bulk.
-    It may also have `shortcuts() -> list[Offer]`, which is called once it has started.
+    It may also have any of these, which are called once it has started:
+    - `shortcuts() -> list[Offer]`.
+    - `kinds() -> list[str]`: the paths that it serves, and IMAGES if it reads those.
+    - `async adapt(name) -> dict`, which loads an adapter and returns as `start` does. Its rows name it in `model`.
+    - `settled() -> dict`: by model, the settings that would load the same weights again.
+    Where models take turns, its class may have two static methods: `warm_up()`, called once to import what a start
+    needs, and `get_ready(in_child)`, called in each turn's process while that has no thread. A process that it forks
+    calls `in_child` first.
     """
 
     def progress(self) -> Progress:
@@ -96,10 +103,13 @@ class Offer(NamedTuple):
     mark: Body | None = None
 
 
+def engine_class(model: ModelSettings) -> Any:
+    module, _, attribute = _BUILT_IN.get(model.engine, model.engine).partition(":")
+    return getattr(import_module(module), attribute)
+
+
 def load_engine(model: str, settings: Settings) -> Engine:
-    name = settings.models[model].engine
-    module, _, attribute = _BUILT_IN.get(name, name).partition(":")
-    engine: Engine = getattr(import_module(module), attribute)(model, settings)
+    engine: Engine = engine_class(settings.models[model])(model, settings)
     return engine
 
 

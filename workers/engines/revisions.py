@@ -12,14 +12,14 @@ _FORMER_BYTES = 2**22
 def identify(source: str, commit: str | None, adapter: str | None = None) -> dict[str, str]:
     """A hub's commit, or a digest of what is on disk. `former_revision` is what earlier releases called the same."""
     path = Path(source)
-    revision = _digest(path) if path.exists() else str(commit or source)
+    revision = digest(path) if path.exists() else str(commit or source)
     former = _former_digest(path) if path.is_dir() else str(commit or source)
     if adapter:
-        revision += f"+{_digest(Path(adapter))}"
+        revision += f"+{digest(Path(adapter))}"
     return {"revision": revision, "former_revision": former}
 
 
-def _digest(path: Path) -> str:
+def digest(path: Path) -> str:
     files = [file for folder in _folders(path) for file in _files(folder)] if path.is_dir() else [path]
     with ThreadPoolExecutor(_READERS) as readers:
         contents = readers.map(_file_digest, files)
@@ -44,8 +44,8 @@ def _file_digest(path: Path) -> str:
 
 
 def _former_digest(folder: Path) -> str:
-    digest = hashlib.sha256()
+    former = hashlib.sha256()
     for path in _files(folder):
         with path.open("rb") as file:
-            digest.update(f"{path.name} {path.stat().st_size} ".encode() + file.read(_FORMER_BYTES))
-    return f"sha256:{digest.hexdigest()[:40]}"
+            former.update(f"{path.name} {path.stat().st_size} ".encode() + file.read(_FORMER_BYTES))
+    return f"sha256:{former.hexdigest()[:40]}"

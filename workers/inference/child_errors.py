@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from headrace.base.errors import EngineDead, HeadraceError
+from headrace.workers.lifetime import follow_parent
 
 _VARIABLE = "HEADRACE_START_ERRORS"
 
@@ -32,8 +33,14 @@ def with_root_cause() -> Iterator[None]:
             raise
 
 
+def as_engines_process() -> None:
+    """In each of the engine's processes, so that none outlives a killed worker or fails without a word."""
+    follow_parent()
+    report_to_parent()
+
+
 def report_to_parent() -> None:
-    """In each of the engine's processes. The file is gone once the engine has started, and nothing is written."""
+    """The file is gone once the engine has started, and nothing is written."""
     make_record = logging.getLogRecordFactory()
 
     def noting(*arguments: Any, **more: Any) -> logging.LogRecord:

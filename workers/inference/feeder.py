@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +14,9 @@ from typing import Any, TypeVar
 
 from headrace.base.errors import LeaseLost
 from headrace.jobs.records import Reply
+from headrace.storage.postgres import seats
 from headrace.storage.postgres.transitions import jobs, shards
+from headrace.storage.postgres.transitions.shards import Claim, PassOver
 from headrace.storage.services import Services
 from headrace.workers.inference.leases import Leases, Shard
 from headrace.workers.inference.runner import Runner
@@ -40,7 +42,12 @@ class Feeder:
     former_pin: str | None = None
     # Once set, it claims no more.
     closed: bool = False
+    # Each one's pin.
+    adapters: Mapping[str, str] = field(default_factory=dict)
     _feeding: threading.Lock = field(default_factory=threading.Lock)
+    # The models in the order of their next claims, and the rows that the first has had in a run.
+    _order: list[str] = field(default_factory=list)
+    _run_rows: int = 0
 
     @property
     def drained(self) -> bool:
@@ -53,7 +60,6 @@ class Feeder:
                 self._feed()
 
     def _feed(self) -> None:
-        lease_seconds = self.services.settings.lease_seconds
         if self.former_pin:
             jobs.rename_pin(self.services.db, self.model, self.former_pin, self.pin)
         in_vain = None
@@ -63,7 +69,7 @@ class Feeder:
             unwanted = self._on_loop(self.runner.wait_for_room(in_vain))
             if self.closed or self.runner.halted:
                 return
-            claim = shards.claim(self.services.db, self.model, self.pin, self.worker_id, lease_seconds, unwanted)
+            claim = self._claim(unwanted)
             in_vain = None if claim else unwanted
             if claim is None:
                 if any(unwanted):
@@ -73,6 +79,7 @@ class Feeder:
                 shards.release(self.services.db, [claim.lease])
                 return
             shard = self.leases.take(claim)
+            self._run_rows += len(shard.todo)
             if not shard.isolated:
                 self._on_loop(self.runner.admit(shard, shard.todo))
                 continue
@@ -82,6 +89,29 @@ class Feeder:
                     self._isolate(shard)
             finally:
                 self._on_loop(self.runner.isolate(False))
+
+    def _claim(self, unwanted: PassOver) -> Claim | None:
+        pins = {self.model: self.pin, **self.adapters}
+        db, seconds = self.services.db, self.services.settings.lease_seconds
+        for model in self._in_order() if self.adapters else pins:
+            if claim := shards.claim(db, model, pins[model], self.worker_id, seconds, unwanted):
+                return claim
+        return None
+
+    def _in_order(self) -> Iterator[str]:
+        """Those with work. A step is quickest with few adapters, so each gets a batch's worth before the next."""
+        self._order = self._order or [self.model, *self.adapters]
+        waiting = seats.with_work(self.services.db, self._order)
+        if self._run_rows >= self.runner.capacity:
+            self._move_on()
+        for _ in range(len(self._order)):
+            if self._order[0] in waiting:
+                yield self._order[0]
+            self._move_on()
+
+    def _move_on(self) -> None:
+        self._order.append(self._order.pop(0))
+        self._run_rows = 0
 
     def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self.loop).result()

@@ -12,6 +12,7 @@ from headrace.base.settings import Settings
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres import fleet
 from headrace.storage.postgres.database import Database
+from headrace.storage.postgres.seats import Seat
 from headrace.storage.postgres.transitions import shards
 from headrace.workers.consumer import guarded
 from headrace.workers.engines.shortcuts import Standing
@@ -25,8 +26,13 @@ log = logging.getLogger(__name__)
 
 
 class Heartbeat:
-    def __init__(self, settings: Settings, leases: Leases) -> None:
-        self.worker_id = new_id("worker_")
+    def __init__(self, settings: Settings, leases: Leases, name: tuple[str, int] | None = None) -> None:
+        """`name` is the id and the process of a worker that outlasts this process."""
+        self.worker_id, pid = name or (new_id("worker_"), os.getpid())
+        # Whether another model follows when this one's session ends.
+        self.goes_on = False
+        # Replaced and never changed, since other threads read it.
+        self.seats: dict[str, Seat] = {}
         self.slowdown = 1.0
         self.in_flight = 0
         self.tokens = 0
@@ -36,7 +42,7 @@ class Heartbeat:
         self._db = Database(settings.required("database_url"), 1)
         self._lease = settings.lease_seconds
         self._leases = leases
-        self._row: dict[str, Any] = {"host": socket.gethostname(), "pid": os.getpid()}
+        self._row: dict[str, Any] = {"host": socket.gethostname(), "pid": pid}
         self._reporting = threading.Lock()
         self._reported_at = time.monotonic()
         self._reported_tokens = 0
@@ -45,6 +51,9 @@ class Heartbeat:
     def announce(self, state: str, **values: Any) -> None:
         self._row |= {"state": state, **values}
         guarded(self._report)
+
+    def sign_off(self, state: str, error: str | None = None) -> None:
+        self.announce("loading" if self.goes_on else state, error=error)
 
     def run(self) -> None:
         while True:
@@ -64,6 +73,8 @@ class Heartbeat:
                     self._leases.drop(shard)
 
     def _report(self) -> None:
+        if "state" not in self._row:
+            return
         with self._reporting:
             now, tokens = time.monotonic(), self.tokens
             # A new engine counts from 0.
@@ -77,6 +88,7 @@ class Heartbeat:
                 tokens_per_second=rate,
                 shortcuts=self.shortcuts,
                 waits=self.waits or None,
+                models=self.seats or None,
                 **self._row,
             )
         if time.monotonic() - self._counted_at > _CENSUS_SECONDS:

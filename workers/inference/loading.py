@@ -10,10 +10,12 @@ from contextlib import ExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
 from headrace.base.settings import Settings
+from headrace.storage.postgres import seats
+from headrace.storage.postgres.seats import Seat
 from headrace.workers import gpus
 from headrace.workers.engines.protocol import Engine, load_engine
 from headrace.workers.engines.shortcuts import Shortcuts
-from headrace.workers.inference.child_errors import with_root_cause
+from headrace.workers.inference.child_errors import describe, with_root_cause
 
 _RETRY_SECONDS = 0.25
 
@@ -21,11 +23,16 @@ log = logging.getLogger(__name__)
 
 
 class Loaded(NamedTuple):
-    """`pin` is what a job stays on. `former_pin` is an earlier release's name for it, where that differs."""
+    """`pin` is what a job stays on. `former_pin` is an earlier release's name for it, where that differs.
+
+    `seats` are the model's and its adapters'. `settled` has the settings that would load the same weights again.
+    """
 
     engine: Engine
     pin: str
     former_pin: str | None
+    seats: dict[str, Seat] = {}
+    settled: dict[str, dict[str, Any]] = {}
 
 
 async def load(name: str, settings: Settings, shortcuts: Shortcuts) -> Loaded:
@@ -35,15 +42,31 @@ async def load(name: str, settings: Settings, shortcuts: Shortcuts) -> Loaded:
         with with_root_cause():
             pinned = await engine.start()
         await shortcuts.prove(engine, settings.stall_seconds)
-    if model.default_max_tokens:
-        pinned["sampling_defaults"] = {**pinned.get("sampling_defaults", {}), "max_tokens": model.default_max_tokens}
     former = pinned.pop("former_revision", None)
-    if former in (None, pinned.get("revision")):
-        return Loaded(engine, _pin(pinned), None)
-    return Loaded(engine, _pin(pinned), _pin({**pinned, "revision": former}))
+    pin = _pin(pinned, model.default_max_tokens)
+    former_pin = None
+    if former not in (None, pinned.get("revision")):
+        former_pin = _pin({**pinned, "revision": former}, model.default_max_tokens)
+    kinds = engine.kinds() if hasattr(engine, "kinds") else None
+    seat: Seat = {"base": name, "pin": pin, "error": None, "kinds": kinds}
+    adapters = {adapter: await _adapt(engine, adapter, settings, seat) for adapter in settings.adapters_of(name)}
+    return Loaded(engine, pin, former_pin, {name: seat, **adapters}, getattr(engine, "settled", dict)())
 
 
-def _pin(pinned: dict[str, Any]) -> str:
+async def _adapt(engine: Engine, name: str, settings: Settings, base: Seat) -> Seat:
+    """An adapter that does not load costs only its own jobs."""
+    if not hasattr(engine, "adapt"):
+        return seats.unloaded(base["base"], "Its base's engine does not run adapters.")
+    try:
+        return base | {"pin": _pin(await engine.adapt(name), settings.default_cap(name))}
+    except Exception as error:
+        log.error("The adapter did not load. %s", describe(error), extra={"model": name})
+        return seats.unloaded(base["base"], describe(error))
+
+
+def _pin(pinned: dict[str, Any], cap: int | None) -> str:
+    if cap:
+        pinned = pinned | {"sampling_defaults": {**pinned.get("sampling_defaults", {}), "max_tokens": cap}}
     return json.dumps(pinned, sort_keys=True)
 
 

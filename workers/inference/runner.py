@@ -7,7 +7,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -44,8 +44,9 @@ class Runner:
         shortcuts: Shortcuts,
         model: str = "",
         outage_seconds: float = 30,
+        adapter_caps: Mapping[str, int | None] | None = None,
     ) -> None:
-        """`on_answered` is called when a shard has no row left to answer."""
+        """`on_answered` is called when a shard has no row left to answer. `adapter_caps` has every adapter."""
         self.death: str | None = None
         self.halted = False
         self.answers = 0
@@ -54,7 +55,7 @@ class Runner:
         self._engine = engine
         self._shortcuts = shortcuts
         self._model = model
-        self._default_cap = default_cap
+        self._default_caps = {model: default_cap, **(adapter_caps or {})}
         self._on_answered = on_answered
         self._timeout = Reply.missing("request_timeout", f"The row had no answer after {row_seconds:g} seconds.")
         self._lines = Lines(row_seconds)
@@ -67,6 +68,10 @@ class Runner:
     @property
     def in_flight(self) -> int:
         return len(self._flights) + self._probing
+
+    @property
+    def capacity(self) -> int:
+        return self._engine.progress().capacity
 
     async def wait_for_room(self, in_vain: PassOver | None = None) -> PassOver:
         """Wait until a shard is wanted, and say which are not. `in_vain` is what a claim has just found nothing by."""
@@ -232,11 +237,13 @@ class Runner:
 
     def _request(self, flight: Flight) -> Body:
         body: Body = msgspec.json.decode(flight.body)
-        if self._model:
-            body["model"] = self._model  # It may have had another name when the job was planned.
+        claimed = flight.shard.claim.model
+        model = claimed if claimed in self._default_caps else self._model
+        if model:
+            body["model"] = model  # It may have had another name when the job was planned.
         guided.translate(body)
-        if self._default_cap:
-            flight.shard.endpoint.apply_default_cap(body, self._default_cap)
+        if cap := self._default_caps[model]:
+            flight.shard.endpoint.apply_default_cap(body, cap)
         return body
 
     def _put_off(self, flight: Flight, fault: PutOff) -> None:

@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from enum import Enum
 
 from headrace.storage.postgres import fleet
+from headrace.storage.postgres.seats import Seat, unloaded
 from headrace.storage.services import Services
-from headrace.workers.consumer import guarded, show_alive
+from headrace.workers.consumer import briefly, show_alive
 from headrace.workers.engines.protocol import Engine
 from headrace.workers.engines.shortcuts import ProbeKilledEngine, Shortcuts
 from headrace.workers.inference.child_errors import describe
@@ -59,6 +59,7 @@ class EngineSession:
         self._heartbeat = heartbeat
         self._model = model
         self._context = {"worker": heartbeat.worker_id, "model": model}
+        self.loaded: Loaded | None = None
         self._draining = False
         self._stopping = False
 
@@ -73,12 +74,13 @@ class EngineSession:
     def run(self, on_ready: Callable[[Feeder], None]) -> Ending:
         """Load the model, and watch it until the end. It has rows only while another thread calls the feeder."""
         self._heartbeat.shortcuts = {}
+        self._heartbeat.seats = self._unloaded() | self._heartbeat.seats
         self._heartbeat.announce("loading", model=self._model, pin=None)
         log.info("Loading the model.", extra=self._context)
         loading = asyncio.run_coroutine_threadsafe(load(self._model, self._settings, self._shortcuts), self._loop)
         while not wait([loading], _WATCH_SECONDS).done:
             if self._stopping:
-                self._heartbeat.announce("stopped")
+                self._heartbeat.sign_off("stopped")
                 return Ending.STOPPED
         error = loading.exception()
         if isinstance(error, ProbeKilledEngine):
@@ -86,12 +88,17 @@ class EngineSession:
         if error:
             reason = describe(error)
             log.error("The model did not load. %s", reason, extra=self._context)
-            self._heartbeat.announce("failed", error=reason[:2000])
+            self._heartbeat.seats = self._heartbeat.seats | self._unloaded(reason)
+            self._heartbeat.sign_off("failed", reason[:2000])
             return Ending.LOAD_FAILED
         return self._serve(loading.result(), on_ready)
 
+    def _unloaded(self, error: str | None = None) -> dict[str, Seat]:
+        return dict.fromkeys([self._model, *self._settings.adapters_of(self._model)], unloaded(self._model, error))
+
     def _serve(self, loaded: Loaded, on_ready: Callable[[Feeder], None]) -> Ending:
-        engine, pin, former_pin = loaded
+        engine, pin, former_pin, seats, _ = loaded
+        adapters = {name: seat["pin"] for name, seat in seats.items() if name != self._model and seat["pin"]}
         runner = Runner(
             engine,
             self._settings.row_timeout_seconds,
@@ -100,10 +107,14 @@ class EngineSession:
             self._shortcuts,
             self._model,
             outage_seconds=self._settings.lease_seconds,
+            adapter_caps={name: self._settings.default_cap(name) for name in adapters},
         )
         patrol = asyncio.run_coroutine_threadsafe(runner.patrol(), self._loop)
         worker_id = self._heartbeat.worker_id
         feeder = Feeder(self._services, self._leases, runner, self._loop, worker_id, self._model, pin, former_pin)
+        feeder.adapters = adapters
+        self._heartbeat.seats = self._heartbeat.seats | seats
+        self.loaded = loaded
         on_ready(feeder)
         self._heartbeat.shortcuts = self._shortcuts.standings
         self._heartbeat.announce("ready", pin=pin)
@@ -154,10 +165,7 @@ class EngineSession:
         if death:
             log.error("%s Restarting the engine.", death, extra=self._context)
             self.shortcut_deaths = self._shortcuts.deaths()
-        # On its own thread, so that a dependency that hangs cannot keep the process from ending.
-        leaving = threading.Thread(target=guarded, args=[lambda: self._leave(death)], daemon=True)
-        leaving.start()
-        leaving.join(_HAND_BACK_SECONDS + _LAST_WORDS_SECONDS)
+        briefly(lambda: self._leave(death), _HAND_BACK_SECONDS + _LAST_WORDS_SECONDS)
         if self._stopping:
             return Ending.STOPPED
         return Ending.ENGINE_DIED if death else Ending.DRAINED
@@ -165,6 +173,6 @@ class EngineSession:
     def _leave(self, death: str | None) -> None:
         self._leases.hand_back(_HAND_BACK_SECONDS, died=bool(death))
         self._heartbeat.in_flight, self._heartbeat.waits = 0, {}
-        self._heartbeat.announce("stopped", error=death)
+        self._heartbeat.sign_off("stopped", death)
         if death:
             fleet.count_restart(self._services.db, self._model)

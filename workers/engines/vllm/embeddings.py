@@ -61,19 +61,19 @@ class Embeddings:
         if not prompt:
             return None
         request_id = f"embd-{secrets.token_hex(8)}"
-        llm, adapter = self._serving.llm, self._serving.adapter
+        llm, adapter = self._serving.llm, self._serving.adapter_of(body["model"])
         outputs = llm.encode(as_input(prompt), settings.pooling, request_id, lora_request=adapter)
         (output,) = [output async for output in outputs]
         if getattr(output, "error", None):
             raise RuntimeError("The engine failed on the row.")
-        return self._reply(output, settings)
+        return self._reply(output, settings, body["model"])
 
-    def _reply(self, output: Any, settings: _Settings) -> Reply:
+    def _reply(self, output: Any, settings: _Settings, model: str) -> Reply:
         numbers = output.outputs.data.float().numpy().astype("<f4", copy=False)
         # msgspec writes bytes in base64.
         vector = numbers.tobytes() if settings.in_base64 else numbers.tolist()
         tokens = len(output.prompt_token_ids)
-        head = {"id": output.request_id, "object": "list", "created": int(time.time()), "model": self._serving.name}
+        head = {"id": output.request_id, "object": "list", "created": int(time.time()), "model": model}
         data = [{"index": 0, "object": "embedding", "embedding": vector}]
         usage = self._no_usage | {"prompt_tokens": tokens, "total_tokens": tokens}
         return Reply(200, msgspec.json.encode({**head, "data": data, "usage": usage}))

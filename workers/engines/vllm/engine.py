@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -22,7 +23,8 @@ from headrace.jobs.endpoints import CHAT, COMPLETIONS, EMBEDDINGS, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines import revisions, tuning
 from headrace.workers.engines.protocol import Offer, Progress, Shortcut, Unsuitable
-from headrace.workers.engines.vllm import prefixes
+from headrace.workers.engines.vllm import prefixes, spare
+from headrace.workers.engines.vllm.adapters import Adapters
 from headrace.workers.engines.vllm.prefixes import probe
 from headrace.workers.engines.vllm.serving import Serving
 from headrace.workers.engines.vllm.steps import StepWatcher
@@ -38,11 +40,20 @@ class VllmEngine:
         self._name = name
         self._settings = settings
 
+    @staticmethod
+    def warm_up() -> None:
+        spare.import_core()
+
+    @staticmethod
+    def get_ready(in_child: Callable[[], None]) -> None:
+        spare.fork(in_child)
+
     def progress(self) -> Progress:
         self._watcher.progress.dead = self._llm.errored
         return self._watcher.progress
 
     async def start(self) -> dict[str, Any]:
+        self._adapters = Adapters(self._settings.adapters_of(self._name))
         args = self._arguments()
         if args.tool_parser_plugin:
             ToolParserManager.import_tool_parser(args.tool_parser_plugin)
@@ -59,12 +70,24 @@ class VllmEngine:
         state = State()
         await init_app_state(self._llm, state, args, await self._llm.get_supported_tasks())
         self._serving = Serving(self._name, self._llm, state, options=vars(args))
-        return {**revision.result(), "sampling_defaults": model.get_diff_sampling_param()}
+        self._pinned = {"revision": revision.result()["revision"], "sampling_defaults": model.get_diff_sampling_param()}
+        return revision.result() | self._pinned
+
+    async def adapt(self, name: str) -> dict[str, Any]:
+        digest = await self._adapters.load(name, self._serving.state.openai_serving_models)
+        return self._pinned | {"revision": f"{self._pinned['revision']}+{digest}"}
+
+    def settled(self) -> dict[str, dict[str, Any]]:
+        model, commit = self._settings.models[self._name], _commit(self._llm.model_config)
+        # A tokenizer from elsewhere would be asked for the same commit.
+        may_move = commit and not Path(model.source).exists() and not model.vllm_option("tokenizer")
+        own = {self._name: {"vllm": model.vllm | {"revision": commit}}} if may_move else {}
+        return own | self._adapters.settled()
 
     def _arguments(self) -> Any:
         on_cpu = current_platform.is_cpu()
         model = self._settings.models[self._name]
-        options = tuning.engine_options(model, on_cpu)
+        options = self._adapters.options() | tuning.engine_options(model, on_cpu)
         tuning.set_environment(on_cpu)
         if on_cpu and options["enforce_eager"]:
             tuning.forgo_compiling()
@@ -98,12 +121,13 @@ class VllmEngine:
     def _start_core(self, config: Any) -> None:
         self._watcher = StepWatcher(config.scheduler_config.max_num_seqs * config.parallel_config.data_parallel_size)
         self._watcher.progress.context = config.model_config.max_model_len
-        self._llm = AsyncLLMEngine.from_vllm_config(
-            config,
-            UsageContext.LLM_CLASS,
-            stat_loggers=[lambda *_, **__: self._watcher],
-            disable_log_stats=True,
-        )
+        with spare.lent(config):
+            self._llm = AsyncLLMEngine.from_vllm_config(
+                config,
+                UsageContext.LLM_CLASS,
+                stat_loggers=[lambda *_, **__: self._watcher],
+                disable_log_stats=True,
+            )
         # vLLM adds this logger unasked. Nothing serves its metrics, and it does work for every row.
         loggers = self._llm.logger_manager.stat_loggers
         loggers[:] = [logger for logger in loggers if type(logger).__name__ != "PrometheusStatLogger"]
@@ -138,7 +162,10 @@ class VllmEngine:
         return lambda: resolve_name(f"{__package__}.{maker}")(self._serving)
 
 
-def _revision(model: Any, adapter: str | None) -> dict[str, str]:
+def _commit(model: Any) -> str | None:
     # vLLM keeps a branch's name, with the commit that it stood for attached.
-    commit = getattr(model.revision, "resolved", None) or getattr(model.hf_config, "_commit_hash", None)
-    return revisions.identify(model.model, commit or model.revision, adapter)
+    return getattr(model.revision, "resolved", None) or getattr(model.hf_config, "_commit_hash", None)
+
+
+def _revision(model: Any, adapter: str | None) -> dict[str, str]:
+    return revisions.identify(model.model, _commit(model) or model.revision, adapter)

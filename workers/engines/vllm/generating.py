@@ -22,7 +22,7 @@ class Generating:
         self._prompts = prompts
         self._sampling = Sampling(serving, replies.endpoint)
         self._replies = replies
-        self._finishing = Groups(self._finish)
+        self._decoding = Groups(self._decode)
 
     def probes(self) -> list[Body]:
         asking = BY_PATH[self._replies.endpoint].asking
@@ -45,24 +45,24 @@ class Generating:
             return None
         params = self._sampling.params(settings, self._sampling.cap(settings, prompt))
         request_id = self._replies.id_prefix + secrets.token_hex(8)
-        (output,) = [output async for output in self._serving.generate(prompt, params, request_id)]
+        (output,) = [output async for output in self._serving.generate(prompt, params, request_id, body["model"])]
         if not params.detokenize:
-            return await self._finishing.join(output)
-        return self._reply(output)
+            await self._decoding.join(output)
+        return self._reply(output, body["model"])
 
-    async def _finish(self, outputs: list[Any]) -> list[Reply]:
+    async def _decode(self, outputs: list[Any]) -> list[Any]:
         samples = [sample for output in outputs for sample in output.outputs]
         answers = [(output.prompt_token_ids, _spoken(sample)) for output in outputs for sample in output.outputs]
         for sample, text in zip(samples, tokenizing.decode(self._prompts.backend, answers), strict=True):
             sample.text = text
-        return list(map(self._reply, outputs))
+        return outputs
 
-    def _reply(self, output: Any) -> Reply:
+    def _reply(self, output: Any, model: str) -> Reply:
         samples = [Written(s.text, len(s.token_ids), s.finish_reason, s.stop_reason) for s in output.outputs]
         if any(sample.finish_reason == "error" for sample in samples):
             raise RuntimeError("The engine failed on the row.")
         cache_use = output.num_cached_tokens, output.num_cache_creation_tokens
-        return self._replies.write(output.request_id, samples, len(output.prompt_token_ids), *cache_use)
+        return self._replies.write(output.request_id, model, samples, len(output.prompt_token_ids), *cache_use)
 
 
 def chat(serving: Serving) -> Generating:

@@ -64,38 +64,39 @@ class Labels:
         prompt = settings and await self._prompt(free)
         if not settings or not prompt or self._chooser.room_needed(labels, prompt) > self._serving.context:
             return None
-        sampler = _Sampler(self._serving, self._sampling.params(settings, 1))
+        sampler = _Sampler(self._serving, self._sampling.params(settings, 1), body["model"])
         answer = await self._chooser.choose(labels, prompt, sampler, self._sampling.cap(settings, prompt))
-        return self._reply(sampler.request_id, answer, len(prompt))
+        return self._reply(sampler, answer, len(prompt))
 
     async def _prompt(self, body: Body) -> list[int] | None:
         quick = await self._prompts.tokens(body) if self._prompts else None
         return quick or await self._serving.prompt(CHAT, body)
 
-    def _reply(self, request_id: str, answer: Answer, read: int) -> Reply:
+    def _reply(self, sampler: "_Sampler", answer: Answer, read: int) -> Reply:
         sample = Written(answer.text, answer.written, "stop" if answer.label else "length")
         first = answer.first_output
         if first is None:
-            return self._replies.write(request_id, [sample], 0, 0, 0)
+            return self._replies.write(sampler.request_id, sampler.model, [sample], 0, 0, 0)
         # Forced tokens follow the prompt, and may be cached too.
         cached = min(first.num_cached_tokens or 0, read)
         stored = min(first.num_cache_creation_tokens or 0, read - cached)
-        return self._replies.write(request_id, [sample], read, cached, stored)
+        return self._replies.write(sampler.request_id, sampler.model, [sample], read, cached, stored)
 
 
 class _Sampler:
-    def __init__(self, serving: Serving, params: Any) -> None:
+    def __init__(self, serving: Serving, params: Any, model: str) -> None:
+        self.model = model
         self.request_id = ChatReplies.id_prefix + secrets.token_hex(8)
         self._serving = serving
         self._params = params
 
     def once(self, prompt: list[int], among: list[int]) -> Any:
-        return self._serving.generate(prompt, self._among(among), self.request_id)
+        return self._serving.generate(prompt, self._among(among), self.request_id, self.model)
 
     def session(self, turns: AsyncIterator[tuple[list[int], list[int]]]) -> Any:
         inputs = (StreamingInput(as_input(tokens), self._among(among)) async for tokens, among in turns)
         return self._serving.llm.generate(
-            inputs, self._among(None), self.request_id, lora_request=self._serving.adapter
+            inputs, self._among(None), self.request_id, lora_request=self._serving.adapter_of(self.model)
         )
 
     def _among(self, tokens: list[int] | None) -> Any:

@@ -34,7 +34,7 @@ class Replies(ABC):
         (self._choice,) = self._blank["choices"]
 
     def write(
-        self, request_id: str, samples: list[Written], read: int, cached: int | None, stored: int | None
+        self, request_id: str, model: str, samples: list[Written], read: int, cached: int | None, stored: int | None
     ) -> Reply:
         """Of the prompt's `read` tokens, `cached` came from the cache and `stored` went into it."""
         choices = [
@@ -52,7 +52,7 @@ class Replies(ABC):
         usage["total_tokens"] = read + written
         if details := usage["prompt_tokens_details"]:
             usage["prompt_tokens_details"] = details | self._cache_use(cached, stored)
-        filled = {"id": request_id, "created": int(time.time()), "choices": choices, "usage": usage}
+        filled = {"id": request_id, "model": model, "created": int(time.time()), "choices": choices, "usage": usage}
         return Reply(200, msgspec.json.encode(self._blank | filled))
 
     @abstractmethod

@@ -29,7 +29,6 @@ class Serving:
         self.llm = llm
         self.state = state
         self.limits = Limits(llm)
-        self.adapter = state.openai_serving_models.lora_requests.get(name)
         self.options = options
         self.tokenizer = llm.renderer.tokenizer
         self.context: int = llm.model_config.max_model_len
@@ -70,8 +69,12 @@ class Serving:
                 return tokens
         return None
 
-    def generate(self, prompt: list[int], params: Any, request_id: str) -> Any:
-        return self.llm.generate(as_input(prompt), params, request_id, lora_request=self.adapter)
+    def adapter_of(self, model: str) -> Any:
+        """What vLLM's handlers would apply to a row that names this model."""
+        return self.state.openai_serving_models.lora_requests.get(model)
+
+    def generate(self, prompt: list[int], params: Any, request_id: str, model: str) -> Any:
+        return self.llm.generate(as_input(prompt), params, request_id, lora_request=self.adapter_of(model))
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
         if not self.serves(endpoint):

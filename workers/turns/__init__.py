@@ -1,0 +1,1 @@
+"""A worker with several models, which take turns on its device."""
