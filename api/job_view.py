@@ -18,6 +18,7 @@ from headrace.storage.services import Services
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CAUSES = {
+    "bad_media": "The row's image or sound cannot be read.",
     "batch_cancelled": "The job was cancelled first.",
     "batch_expired": "The completion window ended first.",
     "binary_column": "The row has bytes that are not text, where the prompt needs text.",
@@ -25,6 +26,8 @@ _CAUSES = {
     "engine_crashed": "The row killed or hung the engine.",
     "engine_error": "The engine failed on the row.",
     "invalid_request": "The request was refused.",
+    "media_too_large": "The row's image or sound is past a limit on bytes, pixels or seconds.",
+    "media_url_not_allowed": "The row's image or sound is at an address that is not allowed.",
     "missing_field": "The row lacks a field that the prompt uses.",
     "request_timeout": "The row had no answer by its deadline.",
 }

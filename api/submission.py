@@ -11,9 +11,11 @@ from headrace.api.access import CallerDep, storage_left
 from headrace.api.request import Request
 from headrace.base.errors import BadRequest, Conflict, OverLimit
 from headrace.jobs import jsontext
+from headrace.jobs.endpoints import Endpoint
+from headrace.jobs.endpoints.kinds import check_kinds
 from headrace.jobs.job import Job, JobKind, Status
 from headrace.storage import inputs
-from headrace.storage.postgres import catalog, keys
+from headrace.storage.postgres import catalog, keys, seats
 from headrace.storage.postgres.database import Transaction
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.postgres.transitions import jobs
@@ -97,6 +99,11 @@ def known_model(services: Services, name: str) -> str:
         message = f"There is no model {name!r:.100}. {services.settings.missing_model(name)}."
         raise BadRequest(message, code="model_not_found", param="model")
     return names[name]
+
+
+def check_model_does(services: Services, model: str, endpoint: Endpoint, kind: JobKind) -> None:
+    """Only a worker that has loaded the model knows. Without one, the first to load it refuses the job."""
+    check_kinds(model, [endpoint.path, *kind.needs], seats.kinds_of(services.db, model))
 
 
 def cancel(services: Services, caller: Caller, job_id: str, kind: str | None = None) -> Job:

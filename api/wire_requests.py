@@ -82,6 +82,11 @@ class TableSpec(Request):
     priority: Priority = 0
     read: ReadOptions = ReadOptions()
     output: Output = Output()
+    query: str | None = Field(None, description="With the task `rerank`: a template that `prompt` is scored against.")
+    audio: str | None = Field(None, description="With the task `transcribe`: the column of sounds.")
+    images: list[Annotated[str, Field(min_length=1)]] | None = Field(
+        None, min_length=1, max_length=100, description="Columns of images, which the model sees ahead of `prompt`."
+    )
 
     def as_spec(self, **changes: Any) -> spec.TableSpec:
         return msgspec.convert(self.model_dump() | changes, spec.TableSpec)
@@ -99,3 +104,4 @@ class Retry(Request):
     truncate: Truncation | None = None
     priority: Priority | None = None
     output: Output | None = None
+    query: str | None = None

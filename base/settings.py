@@ -14,7 +14,7 @@ from headrace.base.errors import Misconfigured
 
 MIB = 2**20
 GIB = 2**30
-SHORTCUTS = ("chat", "completions", "embeddings", "labels", "prefixes")
+SHORTCUTS = ("chat", "completions", "embeddings", "classify", "rerank", "labels", "prefixes")
 _OF_AN_ADAPTER = {"base", "adapter", "aliases", "default_max_tokens"}
 
 
@@ -122,6 +122,10 @@ class Settings(BaseSettings):
     max_line_bytes: int = Field(32 * MIB, gt=0)
     max_body_bytes: int = Field(4 * MIB, gt=0)
     max_file_bytes: int = Field(1024 * GIB, gt=0)
+    max_media_bytes: int = Field(256 * MIB, gt=0)
+    # Pillow opens nothing larger.
+    max_image_pixels: int = Field(178_956_970, gt=0, le=178_956_970)
+    max_audio_seconds: int = Field(600, gt=0)
     max_expansion: int = Field(1000, gt=0)
     max_queued_jobs: int = Field(10_000, gt=0)
     max_stored_bytes: int = Field(10 * 1024 * GIB, gt=0)

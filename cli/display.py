@@ -78,12 +78,23 @@ def describe_detected(detected: dict[str, Any]) -> str:
     return "Read as: " + ", ".join(f"{key.replace('_', ' ')} {value!r}" for key, value in detected.items() if value)
 
 
+def _readable(content: Any) -> str:
+    match content:
+        case [*parts] if all(isinstance(part, dict) for part in parts):
+            return " ".join(map(_readable, parts))
+        case {"type": "text", "text": text}:
+            return str(text)
+        case {"image_url": {"url": url}}:
+            return f"[image {url}]"
+    return str(content)
+
+
 def describe_preview(preview: dict[str, Any]) -> str:
     estimate = preview["estimate"]
     lines = [describe_detected(preview["detected"]), f"Columns: {', '.join(preview['columns'])}"]
     for row in preview["prompts"]:
         lines.append(f"\nRow {row['row']}{' (truncated)' if row['truncated'] else ''}")
-        lines += [f"  {message['role']}: {message.get('content')}" for message in row["messages"] or ()]
+        lines += [f"  {message['role']}: {_readable(message.get('content'))}" for message in row["messages"] or ()]
         if row["error"]:
             lines.append(f"  error: {row['error']}")
     most = estimate["max_output_tokens"]

@@ -81,6 +81,10 @@ def run_or_submit(
     watch: options.Watch = False,
     config: options.Config = None,
     as_json: options.AsJson = False,
+    classify: options.Classify = False,
+    query: options.Query = None,
+    audio: options.Audio = None,
+    images: options.Images = None,
 ) -> None:
     from headrace.base.settings import load_settings
     from headrace.cli import roles
@@ -214,12 +218,14 @@ def retry(
     output: Annotated[str | None, Option("--output", "-o", help="A new s3://bucket/prefix/ for the result.")] = None,
     watch: options.Watch = False,
     as_json: options.AsJson = False,
+    query: options.Query = None,
 ) -> None:
     """Run a job's failed, cancelled and cut-off rows again, into one merged result."""
     from headrace.cli.values import table_fields
 
     client = _client()
     changes: dict[str, Any] = table_fields(context.params) | {"model": model, "output": output and {"uri": output}}
+    changes.pop("task", None)  # It keeps its task.
     _created(client, client.retry(job_id, **changes), watch, as_json)
 
 

@@ -55,7 +55,7 @@ class JobRequest:
     def of(
         cls, source: str, model: str | None, table: dict[str, Any], *, priority: int, skip_invalid: bool
     ) -> "JobRequest":
-        request = cls(source, model, bool(table.keys() & {"prompt", "messages"}), {"priority": priority})
+        request = cls(source, model, bool(table.keys() & {"prompt", "messages", "audio"}), {"priority": priority})
         if request.path and not (request.path.is_file() or request.path.is_dir()):
             raise BadRequest(f"{source} is not a file or a folder.")
         if request.is_table:

@@ -27,6 +27,13 @@ Messages = Annotated[str | None, Option(metavar="COLUMN", help="A column of chat
 Choices = Annotated[str | None, Option(help="The allowed answers: a,b,c or @FILE.")]
 Schema = Annotated[str | None, Option(help="A JSON Schema for the answer, or a file that holds one.")]
 Embed = Annotated[bool, Option("--embed", help="Make a vector for each row.")]
+Classify = Annotated[bool, Option("--classify", help="Label each row with a model that has its own labels.")]
+Query = Annotated[str | None, Option(help="Rerank: score --prompt against this template. @FILE reads a file.")]
+Audio = Annotated[str | None, Option(metavar="COLUMN", help="Transcribe this column of sounds.")]
+Images = Annotated[
+    list[str] | None,
+    Option("--images", "--image", metavar="COLUMN", help="A column of images for --prompt. Repeat it."),
+]
 MaxTokens = Annotated[int | None, Option(help="The longest answer, in tokens.")]
 Temperature = Annotated[float | None, Option(help="0 always picks the likeliest token.")]
 Samples = Annotated[int | None, Option("-n", "--n", help="Answers for each row.")]

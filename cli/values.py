@@ -10,6 +10,7 @@ from headrace.jobs import jsontext
 from headrace.jobs.text import Text
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet", ".xlsx": "xlsx"}
+_TASKS = {"embed": "embed", "classify": "classify", "query": "rerank", "audio": "transcribe"}
 _TEXT_OPTIONS = ("encoding", "separator", "sheet", "files", "split", "config")
 
 
@@ -21,7 +22,10 @@ def table_fields(given: dict[str, Any]) -> dict[str, Any]:
         "prompt": text_option(given["prompt"]),
         "system": text_option(given["system"]),
         "messages": given.get("messages"),
-        "task": "embed" if given.get("embed") else None,
+        "task": _task(given),
+        "query": text_option(given.get("query")),
+        "audio": given.get("audio"),
+        "images": list(given.get("images") or ()) or None,
         "params": params | pairs_option(given["params"], "--param") or None,
         "choices": given.get("choices") and choices_option(given["choices"]),
         "schema": given.get("schema") and json_option(given["schema"], "--schema"),
@@ -30,6 +34,13 @@ def table_fields(given: dict[str, Any]) -> dict[str, Any]:
         "read": pairs_option(given.get("read"), "--read", _TEXT_OPTIONS) or None,
     }
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def _task(given: dict[str, Any]) -> str | None:
+    flags = [flag for flag in _TASKS if given.get(flag)]
+    if len(flags) > 1:
+        raise BadRequest(f"--{flags[0]} and --{flags[1]} are different tasks. Give one.")
+    return _TASKS[flags[0]] if flags else None
 
 
 def output_format(path: Path) -> str:

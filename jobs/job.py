@@ -161,5 +161,10 @@ class JobKind(ABC):
     def output_uri(self) -> str | None:
         return None
 
+    @property
+    def needs(self) -> list[str]:
+        """What its model must do, beside serving its endpoint."""
+        return []
+
     def custom_id(self, result: Result) -> Any:
         return None

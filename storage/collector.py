@@ -27,6 +27,7 @@ _SOME_ANSWERS = 9
 _NEVER_RAN: dict[Status | None, Reply] = {
     Status.CANCELLED: Reply.missing("batch_cancelled", "The job was cancelled before this row finished."),
     Status.EXPIRED: Reply.missing("batch_expired", "The completion window ended before this row finished."),
+    Status.FAILED: Reply.missing("wrong_kind", "The job was refused before this row ran."),
 }
 
 # A shard, repeated beside each of its segments.

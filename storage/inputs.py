@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace.base.errors import BadRequest, Forbidden
+from headrace.base.errors import BadRequest, BadRow, Forbidden
 from headrace.base.settings import Settings
 from headrace.jobs.folder import MAX_FILES, Source, hidden_step
 from headrace.jobs.tables.spec import ReadOptions
@@ -82,6 +82,14 @@ def _allowed(settings: Settings, caller: Caller, uri: str, param: str) -> tuple[
     private = bucket == settings.s3_bucket and (not key or as_folder(key).startswith((files.FOLDER, catalog.FOLDER)))
     _check_prefix(settings, caller, "s3_prefixes", uri, param, never=private)
     return bucket, key
+
+
+def check_media(settings: Settings, owner: str, uri: str) -> None:
+    """Raises BadRow. A job does not record whose key made it, so an admin's has only its owner's prefixes."""
+    try:
+        _allowed(settings, Caller(owner, admin=False), uri, "media")
+    except (BadRequest, Forbidden) as error:
+        raise BadRow(error.message, code="media_url_not_allowed") from None
 
 
 def of_uri(store: ObjectStore, settings: Settings, caller: Caller, uri: str) -> list[Stored]:

@@ -12,15 +12,27 @@ const KINDS = {
   choices: "One of some choices",
   schema: "JSON that fits a schema",
   embed: "A vector",
+  classify: "A classifier's label",
+  rerank: "A score against a query",
+  transcribe: "The words in a sound",
 };
+const WRITTEN = ["text", "choices", "schema"];
 const HINTS = {
   system: "Optional. Text that every row shares is computed once if it comes first.",
   choices: "One on each line. Name them in the prompt too: the model does not see this list.",
+  query: "The prompt is the document that is scored. Both may use {{ column }}.",
+  audio: "The name of a column. A prompt is optional, and hints at names and spellings.",
+  images: "Optional. Names of columns, one on each line. The model sees them ahead of the prompt.",
   read: 'Only if the file was misread or refused. For example: {"separator": ";", "header_line": 3}',
 };
 
 const textArea = (rows) => h("textarea", { rows, spellcheck: "false" });
 const numberInput = (limits) => h("input", { type: "number", ...limits });
+const linesOf = (input) =>
+  input.value
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
 const option = ([value, label]) => h("option", { value }, label);
 
 // The endpoint of an OpenAI batch file, or nothing for any other file.
@@ -99,13 +111,16 @@ function tableForm(fileId, models, signal) {
   const names = models.map(({ id }) => [id, id]);
   const model = h("select", {}, names.map(option));
   const kind = h("select", {}, Object.entries(KINDS).map(option));
-  const [system, template, choices, schema, read] = [2, 4, 4, 5, 1].map(textArea);
+  const [system, template, choices, schema, read, query, audio, images] = [2, 4, 4, 5, 1, 2, 1, 1].map(textArea);
   const maxTokens = numberInput({ min: 1, value: 256 });
   const temperature = numberInput({ min: 0, max: 2, step: 0.1, placeholder: "default" });
   const samples = numberInput({ min: 1, value: 1 });
   const systemField = field("System prompt", system, HINTS.system);
   const choicesField = field("Choices", choices, HINTS.choices);
   const schemaField = field("JSON Schema", schema, "Each property becomes a column.");
+  const queryField = field("Query", query, HINTS.query);
+  const audioField = field("Sounds", audio, HINTS.audio);
+  const imagesField = field("Images", images, HINTS.images);
   const numberFields = [field("Max tokens", maxTokens), field("Temperature", temperature), field("Samples", samples)];
   const sampling = h("div", { class: "columns" }, numberFields);
   let timer;
@@ -114,14 +129,16 @@ function tableForm(fileId, models, signal) {
 
   function spec() {
     const base = { input: fileId, model: model.value, prompt: template.value, read: json(read, "Reading options") };
-    if (kind.value === "embed") return { ...base, task: "embed" };
+    if (kind.value === "rerank") return { ...base, task: "rerank", query: query.value };
+    if (kind.value === "transcribe") return { ...base, task: "transcribe", audio: audio.value.trim() };
+    if (!WRITTEN.includes(kind.value)) return { ...base, task: kind.value };
     const inputs = { max_tokens: maxTokens, temperature, n: samples };
     const numbers = Object.entries(inputs).filter(([, input]) => input.value);
-    const lines = choices.value.split("\n").map((line) => line.trim());
-    const labels = lines.filter(Boolean);
+    const [labels, pictures] = [choices, images].map(linesOf);
     return {
       ...base,
       system: system.value || undefined,
+      images: pictures.length ? pictures : undefined,
       params: Object.fromEntries(numbers.map(([name, input]) => [name, input.valueAsNumber])),
       choices: kind.value === "choices" && labels.length ? labels : undefined,
       schema: kind.value === "schema" ? json(schema, "The schema") : undefined,
@@ -151,15 +168,16 @@ function tableForm(fileId, models, signal) {
       update(columns, h("div", { class: "chips" }, Object.keys(seen.columns).slice(0, 200).map(chip)));
       if (mine !== latest) return;
       const waiting = h("p", { class: "muted" }, "Write a prompt, and its first rows appear here.");
-      update(previewed, template.value ? previewOf(seen) : waiting);
+      update(previewed, template.value || spec().audio ? previewOf(seen) : waiting);
     } catch (error) {
       if (mine === latest) update(previewed, notice("bad", error.message));
     }
   }
 
   function showFields() {
-    systemField.hidden = kind.value === "embed";
-    sampling.hidden = kind.value === "embed";
+    for (const part of [systemField, imagesField, sampling]) part.hidden = !WRITTEN.includes(kind.value);
+    queryField.hidden = kind.value !== "rerank";
+    audioField.hidden = kind.value !== "transcribe";
     choicesField.hidden = kind.value !== "choices";
     schemaField.hidden = kind.value !== "schema";
   }
@@ -185,9 +203,9 @@ function tableForm(fileId, models, signal) {
   const launch = action("Launch", "primary", problem, async () => openJob(await call("POST", "v1/jobs", wholeSpec())));
   const form = h("div", { class: "card form", oninput }, [
     h("div", { class: "columns" }, field("Model", model), field("Answer", kind)),
-    systemField,
+    [systemField, queryField, audioField],
     field("Prompt", template, "Press a column's name to add it."),
-    [columns, choicesField, schemaField, sampling],
+    [columns, imagesField, choicesField, schemaField, sampling],
     h("details", {}, h("summary", {}, "Reading options"), field("As JSON", read, HINTS.read)),
     problem,
     h("div", { class: "actions" }, trySample, launch),

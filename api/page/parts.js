@@ -71,12 +71,15 @@ export function text(value, kind = "") {
   return h("div", { class: `text ${kind}` }, whole.slice(0, LONGEST_SHOWN), more);
 }
 
+const part = (item) => item?.text ?? (item?.image_url?.url ? `[image ${item.image_url.url}]` : JSON.stringify(item));
+const readable = (content) => (Array.isArray(content) ? content.map(part).join("\n") : content);
+
 export function prompt(value) {
   if (value == null) return small("None was made.");
   if (!Array.isArray(value) || !value.every((message) => message?.role)) return text(value);
   return value.map(({ role, content }) => {
     const kind = role === "system" ? "brief" : "";
-    return h("div", { class: "message" }, small(String(role)), text(content ?? "", kind));
+    return h("div", { class: "message" }, small(String(role)), text(readable(content) ?? "", kind));
   });
 }
 

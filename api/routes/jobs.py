@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query
 from headrace.api import submission, wire
 from headrace.api.access import CallerDep, ServicesDep
 from headrace.api.job_view import ViewsDep
-from headrace.api.submission import RepetitionDep, Submission, known_model
+from headrace.api.submission import RepetitionDep, Submission, check_model_does, known_model
 from headrace.api.wire_jobs import Job
 from headrace.api.wire_requests import Retry, TableSpec
 from headrace.base.errors import BadRequest, Conflict, NotFound, Unavailable
@@ -50,6 +50,7 @@ def _check_output(services: Services, caller: Caller, kind: JobKind) -> None:
 
 def _asked(services: Services, caller: Caller, body: TableSpec) -> TableKind:
     kind = TableKind.asked(body.as_spec(model=known_model(services, body.model)))
+    check_model_does(services, kind.spec.model, kind.spec.endpoint, kind)
     _check_output(services, caller, kind)
     return kind
 
@@ -84,7 +85,7 @@ def create_job(
 @router.post("/jobs/preview")
 def preview_job(body: TableSpec, caller: CallerDep, services: ServicesDep) -> dict[str, Any]:
     """What was detected, the first prompts, and an estimate. With no prompt, only the columns. Nothing runs."""
-    if body.prompt or body.messages:
+    if body.prompt or body.messages or body.audio:
         spec = _asked(services, caller, body).spec
     else:
         spec = TableSpec(input=body.input, model=body.model, read=body.read).as_spec()
@@ -141,6 +142,7 @@ def retry_job(
     # Its model may have been renamed.
     parent = replace(parent, model=services.settings.model_names().get(parent.model, parent.model))
     kind = parent.kind.retried(parent, changes)
+    check_model_does(services, changes["model"], parent.endpoint, kind)
     # Vectors from two revisions cannot be compared.
     keeps_pin = parent.endpoint.has_one_shape and parent.tally.completed and changes["model"] == parent.model
     _check_output(services, caller, kind)

@@ -11,7 +11,9 @@ from headrace.api.downloads import attachment, chunks
 from headrace.base.errors import Conflict
 from headrace.base.settings import MIB
 from headrace.jobs import jsontext
+from headrace.jobs.endpoints import media
 from headrace.jobs.endpoints.column import ResultFormat
+from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.job import Job
 from headrace.jobs.naming import download_name
 from headrace.jobs.records import NO_REPLY, Result
@@ -90,12 +92,13 @@ def list_rows(
 def _row(job: Job, cursor: Cursor, result: Result) -> dict[str, Any]:
     reply = result.reply
     output, finish_reason, error = job.endpoint.show(reply)
+    prompt = job.endpoint.shown_prompt(jsontext.parse(result.request or b"{}"))
     response = {"status_code": reply.status, "body": jsontext.parse(reply.body)}
     return {
         "id": f"row_{cursor.position}_{cursor.offset}",
         "row": result.row,
         "custom_id": job.kind.custom_id(result),
-        "prompt": jsontext.parse(result.request or b"{}").get(job.endpoint.prompt_field),
+        "prompt": media.abridge(prompt) if IMAGES in job.kind.needs else prompt,
         "output": output,
         "finish_reason": finish_reason,
         "error": error,

@@ -11,6 +11,10 @@ _KINDS = (
     "completions:Completions",
     "embeddings:Embeddings",
     "responses:Responses",
+    "rerank:Rerank",
+    "score:Score",
+    "classify:Classify",
+    "transcriptions:Transcriptions",
 )
 
 _ALL: list[Endpoint] = [resolve_name(f"{__name__}.{kind}")() for kind in _KINDS]
@@ -23,3 +27,6 @@ CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 EMBEDDINGS = "/v1/embeddings"
 RESPONSES = "/v1/responses"
+RERANK = "/v1/rerank"
+CLASSIFY = "/classify"
+TRANSCRIPTIONS = "/v1/audio/transcriptions"

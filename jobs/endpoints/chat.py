@@ -19,6 +19,7 @@ class Chat(Endpoint):
     answer_field = "choices"
     cap_fields = ("max_completion_tokens", "max_tokens")
     task = "generate"
+    table_takes = ("system", "messages", "choices", "schema", "images")
     extras = OF_CHAT
 
     def asking(self, text: str) -> Body:

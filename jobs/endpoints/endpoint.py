@@ -69,6 +69,12 @@ class Endpoint(ABC):
     # Its name in a table job, if a table can ask for it.
     task: str | None = None
     column = Column()
+    # The fields of a table job that it cannot do without.
+    table_needs: tuple[str, ...] = ("prompt",)
+    # Fields of a request that a job's `params` may not set, beside those that none may.
+    reserved: frozenset[str] = frozenset()
+    # The fields whose parts may name media.
+    media_fields: tuple[str, ...] = ("messages", "input")
     # By the name of its column.
     extras: Mapping[str, Extra] = {}
 
@@ -86,10 +92,16 @@ class Endpoint(ABC):
     def has_prompt(self, body: Body) -> bool:
         return body.get(self.prompt_field) is not None
 
-    def check_media(self, body: Body, encoded: bytes, hosts: Collection[str]) -> None:
-        """Raise BadRow if the engine would fetch from any other host. `encoded` is a part of the body, as JSON."""
-        if _NAMES_A_URL(encoded):
-            media.check_hosts([body.get("messages"), body.get("input")], hosts)
+    def media_parts(self, body: Body, encoded: bytes) -> list[Any]:
+        """Those that may name media. `encoded` is the body as JSON, or a part of it that may have changed."""
+        return [body.get(field) for field in self.media_fields] if _NAMES_A_URL(encoded) else []
+
+    def check_media(
+        self, body: Body, encoded: bytes, hosts: Collection[str], check_object: media.CheckObject | None = None
+    ) -> None:
+        """Raise BadRow if the engine would fetch from any other host."""
+        if parts := self.media_parts(body, encoded):
+            media.check_hosts(parts, hosts, check_object)
 
     def token_cap(self, body: Body) -> Any:
         """The cap that a request sets, or None. 0 is a cap: it asks only for the prompt's echo."""
@@ -196,10 +208,19 @@ class Endpoint(ABC):
             return samples[0].output, samples[0].finish_reason, None
         return [sample.output for sample in samples], [sample.finish_reason for sample in samples], None
 
+    def shown_prompt(self, body: Body) -> Any:
+        """What a list of rows shows of a request."""
+        return body.get(self.prompt_field)
+
     # Tables
 
+    @property
+    def table_takes(self) -> tuple[str, ...]:
+        """The fields of a table job that it may have, beside those that it needs."""
+        return ("system", "messages", "choices", "schema") if self.cap_fields else ()
+
     def table_request(self, messages: list[Body]) -> Body:
-        """The part of a request that holds a table's rendered templates."""
+        """The part of a request that holds a row's messages, whose roles are system, query, user or audio."""
         return self.asking(messages[0]["content"])
 
     def as_messages(self, body: Body) -> list[Body]:

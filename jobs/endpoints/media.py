@@ -1,17 +1,48 @@
 """The addresses in a request that an engine would fetch."""
 
-from collections.abc import Collection, Iterator
-from typing import Any
+import base64
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from headrace.base.errors import BadRow
 
+# Raises BadRow unless the job's owner may read this s3:// address.
+CheckObject = Callable[[str], None]
+
+UNKNOWN_TYPE = "application/octet-stream"
 _MEDIA_KEYS = ("image_url", "audio_url", "video_url", "file_url")
 
 
-def check_hosts(parts: list[Any], hosts: Collection[str]) -> None:
-    for url in _media_urls(parts):
-        if url[:5].lower() != "data:" and _host(url) not in hosts:
+class Place(NamedTuple):
+    """Where a request has an address: `holder[key]`, in a part whose field is `field`."""
+
+    field: str
+    holder: dict[str, Any]
+    key: str
+
+    @property
+    def url(self) -> str:
+        return str(self.holder[self.key])
+
+
+def places(value: Any) -> Iterator[Place]:
+    if isinstance(value, list):
+        for item in value:
+            yield from places(item)
+    elif isinstance(value, dict):
+        for field in _MEDIA_KEYS:
+            holder, key = (value[field], "url") if isinstance(value.get(field), dict) else (value, field)
+            if isinstance(holder.get(key), str):
+                yield Place(field, holder, key)
+        yield from places([value.get("content"), value.get("output")])
+
+
+def check_hosts(parts: list[Any], hosts: Collection[str], check_object: CheckObject | None = None) -> None:
+    for url in (place.url for place in places(parts)):
+        if check_object and url.startswith("s3://"):
+            check_object(url)
+        elif not is_data(url) and _host(url) not in hosts:
             raise BadRow(
                 f"Media at {url[:200]!r} is not fetched. Send it as a data: URL, or ask the operator to "
                 "list its host in media_hosts.",
@@ -28,14 +59,36 @@ def _host(url: str) -> str | None:
     return parts.hostname if parts.scheme in ("http", "https") and "\\" not in parts.netloc else None
 
 
-def _media_urls(value: Any) -> Iterator[str]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _media_urls(item)
-    elif isinstance(value, dict):
-        for key in _MEDIA_KEYS:
-            media = value.get(key)
-            url = media.get("url") if isinstance(media, dict) else media
-            if isinstance(url, str):
-                yield url
-        yield from _media_urls([value.get("content"), value.get("output")])
+def is_data(url: str) -> bool:
+    return url[:5].lower() == "data:"
+
+
+def data_url(data: bytes, media_type: str = UNKNOWN_TYPE) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
+def size_of(url: str) -> int:
+    """The bytes that a data: URL holds."""
+    return (len(url) - url.find(",") - 1) * 3 // 4 - url[-2:].count("=")
+
+
+def content_of(url: str) -> bytes:
+    head, _, encoded = url.partition(",")
+    try:
+        if head.endswith(";base64"):
+            return base64.b64decode(encoded, validate=True)
+    except ValueError as error:
+        raise BadRow(f"A data: URL is not valid base64: {error}.", code="bad_media") from None
+    raise BadRow("A data: URL must look like data:TYPE;base64,DATA.", code="bad_media")
+
+
+def brief(url: str) -> str:
+    """An address as a person would want to see it."""
+    return f"({size_of(url):,} bytes)" if is_data(url) else url
+
+
+def abridge(value: Any) -> Any:
+    """Changes it, and returns it."""
+    for place in places(value):
+        place.holder[place.key] = brief(place.url)
+    return value

@@ -52,7 +52,7 @@ def _hint(key: str, allowed: frozenset[str]) -> str:
 
 
 def check_params(endpoint: Endpoint, params: dict[str, Any]) -> None:
-    allowed = endpoint.fields - _RESERVED
+    allowed = endpoint.fields - _RESERVED - endpoint.reserved
     for key in params:
         if key not in allowed:
             hint = _hint(key, allowed)

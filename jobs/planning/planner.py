@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from headrace.base.errors import BadRow
 from headrace.jobs.credits import Kept
 from headrace.jobs.endpoints import Body, Endpoint
+from headrace.jobs.endpoints.media import CheckObject
 from headrace.jobs.frames import Sink
 from headrace.jobs.overlap import overlapped
 from headrace.jobs.planning import ordering
@@ -82,9 +83,10 @@ class Planner:
         scratch: Path | None,
         media_hosts: Collection[str],
         ready_workers: Callable[[str], int] = lambda model: 0,
+        check_object: CheckObject | None = None,
     ) -> None:
         self._sink = sink
-        self._splitter = Splitter(endpoint, media_hosts)
+        self._splitter = Splitter(endpoint, media_hosts, check_object)
         self._ready_workers = ready_workers
         self._rows = Sorter(Row, Row.size, scratch, attrgetter("text"))
         self._known = Sorter(KnownAnswer, KnownAnswer.size, scratch, _ROW_NUMBER, 8 * 2**20)

@@ -30,14 +30,17 @@ def _bytes_as_text(data: bytes) -> str:
 
 
 class Binary:
-    """Stands for bytes that are not text."""
+    """Bytes that are not text."""
+
+    def __init__(self, data: bytes = b"") -> None:
+        self.data = data
 
 
 def text_or_binary(data: bytes) -> str | Binary:
     with suppress(UnicodeDecodeError):
         if not _CONTROL.search(data):
             return data.decode()
-    return Binary()
+    return Binary(data)
 
 
 def has_binary(value: Any) -> bool:

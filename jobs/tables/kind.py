@@ -11,6 +11,7 @@ import msgspec
 from headrace.base import formats
 from headrace.base.errors import BadRequest, PastXlsxLimit
 from headrace.jobs.endpoints.column import ResultFormat
+from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.job import Collected, Job, JobKind, Written
 from headrace.jobs.planning.known import KnownAnswer
@@ -60,6 +61,10 @@ class TableKind(JobKind):
     @property
     def output_uri(self) -> str | None:
         return self.spec.output.uri
+
+    @property
+    def needs(self) -> list[str]:
+        return [IMAGES] if self.spec.images else []
 
     def retried(self, job: Job, changes: dict[str, Any]) -> Self:
         # The earlier job's prefix holds the earlier result.

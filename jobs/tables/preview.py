@@ -6,6 +6,7 @@ from typing import Any
 
 from headrace.base.errors import BadRow
 from headrace.base.settings import MIB, Settings
+from headrace.jobs.endpoints import media
 from headrace.jobs.folder import Source
 from headrace.jobs.tables import cells
 from headrace.jobs.tables.planning import report
@@ -46,6 +47,8 @@ def preview(sources: Sequence[Source], spec: TableSpec, settings: Settings, seco
                 if spec.names():
                     body, entry["truncated"] = prompter.body(row)
                     entry["messages"] = spec.endpoint.as_messages(body)
+                    if spec.images:
+                        media.abridge(entry["messages"])
                     tokens += _tokens(entry["messages"])
             except BadRow as error:
                 entry["error"] = error.message

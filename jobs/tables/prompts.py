@@ -11,6 +11,7 @@ from headrace.jobs.endpoints import Body
 from headrace.jobs.tables import cells
 from headrace.jobs.tables.json_rows import ColumnKinds
 from headrace.jobs.tables.labels import class_labels, named
+from headrace.jobs.tables.media_cells import urls_in
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.tables.table import Table
 from headrace.jobs.tables.template import ABSENT, Columns, lookup, loosely, unknown_column
@@ -52,7 +53,7 @@ class Prompter:
         rows = [{name: values[n] for name, values in columns.items()} for n in range(len(batch))]
         if self._is_first_batch:
             self._is_first_batch = False
-            _check_not_binary(rows, self._spec.names())
+            _check_not_binary(rows, self._spec.text_names())
         yield from rows
 
     def _values(self, batch: Any, position: int) -> list[Any]:
@@ -92,9 +93,27 @@ class Prompter:
                 raise self._too_long()
             return text
 
+        def urls_of(names: list[str]) -> list[str]:
+            nonlocal size
+            urls = _urls(row, names, indexes)
+            size += sum(map(len, urls))
+            if size > self._max_bytes:
+                message = f"In base64, this row's media pass {self._max_bytes:,} bytes, the limit (max_line_bytes)."
+                raise BadRow(f"{message} Give an s3:// address instead.", code="media_too_large", param=names[0])
+            return urls
+
         messages: list[Any] = [
             {"role": role, "content": template.render(text_of)} for role, template in self._templates.items()
         ]
+        if self._spec.images:
+            images = [{"type": "image_url", "image_url": {"url": url}} for url in urls_of(self._spec.images)]
+            # Models are trained with the images first.
+            messages[-1]["content"] = [*images, {"type": "text", "text": messages[-1]["content"]}]
+        if column := self._spec.audio:
+            sound, *others = urls_of([column])
+            if others:
+                raise BadRow(f"The field {column!r} holds several sounds, and not one.", code="bad_media", param=column)
+            messages.append({"role": "audio", "content": sound})
         if column := self._spec.messages:
             conversation = _text(row, column, indexes)
             if size + utf8_size(conversation) > self._max_bytes:
@@ -123,7 +142,11 @@ def _given(rows: list[dict[str, Any]], name: str) -> Iterator[Any]:
 
 
 def _not_text(name: str) -> str:
-    return f"The column {name!r} holds bytes that are not text, such as an image or a sound. A prompt takes only text."
+    advice = "Name such a column in images, or in audio."
+    return (
+        f"The column {name!r} holds bytes that are not text, such as an image or a sound. A prompt takes only text. "
+        + advice
+    )
 
 
 def _constraint(spec: TableSpec) -> Body:
@@ -152,6 +175,15 @@ def _text(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> str:
     if cells.has_binary(value):
         raise BadRow(_not_text(name), code="binary_column", param=name)
     return cells.as_text(value)
+
+
+def _urls(row: dict[str, Any], names: list[str], indexes: dict[int, Columns]) -> list[str]:
+    """Rows may have different numbers of images, so only a row with none is at fault."""
+    found = ((name, lookup(row, name, indexes)) for name in names)
+    urls = [url for name, cell in found if cell is not ABSENT for url in urls_in(cell, name)]
+    if not urls:
+        raise BadRow(f"This row has nothing in {' or '.join(map(repr, names))}.", code="missing_field", param=names[0])
+    return urls
 
 
 def _conversation(text: str, name: str) -> list[dict[str, Any]]:

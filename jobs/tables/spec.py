@@ -12,6 +12,8 @@ from headrace.jobs.endpoints.params import check_params
 from headrace.jobs.schemas import check_schema
 from headrace.jobs.tables.template import Template
 
+_FOR_SOME_TASKS = ("prompt", "system", "messages", "choices", "schema", "query", "audio", "images")
+
 
 class ReadOptions(Struct, frozen=True):
     format: str | None = None
@@ -57,6 +59,9 @@ class TableSpec(Struct, frozen=True):
     priority: int = 0
     read: ReadOptions = ReadOptions()
     output: Output = Output()
+    query: str | None = None
+    audio: str | None = None
+    images: list[str] | None = None
 
     @property
     def endpoint(self) -> Endpoint:
@@ -78,23 +83,22 @@ class TableSpec(Struct, frozen=True):
 
     def templates(self) -> dict[str, Template]:
         """By role, in the order that the model reads them."""
-        texts = (("system", "system", self.system), ("user", "prompt", self.prompt))
+        texts = (("system", "system", self.system), ("query", "query", self.query), ("user", "prompt", self.prompt))
         return {role: Template(text, param) for role, param, text in texts if text}
 
     def names(self) -> list[str]:
         """The columns and paths that it reads."""
+        return list(dict.fromkeys(filter(None, [*self.text_names(), self.audio, *(self.images or ())])))
+
+    def text_names(self) -> list[str]:
         names = [name for template in self.templates().values() for name in template.names]
         return list(dict.fromkeys([*names, self.messages] if self.messages else names))
 
     def check(self) -> None:
         """Refuse what is wrong whatever the table holds."""
-        if bool(self.prompt) == bool(self.messages):
-            raise BadRequest("Give either a prompt, or the name of a messages column.", param="prompt")
+        self._check_fields()
         if not self.names():
             raise BadRequest("The prompt has no {{ column }}, so every row would ask the same thing.", param="prompt")
-        if not self.endpoint.cap_fields and (self.system or self.messages or self.choices or self.answer_schema):
-            message = f"The task {self.task} takes a prompt, and no system, messages, choices or schema."
-            raise BadRequest(message, param="task")
         formats = [self.params.get("response_format"), self.params.get("structured_outputs")]
         if sum(constraint is not None for constraint in [self.choices, self.answer_schema, *formats]) > 1:
             raise BadRequest("Give only one of choices, schema and a format in params.", param="choices")
@@ -103,3 +107,21 @@ class TableSpec(Struct, frozen=True):
         if self.answer_schema is not None:
             check_schema(self.answer_schema)
         check_params(self.endpoint, self.params)
+
+    def _check_fields(self) -> None:
+        given = {name for name in _FOR_SOME_TASKS if getattr(self, "answer_schema" if name == "schema" else name)}
+        needs, takes = self.endpoint.table_needs, self.endpoint.table_takes
+        if extra := sorted(given - {*needs, *takes}):
+            asked = " and ".join(f"a {name}" if name != "audio" else "an audio column" for name in needs)
+            others = [
+                task for task, kind in endpoints.BY_TASK.items() if extra[0] in kind.table_needs + kind.table_takes
+            ]
+            raise BadRequest(
+                f"The task {self.task} takes {asked}, and no {extra[0]}. That is for {others[0]}.", param="task"
+            )
+        if "messages" in takes and bool(self.prompt) == bool(self.messages):
+            raise BadRequest("Give either a prompt, or the name of a messages column.", param="prompt")
+        if self.messages and self.images:
+            raise BadRequest("images go with a prompt. A column of messages names its own.", param="images")
+        if not self.messages and (lacking := [name for name in needs if name not in given]):
+            raise BadRequest(f"The task {self.task} needs the field {lacking[0]}.", param=lacking[0])

@@ -11,7 +11,7 @@ _CHOOSING_LOCK = 2
 
 # The seats that can be used. A worker of an earlier release lists none, and has one.
 LIVE = """(
-    SELECT w.id, w.state, seat.key AS model, seat.value ->> 'pin' AS pin,
+    SELECT w.id, w.state, seat.key AS model, seat.value ->> 'pin' AS pin, seat.value -> 'kinds' AS kinds,
         seat.value ->> 'base' = w.model AS is_loaded,
         seat.value ->> 'base' = coalesce(w.next_model, w.model) AS is_chosen
     FROM workers w, jsonb_each(
@@ -98,6 +98,12 @@ def crews(db: Transaction, worker_id: str) -> dict[str, int]:
     """How many other workers have each model, or soon will."""
     statement = f"SELECT model, count(*) FROM {LIVE} seat WHERE is_chosen AND id <> :worker GROUP BY model"
     return dict(db.all(statement, worker=worker_id))
+
+
+def kinds_of(db: Transaction, model: str) -> list[str] | None:
+    """What a model does on any live worker. None unless each of them knows."""
+    known = [row.kinds for row in db.all(f"SELECT DISTINCT kinds FROM {LIVE} seat WHERE model = :model", model=model)]
+    return list(dict.fromkeys(kind for kinds in known for kind in kinds)) if known and None not in known else None
 
 
 def choose_alone(tx: Transaction) -> None:

@@ -74,8 +74,9 @@ def test_a_row_that_is_too_long_fails_alone_with_the_limit(cluster):
 
 
 def test_a_model_refuses_an_endpoint_that_it_lacks(cluster):
-    (error,) = run(cluster, [request("a", model="minilm")])[2]
-    assert "does not serve /v1/chat/completions" in error["response"]["body"]["error"]["message"]
+    batch, output, errors = run(cluster, [request("a", model="minilm")])
+    assert (batch.status, output, errors) == ("failed", [], [])
+    assert "does not serve /v1/chat/completions" in batch.errors.data[0].message
 
 
 def test_the_engine_listens_only_on_loopback(cluster):

@@ -111,6 +111,8 @@ class FakeEngine:
 
     async def answer(self, endpoint, body):
         prompt = body["messages"][-1]["content"] if "messages" in body else body.get("input") or body["prompt"]
+        if isinstance(prompt, list):
+            prompt = " ".join(part.get("text") or part["image_url"]["url"] for part in prompt)
         await self.misbehave(prompt)
         if seconds := self.options.get("seconds"):
             async with self.slots:

@@ -10,7 +10,7 @@ from pathlib import Path
 from headrace.local import programs
 from headrace.local.home import home
 
-_PACKAGES = ("biome 2.4.*", "docker-compose", "kubernetes-client")
+_PACKAGES = ("biome 2.4.*", "docker-compose", "flite", "kubernetes-client")
 
 
 def tool(name):

@@ -4,6 +4,7 @@ from functools import cache, partial
 
 from headrace.jobs.job import Job
 from headrace.jobs.planning.planner import Planner
+from headrace.storage import inputs
 from headrace.storage.collector import Collector
 from headrace.storage.folder import JobFolder
 from headrace.storage.postgres import catalog, fleet
@@ -17,8 +18,9 @@ def plan(services: Services, job: Job) -> None:
     db, settings = services.db, services.settings
     folder = JobFolder(services, job)
     ready_workers = cache(partial(fleet.ready_count, db))
+    check_object = partial(inputs.check_media, settings, job.owner)
     with folder.write("plan") as shards:
-        planner = Planner(job.endpoint, shards, settings.scratch_dir, settings.media_hosts, ready_workers)
+        planner = Planner(job.endpoint, shards, settings.scratch_dir, settings.media_hosts, ready_workers, check_object)
         if job.parent_id:
             parent = catalog.get(db, OPERATOR, job.parent_id)
             earlier = Collector(services, parent, requests=not job.kind.keeps_its_input).finish(parent.ending)

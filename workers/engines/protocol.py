@@ -10,6 +10,7 @@ from headrace.base.settings import ModelSettings, Settings
 from headrace.jobs.endpoints import Body
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
+from headrace.workers.engines import tuning
 
 _BUILT_IN = {
     "vllm": "headrace.workers.engines.vllm:VllmEngine",
@@ -27,6 +28,8 @@ class Progress:
     dead: bool = False
     # The most tokens that a row may have, where the engine knows.
     context: int | None = None
+    # The rows in its latest step, where it knows.
+    running: int | None = None
 
 
 class Engine(Protocol):
@@ -119,6 +122,10 @@ def refusal(status: int, message: str, param: str | None = None) -> Reply:
         cause = "engine_error"
     elif any(words in message for words in ("context length", "maximum model length", "max_model_len")):
         cause = "context_length_exceeded"
+    elif any(f"({setting})" in message for setting in tuning.MEDIA_LIMITS.values()):
+        cause = "media_too_large"
+    elif message.startswith(("Failed to load image", "Invalid or unsupported audio", "Failed to fetch media")):
+        cause = "bad_media"
     else:
         cause = "invalid_request"
     return Reply.refusal(status, message[:2000], cause, param)

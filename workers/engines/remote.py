@@ -20,6 +20,7 @@ from headrace.base.settings import Settings
 from headrace.jobs import endpoints
 from headrace.jobs.endpoints import Body, Endpoint
 from headrace.jobs.endpoints.endpoint import OddReply, Sample
+from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
 from headrace.workers.engines import dialects
@@ -66,6 +67,10 @@ class RemoteEngine:
     async def start(self) -> dict[str, Any]:
         await self._server.open()
         return {"revision": self._model.source, "sampling_defaults": {}}
+
+    def kinds(self) -> list[str]:
+        """Only the server knows what it lacks. A transcription is a form there, and not JSON."""
+        return [*(path for path in endpoints.BY_PATH if path != endpoints.TRANSCRIPTIONS), IMAGES]
 
     async def stop(self) -> None:
         await self._server.close()

@@ -76,7 +76,9 @@ class Server:
         return response
 
     async def _post(self, path: str, body: Body) -> Response:
-        url = self._base_url + path.removeprefix("/v1")
+        # vLLM serves /classify beside /v1, and not under it.
+        base_url = self._base_url if path.startswith("/v1/") else self._base_url.removesuffix("/v1")
+        url = base_url + path.removeprefix("/v1")
         request = msgspec.json.encode({**body, "model": self._model.source})
         content = bytearray()
         try:

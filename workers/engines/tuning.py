@@ -1,6 +1,7 @@
 """The settings that vLLM runs with, where the operator gives none."""
 
 import json
+import math
 import os
 import secrets
 import sys
@@ -12,9 +13,19 @@ from typing import Any
 
 import psutil
 
-from headrace.base.settings import GIB, ModelSettings
+from headrace.base.settings import GIB, MIB, ModelSettings, Settings
 
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+# vLLM's variables, and the setting that each follows.
+MEDIA_LIMITS = {
+    "VLLM_MAX_IMAGE_PIXELS": "max_image_pixels",
+    "VLLM_MAX_AUDIO_DECODE_DURATION_S": "max_audio_seconds",
+    "VLLM_MAX_AUDIO_DECODE_BYTES": "max_audio_seconds",
+    "VLLM_MAX_AUDIO_CLIP_FILESIZE_MB": "max_media_bytes",
+    "VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB": "max_media_bytes",
+}
+# Two channels of float32 at 96 kHz.
+_DECODED_BYTES_A_SECOND = 2 * 4 * 96_000
 
 
 def set_environment(on_cpu: bool, prefix: Path = Path(sys.prefix)) -> None:
@@ -41,6 +52,14 @@ def set_environment(on_cpu: bool, prefix: Path = Path(sys.prefix)) -> None:
             os.environ["LD_PRELOAD"] = f"{allocator}:{os.environ.get('LD_PRELOAD', '')}".rstrip(":")
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+
+
+def limit_media(settings: Settings) -> None:
+    megabytes = math.ceil(settings.max_media_bytes / MIB)
+    seconds = settings.max_audio_seconds
+    values = (settings.max_image_pixels, seconds, seconds * _DECODED_BYTES_A_SECOND, megabytes, megabytes)
+    for name, value in zip(MEDIA_LIMITS, values, strict=True):
+        os.environ.setdefault(name, str(value))
 
 
 def forgo_compiling() -> None:

@@ -12,9 +12,12 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
-from headrace.base.errors import LeaseLost
+from headrace.base.errors import BadRequest, LeaseLost
+from headrace.jobs.endpoints.kinds import check_kinds
 from headrace.jobs.records import Reply
-from headrace.storage.postgres import seats
+from headrace.storage.outages import wait_out
+from headrace.storage.postgres import catalog, seats
+from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.postgres.transitions import jobs, shards
 from headrace.storage.postgres.transitions.shards import Claim, PassOver
 from headrace.storage.services import Services
@@ -44,6 +47,8 @@ class Feeder:
     closed: bool = False
     # Each one's pin.
     adapters: Mapping[str, str] = field(default_factory=dict)
+    # What the engine does, if it says.
+    kinds: list[str] | None = None
     _feeding: threading.Lock = field(default_factory=threading.Lock)
     # The models in the order of their next claims, and the rows that the first has had in a run.
     _order: list[str] = field(default_factory=list)
@@ -78,6 +83,8 @@ class Feeder:
             if self.runner.halted:
                 shards.release(self.services.db, [claim.lease])
                 return
+            if not claim.job_has_started and self._refuses(claim):
+                continue
             shard = self.leases.take(claim)
             self._run_rows += len(shard.todo)
             if not shard.isolated:
@@ -97,6 +104,17 @@ class Feeder:
             if claim := shards.claim(db, model, pins[model], self.worker_id, seconds, unwanted):
                 return claim
         return None
+
+    def _refuses(self, claim: Claim) -> bool:
+        if self.kinds is None:
+            return False
+        job = wait_out(partial(catalog.get, self.services.db, OPERATOR, claim.job_id))
+        try:
+            check_kinds(claim.model, [claim.endpoint, *job.kind.needs], self.kinds)
+        except BadRequest as error:
+            wait_out(partial(jobs.refuse, self.services.db, job, error.as_entry()))
+            return True
+        return False
 
     def _in_order(self) -> Iterator[str]:
         """Those with work. A step is quickest with few adapters, so each gets a batch's worth before the next."""

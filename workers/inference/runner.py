@@ -9,12 +9,13 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
 from headrace.base.errors import EngineDead
 from headrace.base.settings import MIB
-from headrace.jobs.endpoints import Body, Endpoint, guided
+from headrace.jobs.endpoints import Body, guided
 from headrace.jobs.records import Outcome, Reply
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres.transitions.shards import PassOver
@@ -22,6 +23,7 @@ from headrace.workers.engines.protocol import Engine, PutOff
 from headrace.workers.engines.shortcuts import Shortcuts
 from headrace.workers.inference.leases import Shard
 from headrace.workers.inference.lines import PATIENCE_SECONDS, Flight, Line, Lines
+from headrace.workers.inference.media import Media
 from headrace.workers.inference.outages import Outages
 
 _MOST_BYTES_IN_FLIGHT = 256 * MIB
@@ -45,6 +47,7 @@ class Runner:
         model: str = "",
         outage_seconds: float = 30,
         adapter_caps: Mapping[str, int | None] | None = None,
+        media: Media | None = None,
     ) -> None:
         """`on_answered` is called when a shard has no row left to answer. `adapter_caps` has every adapter."""
         self.death: str | None = None
@@ -55,6 +58,7 @@ class Runner:
         self._engine = engine
         self._shortcuts = shortcuts
         self._model = model
+        self._media = media
         self._default_caps = {model: default_cap, **(adapter_caps or {})}
         self._on_answered = on_answered
         self._timeout = Reply.missing("request_timeout", f"The row had no answer after {row_seconds:g} seconds.")
@@ -208,7 +212,7 @@ class Runner:
             way = self._engine if shard.isolated else self._shortcuts
             reply: Reply | PutOff
             try:
-                reply = await self._ask(way, shard.endpoint, self._request(flight))
+                reply = await self._ask(way, flight)
             except EngineDead as error:
                 self._die(error)
                 return
@@ -229,8 +233,12 @@ class Runner:
                 self._answered(shard, flight.index, reply)
             flight = self._take_off()
 
-    async def _ask(self, way: Engine | Shortcuts, endpoint: Endpoint, request: Body) -> Reply:
-        reply = await way.answer(endpoint.path, request)
+    async def _ask(self, way: Engine | Shortcuts, flight: Flight) -> Reply:
+        endpoint, request = flight.shard.endpoint, self._request(flight)
+        if self._media and (parts := endpoint.media_parts(request, flight.body)):
+            reply = await self._media.answer(parts, partial(way.answer, endpoint.path, request))
+        else:
+            reply = await way.answer(endpoint.path, request)
         if "truncate_prompt_tokens" in request:
             reply.prompt_cut = endpoint.was_cut(request, reply, self._engine.progress().context)
         return reply

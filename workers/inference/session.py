@@ -18,6 +18,7 @@ from headrace.workers.inference.feeder import Feeder
 from headrace.workers.inference.heartbeat import Heartbeat
 from headrace.workers.inference.leases import Leases
 from headrace.workers.inference.loading import Loaded, load
+from headrace.workers.inference.media import Media
 from headrace.workers.inference.runner import Runner
 
 _WATCH_SECONDS = 0.2
@@ -108,11 +109,12 @@ class EngineSession:
             self._model,
             outage_seconds=self._settings.lease_seconds,
             adapter_caps={name: self._settings.default_cap(name) for name in adapters},
+            media=Media(self._services.store, self._settings, engine),
         )
         patrol = asyncio.run_coroutine_threadsafe(runner.patrol(), self._loop)
         worker_id = self._heartbeat.worker_id
         feeder = Feeder(self._services, self._leases, runner, self._loop, worker_id, self._model, pin, former_pin)
-        feeder.adapters = adapters
+        feeder.adapters, feeder.kinds = adapters, seats[self._model]["kinds"]
         self._heartbeat.seats = self._heartbeat.seats | seats
         self.loaded = loaded
         on_ready(feeder)

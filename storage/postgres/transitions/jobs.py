@@ -217,6 +217,15 @@ def fail(db: Database, job: Job, errors: Sequence[dict[str, Any]]) -> bool:
     return _end(db, job, sa.case((_CANCELLED_UNPLANNED, "cancelled"), else_="failed"), {"errors": errors}, [])
 
 
+def refuse(db: Database, job: Job, error: dict[str, Any]) -> bool:
+    """End a planned job that its model cannot run. It keeps its plan, so it can be retried on another."""
+    with db.transaction() as tx:
+        if not tx.all(_held(job).where(jobs.c.status == "in_progress").values(ending="failed")):
+            return False
+        _close_shards(tx, job.id)
+        return _end_in(tx, job, "failed", {"errors": [error]}, [])
+
+
 def publish_results(db: Database, job: Job, assembled: Assembled) -> bool:
     written, tally = assembled.written, assembled.tally
     columns = {
@@ -238,14 +247,18 @@ def publish_results(db: Database, job: Job, assembled: Assembled) -> bool:
 
 
 def _end(db: Database, job: Job, status: Any, columns: dict[str, Any], new_files: list[dict[str, Any]]) -> bool:
-    """Every job ends here. Whatever must happen exactly when one does belongs in this transaction."""
     with db.transaction() as tx:
-        if not tx.all(_held(job).values(status=status, ended_at=sa.func.now(), **_UNLEASED)):
-            return False
-        tx.all(jobs.update().where(jobs.c.id == job.id).values(_close_accounts(tx, job.id) | columns))
-        for file in new_files:
-            files.add(tx, file)
-        return True
+        return _end_in(tx, job, status, columns, new_files)
+
+
+def _end_in(tx: Transaction, job: Job, status: Any, columns: dict[str, Any], new_files: list[dict[str, Any]]) -> bool:
+    """Every job ends here. Whatever must happen exactly when one does belongs in this transaction."""
+    if not tx.all(_held(job).values(status=status, ended_at=sa.func.now(), **_UNLEASED)):
+        return False
+    tx.all(jobs.update().where(jobs.c.id == job.id).values(_close_accounts(tx, job.id) | columns))
+    for file in new_files:
+        files.add(tx, file)
+    return True
 
 
 def _close_accounts(tx: Transaction, job_id: str) -> dict[str, int]:

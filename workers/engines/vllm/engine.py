@@ -19,11 +19,11 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from headrace.base.errors import EngineDead, Misconfigured
 from headrace.base.settings import Settings
-from headrace.jobs.endpoints import CHAT, COMPLETIONS, EMBEDDINGS, Body
+from headrace.jobs.endpoints import CHAT, CLASSIFY, COMPLETIONS, EMBEDDINGS, RERANK, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines import revisions, tuning
 from headrace.workers.engines.protocol import Offer, Progress, Shortcut, Unsuitable
-from headrace.workers.engines.vllm import prefixes, spare
+from headrace.workers.engines.vllm import architectures, prefixes, spare
 from headrace.workers.engines.vllm.adapters import Adapters
 from headrace.workers.engines.vllm.prefixes import probe
 from headrace.workers.engines.vllm.serving import Serving
@@ -59,9 +59,11 @@ class VllmEngine:
             ToolParserManager.import_tool_parser(args.tool_parser_plugin)
         if args.reasoning_parser_plugin:
             ReasoningParserManager.import_reasoning_parser(args.reasoning_parser_plugin)
+        architectures.register()
         # This context gives `LLM`'s batch limits. A bare engine gets as little as an eighth of them.
         config = AsyncEngineArgs.from_cli_args(args).create_engine_config(UsageContext.LLM_CLASS)
         model = config.model_config
+        architectures.pass_on(model)
         # A folder is read whole, so that is done while the model loads.
         revision = ThreadPoolExecutor(1).submit(_revision, model, self._adapter(args))
         self._share_prefixes(config)
@@ -77,6 +79,9 @@ class VllmEngine:
         digest = await self._adapters.load(name, self._serving.state.openai_serving_models)
         return self._pinned | {"revision": f"{self._pinned['revision']}+{digest}"}
 
+    def kinds(self) -> list[str]:
+        return self._serving.kinds()
+
     def settled(self) -> dict[str, dict[str, Any]]:
         model, commit = self._settings.models[self._name], _commit(self._llm.model_config)
         # A tokenizer from elsewhere would be asked for the same commit.
@@ -89,6 +94,7 @@ class VllmEngine:
         model = self._settings.models[self._name]
         options = self._adapters.options() | tuning.engine_options(model, on_cpu)
         tuning.set_environment(on_cpu)
+        tuning.limit_media(self._settings)
         if on_cpu and options["enforce_eager"]:
             tuning.forgo_compiling()
         parser = make_arg_parser(FlexibleArgumentParser())
@@ -148,6 +154,8 @@ class VllmEngine:
             Offer("chat", CHAT, self._late("generating:chat")),
             Offer("completions", COMPLETIONS, self._late("generating:completions")),
             Offer("embeddings", EMBEDDINGS, self._late("embeddings:Embeddings")),
+            Offer("classify", CLASSIFY, self._late("classifying:Classifying")),
+            Offer("rerank", RERANK, self._late("reranking:Reranking")),
             Offer("prefixes", COMPLETIONS, self._prefixes, probe.AS_FIELD),
         ]
         return [offer for offer in offers if self._serving.serves(offer.endpoint)]

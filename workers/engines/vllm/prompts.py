@@ -19,8 +19,8 @@ from headrace.workers.engines.tokenizing import Encoder
 from headrace.workers.engines.vllm.serving import Serving
 
 # With a longer prompt, the model's cost hides that of the usual way.
-_MOST_CHARACTERS = 100_000
-_ROWS_BETWEEN_CHECKS = 500
+MOST_CHARACTERS = 100_000
+ROWS_BETWEEN_CHECKS = 500
 _MOST_FORMS = 1024
 _ROLES = ("system", "user", "assistant")
 
@@ -36,7 +36,7 @@ class Prompts(ABC):
     def __init__(self, serving: Serving, endpoint: str, sample: str = "") -> None:
         self._serving = serving
         self._endpoint = endpoint
-        self.backend = _backend(serving.llm)
+        self.backend = backend_of(serving.llm)
         self._tokenizing = serving.tokenizing(endpoint)
         self._encoder = Encoder(self.backend, add_special_tokens=self._tokenizing.add_special_tokens, sample=sample)
         self._groups = Groups(self._tokenize)
@@ -69,7 +69,7 @@ class Prompts(ABC):
             prompts = await asyncio.get_running_loop().run_in_executor(self._thread, self._encoder.encode, texts)
             for row, prompt in zip(rows, prompts, strict=True):
                 self._unchecked_rows += 1
-                if row.form not in self._checked or self._unchecked_rows > _ROWS_BETWEEN_CHECKS:
+                if row.form not in self._checked or self._unchecked_rows > ROWS_BETWEEN_CHECKS:
                     await self._check(row, prompt)
         if self._disproved:
             raise Disproved("It read a row's prompt differently from the engine's usual way.")
@@ -101,7 +101,7 @@ class TextPrompts(Prompts):
 
     def _form(self, body: Body) -> Hashable | None:
         text = body.get(self._field)
-        if isinstance(text, str) and 0 < len(text) <= _MOST_CHARACTERS:
+        if isinstance(text, str) and 0 < len(text) <= MOST_CHARACTERS:
             return self._field
         return None
 
@@ -128,7 +128,7 @@ class ChatPrompts(Prompts):
         messages = body.get("messages")
         if not isinstance(messages, list) or not all(map(_is_plain, messages)):
             return None
-        if not 0 < sum(len(message["content"]) for message in messages) <= _MOST_CHARACTERS:
+        if not 0 < sum(len(message["content"]) for message in messages) <= MOST_CHARACTERS:
             return None
         return _variables(body), *(message["role"] for message in messages)
 
@@ -154,7 +154,7 @@ class ChatPrompts(Prompts):
         return lambda conversations: render([list(map(_in_parts, messages)) for messages in conversations])
 
 
-def _backend(llm: Any) -> Any:
+def backend_of(llm: Any) -> Any:
     if not uses_fast_detokenizer(llm.renderer.tokenizer):
         raise Unsuitable("The model's tokenizer is not one of Hugging Face's fast ones.")
     if llm.model_config.is_encoder_decoder or llm.model_config.enable_prompt_embeds:

@@ -13,13 +13,19 @@ from vllm.utils.mistral import is_mistral_tokenizer
 
 from headrace.base.errors import BadRow
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import CHAT, COMPLETIONS, Body, guided
+from headrace.jobs.endpoints import CHAT, COMPLETIONS, TRANSCRIPTIONS, Body, guided
+from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
 from headrace.workers.engines.invalid import explain
 from headrace.workers.engines.protocol import refusal
+from headrace.workers.engines.tuning import MEDIA_LIMITS
+from headrace.workers.engines.vllm import speech
 from headrace.workers.engines.vllm.limits import Limits
 
 _FLAG = re.compile(r"--([a-z][a-z0-9-]+)")
+_UNREADABLE = re.compile(r"cannot identify image file <.*>")
+_LIMITS = "|".join(MEDIA_LIMITS)
+_MEDIA_LIMIT = re.compile(rf"Set ({_LIMITS}) to increase this limit\.|({_LIMITS})=.*")
 
 
 class Serving:
@@ -41,6 +47,11 @@ class Serving:
 
     def serves(self, endpoint: str) -> bool:
         return endpoint in self._handlers
+
+    def kinds(self) -> list[str]:
+        processor = self.llm.renderer.mm_processor
+        limits = processor.info.allowed_mm_limits if processor else {}
+        return [*self._handlers, *[IMAGES] * bool(limits.get("image") or limits.get("vision_chunk"))]
 
     def request(self, endpoint: str, body: Body) -> Any:
         """A body as vLLM's own type. It is given a copy, since it writes to what it validates."""
@@ -80,6 +91,10 @@ class Serving:
         if not self.serves(endpoint):
             return refusal(400, f"The model '{self.name}' does not serve {endpoint}.", "model")
         try:
+            if endpoint == TRANSCRIPTIONS:
+                request = self.request(endpoint, speech.as_form(body))
+                sound = await speech.sound_of(body["file_url"])
+                return self._reply_of(await self._handlers[endpoint](sound, request, None))
             request = self.request(endpoint, body)
             self.limits.check(request)
             self._check_tools(vars(request))
@@ -130,7 +145,14 @@ class Serving:
             option = flag[1].replace("-", "_")
             return f"models.{self.name}.vllm.{option}" if option in self.options else flag[0]
 
+        message = _UNREADABLE.sub("it is in no format that the engine reads.", message)
+        message = _MEDIA_LIMIT.sub(_limit, message)
         return _FLAG.sub(setting, message)
+
+
+def _limit(found: re.Match[str]) -> str:
+    lead = "That is the limit" if found[1] else "the limit"
+    return f"{lead} ({MEDIA_LIMITS[found[1] or found[2]]})."
 
 
 def as_input(prompt: list[int]) -> Body:

@@ -12,7 +12,7 @@ class StepWatcher:
     """One of vLLM's stat loggers. It is told of every step."""
 
     def __init__(self, batch_size: int) -> None:
-        self.progress = Progress(capacity=2 * batch_size)
+        self.progress = Progress(capacity=2 * batch_size, running=0)
         self._batch_size = batch_size
         self._cache_usage = 0.0
 
@@ -29,6 +29,9 @@ class StepWatcher:
             if self._cache_usage > _FULL_CACHE:
                 capacity = min(capacity, 2 * scheduler_stats.num_running_reqs + _SHORTEST_LINE)
             self.progress.capacity = capacity
+            # Rows that end in their first step have left by the time it is counted.
+            ended = len(iteration_stats.finished_requests) if iteration_stats else 0
+            self.progress.running = scheduler_stats.num_running_reqs + ended
 
     def log(self) -> None: ...
 

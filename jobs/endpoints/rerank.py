@@ -1,0 +1,52 @@
+"""Reranking: how well each of some documents answers a query."""
+
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from headrace.jobs.endpoints.column import Column
+from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
+
+
+class _Scores(Column):
+    def type(self, width: int | None) -> Any:
+        return pa.float64()
+
+
+class Rerank(Endpoint):
+    path = "/v1/rerank"
+    urls = (path, "/rerank", "/v2/rerank")
+    route = Route("vllm.entrypoints.pooling.scoring.protocol:RerankRequest", "serving_scores", "__call__")
+    prompt_field = "documents"
+    answer_field = "results"
+    task = "rerank"
+    column = _Scores()
+    table_needs = ("prompt", "query")
+    reserved = frozenset({"query", "documents"})
+    media_fields = ("query", "documents")
+
+    def asking(self, text: str) -> Body:
+        return {"query": text, "documents": [text]}
+
+    def lead(self, body: Body) -> bytes:
+        return msgspec.json.encode(body.get("query"))
+
+    def samples(self, reply: Body) -> list[Sample]:
+        # A reply has the best first, and samples are in the order of their documents.
+        return [Sample(float(item["relevance_score"])) for item in sorted(reply["results"], key=itemgetter("index"))]
+
+    def shown_prompt(self, body: Body) -> Any:
+        return self.as_messages(body) if body else None
+
+    def table_request(self, messages: list[Body]) -> Body:
+        query, document = (message["content"] for message in messages)
+        return {"query": query, "documents": [document]}
+
+    def as_messages(self, body: Body) -> list[Body]:
+        documents = body["documents"] if isinstance(body["documents"], list) else [body["documents"]]
+        return [
+            {"role": "query", "content": body.get("query")},
+            *({"role": "document", "content": d} for d in documents),
+        ]

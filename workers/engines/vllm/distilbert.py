@@ -1,0 +1,42 @@
+"""DistilBERT's classifiers, which vLLM lacks. They are BERT's, under other names and with no token types."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from vllm.model_executor.models.bert import BertForSequenceClassification
+
+# In this order, each is replaced in a weight's name.
+_NAMES = {
+    "distilbert.": "bert.",
+    "transformer.layer": "encoder.layer",
+    "q_lin": "self.query",
+    "k_lin": "self.key",
+    "v_lin": "self.value",
+    "out_lin": "output.dense",
+    "sa_layer_norm": "attention.output.LayerNorm",
+    "ffn.lin1": "intermediate.dense",
+    "ffn.lin2": "output.dense",
+    "output_layer_norm": "output.LayerNorm",
+    "pre_classifier": "bert.pooler.dense",
+}
+
+
+class DistilBertForSequenceClassification(BertForSequenceClassification):  # type: ignore[misc]
+    def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
+        config = vllm_config.model_config.hf_config
+        config.intermediate_size, config.hidden_act = config.hidden_dim, config.activation
+        config.layer_norm_eps, config.type_vocab_size = 1e-12, 2
+        super().__init__(vllm_config=vllm_config, prefix=prefix)
+        self.bert.pooler.act_fn = torch.nn.ReLU()
+
+    def load_weights(self, weights: Iterable[tuple[str, Any]]) -> Any:
+        config = self.bert.config
+        no_types = ("bert.embeddings.token_type_embeddings.weight", torch.zeros(2, config.hidden_size))
+        return super().load_weights([*((_as_berts(name), weight) for name, weight in weights), no_types])
+
+
+def _as_berts(name: str) -> str:
+    for ours, berts in _NAMES.items():
+        name = name.replace(ours, berts)
+    return name

@@ -1,0 +1,136 @@
+"""Lets rows with images and sounds in to the engine: fetched from S3, within the limits, and few enough at once.
+
+A small file can decode to a hundred times its size, so the bytes of a row say little of the memory that it takes.
+"""
+
+import asyncio
+import io
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from PIL import Image
+
+from headrace.base.errors import BadInput, BadRow, Unavailable
+from headrace.base.settings import GIB, MIB, Settings
+from headrace.jobs.endpoints import media
+from headrace.jobs.records import Reply
+from headrace.jobs.waits import Wait
+from headrace.storage.inputs import split_uri
+from headrace.storage.s3.objects import ObjectStore
+from headrace.workers.engines.protocol import Engine, PutOff
+
+# Beside the rows that the engine is running: enough that it never waits for one to be fetched and decoded.
+_ROWS_AHEAD = 16
+_MOST_FETCHED = 256 * MIB
+_MOST_DECODED = 2 * GIB
+_BYTES_A_PIXEL = 4
+# The engine's own limit covers any other.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_LOOK_SECONDS = 0.05
+_S3_DOWN = Wait("storage_unavailable", "S3 does not answer for the rows' images or sounds.")
+
+
+class _Room:
+    """First come, first served. One that is too large for the room has it alone."""
+
+    def __init__(self, size: Callable[[], int]) -> None:
+        self._size = size
+        self._used = 0
+        self._line = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @asynccontextmanager
+    async def taken(self, amount: int) -> AsyncIterator[None]:
+        async with self._line:
+            while self._used and self._used + amount > self._size():
+                self._freed.clear()
+                with suppress(TimeoutError):  # The room may grow meanwhile.
+                    await asyncio.wait_for(self._freed.wait(), _LOOK_SECONDS)
+            self._used += amount
+        try:
+            yield
+        finally:
+            self._used -= amount
+            self._freed.set()
+
+
+class Media:
+    def __init__(self, store: ObjectStore, settings: Settings, engine: Engine) -> None:
+        self._store = store
+        self._settings = settings
+        self._engine = engine
+        self._threads = ThreadPoolExecutor(_ROWS_AHEAD, "media")
+        self._rows = _Room(self._most_rows)
+        self._fetched = _Room(lambda: _MOST_FETCHED)
+        self._decoded = _Room(lambda: _MOST_DECODED)
+
+    def _most_rows(self) -> int:
+        progress = self._engine.progress()
+        return progress.capacity if progress.running is None else progress.running + _ROWS_AHEAD
+
+    async def answer(self, parts: list[Any], ask: Callable[[], Awaitable[Reply]]) -> Reply:
+        """`parts` belong to the request that `ask` sends, and their s3:// addresses become data: URLs."""
+        places = list(media.places(parts))
+        try:
+            async with self._rows.taken(1):
+                sizes = await self._aside(lambda: [self._size(place.url) for place in places])
+                async with self._fetched.taken(sum(sizes)):
+                    pixels = await self._aside(lambda: sum(map(self._prepare, places, sizes)))
+                    async with self._decoded.taken(_BYTES_A_PIXEL * pixels):
+                        return await ask()
+        except BadRow as error:
+            return Reply.of_error(error)
+
+    async def _aside(self, work: Callable[[], Any]) -> Any:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        except BadInput as error:
+            raise BadRow(error.message, code="bad_media") from None
+        except Unavailable:
+            raise PutOff(_S3_DOWN) from None
+
+    def _size(self, url: str) -> int:
+        """What is on a host, the engine fetches, under the same limits."""
+        size = media.size_of(url) if media.is_data(url) else 0
+        if url.startswith("s3://"):
+            bucket, key = split_uri(url)
+            size = self._store.of_user(bucket).size(key) if key else 0
+            if not size:
+                raise BadRow(f"{url} is empty, or a folder.", code="bad_media")
+        if size > (most := self._settings.max_media_bytes):
+            message = f"An image or a sound has {size:,} bytes, and the limit is {most:,} (max_media_bytes)."
+            raise BadRow(message, code="media_too_large")
+        return size
+
+    def _prepare(self, place: media.Place, size: int) -> int:
+        """Returns its pixels, if it is an image."""
+        url, is_image = place.url, place.field == "image_url"
+        if url.startswith("s3://"):
+            bucket, key = split_uri(url)
+            content = self._store.of_user(bucket).read(key, 0, size)
+        elif is_image and media.is_data(url):
+            content = media.content_of(url)
+        else:
+            return 0
+        pixels, media_type = self._measure(content) if is_image else (0, media.UNKNOWN_TYPE)
+        if not media.is_data(url) or url.startswith(f"data:{media.UNKNOWN_TYPE};"):
+            place.holder[place.key] = media.data_url(content, media_type)
+        return pixels
+
+    def _measure(self, content: bytes) -> tuple[int, str]:
+        """From its header alone. What is wrong with one that has none, the engine says."""
+        most = self._settings.max_image_pixels
+        too_large = f"An image has more than {most:,} pixels, the limit (max_image_pixels)."
+        try:
+            with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+                width, height = image.size
+                media_type = "image/jpeg" if image.format == "MPO" else image.get_format_mimetype()
+        except Image.DecompressionBombError:
+            raise BadRow(too_large, code="media_too_large") from None
+        except (OSError, ValueError):
+            return 0, media.UNKNOWN_TYPE
+        if width * height > most:
+            raise BadRow(f"{too_large} It is {width:,} by {height:,}.", code="media_too_large")
+        return width * height, media_type or media.UNKNOWN_TYPE
