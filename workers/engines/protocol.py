@@ -1,6 +1,7 @@
 """What a worker asks of an engine."""
 
 import random
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -16,6 +17,7 @@ _BUILT_IN = {
     "vllm": "headrace.workers.engines.vllm:VllmEngine",
     "openai": "headrace.workers.engines.remote:RemoteEngine",
 }
+_BAD_MEDIA = re.compile(r"Failed to load image|Failed to fetch media|Invalid or \w+ audio|No audio")
 
 
 @dataclass
@@ -124,7 +126,7 @@ def refusal(status: int, message: str, param: str | None = None) -> Reply:
         cause = "context_length_exceeded"
     elif any(f"({setting})" in message for setting in tuning.MEDIA_LIMITS.values()):
         cause = "media_too_large"
-    elif message.startswith(("Failed to load image", "Invalid or unsupported audio", "Failed to fetch media")):
+    elif _BAD_MEDIA.match(message):
         cause = "bad_media"
     else:
         cause = "invalid_request"

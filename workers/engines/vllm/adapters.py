@@ -33,14 +33,20 @@ class Adapters:
             except Exception as error:
                 self._faults[name] = error
 
-    def options(self) -> dict[str, Any]:
+    def options(self, base: ModelSettings, on_cpu: bool) -> dict[str, Any]:
+        """What to lay over the base's own."""
         if not self._found:
             return {}
+        count = len(self._found) + len(base.adapter_names())
+        slots = base.vllm_option("max_loras") or min(count, _MOST_IN_A_STEP)
+        if on_cpu:
+            # In 0.32, a row with no adapter gets the one in the last slot, so that slot must stay empty.
+            slots = max(slots, count + 1)
         return {
             "enable_lora": True,
-            "max_loras": min(len(self._found), _MOST_IN_A_STEP),
-            "max_cpu_loras": max(len(self._found), _MOST_IN_A_STEP),
-            "max_lora_rank": max(found.rank for found in self._found.values()),
+            "max_loras": slots,
+            "max_cpu_loras": max(base.vllm_option("max_cpu_loras") or count, slots),
+            "max_lora_rank": base.vllm_option("max_lora_rank") or max(found.rank for found in self._found.values()),
         }
 
     def settled(self) -> dict[str, dict[str, Any]]:

@@ -92,7 +92,7 @@ class VllmEngine:
     def _arguments(self) -> Any:
         on_cpu = current_platform.is_cpu()
         model = self._settings.models[self._name]
-        options = self._adapters.options() | tuning.engine_options(model, on_cpu)
+        options = tuning.engine_options(model, on_cpu) | self._adapters.options(model, on_cpu)
         tuning.set_environment(on_cpu)
         tuning.limit_media(self._settings)
         if on_cpu and options["enforce_eager"]:
