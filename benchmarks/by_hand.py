@@ -53,6 +53,9 @@ class Offline:
     def __init__(self, options):
         from vllm import LLM
 
+        from headrace.workers.engines.vllm import architectures
+
+        architectures.register()
         self.llm = LLM(**options)
 
     def prepare(self):
@@ -67,9 +70,20 @@ class Offline:
         outputs = self.llm.embed([row["input"] for row in rows], use_tqdm=False)
         return (_vector(numpy.array(output.outputs.embedding)) for output in outputs)
 
+    def classify(self, rows):
+        outputs = self.llm.classify([row["input"] for row in rows], use_tqdm=False)
+        labels = self.llm.model_config.hf_config.id2label
+        all_probs = (output.outputs.probs for output in outputs)
+        return ({"text": labels[probs.index(max(probs))], "score": max(probs)} for probs in all_probs)
+
+    def rerank(self, rows):
+        outputs = self.llm.score([row["query"] for row in rows], [row["input"] for row in rows], use_tqdm=False)
+        return ({"score": output.outputs.score} for output in outputs)
+
     def expert(self, rows):
         order = sorted(range(len(rows)), key=lambda n: _prompt_of(rows[n]))
-        outputs = (self.embed if "input" in rows[0] else self.file_order)([rows[n] for n in order])
+        method = getattr(self, rows[0].get("task", "embed")) if "input" in rows[0] else self.file_order
+        outputs = method([rows[n] for n in order])
         return _in_first_order(order, outputs)
 
     def loop(self, rows):

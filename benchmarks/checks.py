@@ -11,8 +11,14 @@ _COMMONEST = 0.8
 
 
 def agreement(outputs, reference, rows):
-    """The least cosine between vectors; or the share of texts that are the same, where sampling is greedy."""
+    """The least cosine between vectors; or the share of scores, or of greedy texts, that are the same."""
     assert len(outputs) == len(rows)
+    if "task" in rows[0]:
+        assert statistics.stdev(output["score"] for output in outputs) > 0.01, "The scores hardly vary."
+        pairs = zip(outputs, reference, strict=True)
+        return statistics.fmean(
+            a.get("text") == b.get("text") and abs(a["score"] - b["score"]) < 1e-3 for a, b in pairs
+        )
     if "input" in rows[0]:
         vectors = list(map(_vector, outputs))
         assert statistics.median(map(_cosine, vectors, vectors[1:])) < 0.99, "The vectors hardly vary."
@@ -31,7 +37,7 @@ def commonest_share(outputs):
 
 
 def _counts(outputs):
-    return Counter(output.get("text") or output.get("vector") for output in outputs)
+    return Counter(output.get("text") or output.get("vector") or output.get("score") for output in outputs)
 
 
 def _vector(output):

@@ -149,6 +149,14 @@ def _cpu_seconds(cluster):
     return {"core": core, "worker": worker, "rest": machine.user + machine.nice + machine.system - core - worker}
 
 
+def _of_table(table, task):
+    if task == "embed":
+        return [{"vector": base64.b64encode(v.values.to_numpy().tobytes()).decode()} for v in table["output"]]
+    if task == "classify":
+        return [{"text": row["output"], "score": row["confidence"]} for row in table.to_pylist()]
+    return [{"score": score} for score in table["output"].to_pylist()]
+
+
 @contextmanager
 def headrace(options, workers=1):
     """Yields a function of rows, timed from the upload until the result can be downloaded."""
@@ -181,7 +189,8 @@ def headrace(options, workers=1):
             path.write_text(jsonl(rows if is_table else requests))
             spent, began = _cpu_seconds(cluster), time.time()
             file_id = client.upload(path)
-            spec = {"input": file_id, "model": "model", "task": "embed", "prompt": "{{ input }}"}
+            spec = {"input": file_id, "model": "model", "task": rows[0].get("task", "embed"), "prompt": "{{ input }}"}
+            spec |= {"output": {"format": "parquet"}, "query": "{{ query }}" if "query" in rows[0] else None}
             job = client.wait((client.create_job(**spec) if is_table else client.create_batch(file_id)).id)
             marks = cluster.db.one("SELECT started_at, finalizing_at, ended_at FROM jobs WHERE id = :id", id=job.id)
             # The commit that makes the result downloadable, and not the poll that next sees it.
@@ -191,8 +200,7 @@ def headrace(options, workers=1):
             assert (job.request_counts.completed, job.raw["speed"]["rows_folded"]) == (len(rows), 0), job
             saved = httpx.get(job.download_url).content
             if is_table:
-                vectors = pq.read_table(io.BytesIO(saved))["output"]
-                return seconds, [{"vector": base64.b64encode(v.values.to_numpy().tobytes()).decode()} for v in vectors]
+                return seconds, _of_table(pq.read_table(io.BytesIO(saved)), spec["task"])
             return seconds, [from_reply(json.loads(line)["response"]["body"]) for line in saved.splitlines()]
 
         run.cold_start = time.perf_counter() - began

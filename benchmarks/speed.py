@@ -13,7 +13,7 @@ from benchmarks.workloads import CORE, WORKLOADS
 from headrace.base.settings import ModelSettings
 from headrace.workers.engines import tuning
 
-ENGINES = ("feather", "feather-embed", "chat", "embed", "small-cache")
+ENGINES = ("feather", "feather-embed", "chat", "embed", "small-cache", "classify", "rerank")
 _METHODS = {"expert": "expert", "file-order": "file_order", "llm-loop": "loop"}
 # vLLM shares a prefix in whole blocks, so the smallest that it allows serves it best.
 _SMALLEST_BLOCK = 32 if contenders.ON_CPU else 16
@@ -46,9 +46,10 @@ def warm(runner, rows):
 
 
 def engine_options(args, engine, log):
-    embeds = engine.endswith("embed")
-    source = args.embedding_model if embeds else args.model
-    settings = {} if embeds else {"max_model_len": 2048}
+    pooling = {"embed": args.embedding_model, "classify": args.classifier, "rerank": args.reranker}
+    source = pooling.get(engine.removeprefix("feather-"))
+    settings = {} if source else {"max_model_len": 2048}
+    source = source or args.model
     if engine == "small-cache":
         settings["kv_cache_memory_bytes"] = args.small_cache_mib * 2**20
     if engine.startswith("feather"):
@@ -131,6 +132,8 @@ def main():
     parser.add_argument("--data", type=Path, required=True, help="the folder that docs/benchmarks.md describes")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--embedding-model", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--classifier", default="distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    parser.add_argument("--reranker", default="cross-encoder/ms-marco-MiniLM-L6-v2")
     parser.add_argument("--vllm", type=json.loads, default={}, help="more settings for every engine, as JSON")
     parser.add_argument("--scale", type=int, default=1 if contenders.ON_CPU else 50, help="multiplies the rows")
     parser.add_argument("--small-cache-mib", type=int, default=96 if contenders.ON_CPU else 1024)

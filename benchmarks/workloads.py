@@ -185,6 +185,18 @@ def feather_embeddings(data, scale):
     return Workload(_passages(data, 12 * scale), engine="feather-embed")
 
 
+def classify(data, scale):
+    return Workload([row | {"task": "classify"} for row in _passages(data, scale)], engine="classify")
+
+
+def rerank(data, scale):
+    """Each question against twenty sentences."""
+    questions = [qa["question"] for a in _articles(data) for p in a["paragraphs"] for qa in p["qas"]]
+    passages = enumerate(_passages(data, 2 * scale))
+    rows = [row | {"task": "rerank", "query": questions[n // 20 % len(questions)]} for n, row in passages]
+    return Workload(rows, engine="rerank")
+
+
 def sentence_transformers(data, scale):
     return Workload(embeddings(data, scale).rows, ("headrace", "sentence-transformers"), "embed")
 
@@ -205,6 +217,8 @@ CORE = {
 }
 WORKLOADS = {
     **CORE,
+    "classify": classify,
+    "rerank": rerank,
     "own-settings-32": lambda data, scale: _own_settings(data, 2 * scale, 32),
     "xquad-shuffled": xquad_shuffled,
     "self-instruct-loop": self_instruct_loop,

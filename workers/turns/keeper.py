@@ -9,9 +9,13 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import time
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
 
 from headrace.base.errors import HeadraceError
 from headrace.base.settings import Settings
@@ -23,6 +27,7 @@ from headrace.workers.inference.worker import STOP_SIGNALS
 from headrace.workers.turns.rota import Rota
 from headrace.workers.turns.turn import take_turn
 
+_SOCKETS = "VLLM_RPC_BASE_PATH"
 _WATCH_SECONDS = 0.1
 # A GPU's process may take some seconds to give its memory back.
 _RELEASE_SECONDS = 60
@@ -39,6 +44,7 @@ class Keeper:
     def run(self) -> int:
         """The worker's exit code."""
         self._warm_up()
+        self._sockets_under = os.environ.get(_SOCKETS)
         lifetime.adopt_orphans()
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: setattr(self, "_stopping", True))
@@ -61,7 +67,9 @@ class Keeper:
     def _keep_turn(self) -> None:
         hearing, telling = multiprocessing.Pipe(duplex=False)
         turn = multiprocessing.get_context("fork").Process(target=self._in_turn, args=[telling, os.getpid()])
-        with hearing, telling:
+        # vLLM leaves its sockets behind. Their paths must be short.
+        with hearing, telling, tempfile.TemporaryDirectory(prefix="", dir=self._sockets_under) as sockets:
+            os.environ[_SOCKETS] = sockets
             turn.start()
             while turn.is_alive() or hearing.poll():
                 if hearing.poll(_WATCH_SECONDS):
@@ -69,6 +77,7 @@ class Keeper:
                 if self._stopping:
                     turn.terminate()
         lifetime.kill_children(_RELEASE_SECONDS)
+        _remove_openmps_marks()
         if turn.exitcode and not self._stopping:
             self._note_death(turn.exitcode)
         turn.close()
@@ -97,3 +106,10 @@ class Keeper:
             self._rota.loading = None
             self._rota.note_failure(base, f"The process that was loading it {how}. Memory may have run out.")
         time.sleep(1)  # A fault that ends every turn at once must not keep a core busy.
+
+
+def _remove_openmps_marks() -> None:
+    """A process that does not exit in order leaves one, and a container has room for only some thousands."""
+    for mark in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_*_{os.getuid()}"):
+        if not psutil.pid_exists(int(mark.name.split("_")[-2])):
+            mark.unlink(missing_ok=True)
