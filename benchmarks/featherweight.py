@@ -19,6 +19,8 @@ def main(source, folder):
     config.update({**_SHAPE, "initializer_range": 0.2})
     if architecture.endswith("CausalLM"):
         config.update(_DECODER)
+    if hasattr(config, "hidden_dim"):
+        config.hidden_dim = _SHAPE["intermediate_size"]
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[:1]
     torch.manual_seed(0)

@@ -13,7 +13,8 @@ from benchmarks.workloads import CORE, WORKLOADS
 from headrace.base.settings import ModelSettings
 from headrace.workers.engines import tuning
 
-ENGINES = ("feather", "feather-embed", "chat", "embed", "small-cache", "classify", "rerank")
+_POOLING = ("embed", "classify", "rerank")
+ENGINES = ("feather", *(f"feather-{kind}" for kind in _POOLING), "chat", *_POOLING, "small-cache")
 _METHODS = {"expert": "expert", "file-order": "file_order", "llm-loop": "loop"}
 # vLLM shares a prefix in whole blocks, so the smallest that it allows serves it best.
 _SMALLEST_BLOCK = 32 if contenders.ON_CPU else 16

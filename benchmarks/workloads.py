@@ -185,16 +185,16 @@ def feather_embeddings(data, scale):
     return Workload(_passages(data, 12 * scale), engine="feather-embed")
 
 
-def classify(data, scale):
-    return Workload([row | {"task": "classify"} for row in _passages(data, scale)], engine="classify")
+def classify(data, scale, engine="classify"):
+    return Workload([row | {"task": "classify"} for row in _passages(data, scale)], engine=engine)
 
 
-def rerank(data, scale):
+def rerank(data, scale, engine="rerank"):
     """Each question against twenty sentences."""
     questions = [qa["question"] for a in _articles(data) for p in a["paragraphs"] for qa in p["qas"]]
     passages = enumerate(_passages(data, 2 * scale))
     rows = [row | {"task": "rerank", "query": questions[n // 20 % len(questions)]} for n, row in passages]
-    return Workload(rows, engine="rerank")
+    return Workload(rows, engine=engine)
 
 
 def sentence_transformers(data, scale):
@@ -219,6 +219,8 @@ WORKLOADS = {
     **CORE,
     "classify": classify,
     "rerank": rerank,
+    "feather-classify": lambda data, scale: classify(data, 12 * scale, "feather-classify"),
+    "feather-rerank": lambda data, scale: rerank(data, 6 * scale, "feather-rerank"),
     "own-settings-32": lambda data, scale: _own_settings(data, 2 * scale, 32),
     "xquad-shuffled": xquad_shuffled,
     "self-instruct-loop": self_instruct_loop,

@@ -26,6 +26,8 @@ _RECORD_SECONDS = 5
 # Compose and most spot notices allow at least 10 s in all.
 _HAND_BACK_SECONDS = 5
 _LAST_WORDS_SECONDS = 2
+# Between turns. An engine that is killed leaves its shared memory behind, and that would add up.
+_CLEARING_SECONDS = 20
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +129,8 @@ class EngineSession:
         patrol.cancel()
         ending = self._end(death)
         if not death:
-            wait([asyncio.run_coroutine_threadsafe(engine.stop(), self._loop)], _LAST_WORDS_SECONDS)
+            seconds = _CLEARING_SECONDS if self._heartbeat.goes_on else _LAST_WORDS_SECONDS
+            wait([asyncio.run_coroutine_threadsafe(engine.stop(), self._loop)], seconds)
         return ending
 
     def _watch(self, engine: Engine, runner: Runner, feeder: Feeder) -> str | None:
