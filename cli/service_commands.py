@@ -35,7 +35,10 @@ def up(
     data_dir: Annotated[Path | None, Option(help="Where jobs, logs and the env file are kept.")] = None,
     host: Host = "127.0.0.1",
     port: Port = 8080,
-    workers: Annotated[int | None, Option(min=0, help="Workers for each model. Default: one a GPU, or one.")] = None,
+    workers: Annotated[
+        int | None,
+        Option(min=0, help="Workers for each model, or for all if they take turns. Default: one a GPU, or one."),
+    ] = None,
 ) -> None:
     """Run the whole service on this machine."""
     from headrace.cli import roles

@@ -11,7 +11,8 @@ const rank = (worker) => ORDER.indexOf(worker.state);
 const shortcut = ([name, { state, reason }]) =>
   h("small", { class: state === "failed" && "error" }, `The ${name} shortcut: ${state}. ${reason ?? ""}`);
 
-const other = ([name, { state, error }]) => h("small", { class: error && "error" }, `${name}: ${state}. ${error ?? ""}`);
+const other = ([name, { state, error }]) =>
+  h("small", { class: error && "error" }, `${name}: ${state}. ${error ?? ""}`);
 const others = (worker) => Object.entries(worker.models).filter(([name]) => name !== worker.model);
 
 const row = (worker) => [

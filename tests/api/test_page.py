@@ -6,11 +6,13 @@ import pytest
 from playwright.sync_api import expect
 
 from headrace.client import Client
+from headrace.jobs.endpoints.media import data_url
 from headrace.storage.postgres import keys
 from tests.support.batches import jsonl, request
 from tests.support.browser import chromium
 from tests.support.cluster import API_KEY, kill
 from tests.support.fake_engine import answer_to
+from tests.support.media import picture
 
 MARKUP = '<img src=x onerror="document.title=1">'
 
@@ -118,6 +120,28 @@ def test_from_a_file_to_a_download(page):
     assert json.loads(saved["JSONL"].splitlines()[24])["output"] == answer_to("Label: Ticket 24")
     assert (saved["CSV"].count(b"\n"), saved["Parquet"][:4]) == (26, b"PAR1")
     assert (saved["xlsx"][:2], download.value.suggested_filename[-13:]) == (b"PK", "-results.xlsx")
+
+
+def test_images_queries_and_sounds_have_their_fields(page):
+    sign_in(page, "/#/new")
+    photo = data_url(picture("red"), "image/png")
+    content = jsonl([{"photo": photo, "text": "A cat"}]).encode()
+    page.locator("input[type=file]").set_input_files({"name": "t.jsonl", "mimeType": "text/plain", "buffer": content})
+
+    def fill(label, text):
+        page.get_by_role("textbox", name=re.compile(f"^{label}")).fill(text)
+
+    fill("Prompt", "{{ text }}")
+    fill("Images", "photo")
+    expect(page.get_by_text(re.compile(r"\[image \([\d,]+ bytes\)\]"))).to_be_visible()
+    button(page, "Try 10 rows").click()
+    expect(page.get_by_text(answer_to(f"{photo} A cat"))).to_be_visible()
+    page.get_by_label("Answer").select_option("rerank")
+    fill("Query", "Is it {{ text }}?")
+    expect(page.get_by_text("Is it A cat?")).to_be_visible()
+    page.get_by_label("Answer").select_option("transcribe")
+    fill("Sounds", "sound")
+    expect(page.get_by_role("alert")).to_contain_text("no column or field 'sound'")
 
 
 def test_a_dropped_batch_file_runs_as_a_batch(page):

@@ -101,6 +101,8 @@ def serve_arguments(name: str, options: dict[str, Any], media_hosts: Collection[
         "served_model_name": [name],
         "enable_prompt_tokens_details": True,
         "disable_log_stats": True,
+        # Rows with the same image are neighbours, so the default of 4, in each of two processes, would only fill up.
+        "mm_processor_cache_gb": 0.25,
         # An empty list would allow every host.
         "allowed_media_domains": list(media_hosts) or ["none.invalid"],
     }

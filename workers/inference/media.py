@@ -73,6 +73,8 @@ class Media:
     async def answer(self, parts: list[Any], ask: Callable[[], Awaitable[Reply]]) -> Reply:
         """`parts` belong to the request that `ask` sends, and their s3:// addresses become data: URLs."""
         places = list(media.places(parts))
+        if not places:
+            return await ask()
         try:
             async with self._rows.taken(1):
                 sizes = await self._aside(lambda: [self._size(place.url) for place in places])

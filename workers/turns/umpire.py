@@ -11,6 +11,8 @@ from headrace.workers.inference.worker import Worker
 from headrace.workers.turns.rota import Rota
 
 _LOOK_SECONDS = 0.25
+# A look reads every worker's row, so past this many, each looks less often.
+_SMALL_FLEET = 8
 # Jobs that are submitted together are planned a moment apart.
 _LINGER_SECONDS = 1
 
@@ -29,13 +31,14 @@ class Umpire:
         self._began_at = self._busy_at = time.monotonic()
         self._is_loading = True
         self._cut_at = math.inf
+        self._others = 0
         # Since when each other model has had work, and since when with no worker.
         self._wanted_since: dict[str, float] = {}
         self._unserved_since: dict[str, float] = {}
 
     def run(self) -> None:
         while not self.was_cut:
-            time.sleep(_LOOK_SECONDS * self._worker.heartbeat.slowdown)
+            time.sleep(_LOOK_SECONDS * max(1, self._others / _SMALL_FLEET))
             if self._is_loading and self._worker.session.loaded:
                 self._begin()
             if self._rota.chosen is None:
@@ -70,6 +73,7 @@ class Umpire:
         self._rota.seats = self._worker.heartbeat.seats
         self._record.ended_at = now
         wanted = self._rota.wanted(seats.needs(db, self._rota.seats, self._rota.worker_id))
+        self._others = sum(wanted.values())
         own_crew = wanted.pop(self._model, None)
         if own_crew is not None or self._worker.leases.all():
             self._busy_at = now

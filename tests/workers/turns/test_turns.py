@@ -4,6 +4,7 @@ import signal
 import psutil
 import pytest
 
+from headrace.client import ApiError
 from tests.support.batches import Submitted, lines_of, numbered
 from tests.support.cluster import kill, until
 from tests.support.fake_engine import NAME, answer_to
@@ -183,3 +184,14 @@ def test_an_adapter_that_is_broken_or_changed_holds_up_only_its_own_jobs(cluster
     cluster.worker_of({"a": {}, "tuned": {"base": "a", "adapter": "retrained"}})
     assert Submitted.of(cluster, numbered(3), "tuned").check() == {}
     assert waiting(begun, "other_revision")
+
+
+def test_a_job_of_the_wrong_kind_is_refused_and_can_be_retried_on_another_model(cluster):
+    (batch,) = planned(Submitted.of(cluster, numbered(40), "b"))
+    cluster.worker_of({"a": {}, "b": {"kinds": ["/v1/embeddings"]}})
+    job = cluster.client.wait(batch.id)
+    assert (job.status, job.errors[0].code, cluster.engine_runs()) == ("failed", "wrong_kind", [])
+    assert cluster.openai.batches.retrieve(job.id).failed_at and list(cluster.client.rows(job.id)) == []
+    with pytest.raises(ApiError, match=r"It serves /v1/embeddings \(the task embed\)"):
+        cluster.client.retry(job.id)
+    assert Submitted(cluster, batch.prompts, cluster.client.retry(job.id, model="a").id).check() == {}

@@ -1,0 +1,75 @@
+"""The gate alone, before an engine that holds every row."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from headrace.base.settings import Settings
+from headrace.jobs.endpoints.media import data_url
+from headrace.jobs.records import Reply
+from headrace.local.process import free_port
+from headrace.storage.s3.objects import ObjectStore
+from headrace.workers.engines.protocol import Progress, PutOff
+from headrace.workers.inference.media import Media
+from tests.support.media import claiming, picture
+
+
+def gate(store=None, running=0, **limits):
+    progress = Progress(1000, running=running)
+    return Media(store, Settings(**limits), SimpleNamespace(progress=lambda: progress))
+
+
+def part(url):
+    return [{"image_url": {"url": url}}]
+
+
+async def never():
+    raise AssertionError("The row reached the engine.")
+
+
+@pytest.mark.parametrize(
+    ("image", "running", "most"),
+    [(claiming(8, 8), 0, 16), (claiming(8, 8), 30, 46), (claiming(9000, 9000), 30, 6)],
+    ids=["idle", "busy", "large"],
+)
+def test_only_so_many_rows_are_open_at_once(image, running, most):
+    async def run():
+        media, release, inside = gate(running=running), asyncio.Event(), []
+
+        async def ask():
+            inside.append(1)
+            await release.wait()
+            return Reply(200, b"{}")
+
+        rows = [asyncio.create_task(media.answer(part(data_url(image)), ask)) for _ in range(100)]
+        while len(inside) < most:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.2)
+        at_once = len(inside)
+        # One that is abandoned gives its place up, whether it was inside or waiting.
+        for row in (rows.pop(0), rows.pop()):
+            row.cancel()
+        release.set()
+        return at_once, {reply.status for reply in await asyncio.gather(*rows)}
+
+    assert asyncio.run(run()) == (most, {200})
+
+
+def test_a_limit_is_checked_before_the_fetch_or_the_decoding(cluster):
+    cluster.store.put("lake/large", bytes(5001))
+    media = gate(cluster.store, max_media_bytes=5000, max_image_pixels=100 * 100)
+    for url, words in {
+        "s3://headrace/lake/large": "has 5,001 bytes, and the limit is 5,000 (max_media_bytes)",
+        data_url(bytes(5001)): "has 5,001 bytes",
+        data_url(claiming(101, 100)): "(max_image_pixels). It is 101 by 100.",
+        data_url(picture("red", "JPEG", (100, 101))): "It is 100 by 101.",
+    }.items():
+        reply = asyncio.run(media.answer(part(url), never))
+        assert reply.cause == "media_too_large" and words in reply.message
+
+
+def test_a_row_waits_while_s3_is_down(cluster):
+    settings = cluster.services.settings.model_copy(update={"s3_endpoint": f"http://127.0.0.1:{free_port()}"})
+    with pytest.raises(PutOff, match="S3 does not answer"):
+        asyncio.run(gate(ObjectStore(settings)).answer(part("s3://headrace/lake/a"), never))
