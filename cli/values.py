@@ -16,7 +16,8 @@ _TEXT_OPTIONS = ("encoding", "separator", "sheet", "files", "split", "config")
 
 def table_fields(given: dict[str, Any]) -> dict[str, Any]:
     """A command's table options, as the fields of a request."""
-    named = {"max_tokens": given["max_tokens"], "temperature": given["temperature"], "n": given.get("samples")}
+    cap = "max_completion_tokens" if given.get("audio") else "max_tokens"
+    named = {cap: given["max_tokens"], "temperature": given["temperature"], "n": given.get("samples")}
     params = {key: value for key, value in named.items() if value is not None}
     fields = {
         "prompt": text_option(given["prompt"]),

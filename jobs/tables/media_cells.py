@@ -16,6 +16,7 @@ _ADDRESS = re.compile(r"data:|[a-z][a-z0-9+]*://", re.IGNORECASE)
 # Longer than a file's name is likely to be, and shorter than any image.
 _BASE64 = re.compile(r"[A-Za-z0-9+/\s]{48,}+={0,2}")
 _LOUDEST = 2**15 - 1
+_LOUDEST_FRACTION = 4
 
 
 def urls_in(cell: Any, name: str) -> Iterator[str]:
@@ -28,8 +29,8 @@ def urls_in(cell: Any, name: str) -> Iterator[str]:
         case list() if not any(isinstance(item, int | float) for item in cell[:1]):
             for item in cell:
                 yield from urls_in(item, name)
-        case {"array": list(samples), "sampling_rate": int(rate)} if not cell.get("bytes"):
-            yield media.data_url(_wav_of(samples, rate, name))
+        case {"array": list(samples)} if not cell.get("bytes"):
+            yield media.data_url(_wav_of(samples, cell.get("sampling_rate"), name))
         case dict() if cell.keys() & {"bytes", "path", "url", "src"}:
             yield from urls_in(cell.get("bytes") or cell.get("path") or cell.get("url") or cell.get("src"), name)
         case _ if not cells.is_missing(cell):
@@ -53,13 +54,17 @@ def _parsed(text: str, name: str) -> Any:
     raise _not_media(name, f"{text!r:.80}, which is no address. A path on your machine cannot be read from here")
 
 
-def _wav_of(samples: list[Any], rate: int, name: str) -> bytes:
+def _wav_of(samples: list[Any], rate: Any, name: str) -> bytes:
     try:
-        if not 0 < rate < 2**30:
+        if not 1 <= rate < 2**30:
             raise ValueError
-        return as_wav(array("h", (round(max(-1, min(1, sample)) * _LOUDEST) for sample in samples)).tobytes(), rate)
-    except (TypeError, ValueError):
-        raise _not_media(name, "an array that is not one channel of samples at a rate") from None
+        # Resampling takes samples a little past 1, and 16-bit ones go far past it.
+        if max(map(abs, samples)) <= _LOUDEST_FRACTION:
+            samples = [max(-1, min(1, sample)) * _LOUDEST for sample in samples]
+        return as_wav(array("h", map(round, samples)).tobytes(), round(rate))
+    except (TypeError, ValueError, OverflowError):
+        what = "an array that is not one channel of samples, from -1 to 1 or of 16 bits, with a sampling_rate"
+        raise _not_media(name, what) from None
 
 
 def _not_media(name: str, what: str) -> BadRow:

@@ -59,6 +59,10 @@ def lines(url, *bodies):
     return [{"custom_id": str(n), "method": "POST", "url": url, "body": body} for n, body in enumerate(bodies)]
 
 
+def shown(colour):
+    return {"type": "image_url", "image_url": {"url": data_url(picture(colour), "image/png")}}
+
+
 def batches():
     """By name. A field that no shortcut takes sends a row the usual way."""
     usual = {"truncation_side": "right"}
@@ -67,11 +71,14 @@ def batches():
     sound = {"model": "whisper", "file_url": data_url(spoken(SAID), "audio/wav")}
     asked = {"max_tokens": 8, "temperature": 0}
     chats = [asked, asked | {"skip_special_tokens": True}, CITIES, CITIES | {"presence_penalty": 0}]
+    colour = {"type": "text", "text": "What colour is the shape?"}
+    colours = {"structured_outputs": {"choice": [" Green", " Yellow", " Red"]}, "temperature": 0}
     return {
         "rerank": lines("/v1/rerank", pair, pair | usual),
         "score": lines("/v1/score", {"model": "ranker", "text_1": QUESTION, "text_2": PASSAGES}),
         "classify": lines("/classify", review, review | usual),
         "speech": lines("/v1/audio/transcriptions", sound, sound | {"response_format": "srt"}),
+        "colours": [request(name, [shown(name), colour], model="eyes", **colours) for name in ("green", "yellow")],
         "wrong": [request("a", model="mood")],
         **{
             model: [request(str(n), FRANCE, model=model, **body) for n, body in enumerate(chats)]
@@ -155,6 +162,7 @@ def test_transcribe(ran):
 def test_images(ran):
     red, blue, torn, other, vast = pq.read_table(ran.folder / "described.parquet").to_pylist()
     assert "red" in red["output"].lower() and "blue" in blue["output"].lower()
+    assert list(map(text_of, ran.colours[1])) == [" Green", " Yellow"]
     assert torn["error"].startswith("bad_media: Failed to load image") and "truncated" in torn["error"]
     assert other["error"] == "bad_media: Failed to load image: it is in no format that the engine reads."
     assert vast["error"].startswith("media_too_large") and "(max_image_pixels)" in vast["error"]

@@ -101,8 +101,9 @@ def serve_arguments(name: str, options: dict[str, Any], media_hosts: Collection[
         "served_model_name": [name],
         "enable_prompt_tokens_details": True,
         "disable_log_stats": True,
-        # Rows with the same image are neighbours, so the default of 4, in each of two processes, would only fill up.
-        "mm_processor_cache_gb": 0.25,
+        # It fills 4 GiB in each of two processes, and a row that is refused or abandoned puts the two out of step,
+        # which fails the next row with that image. The model's own work on an image is still shared.
+        "mm_processor_cache_gb": 0,
         # An empty list would allow every host.
         "allowed_media_domains": list(media_hosts) or ["none.invalid"],
     }

@@ -29,6 +29,7 @@ _BYTES_A_PIXEL = 4
 # The engine's own limit covers any other.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _LOOK_SECONDS = 0.05
+_REDIRECTS = "If its address redirects, give the last one: a redirect is not followed."
 _S3_DOWN = Wait("storage_unavailable", "S3 does not answer for the rows' images or sounds.")
 
 
@@ -81,9 +82,13 @@ class Media:
                 async with self._fetched.taken(sum(sizes)):
                     pixels = await self._aside(lambda: sum(map(self._prepare, places, sizes)))
                     async with self._decoded.taken(_BYTES_A_PIXEL * pixels):
-                        return await ask()
+                        reply = await ask()
         except BadRow as error:
             return Reply.of_error(error)
+        if reply.cause == "bad_media" and not all(media.is_data(place.url) for place in places):
+            # The engine reads a redirect's own page as the file.
+            return Reply.refusal(reply.status, f"{reply.message} {_REDIRECTS}", reply.cause)
+        return reply
 
     async def _aside(self, work: Callable[[], Any]) -> Any:
         try:

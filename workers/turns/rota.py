@@ -70,8 +70,9 @@ class Rota:
         return not seat["error"] and (seat["pin"] is None or need.pin in (None, seat["pin"]))
 
     def standby(self, crews: Mapping[str, int]) -> str:
-        """The model to load while none has work."""
-        return min(self.records, key=lambda base: (self.records[base].failures, crews.get(base, 0)))
+        """The model to load while none has work. The one that had some last is the likeliest to get more."""
+        records = self.records
+        return min(records, key=lambda base: (records[base].failures, crews.get(base, 0), -records[base].ended_at))
 
     def note_failure(self, base: str, error: str | None = None) -> None:
         record = self.records[base]

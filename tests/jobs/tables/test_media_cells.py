@@ -75,6 +75,8 @@ def test_an_empty_cell_is_passed_over_unless_all_are():
         (7, "neither bytes nor an address"),
         ([[0, 255], [255, 0]], "neither bytes nor an address"),
         ({"array": [[0.0]], "sampling_rate": 8000}, "not one channel"),
+        ({"array": [2**20], "sampling_rate": 8000}, "or of 16 bits"),
+        ({"array": [0.5]}, "with a sampling_rate"),
     ],
 )
 def test_any_other_cell_fails_its_row_by_name(cell, words):
@@ -88,8 +90,9 @@ def test_media_count_towards_a_rows_limit():
     assert raised.value.code == "media_too_large"
 
 
-def test_decoded_samples_become_a_sound():
-    cell = {"array": [0.0, 0.5, -2.0], "sampling_rate": 8000, "path": "a.wav"}
+@pytest.mark.parametrize(("samples", "rate"), [([0.0, 0.5, -1.2], 8000), ([0, 16384, -32767], 8000.0)])
+def test_decoded_samples_become_a_sound(samples, rate):
+    cell = {"array": samples, "sampling_rate": rate, "path": "a.wav"}
     body = first_body(parquet(cell, who=["Ana"]), task="transcribe", audio="m", prompt="With {{ who }}.")
     with wave.open(io.BytesIO(content_of(body["file_url"]))) as sound:
         assert (sound.getframerate(), memoryview(sound.readframes(9)).cast("h").tolist()) == (8000, [0, 16384, -32767])

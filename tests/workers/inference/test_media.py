@@ -10,7 +10,7 @@ from headrace.jobs.endpoints.media import data_url
 from headrace.jobs.records import Reply
 from headrace.local.process import free_port
 from headrace.storage.s3.objects import ObjectStore
-from headrace.workers.engines.protocol import Progress, PutOff
+from headrace.workers.engines.protocol import Progress, PutOff, refusal
 from headrace.workers.inference.media import Media
 from tests.support.media import claiming, picture
 
@@ -73,3 +73,11 @@ def test_a_row_waits_while_s3_is_down(cluster):
     settings = cluster.services.settings.model_copy(update={"s3_endpoint": f"http://127.0.0.1:{free_port()}"})
     with pytest.raises(PutOff, match="S3 does not answer"):
         asyncio.run(gate(ObjectStore(settings)).answer(part("s3://headrace/lake/a"), never))
+
+
+def test_what_is_unreadable_on_a_host_may_be_a_redirect():
+    async def ask():
+        return refusal(400, "Failed to load image: it is torn.")
+
+    on_host, embedded = (asyncio.run(gate().answer(part(url), ask)) for url in ("https://a.example/b", data_url(b"a")))
+    assert on_host.message.endswith("a redirect is not followed.") and embedded.message.endswith("it is torn.")

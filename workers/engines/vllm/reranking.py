@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from vllm.entrypoints.pooling.scoring.protocol import RerankDocument
+from vllm.entrypoints.pooling.scoring.utils import compress_token_type_ids
 
 from headrace.jobs.endpoints import RERANK, Body
 from headrace.jobs.records import Reply
@@ -21,14 +22,14 @@ _TOLERANCE = 0.03
 
 
 class _Pair(NamedTuple):
-    """`second_at` is where the document's token type begins, for a model that has types."""
+    """`types` says which tokens are the document's, for a model that is told. Its form differs between versions."""
 
     tokens: list[int]
-    second_at: int | None
+    types: Any
 
     @classmethod
     def of(cls, tokens: list[int], types: list[int] | None) -> "_Pair":
-        return cls(tokens, types.count(0) if types else None)
+        return cls(tokens, compress_token_type_ids(types) if types else None)
 
 
 class Reranking(Pooling):
@@ -91,9 +92,9 @@ class Reranking(Pooling):
 
     async def _score(self, pair: _Pair, settings: Settings, request_id: str, model: str) -> float:
         pooling = settings.pooling
-        if pair.second_at is not None:
+        if pair.types is not None:
             pooling = copy.copy(pooling)
-            pooling.extra_kwargs = {"compressed_token_type_ids": pair.second_at}
+            pooling.extra_kwargs = {"compressed_token_type_ids": pair.types}
         return float((await self._pooled(pair.tokens, pooling, request_id, model)).item())
 
     async def _tokenize(self, texts: list[tuple[str, str]]) -> list[_Pair]:

@@ -69,6 +69,9 @@ class Serving:
         """The token ids that a row's handler would give the model, if it would give it nothing else."""
         request = self.request(endpoint, body)
         if endpoint == CHAT:
+            # Rendering would process any media, and have vLLM take them for sent.
+            if not all(_is_text(message.get("content")) for message in body["messages"]):
+                return None
             rendered = await self.state.openai_serving_chat.render_chat_request(request)
             inputs = rendered[1] if isinstance(rendered, tuple) else None
         elif endpoint == COMPLETIONS:
@@ -148,6 +151,11 @@ class Serving:
         message = _UNREADABLE.sub("it is in no format that the engine reads.", message)
         message = _MEDIA_LIMIT.sub(_limit, message)
         return _FLAG.sub(setting, message)
+
+
+def _is_text(content: Any) -> bool:
+    parts = content if isinstance(content, list) else []
+    return all(isinstance(part, str) or part.get("type") == "text" for part in parts)
 
 
 def _limit(found: re.Match[str]) -> str:
