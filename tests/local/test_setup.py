@@ -37,7 +37,7 @@ def downloads(path, monkeypatch):
     asked = []
 
     def install(needs, _):
-        (pin,) = (need for need in needs if need.startswith("vllm") and "==" in need)
+        (pin,) = (need.replace("[audio]", "") for need in needs if need.startswith("vllm") and "==" in need)
         asked.append(pin)
         name, version = pin.split("==")
         packages = engine_install.own_python().parent.parent / "lib/python3.12/site-packages"
