@@ -14,7 +14,7 @@ from headrace.base.errors import Misconfigured
 
 MIB = 2**20
 GIB = 2**30
-SHORTCUTS = ("chat", "completions", "embeddings", "classify", "rerank", "labels", "prefixes")
+SHORTCUTS = ("chat", "completions", "embeddings", "classify", "rerank", "labels", "prefixes", "first_token")
 _OF_AN_ADAPTER = {"base", "adapter", "aliases", "default_max_tokens"}
 
 

@@ -1,7 +1,7 @@
 """The fake engine with a shortcut, whose replies say that they are its own. The option `fault` breaks it.
 
 `wrong`, `raises`, `owns up`, `kills` and `hangs` strike every request. With ` on rows`, they spare the probe.
-With the option `marks`, it answers only its probes, and marks rows.
+With the option `marks`, it answers only its probes, and marks rows. With `starts`, it has the engine mark them.
 """
 
 import asyncio
@@ -21,7 +21,12 @@ _PROBE = "A probe"
 class EngineWithShortcut(FakeEngine):
     def shortcuts(self):
         mark = {"user": "marked"} if self.options.get("marks") else None
-        return [Offer("labels", CHAT, lambda: _Shortcut(self), mark)]
+        start = self._start if self.options.get("starts") else None
+        return [Offer("labels", CHAT, lambda: _Shortcut(self), mark, start)]
+
+    async def _start(self):
+        usual = self.answer
+        self.answer = lambda endpoint, body: usual(endpoint, {"user": "started"} | body)
 
 
 class _Shortcut:

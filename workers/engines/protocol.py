@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
@@ -100,12 +100,16 @@ class Disproved(Exception):
 
 
 class Offer(NamedTuple):
-    """One with a `mark` answers only its probes. Once proved, the mark is added to every row, whatever answers it."""
+    """One with a `mark` or a `start` answers only its probes, and once proved acts on a row whatever answers it.
+
+    The mark is added to every row. `start` is awaited once, and changes the engine itself.
+    """
 
     name: str
     endpoint: str
     make: Callable[[], Shortcut]
     mark: Body | None = None
+    start: Callable[[], Awaitable[None]] | None = None
 
 
 def engine_class(model: ModelSettings) -> Any:

@@ -65,6 +65,8 @@ class Shortcuts:
             async with deadline:
                 for body in shortcut.probes():
                     await self._compare(offer.endpoint, shortcut, body)
+                if offer.start:
+                    await offer.start()
         except Unsuitable as reason:
             self._set(offer, "off", str(reason))
         except Disproved as reason:
@@ -75,8 +77,8 @@ class Shortcuts:
                 raise ProbeKilledEngine(f"The engine died or hung on a probe of the {offer.name} shortcut.") from error
             self._set(offer, "failed", f"It raised {type(error).__name__}: {error}"[:500])
         else:
-            if offer.mark:
-                self._marks[offer.name] = offer.mark
+            if offer.mark or offer.start:
+                self._marks[offer.name] = offer.mark or {}
             else:
                 self._on.append((offer, shortcut))
             self._set(offer, "on")

@@ -8,8 +8,9 @@ from tests.support.cluster import until
 from tests.support.real import run, shortcuts_of
 
 
-def start(cluster, fault="", shortcuts=None, marks=False, **settings):
-    model = {"engine": fake_shortcut.NAME, "options": {"fault": fault, "marks": marks}, "shortcuts": shortcuts or {}}
+def start(cluster, fault="", shortcuts=None, marks=False, starts=False, **settings):
+    options = {"fault": fault, "marks": marks, "starts": starts}
+    model = {"engine": fake_shortcut.NAME, "options": options, "shortcuts": shortcuts or {}}
     return cluster.ready(cluster.start("worker", "--model", "fake", models={"fake": model}, **settings))
 
 
@@ -97,3 +98,9 @@ def users_seen(cluster):
 def test_no_row_is_marked_for_a_shortcut_that_fails_its_probe(cluster):
     start(cluster, "wrong", marks=True)
     assert users_seen(cluster) == [None, "mine"]
+
+
+@pytest.mark.parametrize(("fault", "user"), [("", "started"), ("wrong", None)])
+def test_a_shortcut_changes_the_engine_only_once_proved(cluster, fault, user):
+    start(cluster, fault, starts=True)
+    assert users_seen(cluster) == [user, "mine"]

@@ -23,7 +23,7 @@ from headrace.jobs.endpoints import CHAT, CLASSIFY, COMPLETIONS, EMBEDDINGS, RER
 from headrace.jobs.records import Reply
 from headrace.workers.engines import revisions, tuning
 from headrace.workers.engines.protocol import Offer, Progress, Shortcut, Unsuitable
-from headrace.workers.engines.vllm import architectures, prefixes, spare
+from headrace.workers.engines.vllm import architectures, first_token, prefixes, spare
 from headrace.workers.engines.vllm.adapters import Adapters
 from headrace.workers.engines.vllm.prefixes import probe
 from headrace.workers.engines.vllm.serving import Serving
@@ -67,6 +67,7 @@ class VllmEngine:
         # A folder is read whole, so that is done while the model loads.
         revision = ThreadPoolExecutor(1).submit(_revision, model, self._adapter(args))
         self._share_prefixes(config)
+        first_token.install(config)
         self._start_core(config)
         await self._llm.reset_mm_cache()
         state = State()
@@ -157,6 +158,8 @@ class VllmEngine:
             Offer("classify", CLASSIFY, self._late("classifying:Classifying")),
             Offer("rerank", RERANK, self._late("reranking:Reranking")),
             Offer("prefixes", COMPLETIONS, self._prefixes, probe.AS_FIELD),
+            # Last, so that the others are proved against vLLM as it comes.
+            first_token.offer(self._serving),
         ]
         return [offer for offer in offers if self._serving.serves(offer.endpoint)]
 
