@@ -11,28 +11,31 @@ class Extension:
 
     def headrace_first_token(self, is_on: bool) -> None:
         if is_on:
-            self._headrace_layer = _LastLayer(self.get_model())
+            self._headrace_hooks = _LastLayer().hook(self.get_model())
         else:
-            self._headrace_layer.restore()
+            for hook in self._headrace_hooks:
+                hook.remove()
 
 
 class _LastLayer:
-    def __init__(self, model: Any) -> None:
-        *_, self._layer = (module for module in model.modules() if type(module).__name__ == "BertLayer")
-        self._hook = model.register_forward_pre_hook(self._find_firsts, with_kwargs=True)
-        self._layer.forward = self._forward
+    """The layer's own code runs, on fewer tokens, since that code differs between versions."""
 
-    def restore(self) -> None:
-        self._hook.remove()
-        del self._layer.forward
+    def hook(self, model: Any) -> list[Any]:
+        *_, layer = (module for module in model.modules() if type(module).__name__ == "BertLayer")
+        return [
+            model.register_forward_pre_hook(self._find_firsts, with_kwargs=True),
+            # From here on, no token looks at another.
+            layer.attention.output.register_forward_pre_hook(self._narrow),
+            layer.register_forward_hook(self._widen),
+        ]
 
     def _find_firsts(self, model: Any, args: Any, kwargs: dict[str, Any]) -> None:
         self._firsts = kwargs["positions"] == 0
 
-    def _forward(self, states: Any) -> Any:
-        layer, firsts = self._layer, self._firsts
-        # Only attention looks from one token to another.
-        context = layer.attention.self(states)
-        attended = layer.attention.output(context[firsts], states[firsts])
-        states[firsts] = layer.output(layer.intermediate(attended), attended)
+    def _narrow(self, module: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(states[self._firsts] for states in inputs)
+
+    def _widen(self, layer: Any, inputs: tuple[Any, ...], finished: Any) -> Any:
+        (states,) = inputs
+        states[self._firsts] = finished
         return states
