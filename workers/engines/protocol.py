@@ -1,8 +1,9 @@
 """What a worker asks of an engine."""
 
+import math
 import random
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +18,8 @@ _BUILT_IN = {
     "vllm": "headrace.workers.engines.vllm:VllmEngine",
     "openai": "headrace.workers.engines.remote:RemoteEngine",
 }
+# Of a vector's length. Half-precision arithmetic differs by less, and a change of one token by more.
+_TOLERANCE = 0.03
 _BAD_MEDIA = re.compile(r"Failed to load image|Failed to fetch media|Invalid or \w+ audio|No audio")
 
 
@@ -91,8 +94,20 @@ class Shortcut(Protocol):
         """None for a row that has to go the usual way."""
 
 
+def is_near(quick: Sequence[float], usual: Sequence[float]) -> bool:
+    """Whether a shortcut's vector, logits or scores agree with the engine's."""
+    return math.dist(quick, usual) <= _TOLERANCE * math.hypot(*usual)
+
+
 class Unsuitable(Exception):
     """A shortcut is not for this model. The message says why."""
+
+
+def rule_out(reasons: Mapping[str, object]) -> None:
+    """Raises Unsuitable with the first reason that holds."""
+    for reason, holds in reasons.items():
+        if holds:
+            raise Unsuitable(reason)
 
 
 class Disproved(Exception):

@@ -1,13 +1,11 @@
 """The quick way to classify one text."""
 
-import math
 from typing import Any
 
 from headrace.jobs.endpoints import CLASSIFY, Body
+from headrace.workers.engines.protocol import is_near
 from headrace.workers.engines.vllm.pooling import OfOneText, Settings
 from headrace.workers.engines.vllm.serving import Serving
-
-_TOLERANCE = 0.03
 
 
 class Classifying(OfOneText):
@@ -29,8 +27,8 @@ class Classifying(OfOneText):
 
     def agrees(self, quick: Body, usual: Body) -> bool:
         (ours,), (theirs,) = quick["data"], usual["data"]
-        is_near = math.dist(ours["probs"], theirs["probs"]) <= _TOLERANCE * math.hypot(*theirs["probs"])
-        return is_near and quick.keys() == usual.keys() and ours | {"probs": None} == theirs | {"probs": None}
+        is_alike = quick.keys() == usual.keys() and ours | {"probs": None} == theirs | {"probs": None}
+        return is_near(ours["probs"], theirs["probs"]) and is_alike
 
     def _item(self, output: Any, settings: Settings) -> Body:
         probs = output.tolist()

@@ -1,18 +1,14 @@
 """The quick way to embed one text."""
 
 import base64
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from headrace.jobs.endpoints import EMBEDDINGS, Body
 from headrace.jobs.records import Reply
-from headrace.workers.engines.protocol import Unsuitable
+from headrace.workers.engines.protocol import Unsuitable, is_near
 from headrace.workers.engines.vllm.pooling import OfOneText, Settings
 from headrace.workers.engines.vllm.serving import Serving
-
-# Of a vector's length. Half-precision arithmetic differs by less, and a change of one token by more.
-_TOLERANCE = 0.03
 
 
 class Embeddings(OfOneText):
@@ -34,8 +30,7 @@ class Embeddings(OfOneText):
         ]
 
     def agrees(self, quick: Body, usual: Body) -> bool:
-        ours, theirs = _vector(quick), _vector(usual)
-        return math.dist(ours, theirs) <= _TOLERANCE * math.hypot(*theirs)
+        return is_near(_vector(quick), _vector(usual))
 
     async def answer(self, body: Body) -> Reply | None:
         return await super().answer(body) if body.get("encoding_format", "float") in ("float", "base64") else None

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -12,13 +11,11 @@ from vllm.entrypoints.pooling.scoring.utils import compress_token_type_ids
 
 from headrace.jobs.endpoints import RERANK, Body
 from headrace.jobs.records import Reply
-from headrace.workers.engines.protocol import Disproved, Unsuitable
+from headrace.workers.engines.protocol import Disproved, Unsuitable, is_near
 from headrace.workers.engines.stages import Groups
 from headrace.workers.engines.vllm.pooling import Pooling, Settings
 from headrace.workers.engines.vllm.prompts import MOST_CHARACTERS, ROWS_BETWEEN_CHECKS, backend_of
 from headrace.workers.engines.vllm.serving import Serving
-
-_TOLERANCE = 0.03
 
 
 class _Pair(NamedTuple):
@@ -66,7 +63,7 @@ class Reranking(Pooling):
     def agrees(self, quick: Body, usual: Body) -> bool:
         ours, theirs = ([item.pop("relevance_score") for item in reply["results"]] for reply in (quick, usual))
         is_alike = quick | {"id": None} == usual | {"id": None}
-        return is_alike and math.dist(ours, theirs) <= _TOLERANCE * math.hypot(*theirs)
+        return is_alike and is_near(ours, theirs)
 
     async def answer(self, body: Body) -> Reply | None:
         settings, query, documents = self._settings(body), body.get("query"), body["documents"]

@@ -1,22 +1,22 @@
 """Decides whether it suits a model, proves it, and turns it on."""
 
-import math
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from headrace.jobs.endpoints import CLASSIFY, Body
 from headrace.jobs.records import Reply
-from headrace.workers.engines.protocol import Offer, Unsuitable
+from headrace.workers.engines.protocol import Offer, Unsuitable, is_near, rule_out
 from headrace.workers.engines.vllm.serving import Serving
 
 _EXTENSION = f"{__package__}.core.Extension"
 _ARCHITECTURES = {f"{family}ForSequenceClassification" for family in ("Bert", "DistilBert", "Roberta", "XLMRoberta")}
-_TOLERANCE = 0.03
 
 
 def install(config: Any) -> None:
     """Takes a VllmConfig before its core starts."""
-    if not _objection(config):
+    with suppress(Unsuitable):
+        _check_suits(config)
         config.parallel_config.worker_extension_cls = _EXTENSION
 
 
@@ -24,22 +24,21 @@ def offer(serving: Serving) -> Offer:
     return Offer("first_token", CLASSIFY, partial(_Probe, serving), start=partial(_switch, serving, True))
 
 
-def _objection(config: Any) -> str | None:
+def _check_suits(config: Any) -> None:
     model = config.model_config
     if model.architecture not in _ARCHITECTURES or model.pooler_config.seq_pooling_type != "CLS":
-        return "The model is not a BERT that reads its first token."
+        raise Unsuitable("The model is not a BERT that reads its first token.")
     reasons = {
         "The model is compiled.": not model.enforce_eager,
         "An adapter's weights are applied by each token's place in the batch.": config.lora_config,
         "The engine has a worker_extension_cls.": config.parallel_config.worker_extension_cls not in ("", _EXTENSION),
     }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+    rule_out(reasons)
 
 
 class _Probe:
     def __init__(self, serving: Serving) -> None:
-        if objection := _objection(serving.llm.vllm_config):
-            raise Unsuitable(objection)
+        _check_suits(serving.llm.vllm_config)
         self._serving = serving
 
     def probes(self) -> list[Body]:
@@ -49,7 +48,7 @@ class _Probe:
 
     def agrees(self, quick: Body, usual: Body) -> bool:
         ours, theirs = ([logit for item in reply["data"] for logit in item["probs"]] for reply in (quick, usual))
-        return math.dist(ours, theirs) <= _TOLERANCE * math.hypot(*theirs)
+        return is_near(ours, theirs)
 
     async def answer(self, body: Body) -> Reply:
         await _switch(self._serving, True)

@@ -4,7 +4,7 @@ import inspect
 import pkgutil
 from typing import Any
 
-from headrace.workers.engines.protocol import Unsuitable
+from headrace.workers.engines.protocol import Unsuitable, rule_out
 
 _SCHEDULERS = "headrace.workers.engines.vllm.prefixes.scheduler"
 # Their runners make the block copies that a scheduler asks for.
@@ -56,9 +56,7 @@ def _check_suits(config: Any) -> None:
         "The engine's worker is not known to copy cache blocks.": parallel.worker_cls not in _WORKERS,
         "The engine already has a scheduler_cls.": config.scheduler_config.scheduler_cls,
     }
-    for reason, holds in reasons.items():
-        if holds:
-            raise Unsuitable(reason)
+    rule_out(reasons)
 
 
 def _check_hooks() -> None:
