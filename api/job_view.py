@@ -22,6 +22,7 @@ _CAUSES = {
     "batch_cancelled": "The job was cancelled first.",
     "batch_expired": "The completion window ended first.",
     "binary_column": "The row has bytes that are not text, where the prompt needs text.",
+    "budget_exceeded": "The job came to its max_total_tokens first. A retry runs the rest.",
     "context_length_exceeded": "The prompt and max_tokens are more than the model's context holds.",
     "engine_crashed": "The row killed or hung the engine.",
     "engine_error": "The engine failed on the row.",
@@ -30,6 +31,7 @@ _CAUSES = {
     "media_url_not_allowed": "The row's image or sound is at an address that is not allowed.",
     "missing_field": "The row lacks a field that the prompt uses.",
     "request_timeout": "The row had no answer by its deadline.",
+    "upstream_failed": "The row failed in the job whose results are this one's input.",
 }
 
 
@@ -47,7 +49,8 @@ class JobViews:
         live = progress.of_jobs(self._services.db, jobs)
         workers: dict[str, list[Seated]] = {}
         running = [live[job.id] for job in jobs if job.status == Status.IN_PROGRESS]
-        if running and (not all(job.leased for job in running) or fleet.any_waits(self._services.db)):
+        may_wait = running and (not all(job.leased for job in running) or fleet.any_waits(self._services.db))
+        if may_wait or any(job.awaits == "model" for job in jobs):
             workers = seats.by_model(fleet.recent(self._services.db))
         return [self._view(job, live[job.id], workers.get(job.model or "", []), brief) for job in jobs]
 
@@ -68,7 +71,7 @@ class JobViews:
                 "retry_of": job.parent_id,
                 "request_counts": wire.RequestCounts(total=job.total, completed=tally.completed, failed=tally.failed),
                 "usage": wire.Usage.of(tally),
-                "speed": wire_jobs.Speed.of(tally, job.folded),
+                "speed": wire_jobs.Speed.of(tally, job.folded, job.credits.kept_rows),
                 "rows_per_second": rate,
                 "eta_seconds": (job.total - tally.rows) / rate if rate and advancing else None,
                 "waiting_code": code,
@@ -126,9 +129,13 @@ def _warnings(job: Job, tally: Tally) -> list[str]:
         )
     if report.get("unwritten"):
         warnings.append(f"No workbook was written, and no answer is lost. {report['unwritten']}")
-    if columns := job.credits.columns:
+    if report.get("unweighed"):
+        warnings.append(f"Some answers ({report['unweighed']:,}) have no confidence, since their engine gives none.")
+    columns = job.credits.columns
+    # A cascade mixes models on purpose.
+    if columns and not (job.kind.is_cascade and columns == ["model"]):
         warnings.append(
-            f"The {sum(kept.rows for kept in job.credits.kept):,} rows that were kept from earlier jobs are not all by "
+            f"The {job.credits.kept_rows:,} rows that were kept from earlier jobs are not all by "
             f"this job's model and revision. As a table, the result says whose each is, in {' and '.join(columns)}."
         )
     return warnings

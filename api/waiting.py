@@ -10,6 +10,10 @@ from headrace.storage.postgres.seats import Seated
 
 def wait_of(job: Job, live: Progress, workers: list[Seated], settings: Settings) -> Wait | None:
     """`workers` are those of its model, most lately seen first."""
+    if job.awaits == "input":
+        return Wait("input_running", f"Waiting for its input, {job.input_job_id}, to end.")
+    if job.awaits == "model":
+        return _no_revision(job, workers, settings)
     if job.wait:
         return job.wait
     if job.unattended:
@@ -31,6 +35,15 @@ def wait_of(job: Job, live: Progress, workers: list[Seated], settings: Settings)
     if running and not fitting:
         return _other_revision(job)
     return _no_worker(job, workers, settings)
+
+
+def _no_revision(job: Job, workers: list[Seated], settings: Settings) -> Wait:
+    standing_by = [seated for seated in workers if seated.state == "standby"]
+    if standing_by and not any(seated.state == "loading" for seated in workers):
+        code, reason = _other_turn(job, standing_by)
+    else:
+        code, reason = _no_worker(job, workers, settings)
+    return Wait(code, f"{reason} Answers are reused once a worker has said which revision it has.")
 
 
 def _put_off(job: Job, workers: list[Row]) -> Wait | None:

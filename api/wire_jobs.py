@@ -15,20 +15,22 @@ class JobError(wire.BatchError):
 
 
 class Speed(BaseModel):
-    """Cached tokens and folded rows are work that was saved, not work that the engine did."""
+    """Cached tokens, and folded and reused rows, are work that was saved, not work that the engine did."""
 
     prompt_tokens_computed: int
     prompt_tokens_cached: int
     rows_folded: int
+    rows_reused: int
     rows_cut_off: int
     cut_off_share: float
 
     @classmethod
-    def of(cls, tally: Tally, folded: int) -> Self:
+    def of(cls, tally: Tally, folded: int, reused: int) -> Self:
         return cls(
             prompt_tokens_computed=tally.input_tokens - tally.cached_tokens,
             prompt_tokens_cached=tally.cached_tokens,
             rows_folded=folded,
+            rows_reused=reused,
             rows_cut_off=tally.cut_off,
             cut_off_share=tally.cut_off / max(tally.completed, 1),
         )

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 else:
     Task = Literal[*endpoints.BY_TASK]
 
+Reused = Annotated[str | None, Field(min_length=1, description="An ended job. A request that it answered is not run.")]
+Budget = Annotated[int | None, Field(ge=1, lt=2**63, description="Ends the job at this many tokens, read and written.")]
+Window = Annotated[str | None, Field(max_length=100, description="Ends the job this long from now, such as `90m`.")]
+
 
 class ReadOptions(Request):
     """Each settles something that is otherwise detected."""
@@ -55,7 +59,16 @@ class Truncation(Request):
     first_fields = "column max_chars"
 
     column: str
-    max_chars: int = Field(ge=1)
+    max_chars: int | None = Field(None, ge=1)
+    max_tokens: int | None = Field(None, ge=1, lt=2**31, description="Of the cell, by the model's tokenizer.")
+
+
+class Chunking(Request):
+    """Makes a row of each piece of a column's text. Lengths are in the model's tokens."""
+
+    column: str
+    max_tokens: int = Field(ge=1, lt=2**31)
+    overlap: int = Field(0, ge=0)
 
 
 class Output(Request):
@@ -87,6 +100,13 @@ class TableSpec(Request):
     images: list[Annotated[str, Field(min_length=1)]] | None = Field(
         None, min_length=1, max_length=100, description="Columns of images, which the model sees ahead of `prompt`."
     )
+    confidence: bool = Field(False, description="With `choices`: the answer's probability among the labels.")
+    scores: bool = Field(False, description="With `choices`: `confidence`, and each label's probability.")
+    reuse: Reused = None
+    output_column: str | None = Field(None, pattern=r"^[^\x00-\x1f]*\S[^\x00-\x1f]*$", max_length=200)
+    chunk: Chunking | None = None
+    max_total_tokens: Budget = None
+    completion_window: Window = None
 
     def as_spec(self, **changes: Any) -> spec.TableSpec:
         return msgspec.convert(self.model_dump() | changes, spec.TableSpec)
@@ -105,3 +125,7 @@ class Retry(Request):
     priority: Priority | None = None
     output: Output | None = None
     query: str | None = None
+    min_confidence: float | None = Field(None, ge=0, le=1, description="Rows whose confidence is lower run again too.")
+    reuse: Reused = None
+    max_total_tokens: Budget = None
+    completion_window: Window = None

@@ -49,6 +49,12 @@ class BadRow(BadRequest):
     """One row cannot be run. Its job goes on."""
 
 
+class NoTokenizer(BadRequest):
+    """A model's tokens cannot be counted outside its engine."""
+
+    code = "no_tokenizer"
+
+
 class PastXlsxLimit(BadRequest):
     """A workbook cannot hold a result. The other formats can."""
 

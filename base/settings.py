@@ -33,6 +33,7 @@ class ModelSettings(BaseModel):
     options: dict[str, Any] = {}
     base: str | None = None
     adapter: str | None = None
+    tokenizer: str | None = None
 
     @model_validator(mode="after")
     def _adapter_is_whole(self) -> Self:

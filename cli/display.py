@@ -63,6 +63,8 @@ def describe(job: "Job") -> str:
             f"{usage['output_tokens']:,} written. Rows folded: {speed['rows_folded']:,}. "
             f"Cut off at max_tokens: {speed['rows_cut_off']:,}."
         )
+    if reused := speed.get("rows_reused"):
+        lines.append(f"Rows not run, since an earlier job answered them: {reused:,}.")
     if job.raw["detected"]:
         lines.append(describe_detected(job.raw["detected"]))
     lines += [f"Warning: {warning}" for warning in job.warnings]
@@ -102,4 +104,11 @@ def describe_preview(preview: dict[str, Any]) -> str:
     cap = "no cap on" if most is None else f"at most {most:,}"
     tokens = f"about {estimate['input_tokens']:,} prompt tokens, and {cap} output tokens"
     lines.append(f"\n{about}{estimate['rows']:,} rows, {tokens}.")
+    if estimate.get("rows_too_long") == 0:
+        lines.append(
+            f"No prompt that was counted is too long for the context of {estimate['context_tokens']:,} tokens."
+        )
+    if estimate.get("seconds") is not None:
+        lines.append(f"Time: about {duration(estimate['seconds'])}.")
+    lines += filter(None, [estimate.get("time_note"), estimate.get("tokens_note")])
     return "\n".join([*lines, *(f"Warning: {warning}" for warning in preview["warnings"])])

@@ -85,10 +85,20 @@ def run_or_submit(
     query: options.Query = None,
     audio: options.Audio = None,
     images: options.Images = None,
+    confidence: options.Confidence = False,
+    scores: options.Scores = False,
+    reuse: options.Reuse = None,
+    output_column: options.OutputColumn = None,
+    truncate_tokens: options.TruncateTokens = None,
+    chunk: options.Chunk = None,
+    overlap: options.Overlap = None,
+    max_total_tokens: options.MaxTotalTokens = None,
+    completion_window: options.Window = None,
 ) -> None:
     from headrace.base.settings import load_settings
     from headrace.cli import roles
     from headrace.cli.job_request import JobRequest
+    from headrace.cli.previews import previewed
     from headrace.cli.run import run
     from headrace.cli.values import output_format, table_fields
 
@@ -101,11 +111,7 @@ def run_or_submit(
     if preview:
         if not request.is_table:
             raise BadRequest("--preview is for a table, which needs --prompt or --messages.")
-        if request.is_readable_here:
-            seen = request.preview_here(load_settings(), 5)
-        else:
-            client = _client()
-            seen = client.preview(**request.table_fields(client))
+        seen = previewed(request, load_settings(), _client, of_service=context.info_name == "submit")
         display.show(json.dumps(seen) if as_json else display.describe_preview(seen))
     elif context.info_name == "submit":
         if path:
@@ -122,6 +128,8 @@ def run_or_submit(
     elif path and not os.access(path.absolute().parent, os.W_OK):
         raise BadRequest(f"Cannot write in {path.absolute().parent}.")
     else:
+        if request.names_a_job:
+            _client().close()  # A private service has no earlier job, so this needs the one that runs.
         roles.interrupt_on_sigterm()
         job = run(request, path, format_name or None, load_settings())
         if job.has_results:
@@ -219,8 +227,13 @@ def retry(
     watch: options.Watch = False,
     as_json: options.AsJson = False,
     query: options.Query = None,
+    min_confidence: options.MinConfidence = None,
+    reuse: options.Reuse = None,
+    truncate_tokens: options.TruncateTokens = None,
+    max_total_tokens: options.MaxTotalTokens = None,
+    completion_window: options.Window = None,
 ) -> None:
-    """Run a job's failed, cancelled and cut-off rows again, into one merged result."""
+    """Run a job's failed, cancelled, cut-off or doubtful rows again, into one merged result."""
     from headrace.cli.values import table_fields
 
     client = _client()

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from headrace.api import wire_requests
 from headrace.base.errors import BadRequest
+from headrace.base.ids import is_id
 from headrace.base.settings import Settings
 from headrace.cli.progress import upload_progress
 from headrace.client import Client, Job
@@ -19,7 +20,7 @@ from headrace.client.folders import files_of
 from headrace.jobs import endpoints, jsontext
 from headrace.jobs.batches.reading import request_lines
 from headrace.jobs.folder import Source
-from headrace.jobs.tables.preview import preview
+from headrace.jobs.tables.preview import Reader, preview
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.text import Text
 
@@ -38,7 +39,20 @@ class JobRequest:
 
     @property
     def path(self) -> Path | None:
-        return None if self.input.startswith(("s3://", "hf://")) else Path(self.input)
+        return None if self.input.startswith(("s3://", "hf://")) or self._reads_a_job else Path(self.input)
+
+    @property
+    def _reads_a_job(self) -> bool:
+        return is_id(self.input) and self.input.startswith(("job_", "batch_")) and not Path(self.input).exists()
+
+    @property
+    def names_a_job(self) -> bool:
+        return self._reads_a_job or "reuse" in self.fields
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """Those that end a table job early."""
+        return _limits(self.fields) if self.is_table else {}
 
     @property
     def is_readable_here(self) -> bool:
@@ -65,11 +79,13 @@ class JobRequest:
             request.spec().check()
         elif not (request.path and request.path.is_file()):
             raise BadRequest(f"{source} is read as a table, which needs --prompt or --messages.")
-        elif table.keys() - {"output"} or "uri" in table.get("output", {}):
+        elif table.keys() - {"output", "completion_window"} or "uri" in table.get("output", {}):
             raise BadRequest("These options are for a table, which needs --prompt or --messages.")
         else:
             endpoint, request.named_model = _first_request(request.path)
             request.fields |= {"endpoint": endpoint, "skip_invalid_lines": skip_invalid}
+            if window := table.get("completion_window"):
+                request.fields["completion_window"] = window
         return request
 
     def spec(self) -> TableSpec:
@@ -82,8 +98,12 @@ class JobRequest:
             fault = error.errors()[0]
             raise BadRequest(f"Invalid {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
 
-    def preview_here(self, settings: Settings, seconds: float) -> dict[str, Any]:
-        return preview(self._sources(), self.spec(), settings, seconds)
+    def preview_here(self, settings: Settings, seconds: float, reader: Reader | None = None) -> dict[str, Any]:
+        return preview(self._sources(), self.spec(), settings, seconds, reader)
+
+    @property
+    def local_bytes(self) -> int:
+        return sum(path.stat().st_size for _, path in self.files() if path)
 
     def _sources(self) -> list[Source]:
         if self.path is None:
@@ -103,12 +123,16 @@ class JobRequest:
             self.model = models[0]
         return {"input": self.input, "model": self.model, **self.fields}
 
+    def uploaded(self, client: Client) -> str:
+        """What the service calls its input."""
+        if self.path is None:
+            return self.input
+        with upload_progress(self.local_bytes) as on_bytes:
+            return client.upload(self.path, on_bytes)
+
     def submit(self, client: Client) -> Job:
         fields = self.table_fields(client) if self.is_table else self.fields
-        file_id = self.input
-        if self.path:
-            with upload_progress(sum(path.stat().st_size for _, path in self.files() if path)) as on_bytes:
-                file_id = client.upload(self.path, on_bytes)
+        file_id = self.uploaded(client)
         if self.is_table:
             return client.create_job(**{**fields, "input": file_id})
         return client.create_batch(file_id, **fields)
@@ -116,6 +140,14 @@ class JobRequest:
     def check_for_service(self) -> None:
         if not self.is_table and self.model not in (None, self.named_model):
             raise BadRequest(f"A batch file names its own model, {self.named_model!r}. Leave --model out.")
+
+
+def limits_of(job: Job) -> dict[str, Any]:
+    return _limits(job.raw["settings"] or {})
+
+
+def _limits(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: fields[name] for name in ("max_total_tokens", "completion_window") if fields.get(name)}
 
 
 def _source(name: str, path: Path | None) -> Source:

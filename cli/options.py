@@ -18,7 +18,10 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Watch = Annotated[bool, Option("--watch", "-w", help="Show progress until the job ends.")]
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's or a batch's id.")]
 Input = Annotated[
-    str, Argument(help="An OpenAI batch file, a table, a folder, s3://bucket/prefix/ or hf://datasets/OWNER/NAME.")
+    str,
+    Argument(
+        help="An OpenAI batch file, a table, a folder, a job's id, s3://bucket/prefix/ or hf://datasets/OWNER/NAME."
+    ),
 ]
 Model = Annotated[str | None, Option("--model", "-m", help="The model.")]
 Prompt = Annotated[str | None, Option(help="A table's prompt, with {{ column }} placeholders. @FILE reads a file.")]
@@ -39,6 +42,16 @@ Temperature = Annotated[float | None, Option(help="0 always picks the likeliest 
 Samples = Annotated[int | None, Option("-n", "--n", help="Answers for each row.")]
 Params = Annotated[list[str] | None, Option("--param", metavar="KEY=VALUE", help="Any other sampling setting.")]
 Truncate = Annotated[str | None, Option(metavar="COLUMN=CHARS", help="Cut a long column, and flag the rows cut.")]
+TruncateTokens = Annotated[str | None, Option(metavar="COLUMN=TOKENS", help="The same, by the model's tokens.")]
+Chunk = Annotated[str | None, Option(metavar="COLUMN=TOKENS", help="Make a row of each piece of a long column.")]
+Overlap = Annotated[int | None, Option(metavar="TOKENS", help="What each piece of --chunk repeats of the last.")]
+Confidence = Annotated[bool, Option("--confidence", help="Add the answer's probability among --choices.")]
+Scores = Annotated[bool, Option("--scores", help="Add that, and each label's probability.")]
+MinConfidence = Annotated[float | None, Option(help="Also run the rows whose confidence is lower than this.")]
+Reuse = Annotated[str | None, Option(metavar="JOB", help="Run no request that this ended job answered.")]
+OutputColumn = Annotated[str | None, Option(metavar="NAME", help="A name for the answers, in place of output.")]
+MaxTotalTokens = Annotated[int | None, Option(help="End the job at this many tokens, read and written.")]
+Window = Annotated[str | None, Option(metavar="DURATION", help="End the job this long from now, such as 90m.")]
 Limit = Annotated[int | None, Option(help="Run only the first rows.")]
 Read = Annotated[
     list[str] | None,

@@ -7,12 +7,13 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from headrace.base.errors import BadRequest, Misconfigured, PastXlsxLimit
 from headrace.base.ids import new_id
 from headrace.base.settings import Settings
 from headrace.cli import display
-from headrace.cli.job_request import JobRequest
+from headrace.cli.job_request import JobRequest, limits_of
 from headrace.cli.progress import job_progress
 from headrace.cli.roles import with_models
 from headrace.client import ApiError, Client, Job
@@ -36,7 +37,8 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, setti
     folder = home() / "runs" / _fingerprint(request, output, url or _weights(settings))
 
     def finish(client: Client, each_poll: Callable[[Job], None]) -> Job:
-        job = _resumed(client, folder) or request.submit(client)
+        job = _resumed(client, folder, request.limits) or request.submit(client)
+        (folder / "stopped").unlink(missing_ok=True)
         folder.mkdir(0o700, parents=True, exist_ok=True)
         write_private(folder / "job", job.id)
         with job_progress(untold=() if url else _STARTING) as update:
@@ -67,7 +69,12 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, setti
         if not (folder / "job").exists() and folder.exists() and not _is_locked(folder):
             shutil.rmtree(folder, ignore_errors=True)
         raise
-    shutil.rmtree(folder, ignore_errors=True)
+    if job.status == "expired" and job.has_results and request.is_table:
+        # A private service ends with this command, so nothing else could retry the job.
+        (folder / "stopped").touch()
+        display.tell("The job stopped at its limit. Run the command again to go on, with that limit, another or none.")
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
     return job
 
 
@@ -151,7 +158,8 @@ def _fingerprint(request: JobRequest, output: Path | None, service: str) -> str:
         source = [(name, _version(path)) for name, path in request.files() if path]
     elif request.path:
         source = _version(request.path)
-    described = [source, output and str(output.resolve()), request.model, request.fields, service]
+    fields = {name: value for name, value in request.fields.items() if name not in request.limits}
+    described = [source, output and str(output.resolve()), request.model, fields, service]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:24]
 
 
@@ -160,7 +168,7 @@ def _version(path: Path) -> tuple[str, int, int]:
     return str(path.resolve()), stat.st_size, stat.st_mtime_ns
 
 
-def _resumed(client: Client, folder: Path) -> Job | None:
+def _resumed(client: Client, folder: Path, limits: dict[str, Any]) -> Job | None:
     try:
         job = client.job((folder / "job").read_text())
     except FileNotFoundError:
@@ -172,4 +180,8 @@ def _resumed(client: Client, folder: Path) -> Job | None:
     if job.status in ("cancelling", "cancelled", "failed"):
         return None
     display.tell(f"Resuming {job.id}.")
-    return job
+    if job.status in ("finalizing", "completed") or not ((folder / "stopped").exists() or limits_of(job) != limits):
+        return job
+    if not job.ended:
+        job = client.wait(client.cancel(job.id).id)
+    return client.retry(job.id, **limits) if job.has_results else None

@@ -11,6 +11,7 @@ from headrace.jobs.text import Text
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet", ".xlsx": "xlsx"}
 _TASKS = {"embed": "embed", "classify": "classify", "query": "rerank", "audio": "transcribe"}
+_AS_TYPED = ("reuse", "output_column", "max_total_tokens", "completion_window", "min_confidence")
 _TEXT_OPTIONS = ("encoding", "separator", "sheet", "files", "split", "config")
 
 
@@ -30,7 +31,11 @@ def table_fields(given: dict[str, Any]) -> dict[str, Any]:
         "params": params | pairs_option(given["params"], "--param") or None,
         "choices": given.get("choices") and choices_option(given["choices"]),
         "schema": given.get("schema") and json_option(given["schema"], "--schema"),
-        "truncate": given["truncate"] and truncate_option(given["truncate"]),
+        "truncate": _truncation(given["truncate"], given["truncate_tokens"]),
+        "chunk": _chunking(given.get("chunk"), given.get("overlap")),
+        "confidence": given.get("confidence") or None,
+        "scores": given.get("scores") or None,
+        **{name: given.get(name) for name in _AS_TYPED},
         "limit": given.get("limit"),
         "read": pairs_option(given.get("read"), "--read", _TEXT_OPTIONS) or None,
     }
@@ -101,8 +106,24 @@ def pairs_option(pairs: list[str] | None, name: str, text_keys: tuple[str, ...] 
     return found
 
 
-def truncate_option(value: str) -> dict[str, Any]:
+def _truncation(characters: str | None, tokens: str | None) -> dict[str, Any] | None:
+    if characters and tokens:
+        raise BadRequest("Give --truncate or --truncate-tokens, and not both.")
+    if tokens:
+        return _length_option(tokens, "max_tokens", "--truncate-tokens takes COLUMN=TOKENS")
+    return _length_option(characters, "max_chars", "--truncate takes COLUMN=CHARACTERS") if characters else None
+
+
+def _chunking(value: str | None, overlap: int | None) -> dict[str, Any] | None:
+    if value:
+        return _length_option(value, "max_tokens", "--chunk takes COLUMN=TOKENS") | {"overlap": overlap or 0}
+    if overlap is not None:
+        raise BadRequest("--overlap is between the pieces of --chunk. Give that too.")
+    return None
+
+
+def _length_option(value: str, field: str, usage: str) -> dict[str, Any]:
     column, _, size = value.rpartition("=")
     if not column or not size.isdecimal():
-        raise BadRequest(f"--truncate takes COLUMN=CHARACTERS, and not {value!r}.")
-    return {"column": column, "max_chars": int(size)}
+        raise BadRequest(f"{usage}, and not {value!r}.")
+    return {"column": column, field: int(size)}

@@ -20,6 +20,12 @@ class Credits:
 
     own: Origin
     kept: list[Kept]
+    # A cascade's result has the same columns, however many rows were doubtful.
+    always_names_model: bool = False
+
+    @property
+    def kept_rows(self) -> int:
+        return sum(kept.rows for kept in self.kept)
 
     @property
     def revision(self) -> str | None:
@@ -31,7 +37,8 @@ class Credits:
     def columns(self) -> list[str]:
         """Those that a result needs, to tell its rows apart."""
         weights = self._weights()
-        columns = ["model"] if any(kept.model != self.own.model for kept in self.kept) else []
+        mixes_models = any(kept.model != self.own.model for kept in self.kept)
+        columns = ["model"] if mixes_models or self.always_names_model else []
         if len(weights) > len({model for model, _ in weights}):
             columns.append("model_revision")
         return columns

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import IO, NamedTuple, Protocol, Self
 
 from headrace.base.settings import Settings
+from headrace.jobs.tables.table import Table
+from headrace.jobs.tokens.tokenizer import Tokenizer
 
 MAX_FILES = 100_000
 _HIDDEN = re.compile(r"(?:^|/)(?:\.|_(?![^/]*=[^/]*/))[^/]*/?")
@@ -45,6 +47,12 @@ class Folder(Protocol):
     settings: Settings
 
     def inputs(self) -> list[Source]: ...
+
+    def upstream(self) -> Table:
+        """The results of the job that is its input."""
+
+    def tokenizer(self) -> Tokenizer:
+        """Its model's. Raises NoTokenizer."""
 
     def read(self, key: str | None) -> IO[bytes]: ...
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from headrace.jobs.credits import Credits, Kept
 from headrace.jobs.endpoints import Endpoint
@@ -14,6 +14,7 @@ from headrace.jobs.endpoints.column import ResultFormat
 from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Origin, Reply, Result
+from headrace.jobs.tables.results import ResultTable
 from headrace.jobs.tally import Tally
 from headrace.jobs.waits import Wait
 
@@ -39,9 +40,16 @@ class Job:
     model: str | None
     priority: int
     parent_id: str | None
+    # The jobs whose answers it reuses, and whose results are its input.
+    reuse_id: str | None
+    input_job_id: str | None
+    # What it needs before it can be planned: that input, or a worker to say which revision its model is at.
+    awaits: Literal["input", "model"] | None
     status: Status
     # The status that assembly will give it.
     ending: Status | None
+    # Whether it expired by its tokens, and not by the clock.
+    over_budget: bool
     # Whether it has waited some seconds for a coordinator.
     unattended: bool
     # Why its planning or assembly was last put off.
@@ -83,7 +91,7 @@ class Job:
 
     @property
     def credits(self) -> Credits:
-        return Credits(self.origin, [Kept(*kept) for kept in self.report.get("kept", ())])
+        return Credits(self.origin, [Kept(*kept) for kept in self.report.get("kept", ())], self.kind.is_cascade)
 
 
 class Collected(NamedTuple):
@@ -150,6 +158,9 @@ class JobKind(ABC):
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written: ...
 
     @abstractmethod
+    def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable: ...
+
+    @abstractmethod
     def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]: ...
 
     @property
@@ -165,6 +176,11 @@ class JobKind(ABC):
     def needs(self) -> list[str]:
         """What its model must do, beside serving its endpoint."""
         return []
+
+    @property
+    def is_cascade(self) -> bool:
+        """Whether it is a retry of the doubtful rows."""
+        return False
 
     def custom_id(self, result: Result) -> Any:
         return None

@@ -3,7 +3,7 @@
 A record is a list of its fields. One that is added last, with a default, needs no new version: older readers skip it.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -76,6 +76,7 @@ class Outcome(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     """The reply to the task at `index` in its shard.
 
     `rows` and `ids` repeat the task's, so that assembly need not read the plan. The first release left them out.
+    An answer that came from another job has its request's `fingerprint`, since the plan has no request for it.
     """
 
     index: int
@@ -83,20 +84,22 @@ class Outcome(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     origin: Origin | None = None
     rows: list[int] | None = None
     ids: list[bytes] | None = None
+    fingerprint: bytes = b""
 
     @classmethod
-    def of(cls, index: int, task: Task, reply: Reply, origin: Origin | None = None) -> "Outcome":
-        return cls(index, reply, origin, task.rows, task.ids)
+    def of(cls, index: int, task: Task, reply: Reply, origin: Origin | None = None, fingerprint: bytes = b"") -> Self:
+        return cls(index, reply, origin, task.rows, task.ids, fingerprint)
 
 
 class Result(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
-    """The outcome of one input row. `request` is kept only while a retry is planned."""
+    """The outcome of one input row. `request` and `fingerprint` are kept only while another job is planned."""
 
     row: int
     id: bytes
     reply: Reply
     request: bytes = b""
     origin: Origin | None = None
+    fingerprint: bytes = b""
 
     def size(self) -> int:
         return len(self.id) + len(self.reply.body) + len(self.request)

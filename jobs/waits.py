@@ -10,6 +10,7 @@ WaitCode = Literal[
     "queued",
     "other_turn",
     "no_coordinator",
+    "input_running",
     "model_removed",
     "scratch_full",
     "storage_unavailable",

@@ -1,16 +1,19 @@
 """Puts a job's outcomes back in input order."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from itertools import groupby, takewhile
 from operator import attrgetter
-from typing import IO
+from typing import IO, Any
+
+import msgspec
 
 from headrace.base.settings import MIB
 from headrace.jobs.job import Collected, Job, Status
-from headrace.jobs.records import PLAN, SEGMENT, Outcome, Reply, Result
+from headrace.jobs.planning.reuse import Fingerprints
+from headrace.jobs.records import PLAN, SEGMENT, Outcome, Reply, Result, Task
 from headrace.jobs.sorting import Sorter
 from headrace.jobs.tally import Tally
 from headrace.storage.folder import JobFolder
@@ -30,6 +33,9 @@ _NEVER_RAN: dict[Status | None, Reply] = {
     Status.FAILED: Reply.missing("wrong_kind", "The job was refused before this row ran."),
 }
 
+_OVER_BUDGET = Reply.missing("budget_exceeded", "The job came to its max_total_tokens before this row finished.")
+_INPUT_ORDER = attrgetter("row")
+
 # A shard, repeated beside each of its segments.
 _Shard = list[Row]
 
@@ -37,10 +43,19 @@ _Shard = list[Row]
 class Collector:
     """A finished shard never changes, so this may begin while the job runs.
 
-    With `requests`, each result carries the request that it answers.
+    With `requests`, each result carries the request that it answers, and with `fingerprints` that request's
+    fingerprint.
     """
 
-    def __init__(self, services: Services, job: Job, *, requests: bool = False) -> None:
+    def __init__(
+        self,
+        services: Services,
+        job: Job,
+        *,
+        requests: bool = False,
+        fingerprints: bool = False,
+        order: Callable[[Result], Any] = _INPUT_ORDER,
+    ) -> None:
         self._tally = Tally()
         self._some_answers: list[Reply] = []
         self._prompts_cut = 0
@@ -49,16 +64,17 @@ class Collector:
         self._services = services
         self._job = job
         self._requests = requests
-        self._sorter = Sorter(Result, Result.size, services.settings.scratch_dir, attrgetter("row"))
+        self._fingerprints = Fingerprints(job.endpoint, job.model, job.pin) if fingerprints else None
+        self._sorter = Sorter(Result, Result.size, services.settings.scratch_dir, order)
         self._last_shard = 0
 
     def advance(self) -> None:
         """Take in the shards up to the first that is unfinished. After an outage, it goes on where it stopped."""
         self._take_in(takewhile(lambda shard: shard[0].status == "done", self._remaining()), None)
 
-    def finish(self, ending: Status | None) -> Collected:
-        """A result for every row of a job whose shards are closed."""
-        self._take_in(self._remaining(), _NEVER_RAN.get(ending))
+    def finish(self, closed: Job) -> Collected:
+        """A result for every row. `closed` is the job as it stands, now that its shards are."""
+        self._take_in(self._remaining(), _OVER_BUDGET if closed.over_budget else _NEVER_RAN.get(closed.ending))
         return Collected(iter(self._sorter), self._tally, self._some_answers, self._prompts_cut, self._extras)
 
     def _remaining(self) -> Iterator[_Shard]:
@@ -67,7 +83,8 @@ class Collector:
     def _take_in(self, shards: Iterable[_Shard], never_ran: Reply | None) -> None:
         for shard, segments in _read_ahead(self._services.store, shards):
             recorded = [outcome for segment in segments for outcome in SEGMENT.unpack(segment)]
-            if self._requests or sum(len(outcome.rows or ()) for outcome in recorded) != shard.rows:
+            is_whole = sum(len(outcome.rows or ()) for outcome in recorded) == shard.rows
+            if self._requests or self._fingerprints or not is_whole:
                 self._add_by_plan(shard, {outcome.index: outcome for outcome in recorded}, never_ran)
             else:
                 for outcome in recorded:
@@ -83,9 +100,15 @@ class Collector:
         self._plan.seek(shard.shard_start)
         for index, task in enumerate(PLAN.unpack(self._plan.read(shard.shard_length))):
             outcome = Outcome(index, never_ran) if never_ran and index not in recorded else recorded[index]
-            self._add(Outcome.of(index, task, outcome.reply, outcome.origin), task.body if self._requests else b"")
+            request = task.body if self._requests else b""
+            self._add(Outcome.of(index, task, outcome.reply, outcome.origin), request, self._fingerprint(task, outcome))
 
-    def _add(self, outcome: Outcome, request: bytes = b"") -> None:
+    def _fingerprint(self, task: Task, outcome: Outcome) -> bytes:
+        if not (self._fingerprints and outcome.reply.ok):
+            return b""
+        return self._fingerprints.of(msgspec.json.decode(task.body)) if task.body else outcome.fingerprint
+
+    def _add(self, outcome: Outcome, request: bytes = b"", fingerprint: bytes = b"") -> None:
         reply, rows, ids = outcome.reply, outcome.rows, outcome.ids
         assert rows and ids
         self._tally.add_rows(reply, len(rows))
@@ -96,7 +119,7 @@ class Collector:
             if name not in self._extras and sign.search(reply.body):
                 self._extras.append(name)
         for place, row in enumerate(rows):
-            self._sorter.add(Result(row, ids[place], reply, request, outcome.origin))
+            self._sorter.add(Result(row, ids[place], reply, request, outcome.origin, fingerprint))
 
 
 def _shards(db: Database, job_id: str, after: int) -> Iterator[_Shard]:

@@ -2,10 +2,15 @@
 
 from typing import IO
 
+from headrace.base.errors import HeadraceError
 from headrace.jobs.folder import Source
 from headrace.jobs.job import Job
-from headrace.storage import inputs
+from headrace.jobs.tables import chains
+from headrace.jobs.tables.table import Table
+from headrace.jobs.tokens.tokenizer import Tokenizer
+from headrace.storage import inputs, readers
 from headrace.storage.postgres import catalog, files
+from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.s3.streams import ObjectWriter, open_object
 from headrace.storage.services import Services
 
@@ -13,6 +18,7 @@ from headrace.storage.services import Services
 class JobFolder:
     def __init__(self, services: Services, job: Job) -> None:
         self.settings = services.settings
+        self._services = services
         self._db = services.db
         self._store = services.store
         self._job = job
@@ -24,6 +30,16 @@ class JobFolder:
 
     def inputs(self) -> list[Source]:
         return inputs.sources(self._store, catalog.inputs_of(self._db, self._job.id))
+
+    def upstream(self) -> Table:
+        source = catalog.get(self._db, OPERATOR, str(self._job.input_job_id))
+        if source.ended_at is None:
+            cause = "batch_cancelled" if self._job.ending else "batch_expired"
+            raise HeadraceError(f"The job ended before its input, {source.id}, so it has no rows.", code=cause)
+        return chains.as_input(source, JobFolder(self._services, source))
+
+    def tokenizer(self) -> Tokenizer:
+        return readers.tokenizer_of(self.settings, str(self._job.model))
 
     def read(self, key: str | None) -> IO[bytes]:
         assert key, "The job has not reached the stage that writes this."

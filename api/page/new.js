@@ -1,7 +1,20 @@
 // Making a job: drop a file, write a prompt, see it rendered, try a sample, launch.
 
 import { h, update } from "./dom.js";
-import { count, detected, field, notice, plural, progressBar, prompt, showError, small, table, text } from "./parts.js";
+import {
+  count,
+  detected,
+  duration,
+  field,
+  notice,
+  plural,
+  progressBar,
+  prompt,
+  showError,
+  small,
+  table,
+  text,
+} from "./parts.js";
 import { rowsTable } from "./rows.js";
 import { call, get, poll, upload } from "./service.js";
 
@@ -89,10 +102,15 @@ function estimate({ rows, rows_exact: exact, input_tokens: read, max_output_toke
   return most ? `${start} and at most ${count(most)} written.` : `${start}.`;
 }
 
+function timeOf({ seconds, time_note: timeNote, tokens_note: tokensNote }) {
+  return [seconds !== null && `About ${duration(seconds)}.`, timeNote, tokensNote].filter(Boolean).join(" ");
+}
+
 function previewOf(seen) {
   const warnings = seen.warnings.map((warning) => notice("warn", warning));
   const rows = seen.prompts.map((row) => [row.row, row.error ? text(row.error, "error") : prompt(row.messages)]);
-  return [h("p", {}, estimate(seen.estimate)), warnings, table("rows", ["Row", "Prompt"], rows)];
+  const summary = h("p", {}, `${estimate(seen.estimate)} ${timeOf(seen.estimate)}`);
+  return [summary, warnings, table("rows", ["Row", "Prompt"], rows)];
 }
 
 async function showSample(id, parent, current) {

@@ -13,10 +13,11 @@ function timeTile(job) {
 function figures(job) {
   const { usage, speed, request_counts: counts } = job;
   const folded = speed.rows_folded > 0 && `${count(speed.rows_folded)} folded`;
+  const reused = speed.rows_reused > 0 && `${count(speed.rows_reused)} reused`;
   const cached = usage.input_tokens > 0 && `${percent(speed.prompt_tokens_cached / usage.input_tokens)} from the cache`;
   const cutOff = speed.rows_cut_off > 0 && `${percent(speed.cut_off_share)} of answers cut off`;
   return h("dl", { class: "figures" }, [
-    tile("Answered", count(counts.completed), folded),
+    tile("Answered", count(counts.completed), [reused, folded].filter(Boolean).join(", ")),
     tile("Failed", count(counts.failed)),
     tile("Rows a second", job.rows_per_second ? count(job.rows_per_second) : "–"),
     timeTile(job),

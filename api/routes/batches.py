@@ -1,7 +1,5 @@
 """OpenAI's Batches and Models."""
 
-import re
-from datetime import timedelta
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -10,11 +8,12 @@ from fastapi import APIRouter, Query
 from headrace.api import submission, wire
 from headrace.api.access import CallerDep, ServicesDep
 from headrace.api.submission import RepetitionDep, Submission
-from headrace.base.errors import BadRequest, NotFound
+from headrace.base.errors import NotFound
 from headrace.base.ids import ID_PATTERN
 from headrace.jobs import endpoints
 from headrace.jobs.batches.kind import BatchKind
 from headrace.jobs.job import Job
+from headrace.jobs.window import window_of
 from headrace.storage import inputs
 from headrace.storage.postgres import catalog, files, progress
 from headrace.storage.postgres.database import Transaction
@@ -22,29 +21,16 @@ from headrace.storage.services import Services
 
 router = APIRouter(tags=["batches"])
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_DURATION = r"([0-9]{1,9}(?:\.[0-9]+)?)([smhdw])"
-_LONGEST_WINDOW = timedelta(days=3650)
-
 
 def _view(services: Services, job: Job) -> wire.Batch:
     return wire.Batch.of(job, progress.of_jobs(services.db, [job])[job.id].tally)
-
-
-def _window(text: str) -> timedelta:
-    parts = re.findall(_DURATION, text) if re.fullmatch(f"(?:{_DURATION})+", text) else []
-    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
-    if not 0 < seconds <= _LONGEST_WINDOW.total_seconds():
-        message = "completion_window must be a duration such as 90s, 30m, 24h or 7d, of at most ten years."
-        raise BadRequest(message, code="invalid_value", param="completion_window")
-    return timedelta(seconds=seconds)
 
 
 @router.post("/batches")
 def create_batch(
     body: wire.NewBatch, caller: CallerDep, services: ServicesDep, repetition: RepetitionDep
 ) -> wire.Batch:
-    window = _window(body.completion_window)
+    window = window_of(body.completion_window)
     kind = BatchKind(
         **body.model_dump(include={"input_file_id", "completion_window", "metadata", "skip_invalid_lines"}),
         output_seconds=body.output_expires_after.seconds if body.output_expires_after else None,

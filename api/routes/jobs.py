@@ -4,43 +4,33 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
+import sqlalchemy as sa
 from fastapi import APIRouter, Query
 
 from headrace.api import submission, wire
 from headrace.api.access import CallerDep, ServicesDep
 from headrace.api.job_view import ViewsDep
 from headrace.api.submission import RepetitionDep, Submission, check_model_does, known_model
+from headrace.api.table_input import check_reuse, input_of
 from headrace.api.wire_jobs import Job
 from headrace.api.wire_requests import Retry, TableSpec
-from headrace.base.errors import BadRequest, Conflict, NotFound, Unavailable
+from headrace.base.errors import BadRequest, Conflict, Unavailable
 from headrace.base.ids import ID_PATTERN
+from headrace.jobs.endpoints import Endpoint
+from headrace.jobs.forecast import History, forecast
 from headrace.jobs.job import JobKind, Status
 from headrace.jobs.tables.kind import TableKind
-from headrace.jobs.tables.preview import preview
-from headrace.storage import inputs, sweep
-from headrace.storage.postgres import catalog, files
+from headrace.jobs.tables.preview import Reader, preview
+from headrace.jobs.window import window_of
+from headrace.storage import inputs, readers, sweep
+from headrace.storage.postgres import catalog, history, seats
 from headrace.storage.postgres.database import Transaction
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.services import Services
 
 router = APIRouter(tags=["jobs"])
 
-_PREVIEW_SECONDS = 2
-
-
-def _inputs(services: Services, caller: Caller, spec: TableSpec) -> tuple[str, list[inputs.Stored]]:
-    """The input's name, and its files."""
-    given = spec.input
-    if given.startswith(inputs.HUB):
-        inputs.check_dataset(services.settings, caller, given)
-        return given, inputs.of_dataset(given, spec.as_spec().read)
-    if "://" in given:
-        return given, inputs.of_uri(services.store, services.settings, caller, given)
-    try:
-        file = files.get(services.db, caller, given)
-    except NotFound as error:
-        raise BadRequest(f"{error.message} Give a file's id, or an s3:// or hf:// address.", param="input") from None
-    return file.filename, inputs.of_file(file)
+_PREVIEW_SECONDS = 4
 
 
 def _check_output(services: Services, caller: Caller, kind: JobKind) -> None:
@@ -50,9 +40,25 @@ def _check_output(services: Services, caller: Caller, kind: JobKind) -> None:
 
 def _asked(services: Services, caller: Caller, body: TableSpec) -> TableKind:
     kind = TableKind.asked(body.as_spec(model=known_model(services, body.model)))
-    check_model_does(services, kind.spec.model, kind.spec.endpoint, kind)
+    spec = kind.spec
+    check_model_does(services, spec.model, spec.endpoint, kind)
+    if spec.weighs and services.settings.models[spec.model].engine == "openai":
+        message = f"confidence needs the model's own tokens, and '{spec.model}' is on a remote server."
+        raise BadRequest(message, param="confidence")
+    if spec.reuse:
+        check_reuse(services.db, caller.owner, spec.reuse, spec.endpoint)
     _check_output(services, caller, kind)
     return kind
+
+
+def _for_one_run(tx: Transaction, owner: str, body: TableSpec | Retry, endpoint: Endpoint) -> dict[str, Any]:
+    """A job's columns for what a retry does not inherit."""
+    values: dict[str, Any] = {"reuse_id": body.reuse, "token_budget": body.max_total_tokens}
+    if body.reuse:
+        check_reuse(tx, owner, body.reuse, endpoint)
+    if body.completion_window:
+        values |= {"expires_at": sa.func.now() + window_of(body.completion_window), "window_enforced": True}
+    return values
 
 
 @router.post("/jobs")
@@ -63,21 +69,15 @@ def create_job(
     if submitted.earlier:
         return views.of(submitted.earlier)
     kind = _asked(services, caller, body)
-    name, stored = _inputs(services, caller, body)
-    sources = inputs.sources(services.store, stored)
-    # Most mistakes show in the first rows, and are best heard now.
-    preview(sources, kind.spec, services.settings, 0)
+    spec, reader = kind.spec, readers.to_check(services.settings, kind)
+    given = input_of(services, caller, spec)
+    if given.is_ready:
+        # Most mistakes show in the first rows, and are best heard now.
+        preview(given.open(), spec, services.settings, 0, reader)
 
     def values(tx: Transaction) -> dict[str, Any]:
-        return {
-            "endpoint": kind.spec.endpoint.path,
-            "model": kind.spec.model,
-            "priority": body.priority,
-            "name": name,
-            "inputs": stored,
-            "input_file_id": None if stored[0].bucket else files.get(tx, caller, body.input, hold=True).id,
-            "work_bytes": sum(source.size for source in sources),
-        }
+        asked = {"endpoint": spec.endpoint.path, "model": spec.model, "priority": body.priority}
+        return asked | given.held(tx) | _for_one_run(tx, caller.owner, body, spec.endpoint)
 
     return views.of(submitted.create(kind, values))
 
@@ -85,12 +85,19 @@ def create_job(
 @router.post("/jobs/preview")
 def preview_job(body: TableSpec, caller: CallerDep, services: ServicesDep) -> dict[str, Any]:
     """What was detected, the first prompts, and an estimate. With no prompt, only the columns. Nothing runs."""
+    db, settings = services.db, services.settings
     if body.prompt or body.messages or body.audio:
-        spec = _asked(services, caller, body).spec
+        kind = _asked(services, caller, body)
+        spec = kind.spec
+        reader = readers.to_count(settings, kind, seats.context_of(db, spec.model))
+        past = history.of_model(db, caller, spec.model, settings.models[spec.model].base or spec.model)
     else:
         spec = TableSpec(input=body.input, model=body.model, read=body.read).as_spec()
-    _, stored = _inputs(services, caller, body)
-    return preview(inputs.sources(services.store, stored), spec, services.settings, _PREVIEW_SECONDS)
+        reader, past = Reader(), History()
+    seconds = _PREVIEW_SECONDS if reader.tokenizer else _PREVIEW_SECONDS / 2
+    seen = preview(input_of(services, caller, spec).open(), spec, settings, seconds, reader)
+    seen["estimate"] |= forecast(spec, seen["estimate"], past)
+    return seen
 
 
 @router.get("/jobs")
@@ -127,7 +134,7 @@ def retry_job(
     repetition: RepetitionDep,
     body: Retry | None = None,
 ) -> Job:
-    """A new job that keeps this one's whole answers, and runs its other rows again."""
+    """A new job that keeps this one's whole answers, and runs its other rows again, and any doubtful ones."""
     body = body or Retry()
     parent = catalog.get(services.db, caller, job_id)
     submitted = Submission(services, Caller(parent.owner, caller.admin), repetition, body, job_id)
@@ -143,6 +150,8 @@ def retry_job(
     parent = replace(parent, model=services.settings.model_names().get(parent.model, parent.model))
     kind = parent.kind.retried(parent, changes)
     check_model_does(services, changes["model"], parent.endpoint, kind)
+    if isinstance(kind, TableKind):
+        readers.to_check(services.settings, kind, is_retry=True)
     # Vectors from two revisions cannot be compared.
     keeps_pin = parent.endpoint.has_one_shape and parent.tally.completed and changes["model"] == parent.model
     _check_output(services, caller, kind)
@@ -157,6 +166,7 @@ def retry_job(
             "parent_id": job_id,
             "pin": parent.pin if keeps_pin else None,
             "work_bytes": parent.work_bytes,
+            **_for_one_run(tx, parent.owner, body, parent.endpoint),
         }
 
     return views.of(submitted.create(kind, values))

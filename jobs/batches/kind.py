@@ -23,6 +23,7 @@ from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
 from headrace.jobs.tables import writing
+from headrace.jobs.tables.results import ResultTable
 
 _CHUNK_BYTES = 256 * 2**10
 
@@ -93,9 +94,12 @@ class BatchKind(JobKind):
         files = {role: ResultFile(ids[role], writer, seconds) for role, writer in writers.items()}
         return Written(both or next(iter(writers.values())), job.report, files)
 
+    def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable:
+        return as_table(job.endpoint, job.credits, results)
+
     def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
         if format != "jsonl":
-            return writing.write(as_table(job.endpoint, job.credits, results), format, folder.settings.scratch_dir)
+            return writing.write(self.result_table(job, results, folder), format, folder.settings.scratch_dir)
         return _as_lines(job, results)
 
     def custom_id(self, result: Result) -> Any:

@@ -18,6 +18,7 @@ class Chat(Endpoint):
     prompt_field = "messages"
     answer_field = "choices"
     cap_fields = ("max_completion_tokens", "max_tokens")
+    is_chat = True
     task = "generate"
     table_takes = ("system", "messages", "choices", "schema", "images")
     extras = OF_CHAT

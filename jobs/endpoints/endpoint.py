@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from headrace.base.errors import HeadraceError
-from headrace.jobs.endpoints import media
+from headrace.jobs.endpoints import confidence, media
 from headrace.jobs.endpoints.column import Column
 from headrace.jobs.endpoints.extras import Extra
 from headrace.jobs.endpoints.usage import Summary
@@ -20,7 +20,7 @@ Body = dict[str, Any]
 
 # These steer the server, and would let one row jump the line, reach another host or spoil the cache.
 SERVER_OWNED = frozenset(
-    {"cache_salt", "ec_transfer_params", "kv_transfer_params", "priority", "request_id", "vllm_xargs"}
+    {"cache_salt", "ec_transfer_params", "kv_transfer_params", "priority", "request_id", "vllm_xargs", confidence.FIELD}
 )
 # The fields of vLLM's request models, each with the first supported version that has it.
 # The api has no vLLM to ask, so `scripts/vllm-fields` writes them down.
@@ -66,6 +66,8 @@ class Endpoint(ABC):
     summary: type[Summary] = Summary
     # Whether every answer has the shape of the canary's, as a model's vectors do.
     has_one_shape = False
+    # Whether its prompt goes through the model's chat template.
+    is_chat = False
     # Its name in a table job, if a table can ask for it.
     task: str | None = None
     column = Column()

@@ -14,6 +14,7 @@ class KnownAnswer(msgspec.Struct, array_like=True, gc=False):
     id: bytes
     reply: Reply
     origin: Origin | None = None
+    fingerprint: bytes = b""
 
     def size(self) -> int:
         return len(self.id) + len(self.reply.body)
@@ -21,4 +22,4 @@ class KnownAnswer(msgspec.Struct, array_like=True, gc=False):
     @classmethod
     def kept(cls, result: Result, origin: Origin) -> Self:
         """An earlier job's result. One that it had kept itself is still credited to the job that answered."""
-        return cls(result.row, result.id, result.reply, result.origin or origin)
+        return cls(result.row, result.id, result.reply, result.origin or origin, result.fingerprint)

@@ -18,6 +18,7 @@ from headrace.jobs.overlap import overlapped
 from headrace.jobs.planning import ordering
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.ordering import Entry
+from headrace.jobs.planning.reuse import Reuse
 from headrace.jobs.planning.rows import Row, Splitter
 from headrace.jobs.records import PLAN, SEGMENT, Origin, Outcome, Reply, Task
 from headrace.jobs.sorting import Sorter
@@ -73,6 +74,8 @@ class Plan:
     report: dict[str, Any] = field(default_factory=dict)
     table_key: str | None = None
     kept: list[Kept] = field(default_factory=list)
+    # The revision and sampling defaults that its reused answers have, and that its other rows must.
+    pin: str | None = None
 
 
 class Planner:
@@ -84,7 +87,9 @@ class Planner:
         media_hosts: Collection[str],
         ready_workers: Callable[[str], int] = lambda model: 0,
         check_object: CheckObject | None = None,
+        reuse: Reuse | None = None,
     ) -> None:
+        self._reuse = reuse
         self._sink = sink
         self._splitter = Splitter(endpoint, media_hosts, check_object)
         self._ready_workers = ready_workers
@@ -97,11 +102,18 @@ class Planner:
 
     def add(self, number: int, row_id: bytes, body: Body) -> None:
         try:
-            self._rows.add(self._splitter.row(number, row_id, body))
+            row = self._splitter.row(number, row_id, body)
         except BadRow as error:
             self.add_known(KnownAnswer(number, row_id, Reply.of_error(error)))
+            return
+        if self._reuse:
+            self._reuse.hold(row, body)
         else:
-            self._left += 1
+            self._add_open(row)
+
+    def _add_open(self, row: Row) -> None:
+        self._rows.add(row)
+        self._left += 1
 
     def add_known(self, answer: KnownAnswer) -> None:
         """The first one given for a row stands."""
@@ -109,6 +121,11 @@ class Planner:
 
     def finish(self, model: str | None, withdrawn: Container[int] = ()) -> Plan:
         """Write the plan. `withdrawn` rows were added, and then given a known answer."""
+        for found in self._reuse.sort_out() if self._reuse else ():
+            if isinstance(found, KnownAnswer):
+                self.add_known(found)
+            else:
+                self._add_open(found)
         # With no worker ready, the fleet that will come may be of any size.
         workers = self._ready_workers(model) if model else 0
         tail_share = min(workers * _TAIL_SHARE_A_WORKER, _TAIL_SHARE) or _TAIL_SHARE
@@ -142,7 +159,8 @@ class Planner:
                 self._kept[answer.origin] += 1
         tasks = [Task([answer.row], [answer.id], b"") for answer in answers]
         outcomes = [
-            Outcome.of(index, tasks[index], answer.reply, answer.origin) for index, answer in enumerate(answers)
+            Outcome.of(index, tasks[index], answer.reply, answer.origin, answer.fingerprint)
+            for index, answer in enumerate(answers)
         ]
         start, length = self._write(PLAN.pack(tasks))
         _, outcomes_length = self._write(SEGMENT.pack(outcomes))

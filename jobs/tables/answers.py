@@ -43,12 +43,16 @@ class Answers:
         self.output = spec.endpoint.column
         # The rows so far that were answered, but not as the job asked.
         self.flagged = 0
+        # The answers so far that were each label, and the rows that lack a confidence which was asked for.
+        self.labels: Counter[str] = Counter()
+        self.unweighed = 0
+        self._least_confidence = spec.min_confidence or 0
         self._endpoint = spec.endpoint
         self._width = width
         self._credits = credits
         self._several = spec.samples > 1
         self._truncates = spec.truncate is not None or "truncated" in extras
-        self._extras = {name: extra for name, extra in spec.endpoint.extras.items() if name in extras}
+        self._extras = {name: extra for name, extra in spec.possible_extras().items() if name in extras}
         self._extra_fields = Fields({"properties": {name: extra.schema for name, extra in self._extras.items()}})
         self._choices = set(spec.choices or ())
         self._fields = None if spec.answer_schema is None else Fields(spec.answer_schema)
@@ -62,12 +66,22 @@ class Answers:
         types |= dict.fromkeys(credits.columns if credits else (), pa.string())
         # Last, so that a schema's own `reasoning` keeps its name.
         types |= {name: each(self._extra_fields.types[name]) for name in self._extras}
-        self.names = _distinct_names(types, taken)
+        self.names = _distinct_names(types, taken, spec.output_column or "output")
         self.schema = pa.schema([(self.names[role], kind) for role, kind in types.items()])
 
     def is_whole(self, reply: Reply) -> bool:
         """Whether a retry would keep this row."""
-        return self._endpoint.is_whole(reply) and self._answer(reply).error is None
+        if not self._endpoint.is_whole(reply):
+            return False
+        answer = self._answer(reply)
+        return answer.error is None and not self._is_doubtful(answer)
+
+    def _is_doubtful(self, answer: _Answer) -> bool:
+        confidence = self._confidence(answer) if self._least_confidence else None
+        return confidence is not None and confidence < self._least_confidence
+
+    def _confidence(self, answer: _Answer) -> Any:
+        return dict(zip(self._extras, answer.extras or (), strict=False)).get("confidence")
 
     def usual_width(self, replies: list[Reply]) -> int | None:
         answers = [answer for answer in map(self._answer, replies) if answer.error is None]
@@ -79,6 +93,8 @@ class Answers:
         answer = self._answer(result.reply)
         if answer.error and result.reply.ok:
             self.flagged += 1
+        if len(self._choices) > 1 and not answer.error:
+            self._count_label(answer)
         values = [answer.output, answer.finish_reason, answer.error, *answer.typed]
         if self._truncates:
             values.append(result.id == TRUNCATED or result.reply.prompt_cut)
@@ -87,6 +103,12 @@ class Answers:
         if self._extras:
             values += answer.extras or [None] * len(self._extras)
         return values
+
+    def _count_label(self, answer: _Answer) -> None:
+        for label in answer.output if self._several else [answer.output]:
+            self.labels[label] += 1
+        if "confidence" in self._extras and self._confidence(answer) is None:
+            self.unweighed += 1
 
     def _answer(self, reply: Reply) -> _Answer:
         if not reply.ok:
@@ -140,13 +162,13 @@ class Answers:
         return _Answer(cell, sample.finish_reason, error, typed)
 
 
-def _distinct_names(roles: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
+def _distinct_names(roles: Iterable[str], taken: Iterable[str], output: str) -> dict[str, str]:
     # Many readers of tables ignore letter case.
     used = {name.casefold() for name in taken}
     suffixes: Counter[str] = Counter()
     names = {}
     for role in roles:
-        name = base = role.removeprefix("schema.")
+        name = base = output if role == "output" else role.removeprefix("schema.")
         while name.casefold() in used:
             suffixes[base.casefold()] += 1
             name = f"{base}_{suffixes[base.casefold()]}"

@@ -17,10 +17,10 @@ from headrace.jobs.job import Collected, Job, JobKind, Written
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
-from headrace.jobs.tables import writing
+from headrace.jobs.tables import advice, writing
 from headrace.jobs.tables.answers import Answers
 from headrace.jobs.tables.metadata import of_first_rows
-from headrace.jobs.tables.planning import Earlier, plan_table
+from headrace.jobs.tables.planning import Earlier, added_columns, plan_table
 from headrace.jobs.tables.reading import read_table
 from headrace.jobs.tables.results import ResultTable, of_table
 from headrace.jobs.tables.spec import Output, TableSpec
@@ -28,6 +28,8 @@ from headrace.jobs.tables.table import Table, load
 from headrace.jobs.tally import Tally
 
 PART_ROWS = 250_000
+# A retry is to finish the job, so it has these only if it sets them itself.
+_FOR_ONE_RUN = dict.fromkeys(("reuse", "max_total_tokens", "completion_window", "min_confidence"))
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,13 @@ class TableKind(JobKind):
     def needs(self) -> list[str]:
         return [IMAGES] if self.spec.images else []
 
+    @property
+    def is_cascade(self) -> bool:
+        return self.spec.min_confidence is not None
+
     def retried(self, job: Job, changes: dict[str, Any]) -> Self:
         # The earlier job's prefix holds the earlier result.
-        kept = self.stored() | {"output": {"format": self.format}}
+        kept = self.stored() | _FOR_ONE_RUN | {"output": {"format": self.format}}
         params = job.endpoint.overlaid(self.spec.params, changes["params"])
         retry = self.asked(msgspec.convert(kept | changes | {"params": params}, TableSpec))
         if retry.spec.samples != self.spec.samples:
@@ -77,7 +83,10 @@ class TableKind(JobKind):
         return retry
 
     def plan(self, job: Job, planner: Planner, folder: Folder) -> Plan:
-        table = read_table(folder.inputs(), self.spec.names(), self.spec.read, folder.settings, typed=True)
+        if job.input_job_id:
+            table = folder.upstream()
+        else:
+            table = read_table(folder.inputs(), self.spec.names(), self.spec.read, folder.settings, typed=True)
         return self._plan(table, planner, folder, None)
 
     def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: Iterator[Result]) -> Plan:
@@ -86,10 +95,16 @@ class TableKind(JobKind):
         return self._plan(_copy(parent, folder), planner, folder, Earlier(known, parent.report.get("vector_width")))
 
     def _plan(self, table: Table, planner: Planner, folder: Folder, earlier: Earlier | None) -> Plan:
+        tokenizer = folder.tokenizer() if self.needs_tokenizer(is_retry=earlier is not None) else None
         with folder.write("table") as copy:
-            plan = plan_table(table, self.spec, planner, copy, folder.settings, earlier)
+            plan = plan_table(table, self.spec, planner, copy, folder.settings, earlier, tokenizer)
         plan.table_key = copy.key
         return plan
+
+    def needs_tokenizer(self, *, is_retry: bool) -> bool:
+        """A retry has its pieces already."""
+        truncate = self.spec.truncate
+        return bool((truncate and truncate.max_tokens) or (self.spec.chunk and not is_retry))
 
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written:
         columns = job.report["columns"]
@@ -97,7 +112,10 @@ class TableKind(JobKind):
         extras = {*self.spec.extras(), *collected.extras, *["truncated"] * bool(collected.prompts_cut)}
         answers = Answers(self.spec, columns, width, job.credits, extras)
         table = of_table(_copy(job, folder), columns, answers, collected.results)
-        found: dict[str, Any] = {"vector_width": width, "output_columns": answers.names}
+        found: dict[str, Any] = {
+            "vector_width": width,
+            "output_columns": added_columns(answers, job.report["detected"]),
+        }
         download = None
         try:
             if self.output_uri is None:
@@ -108,7 +126,8 @@ class TableKind(JobKind):
             # The job still ends well, and any other format gives its answers.
             found["unwritten"] = error.message
             deque(table.chunks, 0)  # A result is stored, and its flag counted, as it is read.
-        return Written(download, job.report | found | {"flagged": answers.flagged})
+        found["warnings"] = [*job.report["warnings"], *advice.of_labels(answers.labels)]
+        return Written(download, job.report | found | {"flagged": answers.flagged, "unweighed": answers.unweighed})
 
     def _write_under(
         self, uri: str, job: Job, table: ResultTable, tally: Tally, width: int | None, folder: Folder
@@ -143,13 +162,15 @@ class TableKind(JobKind):
         return writer
 
     def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
+        return writing.write(self.result_table(job, results, folder), format, folder.settings.scratch_dir)
+
+    def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable:
         report = job.report
         # It has the columns that it ended with, though a later release may know more.
         answers = Answers(
             self.spec, report["columns"], report.get("vector_width"), job.credits, report["output_columns"]
         )
-        table = of_table(_copy(job, folder), report["columns"], answers, results)
-        return writing.write(table, format, folder.settings.scratch_dir)
+        return of_table(_copy(job, folder), report["columns"], answers, results)
 
 
 def _copy(job: Job, folder: Folder) -> Table:

@@ -9,11 +9,14 @@ from headrace.jobs.frames import Sink
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Reply
+from headrace.jobs.tables import advice
 from headrace.jobs.tables.answers import TRUNCATED, Answers
-from headrace.jobs.tables.prompts import Prompter, warnings_for
+from headrace.jobs.tables.chunks import NUMBERED_IN, Chunker
+from headrace.jobs.tables.prompts import Prompter
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.tables.table import Table, no_rows, saving
 from headrace.jobs.tables.xlsx_limits import batches_for
+from headrace.jobs.tokens.tokenizer import Tokenizer
 
 
 class Earlier(NamedTuple):
@@ -30,9 +33,14 @@ def plan_table(
     copy: Sink,
     settings: Settings,
     earlier: Earlier | None = None,
+    tokenizer: Tokenizer | None = None,
 ) -> Plan:
     """Plan every row, and save the table to `copy`. A retry keeps the whole answers among the earlier ones."""
-    prompter = Prompter(spec, table, settings.max_line_bytes)
+    if earlier is None:  # A retry's table is the earlier job's copy, which has had this done.
+        table = table.first(spec.limit)
+        if spec.chunk and tokenizer:
+            table = Chunker(spec.chunk, tokenizer).table(table, settings)
+    prompter = Prompter(spec, table, settings.max_line_bytes, tokenizer)
     answers = Answers(spec, (), earlier.width if earlier else None, extras=spec.extras())
     number = 0
     with saving(table, copy) as writer:
@@ -61,9 +69,16 @@ def plan_table(
 
 def report(table: Table, spec: TableSpec, prompter: Prompter) -> dict[str, Any]:
     columns = prompter.columns()
+    spec.check_output_column(columns)
     return {
         "detected": table.detected,
         "columns": columns,
-        "output_columns": Answers(spec, columns, extras=spec.extras()).names,
-        "warnings": [*sorted(table.warnings), *warnings_for(spec)],
+        "output_columns": added_columns(Answers(spec, columns, extras=spec.extras()), table.detected),
+        "warnings": [*sorted(table.warnings), *advice.before_running(spec)],
     }
+
+
+def added_columns(answers: Answers, detected: dict[str, Any]) -> dict[str, str]:
+    """The name of each, by what it means."""
+    numbers = {"chunk": detected[NUMBERED_IN]} if NUMBERED_IN in detected else {}
+    return numbers | answers.names

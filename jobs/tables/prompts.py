@@ -7,23 +7,25 @@ from typing import Any
 
 from headrace.base.errors import BadRequest, BadRow
 from headrace.jobs import jsontext
-from headrace.jobs.endpoints import Body
+from headrace.jobs.endpoints import Body, confidence
 from headrace.jobs.tables import cells
 from headrace.jobs.tables.json_rows import ColumnKinds
 from headrace.jobs.tables.labels import class_labels, named
 from headrace.jobs.tables.media_cells import urls_in
 from headrace.jobs.tables.spec import TableSpec
-from headrace.jobs.tables.table import Table
+from headrace.jobs.tables.table import ERRORS_IN, Table
 from headrace.jobs.tables.template import ABSENT, Columns, lookup, loosely, unknown_column
 from headrace.jobs.text import utf8_size
-
-_LONG_SHARED_CHARS = 200
+from headrace.jobs.tokens.tokenizer import Tokenizer
 
 
 class Prompter:
-    """`max_bytes` bounds a row's messages, all together."""
+    """`max_bytes` bounds a row's messages, all together. With no `tokenizer`, nothing is cut by its tokens."""
 
-    def __init__(self, spec: TableSpec, table: Table, max_bytes: int = sys.maxsize) -> None:
+    def __init__(
+        self, spec: TableSpec, table: Table, max_bytes: int = sys.maxsize, tokenizer: Tokenizer | None = None
+    ) -> None:
+        self._tokenizer = tokenizer
         self._spec = spec
         self._endpoint = spec.endpoint
         self._table = table
@@ -34,9 +36,8 @@ class Prompter:
         self._json_kinds = ColumnKinds()
         self._fixed = {"model": spec.model, **spec.params, **_constraint(spec)}
         self._cut = loosely(spec.truncate.column) if spec.truncate else None
-        if self._cut is not None and self._cut not in {loosely(n) for t in self._templates.values() for n in t.names}:
-            raise BadRequest("truncate names a column that the prompt does not use.", param="truncate.column")
-        self._needed = {} if table.is_json else table.positions(spec.names())
+        self._errors_in: str | None = table.detected.get(ERRORS_IN)
+        self._needed = {} if table.is_json else table.positions(filter(None, [*spec.names(), self._errors_in]))
         self._labels = class_labels(table.schema)
         self._is_first_batch = True
 
@@ -78,15 +79,17 @@ class Prompter:
         indexes: dict[int, Columns] = {}
         if self._unseen:
             self._unseen = {name: None for name in self._unseen if _lacks(row, name, indexes)}
+        if self._errors_in and (reason := row.get(self._errors_in)):
+            raise BadRow(f"The row failed in the job before. {reason}", code="upstream_failed")
         truncated = False
         size = self._literal_bytes
 
         def text_of(name: str) -> str:
             nonlocal truncated, size
             text = _text(row, name, indexes)
-            cut = self._spec.truncate
-            if cut and len(text) > cut.max_chars and loosely(name) == self._cut:
-                text, truncated = text[: cut.max_chars], True
+            if self._cut and loosely(name) == self._cut:
+                whole, text = text, self._truncated(text)
+                truncated |= len(text) < len(whole)
             # Cells are counted before they are joined, so a prompt that is too long is never built.
             size += utf8_size(text)
             if size > self._max_bytes:
@@ -121,6 +124,12 @@ class Prompter:
             messages += _conversation(conversation, column)
         return self._fixed | self._endpoint.table_request(messages), truncated
 
+    def _truncated(self, text: str) -> str:
+        cut = self._spec.truncate
+        assert cut
+        text = text[: cut.max_chars]
+        return self._tokenizer.first(text, cut.max_tokens) if cut.max_tokens and self._tokenizer else text
+
     def _too_long(self) -> BadRow:
         message = f"This row's prompt is longer than {self._max_bytes:,} bytes, the limit (max_line_bytes)."
         return BadRow(message, code="prompt_too_long", param="prompt")
@@ -151,7 +160,8 @@ def _not_text(name: str) -> str:
 
 def _constraint(spec: TableSpec) -> Body:
     if spec.choices:
-        return {"structured_outputs": {"choice": spec.choices}}
+        weighing = {confidence.FIELD: spec.weighs} if spec.weighs else {}
+        return {"structured_outputs": {"choice": spec.choices}, **weighing}
     if spec.answer_schema is not None:
         described = {"name": "answer", "schema": spec.answer_schema}
         return {"response_format": {"type": "json_schema", "json_schema": described}}
@@ -196,18 +206,3 @@ def _conversation(text: str, name: str) -> list[dict[str, Any]]:
         raise BadRow(message, code="invalid_messages", param=name)
     # Parquet gives every message every other message's keys, as nulls.
     return [{key: item for key, item in m.items() if item is not None or key == "content"} for m in messages]
-
-
-def warnings_for(spec: TableSpec) -> list[str]:
-    """Text after the first placeholder is computed again for every row."""
-    first, shared = None, 0
-    for template in spec.templates().values():
-        for literal, name in zip(template.literals, [*template.names, None], strict=True):
-            shared += len(literal) if first else 0
-            first = first or name
-    if shared < _LONG_SHARED_CHARS:
-        return []
-    return [
-        f"{{{{ {first} }}}} comes before {shared} characters that every row shares, so they are computed for "
-        "each row. Put the shared text first, and it is computed once."
-    ]

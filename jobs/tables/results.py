@@ -39,6 +39,8 @@ class ResultTable:
     chunks: Iterator[Chunk]
     # The input's, if it was a workbook.
     sheet: str | None = None
+    # That of each chunk's `typed`.
+    typed_field: Any = None
     # Counted only in a part.
     rows_read: int = 0
 
@@ -102,4 +104,5 @@ def of_table(table: Table, columns: dict[str, str], answers: Answers, results: I
     json_kinds = columns if table.is_json else None
     metadata = {key: value for key, value in (table.schema.metadata or {}).items() if not key.startswith(OWN_METADATA)}
     schema = pa.schema(table.fields, metadata or None)
-    return ResultTable(schema, json_kinds, answers.schema, answers.output, chunks(), table.detected.get("sheet"))
+    sheet, typed = table.detected.get("sheet"), hidden and table.schema.field(hidden)
+    return ResultTable(schema, json_kinds, answers.schema, answers.output, chunks(), sheet, typed)

@@ -1,18 +1,23 @@
 """What a table job asks for, as it is stored. The api has its own models, with the limits on what may be asked."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct, field
 
 from headrace.base.errors import BadRequest
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import Endpoint
+from headrace.jobs.endpoints import Endpoint, confidence
 from headrace.jobs.endpoints.column import ResultFormat
+from headrace.jobs.endpoints.extras import Extra
 from headrace.jobs.endpoints.params import check_params
 from headrace.jobs.schemas import check_schema
-from headrace.jobs.tables.template import Template
+from headrace.jobs.tables.template import Template, loosely
+from headrace.jobs.window import window_of
 
 _FOR_SOME_TASKS = ("prompt", "system", "messages", "choices", "schema", "query", "audio", "images")
+# Each is a field of every row's `scores`.
+_MOST_SCORES = 1000
 
 
 class ReadOptions(Struct, frozen=True):
@@ -36,7 +41,14 @@ class ReadOptions(Struct, frozen=True):
 
 class Truncation(Struct, frozen=True):
     column: str
-    max_chars: int
+    max_chars: int | None = None
+    max_tokens: int | None = None
+
+
+class Chunking(Struct, frozen=True):
+    column: str
+    max_tokens: int
+    overlap: int = 0
 
 
 class Output(Struct, frozen=True):
@@ -62,6 +74,15 @@ class TableSpec(Struct, frozen=True):
     query: str | None = None
     audio: str | None = None
     images: list[str] | None = None
+    confidence: bool = False
+    scores: bool = False
+    reuse: str | None = None
+    output_column: str | None = None
+    chunk: Chunking | None = None
+    max_total_tokens: int | None = None
+    completion_window: str | None = None
+    # Only a retry has it.
+    min_confidence: float | None = None
 
     @property
     def endpoint(self) -> Endpoint:
@@ -76,9 +97,22 @@ class TableSpec(Struct, frozen=True):
         default = "parquet" if self.output.uri else self.endpoint.column.default_format
         return self.output.format or default
 
+    @property
+    def weighs(self) -> str | None:
+        """The labels whose probability its requests ask for."""
+        if self.scores:
+            return confidence.EVERY_LABEL
+        return confidence.THE_ANSWER if self.confidence and self.choices else None
+
+    def possible_extras(self) -> dict[str, Extra]:
+        weights = {"confidence": confidence.CONFIDENCE} if self.weighs else {}
+        if self.scores:
+            weights["scores"] = confidence.scores_of(self.choices or ())
+        return weights | dict(self.endpoint.extras)
+
     def extras(self) -> list[str]:
-        """The columns that its `params` ask for."""
-        asked = [name for name, extra in self.endpoint.extras.items() if extra.is_asked(self.params)]
+        """The columns that it asks for."""
+        asked = [name for name, extra in self.possible_extras().items() if extra.is_asked(self.params)]
         return asked if self.params.get("truncate_prompt_tokens") is None else [*asked, "truncated"]
 
     def templates(self) -> dict[str, Template]:
@@ -107,6 +141,44 @@ class TableSpec(Struct, frozen=True):
         if self.answer_schema is not None:
             check_schema(self.answer_schema)
         check_params(self.endpoint, self.params)
+        self._check_confidence()
+        self._check_cuts()
+        if self.completion_window is not None:
+            window_of(self.completion_window)
+
+    def check_output_column(self, taken: Iterable[str]) -> None:
+        """A name that was asked for is not changed to fit."""
+        if self.output_column and self.output_column.casefold() in map(str.casefold, taken):
+            message = f"The input has a column {self.output_column!r:.100} already. Choose another output_column."
+            raise BadRequest(message, param="output_column")
+
+    def _check_confidence(self) -> None:
+        if self.scores and not self.choices:
+            raise BadRequest("scores gives each label's probability, so it needs choices.", param="scores")
+        if self.scores and len(self.choices or ()) > _MOST_SCORES:
+            raise BadRequest(f"scores is for up to {_MOST_SCORES:,} choices. confidence has no limit.", param="scores")
+        has_confidence = "confidence" in self.extras()
+        if self.confidence and not has_confidence:
+            raise BadRequest("confidence is a probability among labels, so it needs choices.", param="confidence")
+        if self.min_confidence is not None and not has_confidence:
+            message = "min_confidence needs a job that has a confidence column. Submit it again with confidence."
+            raise BadRequest(message, param="min_confidence")
+        if self.min_confidence is not None and self.samples > 1:
+            raise BadRequest("min_confidence needs one answer a row, and this job has n.", param="min_confidence")
+
+    def _check_cuts(self) -> None:
+        truncate, chunk = self.truncate, self.chunk
+        used = {loosely(name) for template in self.templates().values() for name in template.names}
+        for name, cut in (("truncate", truncate), ("chunk", chunk)):
+            if cut and loosely(cut.column) not in used:
+                raise BadRequest(f"{name} names a column that the prompt does not use.", param=f"{name}.column")
+        if truncate and not (truncate.max_chars or truncate.max_tokens):
+            raise BadRequest("truncate needs max_tokens or max_chars.", param="truncate")
+        if chunk and chunk.overlap >= chunk.max_tokens:
+            message = f"chunk.overlap ({chunk.overlap:,}) must be less than chunk.max_tokens ({chunk.max_tokens:,})"
+            raise BadRequest(f"{message}, or no piece would get any further.", param="chunk.overlap")
+        if chunk and truncate and loosely(chunk.column) == loosely(truncate.column):
+            raise BadRequest("truncate and chunk name the same column. Give one.", param="chunk.column")
 
     def _check_fields(self) -> None:
         given = {name for name in _FOR_SOME_TASKS if getattr(self, "answer_schema" if name == "schema" else name)}

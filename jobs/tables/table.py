@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import pyarrow as pa
@@ -25,6 +25,8 @@ OWN_METADATA = b"headrace."
 _VERSION_KEY = b"headrace.format"
 # It names a column that no user sees, with the numbers and formats behind each row of a sheet.
 TYPED_KEY = b"headrace.typed"
+# In `detected`, the column in which an earlier job said why it has no answer for a row.
+ERRORS_IN = "error_column"
 
 
 @dataclass
@@ -71,9 +73,10 @@ class Table:
             positions[column] = first_at[column]
         return positions
 
-    def first(self, rows: int | None) -> Iterator[Any]:
-        """Its batches, as far as this many rows."""
-        left = rows or sys.maxsize
+    def first(self, rows: int | None) -> "Table":
+        return replace(self, batches=self._up_to(rows or sys.maxsize))
+
+    def _up_to(self, left: int) -> Iterator[Any]:
         for batch in self.batches:
             yield batch.slice(0, min(left, len(batch)))
             left -= len(batch)

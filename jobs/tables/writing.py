@@ -39,18 +39,19 @@ def _jsonl(table: ResultTable) -> Iterator[bytes]:
     return (_json_lines(table, chunk) for chunk in table.chunks)
 
 
-def _json_lines(table: ResultTable, chunk: Chunk) -> bytes:
+def json_rows(table: ResultTable, chunk: Chunk) -> Iterator[bytes]:
     added_names, input_names = table.added_schema.names, table.input_schema.names
     if table.json_kinds is None:
         rows = zip(*table.input_values(chunk), strict=True)
         inputs = [cells.as_json(dict(zip(input_names, row, strict=True))) for row in rows]
     else:
         inputs = list(map(jsontext.strict, chunk.batch.column(0).to_pylist()))
-    pieces: list[bytes] = []
     for row, values in zip(inputs, table.added_values(chunk), strict=True):
-        added = cells.as_json(dict(zip(added_names, values, strict=True)))
-        pieces += (cells.joined_objects(row, added), b"\n")
-    data = b"".join(pieces)
+        yield cells.joined_objects(row, cells.as_json(dict(zip(added_names, values, strict=True))))
+
+
+def _json_lines(table: ResultTable, chunk: Chunk) -> bytes:
+    data = b"\n".join([*json_rows(table, chunk), b""])
     for raw, escaped in _LINE_BREAKS.items():
         data = data.replace(raw, escaped)
     return data

@@ -33,9 +33,10 @@ def check_cell(text: str, row: int, column: str) -> None:
 
 
 def batches_for(spec: TableSpec, table: Table) -> Iterator[Any]:
-    """The rows that a job runs. If its workbook could not hold them, it hears that before any inference."""
-    batches = table.first(spec.limit)
-    return _checked(batches, table, in_parts=spec.output.uri is not None) if spec.format == "xlsx" else batches
+    """A table's batches. If the job's workbook could not hold them, it hears that before any inference."""
+    if spec.format != "xlsx":
+        return table.batches
+    return _checked(table.batches, table, in_parts=spec.output.uri is not None)
 
 
 def _checked(batches: Iterable[Any], table: Table, *, in_parts: bool) -> Iterator[Any]:

@@ -15,21 +15,27 @@ from headrace.jobs.job import Job, JobKind, Status
 from headrace.jobs.tables.kind import TableKind
 from headrace.jobs.tally import COUNTERS, Tally
 from headrace.jobs.waits import Wait
-from headrace.storage.postgres import files
+from headrace.storage.postgres import files, seats
 from headrace.storage.postgres.database import Database, Row, Transaction
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.postgres.tables import jobs
 
 FOLDER = "jobs/"
 
+# What keeps a job from being planned. One whose window has ended waits no more.
+_AWAITS = f"""CASE
+    WHEN status <> 'validating' OR (window_enforced AND expires_at < now()) THEN NULL
+    WHEN EXISTS (SELECT FROM jobs source WHERE source.id = jobs.input_job_id AND source.ended_at IS NULL) THEN 'input'
+    WHEN {seats.AWAITS_MODEL} THEN 'model' END"""
 # The statuses in which a job needs a coordinator, and none has it.
-UNATTENDED = """ended_at IS NULL AND status IN ('validating', 'finalizing', 'cancelling')
-    AND (lease_until IS NULL OR lease_until < now())"""
+UNATTENDED = f"""ended_at IS NULL AND status IN ('validating', 'finalizing', 'cancelling')
+    AND (lease_until IS NULL OR lease_until < now()) AND {_AWAITS} IS NULL"""
 WAITED = "coalesce(finalizing_at, cancelling_at, created_at) < now() - interval '5 s'"
 
 # `inputs` can list thousands of objects, and only the planner reads it.
 COLUMNS: list[Any] = [column for column in jobs.c if column.name != "inputs"]
 COLUMNS.append(sa.literal_column(f"({UNATTENDED} AND {WAITED})").label("unattended"))
+COLUMNS.append(sa.literal_column(_AWAITS).label("awaits"))
 
 _KINDS: dict[str, type[JobKind]] = {BatchKind.name: BatchKind, TableKind.name: TableKind}
 
@@ -49,6 +55,10 @@ def as_job(row: Row) -> Job:
 
 def as_tally(row: Row) -> Tally:
     return Tally(**{name: getattr(row, name) for name in COUNTERS}, causes=Counter(row.causes))
+
+
+def is_job_id(text: str) -> bool:
+    return text.startswith(tuple(kind.id_prefix for kind in _KINDS.values()))
 
 
 def folder(job_id: str) -> str:
@@ -127,9 +137,11 @@ def remove(db: Database, job_id: str) -> None:
             return
         if job.ended_at is None:
             raise Conflict(f"The job is {job.status}. Cancel it, and delete it once it has ended.")
-        retries = "SELECT id FROM jobs WHERE ended_at IS NULL AND plan_key IS NULL AND parent_id = :id"
-        if retry := tx.first(retries, id=job_id):
-            raise Conflict(f"Its retry, {retry.id}, is still reading this job. Try again in a moment.")
+        readers = """
+            SELECT id FROM jobs
+            WHERE ended_at IS NULL AND plan_key IS NULL AND :id IN (parent_id, reuse_id, input_job_id)"""
+        if reader := tx.first(readers, id=job_id):
+            raise Conflict(f"A later job, {reader.id}, is still reading this job. Try again once that is running.")
         files.mark_deleted(tx, [file for file in (job.output_file_id, job.error_file_id) if file])
         tx.all("DELETE FROM jobs WHERE id = :id", id=job_id)
 

@@ -77,5 +77,9 @@ def figures(db: Database) -> dict[tuple[str, str], int]:
                 ('backlog_rows', (s.status IN ('pending', 'leased'))::int * (s.rows - s.completed - s.failed)),
                 ('backlog_shards', (s.status IN ('pending', 'leased'))::int)) live
             WHERE j.ended_at IS NULL AND j.model IS NOT NULL
+            UNION ALL
+            -- Such a job has no rows yet, and a fleet that scales from zero must still start for it.
+            SELECT model, unnest(ARRAY['backlog_rows', 'backlog_shards']), 1 FROM jobs
+            WHERE ended_at IS NULL AND {seats.AWAITS_MODEL}
         ) figure GROUP BY model, name"""
     return {(model, name): value for model, name, value in db.all(statement)}

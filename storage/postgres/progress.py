@@ -42,6 +42,10 @@ def of_jobs(db: Database, jobs: list[Job]) -> dict[str, Progress]:
     return progress
 
 
+def tokens_spent(db: Database, job_id: str) -> int:
+    return db.number("SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM shards WHERE job_id = :id", id=job_id)
+
+
 def _mean_rate(job: Job) -> float | None:
     if job.status != Status.COMPLETED or not (job.started_at and job.finalizing_at):
         return None

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 from headrace.storage.postgres.database import Row, Transaction
 
@@ -12,11 +12,16 @@ _CHOOSING_LOCK = 2
 # The seats that can be used. A worker of an earlier release lists none, and has one.
 LIVE = """(
     SELECT w.id, w.state, seat.key AS model, seat.value ->> 'pin' AS pin, seat.value -> 'kinds' AS kinds,
+        (seat.value ->> 'context')::bigint AS context,
         seat.value ->> 'base' = w.model AS is_loaded,
         seat.value ->> 'base' = coalesce(w.next_model, w.model) AS is_chosen
     FROM workers w, jsonb_each(
         coalesce(w.models, jsonb_build_object(w.model, jsonb_build_object('base', w.model, 'pin', w.pin)))) seat
     WHERE w.state IN ('loading', 'ready') AND w.alive_until > now() AND seat.value ->> 'error' IS NULL)"""
+
+# Of a row of `jobs`. Answers are reused only on the same revision, which only a worker that has loaded the model knows.
+AWAITS_MODEL = f"""jobs.status = 'validating' AND jobs.reuse_id IS NOT NULL
+    AND NOT EXISTS (SELECT FROM {LIVE} seat WHERE seat.model = jobs.model AND seat.pin IS NOT NULL)"""
 
 
 class Seat(TypedDict):
@@ -26,6 +31,7 @@ class Seat(TypedDict):
     pin: str | None
     error: str | None
     kinds: list[str] | None
+    context: NotRequired[int | None]
 
 
 def unloaded(base: str, error: str | None = None) -> Seat:
@@ -43,6 +49,7 @@ class Seated(NamedTuple):
     pin: str | None
     error: str | None
     kinds: list[str] | None
+    context: int | None = None
 
 
 def of_worker(worker: Row) -> dict[str, Seated]:
@@ -85,7 +92,10 @@ def needs(db: Transaction, models: Collection[str], worker_id: str) -> list[Need
         SELECT model, pin, (
             SELECT count(*) FROM {LIVE} seat
             WHERE seat.model = waiting.model AND is_chosen AND id <> :worker AND (seat.pin = waiting.pin) IS NOT FALSE)
-        FROM (SELECT model, pin, min(sort_key) AS oldest FROM jobs WHERE {_PENDING} GROUP BY model, pin) waiting
+        FROM (
+            SELECT model, pin, min(sort_key) AS oldest FROM jobs
+            WHERE ({_PENDING}) OR (ended_at IS NULL AND model = ANY(:models) AND {AWAITS_MODEL})
+            GROUP BY model, pin) waiting
         ORDER BY oldest"""
     return [Need(*row) for row in db.all(statement, models=list(models), worker=worker_id)]
 
@@ -104,6 +114,21 @@ def kinds_of(db: Transaction, model: str) -> list[str] | None:
     """What a model does on any live worker. None unless each of them knows."""
     known = [row.kinds for row in db.all(f"SELECT DISTINCT kinds FROM {LIVE} seat WHERE model = :model", model=model)]
     return list(dict.fromkeys(kind for kinds in known for kind in kinds)) if known and None not in known else None
+
+
+def pins_of(db: Transaction, model: str) -> list[str]:
+    """Those of its live workers, the commonest first."""
+    statement = f"""
+        SELECT pin FROM {LIVE} seat WHERE model = :model AND pin IS NOT NULL GROUP BY pin ORDER BY count(*) DESC, pin"""
+    return [row.pin for row in db.all(statement, model=model)]
+
+
+def context_of(db: Transaction, model: str) -> int | None:
+    """The most tokens that any of its live workers takes in a row."""
+    context: int | None = db.one(
+        f"SELECT min(context) AS tokens FROM {LIVE} seat WHERE model = :model", model=model
+    ).tokens
+    return context
 
 
 def choose_alone(tx: Transaction) -> None:

@@ -134,6 +134,8 @@ jobs = Table(
     Column("inputs", Document),
     Column("input_file_id", Text),
     Column("parent_id", Text),
+    Column("reuse_id", Text),
+    Column("input_job_id", Text),
     Column("idempotency_key", sa.LargeBinary),
     Column("request_digest", sa.LargeBinary),
     Column("status", Text, nullable=False, server_default="validating"),
@@ -167,6 +169,8 @@ jobs = Table(
     *map(_count, COUNTERS),
     Column("causes", JSONB),
     _flag("window_enforced"),
+    Column("token_budget", BigInteger),
+    _flag("over_budget"),
     _now(),
     *map(_time, ("expires_at", "in_progress_at", "finalizing_at", "cancelling_at", "ended_at")),
     CheckConstraint("kind IN ('batch', 'table')", "job_kind"),
@@ -263,6 +267,17 @@ workers = Table(
     _now("seen_at"),
     _now("alive_until"),
     CheckConstraint("state IN ('loading', 'ready', 'failed', 'stopped')", "worker_state"),
+)
+
+# What one worker did without a pause. An adapter's are under its base.
+spells = Table(
+    "spells",
+    metadata,
+    Column("id", BigInteger, sa.Identity(), primary_key=True),
+    _needed("model"),
+    _needed("seconds", sa.Double),
+    *map(_count, ("requests", "input_tokens", "cached_tokens", "output_tokens")),
+    Index("spells_by_model", "model", "id"),
 )
 
 # Totals that outlive the jobs and workers that they count.

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from headrace.jobs.tokens.encoder import Encoder
 from headrace.workers.engines.choices import Choices
-from headrace.workers.engines.tokenizing import Encoder
 from headrace.workers.engines.vllm import VllmEngine
 from headrace.workers.engines.vllm.prefixes.scheduler import SharingScheduler
 from headrace.workers.engines.vllm.replies import CompletionReplies

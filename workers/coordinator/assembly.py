@@ -15,7 +15,7 @@ from headrace.storage.services import Services
 
 def assemble(services: Services, job: Job, collector: Collector) -> None:
     folder = JobFolder(services, job)
-    collected = collector.finish(job.ending)
+    collected = collector.finish(job)
     with folder.write("outcomes") as kept:
         results = _keeping(collected.results, kept)
         written = job.kind.write_results(job, collected._replace(results=results), folder)

@@ -3,11 +3,12 @@
 from functools import cache, partial
 
 from headrace.jobs.job import Job
-from headrace.jobs.planning.planner import Planner
+from headrace.jobs.planning.planner import Plan, Planner
+from headrace.jobs.planning.reuse import EARLIER_ORDER, Fingerprints, Reuse
 from headrace.storage import inputs
 from headrace.storage.collector import Collector
 from headrace.storage.folder import JobFolder
-from headrace.storage.postgres import catalog, fleet
+from headrace.storage.postgres import catalog, fleet, seats
 from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
@@ -16,19 +17,63 @@ from headrace.storage.tickets import model_queue
 
 def plan(services: Services, job: Job) -> None:
     db, settings = services.db, services.settings
+    reusing = _Reusing(services, job) if job.reuse_id else None
+    if reusing and not reusing.pin and catalog.get(db, OPERATOR, job.id).awaits:
+        jobs.postpone(db, job, 0)  # Its last worker has just gone.
+        return
     folder = JobFolder(services, job)
     ready_workers = cache(partial(fleet.ready_count, db))
     check_object = partial(inputs.check_media, settings, job.owner)
+    reuse = reusing.begin() if reusing else None
     with folder.write("plan") as shards:
-        planner = Planner(job.endpoint, shards, settings.scratch_dir, settings.media_hosts, ready_workers, check_object)
-        if job.parent_id:
-            parent = catalog.get(db, OPERATOR, job.parent_id)
-            earlier = Collector(services, parent, requests=not job.kind.keeps_its_input).finish(parent.ending)
-            planned = job.kind.plan_retry(job, planner, folder, parent, earlier.results)
-        else:
-            planned = job.kind.plan(job, planner, folder)
+        planner = Planner(
+            job.endpoint, shards, settings.scratch_dir, settings.media_hosts, ready_workers, check_object, reuse
+        )
+        planned = _plan_rows(services, job, planner, folder)
+    if reusing and reuse:
+        reusing.note(planned, reuse.found)
     if jobs.publish_plan(db, job, planned, shards.key, folder.written_bytes):
         jobs.finalize_finished(db, job.id)
         if planned.model:
             wanted = min(len(planned.shards), ready_workers(planned.model))
             services.tickets.offer(model_queue(planned.model), wanted)
+
+
+def _plan_rows(services: Services, job: Job, planner: Planner, folder: JobFolder) -> Plan:
+    if job.parent_id is None:
+        return job.kind.plan(job, planner, folder)
+    parent = catalog.get(services.db, OPERATOR, job.parent_id)
+    collector = Collector(services, parent, requests=not job.kind.keeps_its_input, fingerprints=True)
+    return job.kind.plan_retry(job, planner, folder, parent, collector.finish(parent).results)
+
+
+class _Reusing:
+    """`pin` is what the job's rows would run on now."""
+
+    def __init__(self, services: Services, job: Job) -> None:
+        self._services = services
+        self._job = job
+        self._earlier = catalog.get(services.db, OPERATOR, str(job.reuse_id))
+        pins = [job.pin] if job.pin else seats.pins_of(services.db, str(job.model))
+        self.pin = self._earlier.pin if self._earlier.pin in pins else next(iter(pins), None)
+
+    def begin(self) -> Reuse | None:
+        job, earlier = self._job, self._earlier
+        if self.pin is None:
+            return None
+        results = Collector(self._services, earlier, fingerprints=True, order=EARLIER_ORDER).finish(earlier).results
+        fingerprints = Fingerprints(job.endpoint, job.model, self.pin)
+        return Reuse(job.endpoint, fingerprints, results, earlier.origin, self._services.settings.scratch_dir)
+
+    def note(self, planned: Plan, found: int) -> None:
+        if found:
+            planned.pin = self.pin
+        else:
+            planned.report["warnings"].append(f"No answer of {self._earlier.id} was reused: {self._why_none()}.")
+
+    def _why_none(self) -> str:
+        if self._earlier.model != self._job.model:
+            return f"it ran on the model '{self._earlier.model}'"
+        if self._earlier.pin not in (None, self.pin):
+            return "it ran on another revision of the model, or with other sampling defaults"
+        return "it answered none of these requests. Any change to the prompt, choices, schema or params makes a new one"

@@ -19,7 +19,7 @@ def reconcile(services: Services) -> None:
     jobs.finalize_finished(db)
     jobs.follow_aliases(db, services.settings.model_names())
     for job_id in jobs.expire_overdue(db):
-        log.info("The completion window ended.", extra={"job": job_id})
+        log.info("The completion window or the budget ended.", extra={"job": job_id})
     # Offered, not sent: a frozen Redis must not hold up the next pass.
     if waiting := fleet.unattended_jobs(db):
         services.tickets.offer(COORDINATOR, min(waiting, _MOST_COORDINATOR_TICKETS))

@@ -11,12 +11,12 @@ from contextlib import aclosing, asynccontextmanager
 from functools import lru_cache
 from typing import Any, Protocol
 
-from headrace.jobs.endpoints import Body
+from headrace.jobs.endpoints import Body, confidence
 from headrace.workers.engines.choices import Choices, Vocabulary
 
 # Any other field (samples, seeds, penalties, logprobs, tools) acts across steps, and is left to the grammar.
 _FIELDS = {"model", "messages", "structured_outputs", "chat_template_kwargs", "max_tokens", "max_completion_tokens"}
-_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "guided_choice", "vllm_xargs"}
+_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "guided_choice", "vllm_xargs", confidence.FIELD}
 
 
 def plain_choices(body: Body) -> tuple[str, ...] | None:

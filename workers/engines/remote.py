@@ -18,7 +18,7 @@ import msgspec
 from headrace.base.errors import BadRow, EngineDead
 from headrace.base.settings import Settings
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import Body, Endpoint
+from headrace.jobs.endpoints import Body, Endpoint, confidence
 from headrace.jobs.endpoints.endpoint import OddReply, Sample
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
@@ -77,6 +77,7 @@ class RemoteEngine:
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
         kind = endpoints.BY_PATH[endpoint]
+        body.pop(confidence.FIELD, None)  # No server knows it. Only a retry brings such a row here.
         if kind.has_one_shape and self._learned[kind].usual is None:
             await self._canary(kind, time.monotonic() - _CANARY_SECONDS)
         dialect = await self._dialect(kind) if body.get("structured_outputs") else Dialect()

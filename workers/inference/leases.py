@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -15,11 +16,13 @@ from headrace.jobs.records import SEGMENT, Outcome, Task
 from headrace.jobs.tally import Tally
 from headrace.storage import outcomes
 from headrace.storage.outages import wait_out
-from headrace.storage.postgres import catalog
+from headrace.storage.postgres import catalog, history, progress
 from headrace.storage.postgres.transitions import jobs, shards
 from headrace.storage.postgres.transitions.shards import Claim, Lease
 from headrace.storage.services import Services
 from headrace.storage.tickets import COORDINATOR
+from headrace.workers.inference.budget import Budget
+from headrace.workers.inference.meter import Meter
 
 _WRITERS = 4
 # Past this many answered shards that are not yet recorded, storage is the limit, and claiming waits.
@@ -51,6 +54,8 @@ class Shard:
         self.recorded_at = time.monotonic()
         self.recording = threading.Lock()
         self.queued = False
+        # One for all of a job's shards here.
+        self.budget: Budget | None = None
 
 
 class Leases:
@@ -59,13 +64,20 @@ class Leases:
         self._shards: dict[Lease, Shard] = {}
         self._writers = ThreadPoolExecutor(_WRITERS, "record")
         self._changed = threading.Condition()
+        self._meter = Meter()
 
     def all(self) -> list[Shard]:
         return list(self._shards.values())
 
     def take(self, claim: Claim) -> Shard:
         """Hold a claimed shard, and read what is left of it."""
-        shard = self._shards[claim.lease] = Shard(claim)
+        if not self._shards:
+            self._meter.begin()
+        shard = Shard(claim)
+        if claim.token_budget:
+            siblings = (other.budget for other in self.all() if other.claim.job_id == claim.job_id)
+            shard.budget = next(siblings, Budget(claim.token_budget, shard.endpoint))
+        self._shards[claim.lease] = shard
         try:
             self.persist(shard, partial(self._read, shard))
         except BaseException:
@@ -79,6 +91,15 @@ class Leases:
         done = outcomes.recorded_tasks(self._services, claim.id) if claim.recorded else ()
         shard.todo = [index for index in range(len(shard.tasks)) if index not in done]
         shard.unanswered = shard.unrecorded = len(shard.todo)
+        self._keep_to_budget(shard, 0)
+
+    def _keep_to_budget(self, shard: Shard, recorded: int) -> None:
+        """`recorded` counts the tokens that it has just recorded."""
+        db, job_id = self._services.db, shard.claim.job_id
+        if shard.budget:
+            shard.budget.reconcile(recorded, progress.tokens_spent(db, job_id))
+            if jobs.expire_overdue(db, job_id):
+                self._services.tickets.offer(COORDINATOR)
 
     def drop(self, shard: Shard) -> None:
         shard.lost = True
@@ -106,7 +127,11 @@ class Leases:
             self._writers.submit(self._record_or_drop, shard)
 
     def record_due(self, seconds: float) -> None:
-        for shard in self.all():
+        held = self.all()
+        for shard in held:
+            if shard.budget and shard.budget.left <= 0:
+                # If Postgres has not counted as much, a new claim finds that out.
+                shard.is_unwanted |= not any(other.in_flight for other in held if other.budget is shard.budget)
             if shard.is_unwanted or (shard.answered and time.monotonic() - shard.recorded_at >= seconds):
                 self.record_soon(shard)
 
@@ -144,15 +169,21 @@ class Leases:
             shard.sequence += 1
             shard.unrecorded -= len(taken)
             shard.recorded_at = time.monotonic()
+            self._meter.add(sum(outcome.reply.ok for outcome in taken), tally)
+            with suppress(Unavailable):  # The reconciler will do it.
+                self._keep_to_budget(shard, tally.input_tokens + tally.output_tokens)
         if not shard.unrecorded:
             self._finish(shard)
 
     def _finish(self, shard: Shard) -> None:
         self.drop(shard)
         job_id = shard.claim.job_id
-        if any(other.claim.job_id == job_id for other in self.all()):
-            return
         try:
+            if spell := self._meter.lap(is_idle=not self._shards):
+                model = self._services.settings.models.get(shard.claim.model)
+                history.note(self._services.db, (model and model.base) or shard.claim.model, spell)
+            if any(other.claim.job_id == job_id for other in self.all()):
+                return
             if jobs.finalize_finished(self._services.db, job_id):
                 self._services.tickets.offer(COORDINATOR)
         except Unavailable as error:

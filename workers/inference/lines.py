@@ -74,7 +74,10 @@ class Line:
     def has_fresh_row(self, capacity: int) -> bool:
         while self.fresh and self.fresh[0][0].lost:
             self.fresh.popleft()
-        return bool(self.fresh) and self.flying + self.places_kept < capacity and self.put_off < _MOST_PUT_OFF
+        if not self.fresh or self.flying + self.places_kept >= capacity or self.put_off >= _MOST_PUT_OFF:
+            return False
+        shard, index = self.fresh[0]
+        return shard.budget is None or shard.budget.has_room(self.flying + self.put_off, shard.tasks[index])
 
     def waiting(self) -> Iterator[tuple[Shard, int]]:
         yield from self.fresh

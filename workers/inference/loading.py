@@ -48,7 +48,7 @@ async def load(name: str, settings: Settings, shortcuts: Shortcuts) -> Loaded:
     if former not in (None, pinned.get("revision")):
         former_pin = _pin({**pinned, "revision": former}, model.default_max_tokens)
     kinds = engine.kinds() if hasattr(engine, "kinds") else None
-    seat: Seat = {"base": name, "pin": pin, "error": None, "kinds": kinds}
+    seat: Seat = {"base": name, "pin": pin, "error": None, "kinds": kinds, "context": engine.progress().context}
     adapters = {adapter: await _adapt(engine, adapter, settings, seat) for adapter in settings.adapters_of(name)}
     return Loaded(engine, pin, former_pin, {name: seat, **adapters}, getattr(engine, "settled", dict)())
 

@@ -278,5 +278,7 @@ class Runner:
         self.answers += 1
         shard.answered.append(Outcome.of(index, shard.tasks[index], reply))
         shard.unanswered -= 1
+        if shard.budget:
+            shard.budget.spend(reply)
         if not shard.unanswered:
             self._on_answered(shard)

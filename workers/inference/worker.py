@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import uvloop
 
 from headrace.storage.services import Services
-from headrace.storage.tickets import model_queue
+from headrace.storage.tickets import COORDINATOR, model_queue
 from headrace.workers.consumer import consume, in_background
 from headrace.workers.inference.feeder import Feeder
 from headrace.workers.inference.heartbeat import Heartbeat
@@ -47,3 +47,5 @@ class Worker:
         queues = list(map(model_queue, [feeder.model, *feeder.adapters]))
         consume(self._services.settings.required("redis_url"), queues, 1, feeder.feed)
         self._services.tickets.offer(queues[0])
+        # A job that reuses answers may have waited to hear this revision.
+        self._services.tickets.offer(COORDINATOR)

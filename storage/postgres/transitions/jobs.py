@@ -91,6 +91,7 @@ def publish_plan(db: Database, job: Job, plan: Plan, key: str, stored_bytes: int
         report = plan.report | {"kept": plan.kept}
         planned = {"model": plan.model, "total": plan.rows, "folded": plan.folded, "report": report}
         stored = {"plan_key": key, "table_key": plan.table_key, "stored_bytes": stored_bytes}
+        planned["pin"] = job.pin or plan.pin
         held = tx.first(_held(job).values(**planned, **stored, **_UNLEASED))
         if held is None:
             return False
@@ -147,9 +148,9 @@ def rename_pin(db: Database, model: str, former: str, pin: str) -> None:
 
 
 def follow_aliases(db: Database, models: Mapping[str, str]) -> None:
-    """Move running jobs to the model that their model's name now means."""
+    """Move running jobs, and those that wait to reuse answers, to the model that their model's name now means."""
     aliases = [name for name, model in models.items() if name != model]
-    running = "ended_at IS NULL AND status = 'in_progress'"
+    running = "ended_at IS NULL AND (status = 'in_progress' OR reuse_id IS NOT NULL)"
     finding = f"SELECT DISTINCT model, owner FROM jobs WHERE {running} AND model = ANY(:aliases)"
     moving = f"UPDATE jobs SET model = :model WHERE {running} AND model = :alias AND owner = :owner"
     for alias, owner in db.all(finding, aliases=aliases) if aliases else ():
@@ -187,16 +188,23 @@ def cancel(db: Database, job_id: str) -> bool:
         return bool(won)
 
 
-def expire_overdue(db: Database) -> list[str]:
+_OVER_BUDGET = """token_budget IS NOT NULL AND token_budget <= (
+    SELECT sum(input_tokens + output_tokens) FROM shards WHERE job_id = jobs.id HAVING bool_or(status <> 'done'))"""
+
+
+def expire_overdue(db: Database, job_id: str | None = None) -> list[str]:
+    """Stop one job, or every job, that is past its window or its budget."""
+    which = "AND id = :id" if job_id else ""
     with db.transaction() as tx:
         overdue = tx.all(
             f"""UPDATE jobs SET status = 'finalizing', ending = 'expired', finalizing_at = now(),
-                work_bytes = {_ASSEMBLY_BYTES}
+                work_bytes = {_ASSEMBLY_BYTES}, over_budget = ({_OVER_BUDGET}) IS TRUE
             WHERE id = ANY(ARRAY(
-                SELECT id FROM jobs
-                WHERE ended_at IS NULL AND status = 'in_progress' AND window_enforced AND expires_at < now()
+                SELECT id FROM jobs WHERE ended_at IS NULL AND status = 'in_progress' {which}
+                    AND ((window_enforced AND expires_at < now()) OR ({_OVER_BUDGET}))
                 FOR NO KEY UPDATE SKIP LOCKED))
-            RETURNING id"""
+            RETURNING id""",
+            id=job_id,
         )
         for job in overdue:
             _close_shards(tx, job.id)
@@ -214,7 +222,8 @@ def _close_shards(tx: Transaction, job_id: str) -> None:
 
 def fail(db: Database, job: Job, errors: Sequence[dict[str, Any]]) -> bool:
     """End a job that cannot be planned or assembled. One that was cancelled first stays cancelled."""
-    return _end(db, job, sa.case((_CANCELLED_UNPLANNED, "cancelled"), else_="failed"), {"errors": errors}, [])
+    status = "expired" if errors[0]["code"] == "batch_expired" else "failed"
+    return _end(db, job, sa.case((_CANCELLED_UNPLANNED, "cancelled"), else_=status), {"errors": errors}, [])
 
 
 def refuse(db: Database, job: Job, error: dict[str, Any]) -> bool:

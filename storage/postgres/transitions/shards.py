@@ -35,6 +35,7 @@ class Claim:
     lone_deaths: int
     owner: str = ""
     model: str = ""
+    token_budget: int | None = None
 
     @property
     def lease(self) -> Lease:
@@ -96,7 +97,7 @@ SET status = 'leased', fence = s.fence + 1, worker_id = :worker,
     lease_until = now() + make_interval(secs => :seconds)
 FROM jobs j WHERE s.id = (SELECT id FROM best) AND j.id = s.job_id
 RETURNING s.id, s.fence, s.job_id, j.endpoint, j.started_at IS NOT NULL, j.plan_key, s.start, s.length,
-    s.completed + s.failed, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model
+    s.completed + s.failed, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model, j.token_budget
 """
 
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from tokenizers.decoders import DecodeStream
 
-from headrace.workers.engines.tokenizing import Encoder, decode
+from headrace.jobs.tokens.encoder import Encoder
+from headrace.workers.engines.decoding import decode
 
 WORDS = ["the", "mill", "wheel", "turns", " ", "  ", "\n", ".", "'s", "é", "水", "🌊", "<", ">", "|", "▁"]
 MARKERS = ["<s>", "<|end|>", "[INST]", "<s><x>", "|><"]

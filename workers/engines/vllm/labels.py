@@ -10,7 +10,7 @@ import xgrammar
 from vllm.engine.protocol import StreamingInput
 from vllm.sampling_params import RequestOutputKind
 
-from headrace.jobs.endpoints import BY_PATH, CHAT, Body
+from headrace.jobs.endpoints import BY_PATH, CHAT, Body, confidence
 from headrace.jobs.records import Reply
 from headrace.workers.engines.choices import Vocabulary
 from headrace.workers.engines.choosing import Answer, Chooser, plain_choices
@@ -60,13 +60,15 @@ class Labels:
         if not labels or not self._chooser.takes(labels):
             return None
         free = body | {"structured_outputs": None, "guided_choice": None}
+        wants_weights = free.pop(confidence.FIELD, None)
         settings = self._sampling.settings(free)
         prompt = settings and await self._prompt(free)
         if not settings or not prompt or self._chooser.room_needed(labels, prompt) > self._serving.context:
             return None
         sampler = _Sampler(self._serving, self._sampling.params(settings, 1), body["model"])
         answer = await self._chooser.choose(labels, prompt, sampler, self._sampling.cap(settings, prompt))
-        return self._reply(sampler, answer, len(prompt))
+        reply = self._reply(sampler, answer, len(prompt))
+        return await self._serving.weighed(body, reply, as_input(prompt)) if wants_weights else reply
 
     async def _prompt(self, body: Body) -> list[int] | None:
         quick = await self._prompts.tokens(body) if self._prompts else None

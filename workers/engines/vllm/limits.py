@@ -12,9 +12,7 @@ class Limits:
     def __init__(self, llm: Any) -> None:
         self.allowed_tokens = sys.maxsize
         self._llm = llm
-        # Before 0.34 there is also an older runner, which has none of these.
-        new_runner = getattr(llm.vllm_config, "use_v2_model_runner", True)
-        self._apply = new_runner and llm.model_config.runner_type == "generate"
+        self._apply = not has_old_runner(llm) and llm.model_config.runner_type == "generate"
         if self._apply:
             self._read()
 
@@ -24,10 +22,7 @@ class Limits:
         self.allowed_tokens = logit_bias.MAX_NUM_ALLOWED_TOKEN_IDS
         self._biased_tokens = logit_bias.MAX_NUM_LOGIT_BIAS_TOKENS
         self._stop_tokens = logit_bias.MAX_NUM_STOP_TOKEN_IDS
-        plain = SamplingParams()
-        generation = self._llm.input_processor.generation_config_fields
-        plain.update_from_generation_config(generation, self._llm.renderer.get_eos_token_id())
-        self._ends = plain.all_stop_token_ids
+        self._ends = end_tokens(self._llm)
 
     def check(self, request: Any) -> None:
         if not self._apply:
@@ -44,6 +39,18 @@ class Limits:
             spelled = SamplingParams(bad_words=words)
             spelled.update_from_tokenizer(self._llm.renderer.tokenizer)
             _within(envs.VLLM_MAX_BAD_WORDS_TOTAL_TOKENS, "bad_words", sum(map(len, spelled.bad_words_token_ids)))
+
+
+def has_old_runner(llm: Any) -> bool:
+    """Before 0.34 there is also an older model runner, which has none of these limits."""
+    return not getattr(llm.vllm_config, "use_v2_model_runner", True)
+
+
+def end_tokens(llm: Any) -> set[int]:
+    """Those that end any answer of the model's."""
+    plain = SamplingParams()
+    plain.update_from_generation_config(llm.input_processor.generation_config_fields, llm.renderer.get_eos_token_id())
+    return set(plain.all_stop_token_ids)
 
 
 def _within(limit: int, field: str, count: int, when: str = "") -> None:

@@ -13,9 +13,9 @@ from vllm.renderers import hf
 from vllm.v1.engine.detokenizer import uses_fast_detokenizer
 
 from headrace.jobs.endpoints import CHAT, Body
+from headrace.jobs.tokens.encoder import Encoder
 from headrace.workers.engines.protocol import Disproved, Unsuitable
 from headrace.workers.engines.stages import Groups
-from headrace.workers.engines.tokenizing import Encoder
 from headrace.workers.engines.vllm.serving import Serving
 
 # With a longer prompt, the model's cost hides that of the usual way.

@@ -13,14 +13,15 @@ from vllm.utils.mistral import is_mistral_tokenizer
 
 from headrace.base.errors import BadRow
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import CHAT, COMPLETIONS, TRANSCRIPTIONS, Body, guided
+from headrace.jobs.endpoints import CHAT, COMPLETIONS, TRANSCRIPTIONS, Body, confidence, guided
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
+from headrace.workers.engines.apart import Apart
 from headrace.workers.engines.invalid import explain
 from headrace.workers.engines.protocol import refusal
 from headrace.workers.engines.tuning import MEDIA_LIMITS
-from headrace.workers.engines.vllm import speech
-from headrace.workers.engines.vllm.limits import Limits
+from headrace.workers.engines.vllm import speech, weighing
+from headrace.workers.engines.vllm.limits import Limits, has_old_runner
 
 _FLAG = re.compile(r"--([a-z][a-z0-9-]+)")
 _UNREADABLE = re.compile(r"cannot identify image file <.*>")
@@ -38,6 +39,9 @@ class Serving:
         self.options = options
         self.tokenizer = llm.renderer.tokenizer
         self.context: int = llm.model_config.max_model_len
+        # In a step where one request lists its tokens, the old runner gives the others none of their likeliest.
+        self._apart = Apart(has_old_runner(llm))
+        self._weigher = weighing.Weigher(llm, self._apart)
         self._requests: dict[str, TypeAdapter[Any]] = {}
         self._handlers: dict[str, Any] = {}
         for path, endpoint in endpoints.BY_PATH.items():
@@ -55,7 +59,9 @@ class Serving:
 
     def request(self, endpoint: str, body: Body) -> Any:
         """A body as vLLM's own type. It is given a copy, since it writes to what it validates."""
-        return self._requests[endpoint].validate_python(guided.without_old_fields(body))
+        fields = guided.without_old_fields(body)
+        fields.pop(confidence.FIELD, None)
+        return self._requests[endpoint].validate_python(fields)
 
     def tokenizing(self, endpoint: str, body: Body | None = None) -> Any:
         """How a row's text is to be tokenized."""
@@ -101,9 +107,17 @@ class Serving:
             request = self.request(endpoint, body)
             self.limits.check(request)
             self._check_tools(vars(request))
-            return self._reply_of(await self._handlers[endpoint](request, None))
+            async with self._apart.as_kind(weighing.kind_of(body)):
+                reply = self._reply_of(await self._handlers[endpoint](request, None))
+            if reply.ok and confidence.FIELD in body:
+                _, (prompt,) = await self.state.openai_serving_chat.render_chat_request(self.request(CHAT, body))
+                return await self.weighed(body, reply, prompt)
+            return reply
         except Exception as error:
             return self._refusal_of(error, body)
+
+    async def weighed(self, body: Body, reply: Reply, prompt: Body) -> Reply:
+        return await self._weigher.weighed(body, reply, prompt, self.adapter_of(body["model"]))
 
     def _check_tools(self, fields: Body) -> None:
         """With no parser, vLLM's responses would give a tool call back as text."""

@@ -1,16 +1,10 @@
-"""Text to token ids and back for many rows at once, with the results that one row at a time would get."""
+"""Text to token ids for many rows at once, with the results that one row at a time would get."""
 
 import copy
 import re
 from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any
-
-from tokenizers.decoders import DecodeStream
-
-# How a token is spelled depends on what precedes it, as with a leading space.
-_CONTEXT_TOKENS = 8
-_BROKEN_CHARACTER = "\ufffd"
 
 
 class Encoder:
@@ -30,7 +24,8 @@ class Encoder:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         rows = list(map(self._parts, texts))
         parts = dict.fromkeys(chain.from_iterable(rows))
-        known = {part: self._recent[part] for part in parts if part in self._recent}
+        recent = self._recent  # Another thread may replace it.
+        known = {part: recent[part] for part in parts if part in recent}
         new = [part for part in parts if part not in known]
         encodings = self._backend.encode_batch_fast(new, add_special_tokens=self._add_special_tokens)
         known.update(zip(new, (encoding.ids for encoding in encodings), strict=True))
@@ -64,23 +59,3 @@ def _always_starts_a_token(marker: str, added: Collection[Any]) -> bool:
         if any(marker.startswith(end) or end.startswith(marker) for end in ends):
             return False
     return True
-
-
-def decode(backend: Any, answers: Sequence[tuple[list[int], Sequence[int]]]) -> list[str]:
-    """The text of each pair of a prompt and the tokens that follow it, less any special tokens."""
-    contexts = [prompt[-_CONTEXT_TOKENS:] for prompt, _ in answers]
-    heads = list(map(backend.decode, contexts))
-    wholes = [backend.decode([*context, *tokens]) for context, (_, tokens) in zip(contexts, answers, strict=True)]
-    texts = []
-    for head, whole, (prompt, tokens) in zip(heads, wholes, answers, strict=True):
-        if head and whole.startswith(head) and _BROKEN_CHARACTER not in whole:
-            texts.append(whole[len(head) :])
-        else:
-            texts.append(_streamed(backend, prompt, tokens))
-    return texts
-
-
-def _streamed(backend: Any, prompt: list[int], tokens: Sequence[int]) -> str:
-    """A token at a time, as vLLM does, which holds back half of a character."""
-    stream = DecodeStream(ids=prompt, skip_special_tokens=True)
-    return "".join(stream.step(backend, token) or "" for token in tokens)

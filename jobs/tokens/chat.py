@@ -1,0 +1,64 @@
+"""A model's chat template, rendered as transformers would."""
+
+import json
+import re
+from datetime import datetime
+from functools import partial
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from headrace.jobs.endpoints import Body
+
+# These only mark an answer for training.
+_GENERATION = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")
+_PROBE = "A line to look for"
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+class ChatTemplate:
+    def __init__(self, source: str, variables: dict[str, Any]) -> None:
+        """Raises TemplateError if it cannot render a plain chat."""
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+        functions = {"raise_exception": _refuse, "strftime_now": lambda layout: datetime.now().strftime(layout)}
+        self._template = environment.from_string(_GENERATION.sub(r"\1with\2", source), variables | functions)
+        # Those of models that read images want each message as a list of parts.
+        self._wants_parts = False
+        hello = {"messages": [{"role": "user", "content": _PROBE}]}
+        self._wants_parts = _PROBE not in self._render(hello)
+        self.sample = self._render(hello)
+
+    def render(self, body: Body) -> str:
+        """A chat that the template refuses gives its bare text. The engine will say what is wrong with it."""
+        try:
+            return self._render(body)
+        except (TemplateError, TypeError, ValueError):
+            return "".join(map(text_of, body["messages"]))
+
+    def _render(self, body: Body) -> str:
+        asked = {
+            "add_generation_prompt": body.get("add_generation_prompt", True),
+            "tools": body.get("tools"),
+            "documents": body.get("documents"),
+        }
+        messages = [message | {"content": self._content(message)} for message in body["messages"]]
+        return self._template.render(asked | (body.get("chat_template_kwargs") or {}) | {"messages": messages})
+
+    def _content(self, message: Body) -> Any:
+        text = text_of(message)
+        return [{"type": "text", "text": text}] if self._wants_parts else text
+
+
+def text_of(message: Body) -> str:
+    """Less any image or sound."""
+    content = message.get("content")
+    if not isinstance(content, list):
+        return str(content or "")
+    return "\n".join(str(part["text"]) for part in content if isinstance(part, dict) and "text" in part)
