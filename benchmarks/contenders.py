@@ -178,11 +178,14 @@ def headrace(options, workers=1):
             cluster.ready(engine, 1200)
         client, path = cluster.client, cluster.folder / "input.jsonl"
 
-        def run(rows):
+        def clear_caches():
             for engine in engines:
                 pipe = cluster.folder / f"clear-{engine.child.pid}"
                 pipe.write_text("clear")
                 assert pipe.read_text() == "True"
+
+        def run(rows):
+            clear_caches()
             is_table = "input" in rows[0]
             head = {"method": "POST", "url": CHAT}
             requests = ({"custom_id": str(n), **head, "body": {"model": "model", **row}} for n, row in enumerate(rows))
@@ -204,6 +207,6 @@ def headrace(options, workers=1):
             return seconds, [from_reply(json.loads(line)["response"]["body"]) for line in saved.splitlines()]
 
         run.cold_start = time.perf_counter() - began
-        run.cluster = cluster
+        run.cluster, run.clear_caches = cluster, clear_caches
         run.profiles = []
         yield run

@@ -15,6 +15,7 @@ from benchmarks.harness import fake, main, meanwhile, peak_megabytes, service
 from headrace.storage.postgres import tables
 from tests.support.batches import Submitted, request, text_of
 from tests.support.fake_engine import answer_to, vector_of
+from tests.support.real import SMOL
 
 _random = random.Random(0)
 _WORDS = ["".join(_random.choices("etaoinshrdlcumwfg", k=_random.randint(2, 9))) for _ in range(20_000)]
@@ -72,6 +73,45 @@ def csv_to_parquet(rows=1_000_000):
         assert table["id"].to_pylist() == [f"{n:08}" for n in range(rows)]
         assert table["output"].to_pylist() == [answer_to(prompt(n, 300)) for n in range(rows)]
         return figures
+
+
+def reuse(rows):
+    """A second job has the first one's rows backwards, and one new row in a hundred."""
+    with service(fake(batch_size=256)) as cluster:
+        source, saved, client = cluster.folder / "in.csv", cluster.folder / "out.parquet", cluster.client
+        spec = {"model": "fake", "prompt": "{{ text }}", "params": {"max_tokens": 16}, "output": {"format": "parquet"}}
+        numbers = range(rows + rows // 100)[::-1]
+
+        def run(order, **more):
+            source.write_text("text\n" + "".join(f"{prompt(n, 300)}\n" for n in order))
+            began = time.perf_counter()
+            job = client.wait(client.create_job(input=client.upload(source), **spec, **more).id)
+            return job, round(time.perf_counter() - began, 1), peak_megabytes(cluster)["coordinator"]
+
+        cluster.ready(cluster.worker())
+        first, *first_figures = run(range(rows))
+        second, *second_figures = run(numbers, reuse=first.id)
+        client.delete(first.id)
+        client.download(second.id, saved)
+        assert (second.raw["speed"]["rows_reused"], second.raw["usage"]["output_tokens"]) == (rows, 3 * rows // 100)
+        assert pq.read_table(saved)["output"].to_pylist() == [answer_to(prompt(n, 300)) for n in numbers]
+        return {"seconds_and_peak_mb": {"first": first_figures, "reusing": second_figures}}
+
+
+def chunks(documents=20, size=5_000_000):
+    models = {"fake": fake(batch_size=256)["fake"] | {"tokenizer": SMOL}}
+    with service(models) as cluster:
+        source, saved, client = cluster.folder / "in.csv", cluster.folder / "out.parquet", cluster.client
+        source.write_text("text\n" + "".join(f"{prompt(n, size)}\n" for n in range(documents)))
+        spec = {"model": "fake", "prompt": "{{ text }}", "chunk": {"column": "text", "max_tokens": 512}}
+
+        def work():
+            client.download(client.wait(client.create_job(input=client.upload(source), **spec).id).id, saved, "parquet")
+
+        figures = timed(cluster, documents, work)
+        pieces = pq.read_table(saved)["text"].to_pylist()
+        assert "".join(pieces) == "".join(prompt(n, size) for n in range(documents))
+        return {"seconds": figures["seconds"], "pieces": len(pieces), "peak_mb": figures["peak_mb"]}
 
 
 def embeddings(rows=1_000_000, files=4):
@@ -136,6 +176,9 @@ if __name__ == "__main__":
             "wide": lambda: batch(100_000, 16_000),
             "csv": csv_to_parquet,
             "embeddings": embeddings,
+            "reuse-100k": lambda: reuse(100_000),
+            "reuse": lambda: reuse(1_000_000),
+            "chunks": chunks,
             "polls": status_polls,
             **limits.CASES,
         },

@@ -126,10 +126,7 @@ def run_usual_ways(args, options, ours, offline, results, log):
         run("usual-ways-subset", slow, subset)
 
 
-def main():
-    names = [*WORKLOADS, "usual-ways"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"core (the default), all, or any of: {', '.join(names)}")
+def add_engine_arguments(parser):
     parser.add_argument("--data", type=Path, required=True, help="the folder that docs/benchmarks.md describes")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--embedding-model", default="sentence-transformers/all-MiniLM-L6-v2")
@@ -138,8 +135,15 @@ def main():
     parser.add_argument("--vllm", type=json.loads, default={}, help="more settings for every engine, as JSON")
     parser.add_argument("--scale", type=int, default=1 if contenders.ON_CPU else 50, help="multiplies the rows")
     parser.add_argument("--small-cache-mib", type=int, default=96 if contenders.ON_CPU else 1024)
-    parser.add_argument("--subset", type=int, default=8, help="the rows given to the slow ways")
     parser.add_argument("--rounds", type=int, default=3)
+
+
+def main():
+    names = [*WORKLOADS, "usual-ways"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"core (the default), all, or any of: {', '.join(names)}")
+    add_engine_arguments(parser)
+    parser.add_argument("--subset", type=int, default=8, help="the rows given to the slow ways")
     parser.add_argument("--output", type=Path, default=Path("build/speed"), help="a run adds to what is there")
     args = parser.parse_args()
     sets = {"core": CORE, "all": names}

@@ -1,12 +1,15 @@
 """The service with real vLLM, and ways to ask it."""
 
+import json
 import os
+import subprocess
 from contextlib import contextmanager
 
 import psutil
 
+from headrace.local.engine_install import launcher
 from tests.support.batches import CHAT, jsonl, outcome, request
-from tests.support.cluster import Cluster
+from tests.support.cluster import ROOT, Cluster, outside_env
 from tests.support.gpu_vllm import headrace_on
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -94,3 +97,10 @@ def bodies(cluster, endpoint, *requests):
     assert errors == []
     assert batch.usage.input_tokens > 0
     return [line["response"]["body"] for line in output]
+
+
+def label_odds(chats, labels, model=SMOL):
+    python, env = launcher()
+    asked = json.dumps({"model": model, "chats": chats, "labels": labels})
+    command = [python, "-P", ROOT / "tests/support/label_odds.py"]
+    return json.loads(subprocess.check_output(command, input=asked, env=outside_env() | env, text=True))
