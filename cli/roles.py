@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -76,6 +77,15 @@ def up(models: list[str] | None, folder: Path, host: str, port: int, workers: in
                 time.sleep(0.25)
     except KeyboardInterrupt:
         tell("Stopped. Unfinished jobs go on at the next start.")
+
+
+def tethered(models: list[str], caller: int) -> None:
+    from headrace.local.tethered import serve
+
+    settings = with_models(load_settings(), models)
+    interrupt_on_sigterm()
+    with suppress(KeyboardInterrupt):
+        serve(settings, caller, tell)
 
 
 def _sign_in_token(env: dict[str, str]) -> str:

@@ -46,6 +46,14 @@ def up(
     roles.up(model, data_dir or default_data_dir(), host, port, workers)
 
 
+@app.command(hidden=True)
+def tethered(caller: int, models: list[str]) -> None:
+    """Run a private service for as long as the calling process. `Client.local` starts this."""
+    from headrace.cli import roles
+
+    roles.tethered(models, caller)
+
+
 @app.command()
 def setup(
     vllm_version: Annotated[

@@ -25,7 +25,7 @@ from headrace.local.servers import Servers
 from headrace.storage.services import Services
 from headrace.storage.startup import prepare
 
-_CONNECTION = (
+CONNECTION = (
     "api_key",
     "database_url",
     "redis_url",
@@ -175,7 +175,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _connect(settings: Settings, servers: Servers) -> dict[str, str]:
-    env = {f"HEADRACE_{name.upper()}": value for name, value in settings if value and name in _CONNECTION}
+    env = {f"HEADRACE_{name.upper()}": value for name, value in settings if value and name in CONNECTION}
     # A shell that loaded this folder's env file names servers that are not running yet.
     ours = servers.handed_out()
     for name, start in (("DATABASE_URL", servers.postgres), ("REDIS_URL", servers.redis)):
