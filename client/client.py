@@ -1,46 +1,35 @@
-"""Calls a service over HTTP, and waits out its outages."""
+"""The service's routes as methods, and jobs on DataFrames."""
 
-import json
 import os
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from functools import cache
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import httpx
 import msgspec
-from tenacity import Retrying, retry_if_exception, wait_exponential
 
-from headrace.base.errors import HeadraceError, Misconfigured, Unavailable
+from headrace.client.connection import ApiError, Connection
+from headrace.client.fields import as_json, only_model
 from headrace.client.folders import write_archive
+from headrace.client.inputs import prepared
 from headrace.client.job import Job
 
 PART_BYTES = 32 * 2**20
 # A workbook is built whole before its first byte.
 _DOWNLOAD_TIMEOUT = httpx.Timeout(1800, connect=10)
 
-T = TypeVar("T")
-
-
-class ApiError(HeadraceError):
-    """The service refused a request. It has `status`, `code`, `param` and `message`."""
-
-
-def _may_pass(error: BaseException) -> bool:
-    if isinstance(error, ApiError):
-        return error.status in (408, 502, 503, 504) or error.code == "rate_limit_exceeded"
-    return isinstance(error, httpx.TransportError)
-
 
 def _job(reply: dict[str, Any]) -> Job:
     return msgspec.convert({**reply, "raw": reply}, Job)
 
 
-def _path(job_id: str, tail: str = "") -> str:
+def _path(job: Job | str, tail: str = "") -> str:
+    job_id = job.id if isinstance(job, Job) else job
     return f"/jobs/{quote(job_id, safe='')}{tail}"
 
 
@@ -55,91 +44,43 @@ def _pause(job: Job, waited: float) -> float:
     return min(0.05 + near, 1)
 
 
-class Client:
+class Client(Connection):
     """`url` and `api_key` default to HEADRACE_URL and HEADRACE_API_KEY.
 
     Once the service has answered, a request is repeated through an outage for up to `patience` seconds.
-    `on_outage` is called before each repeat.
+    `on_outage` is called before each repeat. `last_job` is the job of the latest `run` or `results`.
     """
 
-    def __init__(
-        self,
-        url: str | None = None,
-        api_key: str | None = None,
-        *,
-        patience: float = 300,
-        on_outage: Callable[[], None] | None = None,
-    ) -> None:
-        url = url or os.environ.get("HEADRACE_URL")
-        api_key = api_key or os.environ.get("HEADRACE_API_KEY")
-        if not url or not api_key:
-            raise Misconfigured("Set HEADRACE_URL and HEADRACE_API_KEY, or start a service with `headrace up`.")
-        if not url.startswith(("http://", "https://")) or not (api_key.isascii() and api_key.isprintable()):
-            raise Misconfigured("HEADRACE_URL must start with http:// or https://, and the key must be plain text.")
-        self.url = url.rstrip("/").removesuffix("/v1")
-        self._patience = patience
-        self._on_outage = on_outage
-        self._reached = False
-        try:
-            self._http = httpx.Client(
-                base_url=f"{self.url}/v1",
-                headers={"authorization": f"Bearer {api_key.strip()}"},
-                timeout=httpx.Timeout(120, connect=10),
-                # A proxy that the shell names cannot reach this machine's loopback.
-                mounts={"all://127.0.0.1": None, "all://localhost": None},
-            )
-        except httpx.InvalidURL as error:
-            raise Misconfigured(f"HEADRACE_URL is not a URL: {error}") from None
+    last_job: Job | None = None
+    # Where unfinished calls are noted, if not in the user's own folder.
+    _calls: Path | None = None
 
-    def __enter__(self) -> Self:
-        return self
+    @classmethod
+    def local(cls, model: str | os.PathLike[str], *more_models: str | os.PathLike[str]) -> "Client":
+        """A client of a private service, which stops when the client is closed or this process ends."""
+        from headrace.client.local import LocalClient
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        return LocalClient([os.fspath(name) for name in (model, *more_models)])
 
-    def close(self) -> None:
-        self._http.close()
+    def run(self, input: Any, *, like: Any = None, progress: bool | None = None, **fields: Any) -> Any:
+        """Run a table job, and return a frame of the input's kind, or else of `like`'s, with the answers added.
 
-    def _repeating(self, attempt: Callable[[], T]) -> T:
-        deadline = cache(lambda: time.monotonic() + self._patience)  # From the first failure.
-        retrying = Retrying(
-            retry=retry_if_exception(_may_pass),
-            stop=lambda _: not self._reached or deadline() <= time.monotonic(),
-            wait=wait_exponential(0.2, max=5),
-            before_sleep=lambda _: self._on_outage and self._on_outage(),
-            reraise=True,
-        )
-        try:
-            return retrying(attempt)
-        except httpx.TransportError as error:
-            raise Unavailable(f"Cannot reach {self.url}: {error}. Is the service running?") from None
+        `fields` are those of `POST /v1/jobs`. After an interruption, the same call resumes the same job.
+        """
+        from headrace.client import running
 
-    def _check(self, response: httpx.Response) -> None:
-        self._reached = True
-        if response.status_code == 200:
-            return
-        try:
-            detail = json.loads(response.read())["error"]
-            error = ApiError(detail["message"], code=detail["code"], param=detail["param"])
-        except (ValueError, KeyError, TypeError):
-            error = ApiError(f"{self.url} answered {response.status_code}, and not as Headrace does.")
-        error.status = response.status_code
-        raise error
+        self.last_job = None
+        return running.run(self, input, like, progress, self._with_model(as_json(fields)))
 
-    def request(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
-        """Call any route under /v1, and return its JSON."""
-        if body is not None:
-            options["content"] = json.dumps(body)
+    def results(self, job_or_id: Job | str, like: Any = None, progress: bool | None = None) -> Any:
+        """Wait for a job, and return its results as a frame of `like`'s kind, or as an Arrow table.
 
-        def attempt() -> Any:
-            response = self._http.request(method, path, **options)
-            self._check(response)
-            try:
-                return response.json()
-            except ValueError:
-                raise ApiError(f"{self.url} does not answer as Headrace does.") from None
+        Where `like` is the job's input, the result has its index and its types.
+        """
+        from headrace.client import running
 
-        return self._repeating(attempt)
+        self.last_job = None
+        return running.results(self, job_or_id, like, progress)
 
     def _create(self, path: str, body: dict[str, Any], key: str | None) -> Any:
         # With a key, repeating a request whose reply was lost makes no second job.
@@ -179,13 +120,58 @@ class Client:
         return self.job(self._create("/batches", body, idempotency_key)["id"])
 
     def create_job(self, *, idempotency_key: str | None = None, **spec: Any) -> Job:
-        """A table job. The arguments are the fields of `POST /v1/jobs`."""
-        return _job(self._create("/jobs", spec, idempotency_key))
+        """A table job. The arguments are the fields of `POST /v1/jobs`, with `input` as `run` takes it."""
+        with self._sent(spec) as body:
+            return _job(self._create("/jobs", body, idempotency_key))
 
     def preview(self, **spec: Any) -> dict[str, Any]:
-        return dict(self.request("POST", "/jobs/preview", spec))
+        with self._sent(spec) as body:
+            return dict(self.request("POST", "/jobs/preview", body))
 
-    def job(self, job_id: str) -> Job:
+    @contextmanager
+    def _sent(self, spec: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """A request's body. A frame or a path is on the service for the length of the block."""
+        given = spec.pop("input", None)
+        body = self._with_model(as_json(spec))
+        if given is None:
+            yield body
+            return
+        with prepared(given, body.get("limit")) as source:
+            file_id = source.path and self.upload(source.path)
+        try:
+            yield {"input": file_id or source.identity, **body}
+        finally:
+            if file_id:
+                self._discard(file_id)
+
+    def _discard(self, file_id: str) -> None:
+        """The service keeps a deleted file until its job has read it. One that is not deleted expires."""
+        with suppress(ApiError):
+            self.request("DELETE", f"/files/{file_id}")
+
+    def _with_model(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("model") is not None:
+            return fields
+        return {**fields, "model": self._only_model()}
+
+    def _only_model(self) -> str:
+        return only_model(self.models(), self._metrics)
+
+    def _chain(self, job: Job) -> Iterator[Job]:
+        """The job, the one whose results it reads, and so on, as far as they have not been deleted."""
+        while True:
+            yield job
+            source = (job.raw["settings"] or {}).get("input", "")
+            if not source.startswith(("job_", "batch_")):
+                return
+            try:
+                job = self.job(source)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                return
+
+    def job(self, job_id: Job | str) -> Job:
         return _job(self.request("GET", _path(job_id)))
 
     def _pages(self, path: str, limit: int, **filters: str | None) -> Iterator[dict[str, Any]]:
@@ -201,11 +187,13 @@ class Client:
         """Newest first."""
         return map(_job, self._pages("/jobs", 100, status=status, model=model))
 
-    def rows(self, job_id: str, *, after: str | None = None, error: str | None = None) -> Iterator[dict[str, Any]]:
+    def rows(
+        self, job_id: Job | str, *, after: str | None = None, error: str | None = None
+    ) -> Iterator[dict[str, Any]]:
         """The outcomes so far. Pass the last one's `id` as `after` to read on from there."""
         return self._pages(_path(job_id, "/rows"), 1000, after=after, error=error)
 
-    def wait(self, job_id: str, on_progress: Callable[[Job], None] | None = None) -> Job:
+    def wait(self, job_id: Job | str, on_progress: Callable[[Job], None] | None = None) -> Job:
         """Poll until the job ends."""
         status, since = None, 0.0
         while True:
@@ -218,7 +206,7 @@ class Client:
                 status, since = job.status, time.monotonic()
             time.sleep(_pause(job, time.monotonic() - since))
 
-    def download(self, job_id: str, path: str | Path, format: str | None = None) -> None:
+    def download(self, job_id: Job | str, path: str | Path, format: str | None = None) -> None:
         """Save an ended job's results. `path` is replaced only by a whole file."""
         path = Path(path)
         draft = path.with_name(f"{path.name}.partial")
@@ -238,13 +226,13 @@ class Client:
         finally:
             draft.unlink(missing_ok=True)
 
-    def cancel(self, job_id: str) -> Job:
+    def cancel(self, job_id: Job | str) -> Job:
         return _job(self.request("POST", _path(job_id, "/cancel")))
 
-    def retry(self, job_id: str, *, idempotency_key: str | None = None, **changes: Any) -> Job:
-        return _job(self._create(_path(job_id, "/retry"), changes, idempotency_key))
+    def retry(self, job_id: Job | str, *, idempotency_key: str | None = None, **changes: Any) -> Job:
+        return _job(self._create(_path(job_id, "/retry"), as_json(changes), idempotency_key))
 
-    def delete(self, job_id: str) -> None:
+    def delete(self, job_id: Job | str) -> None:
         self.request("DELETE", _path(job_id))
 
     def models(self) -> list[str]:

@@ -35,4 +35,4 @@ def pytest_collection_modifyitems(items):
 
 def _group(item):
     folder = item.path.relative_to(Path(__file__).parent).parts[0]
-    return "api" if folder == "cli" else folder
+    return "api" if folder in ("cli", "client") else folder

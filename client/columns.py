@@ -1,0 +1,110 @@
+"""A frame's columns as the service gets them. The caller's own never change, so these need only serve a prompt."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+UNCONVERTIBLE = (pa.ArrowException, ValueError, TypeError, OverflowError)
+# It differs in each process, and would make an unchanged frame look like another.
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+
+def distinct_names(labels: Iterable[Any]) -> list[str]:
+    """A label that repeats is numbered each time, so that a prompt cannot get one of its columns by chance."""
+    names = list(map(_name, labels))
+    counts = Counter(names)
+    taken = set(names)
+    for position, name in enumerate(names):
+        number = 0
+        while counts[name] > 1 and names[position] in taken:
+            number += 1
+            names[position] = f"{name} ({number})"
+        taken.add(names[position])
+    return names
+
+
+def _name(label: Any) -> str:
+    if isinstance(label, tuple):
+        return ".".join(filter(None, map(_name, label)))
+    return _encodable(str(label))
+
+
+def sendable(column: Any) -> Any:
+    """An Arrow column with a type that Parquet holds."""
+    column = decoded(column)
+    try:
+        pq.write_table(pa.table({"column": column.slice(0, 1)}), pa.MockOutputStream())
+    except UNCONVERTIBLE:
+        return as_text(column.to_pylist())
+    return column
+
+
+def decoded(column: Any) -> Any:
+    """Categories as their values. Polars numbers them in the order that its process met them."""
+    if not pa.types.is_dictionary(column.type):
+        return column
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    kind = column.type.value_type
+    return pa.chunked_array([chunk.dictionary.take(chunk.indices) for chunk in chunks], kind)
+
+
+def of_objects(cells: Sequence[Any]) -> Any:
+    """Python values, with None for what is missing. They keep a type only where it changes none of them."""
+    kinds = {type(cell) for cell in cells if cell is not None}
+    # A set's order differs in each process.
+    if kinds.isdisjoint((set, frozenset)):
+        with suppress(*UNCONVERTIBLE):
+            column = pa.array(cells, from_pandas=True)
+            # Among other scalars, 1 would become 1.0, or a moment in 1970.
+            if len(kinds) <= 1 or pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+                return column
+    return as_text(cells)
+
+
+def as_text(cells: Iterable[Any]) -> Any:
+    return pa.array([None if cell is None else _encodable(_text(cell)) for cell in cells], pa.large_string())
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, dict | list | tuple | set | frozenset | bool):
+        with suppress(TypeError, ValueError, RecursionError):
+            return json.dumps(cell, default=_jsonable, ensure_ascii=False, separators=(",", ":"))
+    return _ADDRESS.sub("", str(cell))
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=_text)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return _text(value)
+
+
+def _encodable(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def are_equal(ours: Any, theirs: Any) -> bool:
+    """Whether a result's column has our values. Parquet changes some types, and a CSV has none."""
+    ours, theirs = _plain(ours), _plain(theirs)
+    try:
+        theirs = theirs.cast(ours.type)
+        # NaN equals nothing, but is written the same.
+        return bool(ours.equals(theirs)) or repr(ours.to_pylist()) == repr(theirs.to_pylist())
+    except UNCONVERTIBLE:
+        return False
+
+
+def _plain(column: Any) -> Any:
+    column = decoded(column)
+    if isinstance(column.type, pa.BaseExtensionType):
+        return pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
+    return column

@@ -1,0 +1,113 @@
+"""Calls a service over HTTP, and waits out its outages."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Self, TypeVar
+
+import httpx
+from tenacity import Retrying, retry_if_exception, wait_exponential
+
+from headrace.base.errors import HeadraceError, Misconfigured, Unavailable
+
+T = TypeVar("T")
+
+
+class ApiError(HeadraceError):
+    """The service refused a request. It has `status`, `code`, `param` and `message`."""
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, ApiError):
+        return error.status in (408, 502, 503, 504) or error.code == "rate_limit_exceeded"
+    return isinstance(error, httpx.TransportError)
+
+
+class Connection:
+    """What `Client` is built on. Its arguments are described there."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        patience: float = 300,
+        on_outage: Callable[[], None] | None = None,
+    ) -> None:
+        url = url or os.environ.get("HEADRACE_URL")
+        api_key = api_key or os.environ.get("HEADRACE_API_KEY")
+        if not url or not api_key:
+            raise Misconfigured("Set HEADRACE_URL and HEADRACE_API_KEY, or start a service with `headrace up`.")
+        if not url.startswith(("http://", "https://")) or not (api_key.isascii() and api_key.isprintable()):
+            raise Misconfigured("HEADRACE_URL must start with http:// or https://, and the key must be plain text.")
+        self.url = url.rstrip("/").removesuffix("/v1")
+        # Whose calls these are. Only a digest of it is ever stored.
+        self._identity = [self.url, api_key]
+        self._patience = patience
+        self._on_outage = on_outage
+        self._reached = False
+        try:
+            self._http = httpx.Client(
+                base_url=f"{self.url}/v1",
+                headers={"authorization": f"Bearer {api_key.strip()}"},
+                timeout=httpx.Timeout(120, connect=10),
+                # A proxy that the shell names cannot reach this machine's loopback.
+                mounts={"all://127.0.0.1": None, "all://localhost": None},
+            )
+        except httpx.InvalidURL as error:
+            raise Misconfigured(f"HEADRACE_URL is not a URL: {error}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _repeating(self, attempt: Callable[[], T]) -> T:
+        deadline = cache(lambda: time.monotonic() + self._patience)  # From the first failure.
+        retrying = Retrying(
+            retry=retry_if_exception(_may_pass),
+            stop=lambda _: not self._reached or deadline() <= time.monotonic(),
+            wait=wait_exponential(0.2, max=5),
+            before_sleep=lambda _: self._on_outage and self._on_outage(),
+            reraise=True,
+        )
+        try:
+            return retrying(attempt)
+        except httpx.TransportError as error:
+            raise Unavailable(f"Cannot reach {self.url}: {error}. Is the service running?") from None
+
+    def _check(self, response: httpx.Response) -> None:
+        self._reached = True
+        if response.status_code == 200:
+            return
+        try:
+            detail = json.loads(response.read())["error"]
+            error = ApiError(detail["message"], code=detail["code"], param=detail["param"])
+        except (ValueError, KeyError, TypeError):
+            error = ApiError(f"{self.url} answered {response.status_code}, and not as Headrace does.")
+        error.status = response.status_code
+        raise error
+
+    def request(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
+        """Call any route under /v1, and return its JSON."""
+        if body is not None:
+            options["content"] = json.dumps(body)
+
+        def attempt() -> Any:
+            response = self._http.request(method, path, **options)
+            self._check(response)
+            try:
+                return response.json()
+            except ValueError:
+                raise ApiError(f"{self.url} does not answer as Headrace does.") from None
+
+        return self._repeating(attempt)
+
+    def _metrics(self) -> str:
+        return self._repeating(lambda: self._http.get(f"{self.url}/metrics").text)
