@@ -5,11 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+# The first so many rows, or an Arrow array with the position of each.
+Rows: TypeAlias = int | pa.Array
 UNCONVERTIBLE = (pa.ArrowException, ValueError, TypeError, OverflowError)
 # It differs in each process, and would make an unchanged frame look like another.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -51,7 +53,23 @@ def decoded(column: Any) -> Any:
         return column
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
     kind = column.type.value_type
-    return pa.chunked_array([chunk.dictionary.take(chunk.indices) for chunk in chunks], kind)
+    if pa.types.is_string_view(kind):  # Arrow takes no rows from views.
+        kind = pa.large_string()
+    return pa.chunked_array([chunk.dictionary.cast(kind).take(chunk.indices) for chunk in chunks], kind)
+
+
+def rows_of(table: Any, rows: Rows) -> Any:
+    if isinstance(rows, int):
+        return table.slice(0, rows)
+    return pa.Table.from_arrays([_taken(column, rows) for column in table.columns], schema=table.schema)
+
+
+def _taken(column: Any, rows: Any) -> Any:
+    try:
+        return column.take(rows)
+    except pa.ArrowNotImplementedError:  # As for Polars' views of text.
+        whole = column.combine_chunks()
+        return pa.concat_arrays([whole.slice(row, 1) for row in rows.to_pylist()])
 
 
 def of_objects(cells: Sequence[Any]) -> Any:

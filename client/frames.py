@@ -2,16 +2,15 @@
 
 import sys
 from abc import ABC, abstractmethod
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow as pa
 
 from headrace.base.errors import BadRequest
 from headrace.client import columns
+from headrace.client.columns import Rows
 
 FRAMES = "a pandas or Polars frame, a pyarrow Table or RecordBatch"
-# The first so many rows, or an Arrow array with the position of each.
-Rows: TypeAlias = int | pa.Array
 
 
 class Frame(ABC):
@@ -51,7 +50,7 @@ class ArrowFrame(Frame):
         return pa.Table.from_arrays(sent, self.names, metadata=metadata)
 
     def joined(self, rows: Rows, added: dict[str, Any]) -> Any:
-        table = self._native.slice(0, rows) if isinstance(rows, int) else self._native.take(rows)
+        table = columns.rows_of(self._native, rows)
         for name, column in added.items():
             if name in self.names:
                 position = self.names.index(name)

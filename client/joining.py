@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.client.columns import are_equal
-from headrace.client.frames import Frame, Rows
+from headrace.client.columns import Rows, are_equal, rows_of
+from headrace.client.frames import Frame
 from headrace.client.job import Job
 
 
@@ -63,8 +63,7 @@ class Results:
         return pc.subtract(count_so_far, 1).combine_chunks()
 
     def _compare(self, frame: Frame, rows: Rows, pieces: list[str]) -> None:
-        given = frame.as_table()
-        given = given.slice(0, rows) if isinstance(rows, int) else given.take(rows)
+        given = rows_of(frame.as_table(), rows)
         for name, theirs in zip(self._table.column_names, self._table.columns, strict=True):
             if name in self._added:
                 continue

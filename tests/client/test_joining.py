@@ -21,6 +21,14 @@ def test_a_chain_keeps_the_pieces_and_columns_of_the_job_that_it_read():
         assert second.to_pydict() == chained.to_pydict() and second["n"].type == pa.int8()
 
 
+def test_rows_with_views_of_text_repeat_too():
+    views = pa.array(list("xyz"), pa.string_view())
+    like = GIVEN.append_column("view", views).append_column("label", pa.DictionaryArray.from_arrays([2, 1, 0], views))
+    result = joined(PIECES, [CHUNKING], like)
+    assert result["view"].to_pylist() == list("xxyzzz") and result["label"].to_pylist() == list("zzyxxx")
+    assert result.schema.types[2:4] == like.schema.types[2:]
+
+
 def test_pieces_of_pieces_find_their_row():
     twice = PIECES.take([0, 0, 1, 2]).append_column("chunk_1", pa.array([1, 2, 1, 1]))
     chain = [adding({"chunk": "chunk_1"}, chunk={"column": "text"}), CHUNKING]
