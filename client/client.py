@@ -69,7 +69,6 @@ class Client(Connection):
         """
         from headrace.client import running
 
-        self.last_job = None
         return running.run(self, input, like, progress, self._with_model(as_json(fields)))
 
     def results(self, job_or_id: Job | str, like: Any = None, progress: bool | None = None) -> Any:
@@ -79,7 +78,6 @@ class Client(Connection):
         """
         from headrace.client import running
 
-        self.last_job = None
         return running.results(self, job_or_id, like, progress)
 
     def _create(self, path: str, body: dict[str, Any], key: str | None) -> Any:

@@ -65,6 +65,8 @@ def test_a_table_comes_back_with_its_types_and_a_retry_joins_it_too(client, caps
     for like in (table, result):
         again = client.results(retry, like=like)
         assert again.schema.equals(result.schema) and again["count"].to_pylist() == [3, 8]
+    with pytest.raises(ApiError, match="no model 'typo'"):
+        client.run(table, **ASK | {"model": "typo"})
     assert client.last_job.id == retry.id
     with pytest.warns(JobWarning, match="not the input of job_.*'text' has other values"):
         assert client.results(retry.id, like=table.take([1, 0, 2]))["text"] == result["text"]
