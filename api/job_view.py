@@ -129,8 +129,6 @@ def _warnings(job: Job, tally: Tally) -> list[str]:
         )
     if report.get("unwritten"):
         warnings.append(f"No workbook was written, and no answer is lost. {report['unwritten']}")
-    if report.get("unweighed"):
-        warnings.append(f"Some answers ({report['unweighed']:,}) have no confidence, since their engine gives none.")
     columns = job.credits.columns
     # A cascade mixes models on purpose.
     if columns and not (job.kind.is_cascade and columns == ["model"]):

@@ -126,6 +126,8 @@ class Model(BaseModel):
     object: Literal["model"] = "model"
     created: int = 0
     owned_by: str = "headrace"
+    # The model that an alias means, or else its own id.
+    root: str
 
 
 class NewBatch(Request):

@@ -153,7 +153,7 @@ class Client(Connection):
         return {**fields, "model": self._only_model()}
 
     def _only_model(self) -> str:
-        return only_model(self.models(), self._metrics)
+        return only_model(self.request("GET", "/models")["data"])
 
     def _chain(self, job: Job) -> Iterator[Job]:
         """The job, the one whose results it reads, and so on, as far as they have not been deleted."""

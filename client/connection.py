@@ -108,6 +108,3 @@ class Connection:
                 raise ApiError(f"{self.url} does not answer as Headrace does.") from None
 
         return self._repeating(attempt)
-
-    def _metrics(self) -> str:
-        return self._repeating(lambda: self._http.get(f"{self.url}/metrics").text)

@@ -1,7 +1,6 @@
 """A job's fields as JSON, from what is natural to write in Python."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 from headrace.base.errors import BadRequest
@@ -14,12 +13,10 @@ def as_json(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: _value(name, value) for name, value in fields.items()}
 
 
-def only_model(names: list[str], metrics: Callable[[], str]) -> str:
-    """The model that a job means if it names none. `names` has aliases too, and only the metrics leave those out."""
-    models = names
-    if len(names) > 1:
-        text = metrics()
-        models = [name for name in names if f"model={json.dumps(name, ensure_ascii=False)}" in text]
+def only_model(listed: list[dict[str, str]]) -> str:
+    """The model that a job means if it names none. `listed` has aliases too."""
+    names = [model["id"] for model in listed]
+    models = list({model.get("root", model["id"]) for model in listed})
     if len(models) != 1:
         # The service would refuse it too, but only after the upload.
         error = ApiError(f"Choose a model with model=. This service has: {', '.join(names) or 'none'}.")

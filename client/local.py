@@ -41,7 +41,7 @@ class LocalClient(Client):
             if each.waiting_code == "other_revision":
                 advice = f"To start again, call cancel({each.id!r})."
                 raise Misconfigured(f"The model '{each.model}' has changed since {each.id} began. {advice}")
-            if each.status == "in_progress" and (failure := self._service.load_failure(each.model)):
+            if each.status in ("validating", "in_progress") and (failure := self._service.load_failure(each.model)):
                 self._cancel_unanswered([job, each])
                 raise Misconfigured(failure, code="load_failed")
 

@@ -81,11 +81,11 @@ def cancel_batch(batch_id: str, caller: CallerDep, services: ServicesDep) -> wir
 @router.get("/models", tags=["models"])
 def list_models(_: CallerDep, services: ServicesDep) -> wire.Page[wire.Model]:
     names = services.settings.model_names()
-    return wire.Page[wire.Model].of([wire.Model(id=name) for name in names], len(names))
+    return wire.Page[wire.Model].of([wire.Model(id=name, root=root) for name, root in names.items()], len(names))
 
 
 @router.get("/models/{model:path}", tags=["models"])
 def get_model(model: str, _: CallerDep, services: ServicesDep) -> wire.Model:
     if model not in services.settings.model_names():
         raise NotFound(f"There is no model {model!r:.100}.", code="model_not_found", param="model")
-    return wire.Model(id=model)
+    return wire.Model(id=model, root=services.settings.model_names()[model])

@@ -10,6 +10,7 @@ import pyarrow as pa
 from headrace.jobs.credits import Credits
 from headrace.jobs.endpoints.endpoint import Body, OddReply, Sample
 from headrace.jobs.records import Reply, Result
+from headrace.jobs.tables.advice import LabelCounts
 from headrace.jobs.tables.cells import encodable
 from headrace.jobs.tables.fields import Fields
 from headrace.jobs.tables.spec import TableSpec
@@ -43,9 +44,7 @@ class Answers:
         self.output = spec.endpoint.column
         # The rows so far that were answered, but not as the job asked.
         self.flagged = 0
-        # The answers so far that were each label, and the rows that lack a confidence which was asked for.
-        self.labels: Counter[str] = Counter()
-        self.unweighed = 0
+        self.labels = LabelCounts(spec)
         self._least_confidence = spec.min_confidence or 0
         self._endpoint = spec.endpoint
         self._width = width
@@ -93,8 +92,8 @@ class Answers:
         answer = self._answer(result.reply)
         if answer.error and result.reply.ok:
             self.flagged += 1
-        if len(self._choices) > 1 and not answer.error:
-            self._count_label(answer)
+        if self._choices and not answer.error:
+            self.labels.add(answer.output, self._confidence(answer))
         values = [answer.output, answer.finish_reason, answer.error, *answer.typed]
         if self._truncates:
             values.append(result.id == TRUNCATED or result.reply.prompt_cut)
@@ -103,12 +102,6 @@ class Answers:
         if self._extras:
             values += answer.extras or [None] * len(self._extras)
         return values
-
-    def _count_label(self, answer: _Answer) -> None:
-        for label in answer.output if self._several else [answer.output]:
-            self.labels[label] += 1
-        if "confidence" in self._extras and self._confidence(answer) is None:
-            self.unweighed += 1
 
     def _answer(self, reply: Reply) -> _Answer:
         if not reply.ok:

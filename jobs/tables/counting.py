@@ -36,7 +36,8 @@ class Count:
         self._endpoint = spec.endpoint
         self._tokenizer = tokenizer
         self._folds = spec.endpoint.has_one_answer(spec.params)
-        self._room = context and context - self._answer_tokens(spec)
+        # vLLM shortens an answer to fit, down to one token.
+        self._room = context and context - bool(spec.endpoint.cap_fields)
         self._cut_at = spec.params.get("truncate_prompt_tokens")
         if self._cut_at == -1:
             self._cut_at = self._room
@@ -44,9 +45,6 @@ class Count:
         self._waiting_characters = 0
         self._kept: list[bytes] = []
         self._kept_tokens = 0
-
-    def _answer_tokens(self, spec: TableSpec) -> int:
-        return int(self._endpoint.token_cap(spec.params) or 1) if self._endpoint.cap_fields else 0
 
     def add(self, body: Body, weight: float) -> None:
         messages = self._endpoint.as_messages(body)

@@ -17,7 +17,7 @@ from headrace.jobs.job import Collected, Job, JobKind, Written
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
-from headrace.jobs.tables import advice, writing
+from headrace.jobs.tables import writing
 from headrace.jobs.tables.answers import Answers
 from headrace.jobs.tables.metadata import of_first_rows
 from headrace.jobs.tables.planning import Earlier, added_columns, plan_table
@@ -126,8 +126,8 @@ class TableKind(JobKind):
             # The job still ends well, and any other format gives its answers.
             found["unwritten"] = error.message
             deque(table.chunks, 0)  # A result is stored, and its flag counted, as it is read.
-        found["warnings"] = [*job.report["warnings"], *advice.of_labels(answers.labels)]
-        return Written(download, job.report | found | {"flagged": answers.flagged, "unweighed": answers.unweighed})
+        found["warnings"] = [*job.report["warnings"], *answers.labels.warnings()]
+        return Written(download, job.report | found | {"flagged": answers.flagged})
 
     def _write_under(
         self, uri: str, job: Job, table: ResultTable, tally: Tally, width: int | None, folder: Folder

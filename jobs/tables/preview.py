@@ -168,7 +168,7 @@ def _too_long(estimate: dict[str, Any]) -> list[str]:
     if not estimate["rows_too_long"]:
         return []
     return [
-        f"Some rows ({estimate['rows_too_long']:,}) will fail, since the prompt and max_tokens are more than the "
+        f"Some rows ({estimate['rows_too_long']:,}) will fail, since their prompts do not fit the "
         f"model's context of {estimate['context_tokens']:,} tokens. The longest prompt has "
         f"{estimate['longest_prompt_tokens']:,}. Use truncate or chunk."
     ]

@@ -73,7 +73,8 @@ def _load(described: str, _period: int) -> Tokenizer:
 def _files_of(model: ModelSettings) -> _Files:
     if model.tokenizer:
         return _Files(model.tokenizer, None)
-    if model.engine != "vllm":
+    # A server's name for a model is nothing to ask the hub for, nor is a bare word that an operator's engine takes.
+    if model.engine == "openai" or (model.engine != "vllm" and "/" not in model.source):
         raise NoTokenizer("Only its engine knows it.")
     revision = model.vllm_option("tokenizer_revision") or model.vllm_option("revision")
     return _Files(model.vllm_option("tokenizer") or model.source, revision)

@@ -3,16 +3,18 @@ import pytest
 from tests.support import fake_engine
 from tests.support.cluster import Cluster
 from tests.support.fake_hub import FakeHub
+from tests.support.words import word_tokenizer
 
 MODELS = {
     "fake": {"engine": fake_engine.NAME, "aliases": ["gpt-4o-mini"]},
     "idle": {"engine": fake_engine.NAME},
+    "hosted": {"engine": "openai", "base_url": "http://127.0.0.1:1/v1"},
 }
 
 
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
-    """A running service. The model `idle` has no worker."""
+    """A running service. Only the model `fake` has a worker, or a tokenizer."""
     settings = {
         "lease_seconds": 6,
         "max_line_bytes": 2**20,
@@ -26,7 +28,8 @@ def service(tmp_path_factory):
             "hasty": {"max_requests_per_second": 0.01},
         },
     }
-    with FakeHub() as hub, Cluster(tmp_path_factory.mktemp("service"), MODELS, **settings) as cluster:
+    models = MODELS | {"fake": MODELS["fake"] | {"tokenizer": word_tokenizer(tmp_path_factory.mktemp("words"))}}
+    with FakeHub() as hub, Cluster(tmp_path_factory.mktemp("service"), models, **settings) as cluster:
         cluster.hub = hub
         cluster.env |= hub.variables
         cluster.coordinator()

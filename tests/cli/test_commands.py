@@ -146,7 +146,7 @@ def test_doctor_says_what_is_wrong_and_how_to_mend_it(headrace):
     done = headrace("doctor", "--json", HEADRACE_REDIS_URL=f"redis://127.0.0.1:{free_port()}")
     findings = {finding["check"]: finding for finding in json.loads(done.stdout)}
     assert done.returncode == 1
-    assert [name for name, finding in findings.items() if not finding["ok"]] == ["redis", "model idle"]
+    assert [name for name, finding in findings.items() if not finding["ok"]] == ["redis", "model idle", "model hosted"]
     assert {"database", "s3", "api", "model fake"} < findings.keys()
     assert "HEADRACE_REDIS_URL" in findings["redis"]["remedy"]
 
@@ -173,3 +173,34 @@ def test_help_imports_nothing_heavy():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     )
     assert not loaded & {"boto3", "celery", "fastapi", "httpx", "pyarrow", "pydantic", "sqlalchemy"}
+
+
+def test_label_cut_reuse_chain_and_cascade(cluster, headrace, tmp_path):
+    (tmp_path / "t.csv").write_text("text\nSURE 0.9 SAY card\nSURE 0.6 SAY refund\n")
+    label = ("-m", "fake", "--prompt", "{{ text }}", "--choices", "card,refund", "--temperature", "0", "--scores")
+    label += ("--truncate-tokens", "text=9", "--output-column", "topic", "--completion-window", "1h")
+    first = json.loads(headrace("submit", "t.csv", *label, "--watch", "--json").stdout)["id"]
+    shown = headrace("run", "t.csv", *label, "--preview").stdout
+    assert "2 rows, about 12 prompt tokens" in shown and "Time: about" in shown
+    assert "answered them: 2." in headrace("run", "t.csv", *label, "--reuse", first, "-o", "again.csv").stdout
+    cascade = headrace("retry", first, "--min-confidence", "0.7").stdout.strip()
+    pieces = ("--chunk", "text=3", "--overlap", "1")
+    done = headrace("run", cascade, "-m", "fake", "--prompt", "{{ text }}", *pieces, "-o", "out.parquet")
+    assert done.returncode == 0, done.stderr
+    found = pq.read_table(tmp_path / "out.parquet").select(["topic", "confidence", "chunk"]).to_pylist()
+    assert [tuple(row.values()) for row in found] == [
+        ("card", 0.9, 1),
+        ("card", 0.9, 2),
+        ("refund", 0.6, 1),
+        ("refund", 0.6, 2),
+    ]
+    assert cluster.engine_runs().count(answer_to("SURE 0.6 SAY refund")) == 2
+
+
+def test_run_goes_on_from_where_its_budget_stopped_it(cluster, headrace, tmp_path):
+    (tmp_path / "t.csv").write_text("text\na\nb\nc\n")
+    command = ("run", "t.csv", "-m", "fake", "--prompt", "{{ text }}", "-o", "out.csv")
+    for rows_left in (2, 1):
+        stopped = headrace(*command, "--max-total-tokens", "1")
+        assert (stopped.returncode, (tmp_path / "out.csv").read_text().count("budget_exceeded")) == (4, rows_left)
+    assert (headrace(*command).returncode, len(cluster.engine_runs())) == (0, 3)

@@ -154,9 +154,10 @@ def test_bad_input_is_named_and_leaves_nothing(client, tmp_path, given, fields, 
 
 
 def test_an_alias_is_not_a_second_model(client):
-    assert only_model(["gpt-4o-mini", "fake"], client._metrics) == "fake"
-    with pytest.raises(ApiError):
-        only_model(client.models(), client._metrics)
+    listed = client.request("GET", "/models")["data"]
+    assert only_model([model for model in listed if model["id"] in ("gpt-4o-mini", "fake")]) == "fake"
+    with pytest.raises(ApiError, match="Choose a model"):
+        only_model(listed)
 
 
 def test_importing_the_client_loads_no_server_and_no_frames():
@@ -164,4 +165,17 @@ def test_importing_the_client_loads_no_server_and_no_frames():
     loaded = set(subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split())
     ours = {name for name in loaded if name.startswith("headrace.") and not name.startswith("headrace.client")}
     assert ours == {"headrace.base", "headrace.base.errors"}
-    assert loaded.isdisjoint({"pandas", "polars", "pyarrow", "narwhals", "tqdm", "pydantic"})
+    assert loaded.isdisjoint({"pandas", "polars", "pyarrow", "tqdm", "pydantic"})
+
+
+def test_pieces_and_a_chain_come_back_beside_the_frames_rows(client):
+    table = pa.table({"id": pa.array([7, 8], pa.int8()), "text": ["w0 w1 w2", "w3"]})
+    pieces = client.run(table, **ASK, chunk={"column": "text", "max_tokens": 2})
+    chained = client.run(client.last_job, like=table, model="fake", prompt="{{ output }}", output_column="again")
+    assert pieces.select(["id", "text", "chunk"]).to_pydict() == {
+        "id": [7, 7, 8],
+        "text": ["w0 w1 ", "w2", "w3"],
+        "chunk": [1, 2, 1],
+    }
+    assert chained.select(pieces.column_names) == pieces
+    assert chained["again"].to_pylist() == [answer_to(output) for output in pieces["output"].to_pylist()]

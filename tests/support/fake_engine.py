@@ -1,8 +1,8 @@
 """An engine for load and faults. It answers with a hash of the prompt, so every answer proves its row.
 
 Words in a prompt make it misbehave: KILL-ENGINE, KILL-WORKER, HANG-ENGINE, HANG-ROW, REFUSE, RAISE, LONG (cut off
-below 50 tokens), WAIT (held until the `gate` file exists), THINK (adds reasoning) and SAY (answers with the rest of the
-prompt).
+below 50 tokens), WAIT (held until the `gate` file exists), THINK (adds reasoning), SURE (its confidence is the next
+word) and SAY (answers with the rest of the prompt).
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from pathlib import Path
 import msgspec
 
 from headrace.base.errors import EngineDead
+from headrace.jobs.endpoints import confidence
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Progress, refusal
 
@@ -158,6 +159,10 @@ class FakeEngine:
         ]
         if "THINK" in prompt:
             message["reasoning"] = f"About {prompt}"
+        if "SURE" in prompt and confidence.FIELD in body:
+            sure, labels = float(prompt.partition("SURE")[2].split()[0]), body["structured_outputs"]["choice"]
+            scores = dict.fromkeys(labels, (1 - sure) / (len(labels) - 1)) | {text: sure}
+            choices[0] |= {"confidence": sure, "scores": scores}
         usage = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
         usage["prompt_tokens_details"] = {"cached_tokens": 4}
         reply = {"id": "chatcmpl-0", "object": "chat.completion", "created": 0, "model": body["model"]}

@@ -35,13 +35,18 @@ MODELS = {
     },
     "minilm": {"source": MINILM},
 }
+# It has a worker only where a test starts one.
+LARGE = {
+    "source": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "vllm": {"max_model_len": 512, "kv_cache_memory_bytes": 2 * CACHE_BYTES},
+}
 
 
 @contextmanager
 def real_cluster(folder, version):
     """The service, with this version of vLLM serving a chat model and an embedding model."""
     models = {name: {**model, "engine": "tests.support.telltale:Telltale"} for name, model in MODELS.items()}
-    with Cluster(folder, models, lease_seconds=10, s3_prefixes=["s3://lake/"]) as cluster:
+    with Cluster(folder, models | {"large": LARGE}, lease_seconds=10, s3_prefixes=["s3://lake/"]) as cluster:
         cluster.version = version
         cluster.coordinator()
         cluster.workers = {name: start_worker(cluster, name, n) for n, name in enumerate(MODELS)}

@@ -43,22 +43,35 @@ class LabelTree:
                 self._turns[spelling].append((fork, spelling[depth]))
         return branches.values()
 
-    async def weigh(self, labels: Iterable[str], ask: Ask) -> dict[str, float]:
-        spellings = {label: self._spellings[label] for label in labels}
+    def tokens_after(self, fork: _Path) -> list[int]:
+        """Those that the model is asked about there. None, if it is no fork."""
+        return sorted({token for branch in self._forks.get(fork, ()) for token in self._tokens_of(branch)})
+
+    def _tokens_of(self, branch: int) -> list[int]:
+        return self._ends if branch == _END else [branch]
+
+    async def weigh(self, wanted: Iterable[str], ask: Ask) -> dict[str, float]:
+        """The probability of each of these that is a label."""
+        spellings = {label: self._spellings[label] for label in wanted if label in self._spellings}
         forks = sorted({fork for spelling in spellings.values() for fork, _ in self._turns[spelling]})
-        async with asyncio.TaskGroup() as asking:
-            shares = {fork: asking.create_task(self._shares(fork, ask)) for fork in forks}
-        return {
-            label: math.prod(shares[fork].result()[branch] for fork, branch in self._turns[spelling])
-            / self._alike[spelling]
-            for label, spelling in spellings.items()
-        }
+        try:
+            async with asyncio.TaskGroup() as asking:
+                tasks = {fork: asking.create_task(self._shares(fork, ask)) for fork in forks}
+        except ExceptionGroup as faults:
+            raise faults.exceptions[0] from None
+        shares = {fork: task.result() for fork, task in tasks.items()}
+        return {label: self._score(spelling, shares) for label, spelling in spellings.items()}
+
+    def _score(self, spelling: _Path, shares: dict[_Path, dict[int, float]]) -> float:
+        return math.prod(shares[fork][branch] for fork, branch in self._turns[spelling]) / self._alike[spelling]
 
     async def _shares(self, fork: _Path, ask: Ask) -> dict[int, float]:
-        tokens = {branch: self._ends if branch == _END else [branch] for branch in self._forks[fork]}
-        logprobs = await ask(fork, sorted({token for each in tokens.values() for token in each}))
+        logprobs = await ask(fork, self.tokens_after(fork))
         # All may be so unlikely that they would round to zero.
         most = max(logprobs.values())
-        weights = {branch: sum(math.exp(logprobs[token] - most) for token in each) for branch, each in tokens.items()}
+        weights = {
+            branch: sum(math.exp(logprobs[token] - most) for token in self._tokens_of(branch))
+            for branch in self._forks[fork]
+        }
         whole = sum(weights.values())
         return {branch: weight / whole for branch, weight in weights.items()}

@@ -19,6 +19,7 @@ from headrace.workers.engines.vllm.prompts import ChatPrompts
 from headrace.workers.engines.vllm.replies import ChatReplies, Written
 from headrace.workers.engines.vllm.sampling import Sampling
 from headrace.workers.engines.vllm.serving import Serving, as_input
+from headrace.workers.engines.vllm.weighing import Weighing
 
 # Any model has a clear favourite here, so rounding decides nothing. The second takes several turns, and forced text.
 _PROBES = {
@@ -29,6 +30,8 @@ _PROBES = {
         "Green and sweet pears",
     ],
 }
+# Half-precision arithmetic differs by less.
+_SCORE_TOLERANCE = 0.1
 
 
 class Labels:
@@ -47,13 +50,16 @@ class Labels:
 
     def probes(self) -> list[Body]:
         asked = {"model": self._serving.name, "temperature": 0, "max_tokens": 32}
-        return [
+        first, *others = (
             {**asked, "messages": [{"role": "user", "content": question}], "structured_outputs": {"choice": labels}}
             for question, labels in _PROBES.items()
-        ]
+        )
+        return [first | {confidence.FIELD: confidence.EVERY_LABEL}, *others]
 
     def agrees(self, quick: Body, usual: Body) -> bool:
-        return BY_PATH[CHAT].samples(quick) == BY_PATH[CHAT].samples(usual)
+        ours, theirs = (list(reply["choices"][0].get("scores", {}).values()) for reply in (quick, usual))
+        weighs_alike = all(abs(one - other) < _SCORE_TOLERANCE for one, other in zip(ours, theirs, strict=True))
+        return weighs_alike and BY_PATH[CHAT].samples(quick) == BY_PATH[CHAT].samples(usual)
 
     async def answer(self, body: Body) -> Reply | None:
         labels = plain_choices(body)
@@ -65,10 +71,11 @@ class Labels:
         prompt = settings and await self._prompt(free)
         if not settings or not prompt or self._chooser.room_needed(labels, prompt) > self._serving.context:
             return None
-        sampler = _Sampler(self._serving, self._sampling.params(settings, 1), body["model"])
+        weighing = self._serving.weighing(body, as_input(prompt)) if wants_weights else None
+        sampler = _Sampler(self._serving, self._sampling.params(settings, 1), body["model"], len(prompt), weighing)
         answer = await self._chooser.choose(labels, prompt, sampler, self._sampling.cap(settings, prompt))
         reply = self._reply(sampler, answer, len(prompt))
-        return await self._serving.weighed(body, reply, as_input(prompt)) if wants_weights else reply
+        return await weighing.add_to(reply) if weighing else reply
 
     async def _prompt(self, body: Body) -> list[int] | None:
         quick = await self._prompts.tokens(body) if self._prompts else None
@@ -86,14 +93,29 @@ class Labels:
 
 
 class _Sampler:
-    def __init__(self, serving: Serving, params: Any, model: str) -> None:
+    def __init__(self, serving: Serving, params: Any, model: str, read: int, weighing: Weighing | None) -> None:
+        """`read` is the length of the row's prompt."""
+        self._read = read
+        self._weighing = weighing
         self.model = model
         self.request_id = ChatReplies.id_prefix + secrets.token_hex(8)
         self._serving = serving
         self._params = params
 
     def once(self, prompt: list[int], among: list[int]) -> Any:
+        if self._weighing:
+            return self._once_weighed(self._weighing, prompt, among)
+        return self._once(prompt, among)
+
+    def _once(self, prompt: list[int], among: list[int]) -> Any:
         return self._serving.generate(prompt, self._among(among), self.request_id, self.model)
+
+    async def _once_weighed(self, weighing: Weighing, prompt: list[int], among: list[int]) -> AsyncIterator[Any]:
+        if output := await weighing.along_with(tuple(prompt[self._read :]), self._among(among)):
+            yield output
+            return
+        async for output in self._once(prompt, among):
+            yield output
 
     def session(self, turns: AsyncIterator[tuple[list[int], list[int]]]) -> Any:
         inputs = (StreamingInput(as_input(tokens), self._among(among)) async for tokens, among in turns)

@@ -20,8 +20,9 @@ from headrace.workers.engines.apart import Apart
 from headrace.workers.engines.invalid import explain
 from headrace.workers.engines.protocol import refusal
 from headrace.workers.engines.tuning import MEDIA_LIMITS
-from headrace.workers.engines.vllm import speech, weighing
+from headrace.workers.engines.vllm import speech
 from headrace.workers.engines.vllm.limits import Limits, has_old_runner
+from headrace.workers.engines.vllm.weighing import Weigher, Weighing, kind_of
 
 _FLAG = re.compile(r"--([a-z][a-z0-9-]+)")
 _UNREADABLE = re.compile(r"cannot identify image file <.*>")
@@ -41,7 +42,7 @@ class Serving:
         self.context: int = llm.model_config.max_model_len
         # In a step where one request lists its tokens, the old runner gives the others none of their likeliest.
         self._apart = Apart(has_old_runner(llm))
-        self._weigher = weighing.Weigher(llm, self._apart)
+        self._weigher = Weigher(llm, self._apart)
         self._requests: dict[str, TypeAdapter[Any]] = {}
         self._handlers: dict[str, Any] = {}
         for path, endpoint in endpoints.BY_PATH.items():
@@ -107,17 +108,17 @@ class Serving:
             request = self.request(endpoint, body)
             self.limits.check(request)
             self._check_tools(vars(request))
-            async with self._apart.as_kind(weighing.kind_of(body)):
+            async with self._apart.as_kind(kind_of(body)):
                 reply = self._reply_of(await self._handlers[endpoint](request, None))
             if reply.ok and confidence.FIELD in body:
                 _, (prompt,) = await self.state.openai_serving_chat.render_chat_request(self.request(CHAT, body))
-                return await self.weighed(body, reply, prompt)
+                return await self.weighing(body, prompt).add_to(reply)
             return reply
         except Exception as error:
             return self._refusal_of(error, body)
 
-    async def weighed(self, body: Body, reply: Reply, prompt: Body) -> Reply:
-        return await self._weigher.weighed(body, reply, prompt, self.adapter_of(body["model"]))
+    def weighing(self, body: Body, prompt: Body) -> Weighing:
+        return Weighing(self._weigher, body, prompt, self.adapter_of(body["model"]))
 
     def _check_tools(self, fields: Body) -> None:
         """With no parser, vLLM's responses would give a tool call back as text."""

@@ -18,8 +18,8 @@ from headrace.workers.engines.vllm.limits import end_tokens
 from headrace.workers.engines.weighing import LabelTree
 
 # The kinds of request that `Apart` is told of.
-LISTED_TOKENS = "listed tokens"
-LIKELIEST_TOKENS = "likeliest tokens"
+_LISTED_TOKENS = "listed tokens"
+_LIKELIEST_TOKENS = "likeliest tokens"
 
 _REASONED = (
     "The model reasons before it answers, so the prompt alone does not give a label's probability. "
@@ -28,10 +28,14 @@ _REASONED = (
 
 
 class Weigher:
+    """One for an engine."""
+
     def __init__(self, llm: Any, apart: Apart) -> None:
+        self.tree_of = lru_cache(16)(self._tree)
+        # If not, a request's own sampling settings would change its log-probabilities.
+        self.is_raw = llm.model_config.logprobs_mode.startswith("raw")
         self._llm = llm
         self._apart = apart
-        self._trees = lru_cache(16)(self._tree)
         # One row may have hundreds of forks.
         self._room = asyncio.Semaphore(2 * llm.vllm_config.scheduler_config.max_num_seqs)
 
@@ -39,50 +43,55 @@ class Weigher:
         encode = partial(self._llm.renderer.tokenizer.encode, add_special_tokens=False)
         return LabelTree(labels, encode, end_tokens(self._llm))
 
-    async def weighed(self, body: Body, reply: Reply, prompt: Body, adapter: Any) -> Reply:
-        """`prompt` is what the engine was given for this reply."""
-        labels = tuple(body["structured_outputs"]["choice"])
+    async def step(self, prompt: Body, params: Any, adapter: Any) -> Any:
+        """The output of a request that writes one token, and lists some."""
+        async with self._room, self._apart.as_kind(_LISTED_TOKENS):
+            outputs = self._llm.generate(prompt, params, f"weigh-{secrets.token_hex(8)}", lora_request=adapter)
+            (output,) = [output async for output in outputs]
+        return output
+
+
+class Weighing:
+    """One for a row. `prompt` is what the engine is given for it."""
+
+    def __init__(self, weigher: Weigher, body: Body, prompt: Body, adapter: Any) -> None:
+        self._weigher = weigher
+        self._body = body
+        self._labels = tuple(body["structured_outputs"]["choice"])
+        self._tree = weigher.tree_of(self._labels)
+        self._prompt = prompt
+        self._adapter = adapter
+        self._known: dict[tuple[int, ...], dict[int, float]] = {}
+        self._requests = 0
+
+    async def along_with(self, begun: tuple[int, ...], params: Any) -> Any:
+        """Run a step of the answer, if it can serve a fork too. Returns its output, or None."""
+        tokens = self._tree.tokens_after(begun)
+        if not (self._weigher.is_raw and 0 < len(tokens) <= MAX_LOGPROB_TOKEN_IDS):
+            return None
+        params.logprob_token_ids = tokens
+        return await self._step(begun, params)
+
+    async def add_to(self, reply: Reply) -> Reply:
         parsed = msgspec.json.decode(reply.body)
         choices = parsed["choices"]
         if any(OF_CHAT["reasoning"].of(parsed, choice) for choice in choices):
             raise BadRow(_REASONED, param="confidence")
         answers = [choice["message"]["content"] for choice in choices]
-        wants_all = body[confidence.FIELD] == confidence.EVERY_LABEL
-        asker = _Asker(self, prompt, adapter, body.get("vllm_xargs"))
-        try:
-            scores = await self._trees(labels).weigh(labels if wants_all else set(answers) & set(labels), asker.ask)
-        except ExceptionGroup as faults:
-            raise faults.exceptions[0] from None
+        wants_all = self._body[confidence.FIELD] == confidence.EVERY_LABEL
+        scores = await self._tree.weigh(self._labels if wants_all else answers, self._ask)
         for choice, answer in zip(choices, answers, strict=True):
             choice["confidence"] = scores.get(answer)
             if wants_all:
                 choice["scores"] = scores
         # Each request writes a token.
-        parsed["usage"]["completion_tokens"] += asker.requests
-        parsed["usage"]["total_tokens"] += asker.requests
+        parsed["usage"]["completion_tokens"] += self._requests
+        parsed["usage"]["total_tokens"] += self._requests
         return Reply(200, msgspec.json.encode(parsed))
 
-    async def logprobs(self, prompt: Body, params: Any, adapter: Any) -> dict[int, float]:
-        async with self._room, self._apart.as_kind(LISTED_TOKENS):
-            outputs = self._llm.generate(prompt, params, f"weigh-{secrets.token_hex(8)}", lora_request=adapter)
-            (output,) = [output async for output in outputs]
-        (found,) = output.outputs[0].logprobs
-        return {token: found[token].logprob for token in params.logprob_token_ids}
-
-
-class _Asker:
-    """For one row."""
-
-    def __init__(self, weigher: Weigher, prompt: Body, adapter: Any, extra_args: Body | None) -> None:
-        self.requests = 0
-        self._weigher = weigher
-        self._prompt = prompt
-        self._adapter = adapter
-        self._extra_args = extra_args
-
-    async def ask(self, begun: tuple[int, ...], tokens: list[int]) -> dict[int, float]:
-        prompt = self._prompt | {"prompt_token_ids": [*self._prompt["prompt_token_ids"], *begun]}
-        found: dict[int, float] = {}
+    async def _ask(self, begun: tuple[int, ...], tokens: list[int]) -> dict[int, float]:
+        if begun in self._known:
+            return self._known[begun]
         for start in range(0, len(tokens), MAX_LOGPROB_TOKEN_IDS):
             params = SamplingParams(
                 max_tokens=1,
@@ -90,18 +99,25 @@ class _Asker:
                 logprob_token_ids=tokens[start : start + MAX_LOGPROB_TOKEN_IDS],
                 detokenize=False,
                 output_kind=RequestOutputKind.FINAL_ONLY,
-                extra_args=self._extra_args,
+                extra_args=self._body.get("vllm_xargs"),
                 skip_clone=True,
             )
-            self.requests += 1
-            found |= await self._weigher.logprobs(prompt, params, self._adapter)
-        return found
+            self._requests += 1
+            await self._step(begun, params)
+        return self._known[begun]
+
+    async def _step(self, begun: tuple[int, ...], params: Any) -> Any:
+        prompt = self._prompt | {"prompt_token_ids": [*self._prompt["prompt_token_ids"], *begun]}
+        output = await self._weigher.step(prompt, params, self._adapter)
+        (found,) = output.outputs[0].logprobs
+        self._known.setdefault(begun, {}).update((token, found[token].logprob) for token in params.logprob_token_ids)
+        return output
 
 
 def kind_of(body: Body) -> str | None:
     """Which log-probabilities a request asks for."""
     if body.get("logprob_token_ids"):
-        return LISTED_TOKENS
+        return _LISTED_TOKENS
     # A completion's `logprobs` is a count.
     likeliest = body.get("top_logprobs") or body.get("logprobs") or body.get("use_beam_search")
-    return LIKELIEST_TOKENS if likeliest else None
+    return _LIKELIEST_TOKENS if likeliest else None

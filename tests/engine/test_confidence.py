@@ -1,0 +1,52 @@
+"""Confidence on real vLLM. It also runs in tests/gpu_runner, so it keeps to a few short rows."""
+
+import itertools
+
+import pytest
+
+from tests.api.routes.test_jobs import results
+from tests.support.batches import jsonl
+from tests.support.real import chat, run
+
+QUESTIONS = ["Which state is Albany in?", "Name a big city in the USA."]
+# They share first tokens, and one is the start of another.
+LABELS = ["New York", "New York City", "New Jersey", "Texas", "Chicago"]
+# What tests/support/label_odds.py gives in plain transformers, in float32.
+ODDS = [[0.000714, 0.991, 0.00739, 0.000648, 0.000304], [3.13e-07, 0.889, 0.000399, 0.065, 0.0455]]
+
+
+def weighed(cluster, labels=LABELS, questions=QUESTIONS, params=None, **asked):
+    file_id = cluster.upload(jsonl({"text": question} for question in questions))
+    params = {"temperature": 0, **(params or {})}
+    return cluster.client.create_job(
+        input=file_id, model="smol", prompt="{{ text }}", choices=labels, params=params, **asked
+    )
+
+
+def test_scores_are_those_of_plain_transformers_by_the_shortcut_and_the_usual_way(cluster):
+    quick = weighed(cluster, scores=True)
+    usual = weighed(cluster, confidence=True, params={"presence_penalty": 0})
+    for odds, ours, theirs in zip(ODDS, results(cluster, quick), results(cluster, usual), strict=True):
+        assert ours["scores"] == pytest.approx(dict(zip(LABELS, odds, strict=True)), abs=0.03)
+        assert list(ours["scores"].values()) == pytest.approx(odds, rel=0.4)
+        assert sum(ours["scores"].values()) == pytest.approx(1)
+        assert ours["confidence"] == ours["scores"][ours["output"]]
+        assert (theirs["output"], theirs["confidence"]) == (ours["output"], pytest.approx(ours["confidence"], abs=0.03))
+    ids = [[row["response"]["body"]["id"] for row in cluster.client.rows(job.id)] for job in (quick, usual)]
+    assert [{each.endswith("-usual") for each in some} for some in ids] == [{False}, {True}]
+
+
+def test_a_fork_may_have_more_branches_than_one_request_lists(cluster):
+    labels = ["Paris", *map("".join, itertools.product("bcdfghlmnprstvw", "aeiou", "bdglmnrt"))]
+    (row,) = results(cluster, weighed(cluster, labels, ["What is the capital of France? One word."], confidence=True))
+    assert (row["output"], row["confidence"] > 0.9) == ("Paris", True)
+
+
+def test_listed_tokens_spoil_no_other_rows_logprobs(cluster):
+    asked = {"logprobs": True, "max_tokens": 3, "ignore_eos": True, "temperature": 0}
+    _, (likeliest, listed), _ = run(
+        cluster, [chat("a", **asked, top_logprobs=3), chat("b", **asked, logprob_token_ids=[9])]
+    )
+    for token in likeliest["response"]["body"]["choices"][0]["logprobs"]["content"]:
+        assert [each["logprob"] > -20 for each in token["top_logprobs"]] == [True] * 3
+    assert len(listed["response"]["body"]["choices"][0]["logprobs"]["content"]) == 3

@@ -1,0 +1,32 @@
+import pytest
+
+from headrace.jobs.forecast import History, Spell, forecast
+from headrace.jobs.tables.spec import TableSpec
+
+
+def spell(requests, read, written):
+    """Of a worker that takes 1 ms to read a token, 9 to write one, and 25 for a request."""
+    return Spell(requests * (read + 9 * written + 25) / 1000, requests, requests * read, 0, requests * written)
+
+
+def predicted(spells, read, written, workers=1):
+    params = {"max_tokens": written, "ignore_eos": True}
+    estimate = {"rows": 1000, "rows_to_run": 1000, "input_tokens": 1000 * read, "unshared_input_tokens": 0}
+    return forecast(TableSpec(input="", model="", params=params), estimate, History(spells, [], workers))["seconds"]
+
+
+def test_a_job_like_an_earlier_one_goes_at_its_pace_on_each_worker():
+    assert predicted([spell(50, 100, 20)], 100, 20) == pytest.approx(305, rel=0.01)
+    assert predicted([spell(50, 100, 20)], 100, 20, workers=4) == pytest.approx(305 / 4, rel=0.01)
+
+
+def test_unlike_jobs_give_the_prices_for_another():
+    spells = [spell(100, 500, 1), spell(100, 20, 200), spell(1000, 10, 1)]
+    assert predicted(spells, 300, 30) == pytest.approx(595, rel=0.1)
+
+
+def test_one_spell_that_stalled_does_not_count():
+    usual = spell(200, 100, 20)
+    assert predicted([usual, usual, usual._replace(seconds=usual.seconds * 1.9)], 100, 20) == pytest.approx(
+        305, rel=0.01
+    )
