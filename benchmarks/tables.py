@@ -93,6 +93,7 @@ def forecast(args, ours, rows):
     return {
         "seconds": sorted(round(took, 1) for _, took in runs),
         "unseen_over_real": unseen["seconds"] and round(unseen["seconds"] / seconds, 2),
+        "unseen_says_guess": "guess" in unseen["time_note"],
         "tried_over_real": round(tried["seconds"] / seconds, 2),
         "tokens_over_real": round(tried["input_tokens"] / job.raw["usage"]["input_tokens"], 4),
         "rows_counted": tried["rows_counted"],

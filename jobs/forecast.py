@@ -1,7 +1,8 @@
 """Predicts a job's time from what its model has done here.
 
-A worker's time is taken to be a price for each request, each prompt token that it computes and each token that it
-writes. The prices are fitted to the spells for which workers were busy, and most to those that were like this job.
+A worker's time is taken to be a price for each request, each prompt token that it computes, each token that it
+writes, and each step, which a trial's few rows pay for alone. The prices are fitted to the spells for which workers
+were busy, and most to those that were like this job.
 """
 
 import math
@@ -14,13 +15,14 @@ from headrace.jobs.job import Job
 from headrace.jobs.tables.kind import TableKind
 from headrace.jobs.tables.spec import TableSpec
 
-# In prompt tokens: the price of a token written, and of a request. One kind of job cannot tell them, so the first of
-# each stands until the history says otherwise.
-_WRITING_PRICES = (3, 1, 1.5, 2, 4, 6, 9, 14, 20, 30)
-_REQUEST_PRICES = (4, 1, 10, 25, 60, 150, 400, 1000)
-_STUBBORNNESS = 0.01
+# In prompt tokens: the price of a token written, of a request and of a step. One kind of job cannot tell them, so the
+# first of each stands until the history says otherwise.
+_PRICES = ((2, 1, 1.5, 3, 4, 6, 9, 14, 20, 30), (4, 1, 10, 25, 60, 150, 400, 1000), (25, 80, 250))
+_STUBBORNNESS = 0.03
+_ROWS_A_STEP = 256
 # A spell that is this many times unlike the job, in tokens for each request, counts for half.
 _UNLIKE = 1.25
+_LEAST_LIKENESS = 0.1
 # Planning and assembly.
 _SECONDS_A_JOB = 0.3
 _SECONDS_A_ROW = 5e-5
@@ -36,8 +38,9 @@ class Work(NamedTuple):
     computed: float
     written: float
 
-    def price(self, of_writing: float, of_request: float) -> float:
-        return self.computed + of_writing * self.written + of_request * self.requests
+    def price(self, of_writing: float, of_request: float, of_step: float) -> float:
+        steps = self.written / min(self.requests, _ROWS_A_STEP)
+        return self.computed + of_writing * self.written + of_request * self.requests + of_step * steps
 
     def likeness(self, other: "Work") -> float:
         apart = math.dist(self._shape(), other._shape())
@@ -79,9 +82,11 @@ def forecast(spec: TableSpec, estimate: dict[str, Any], history: History) -> dic
     has_cache = any(spell.cached_tokens for spell in history.spells)
     computed = estimate["unshared_input_tokens" if has_cache else "input_tokens"]
     workers = max(1, min(history.workers, requests // _ROWS_A_WORKER))
-    running = _seconds(Work(requests, computed, requests * per_request), history.spells) if requests else 0
+    work = Work(requests, computed, requests * per_request)
+    running = _seconds(work, history.spells) if requests else 0
+    is_new = requests and all(work.likeness(spell.work) < _LEAST_LIKENESS for spell in history.spells)
     doubts = {
-        "No job like this one has run, so the length of its answers is a guess.": not is_known,
+        "No job like this one has run, so it is a guess. A trial with limit makes it closer.": is_new or not is_known,
         "The time for images and sounds is not counted apart.": spec.images or spec.audio,
         "It is less by the rows that are reused.": spec.reuse,
     }
@@ -99,16 +104,16 @@ def forecast(spec: TableSpec, estimate: dict[str, Any], history: History) -> dic
 def _seconds(work: Work, spells: Sequence[Spell]) -> float:
     weights = [spell.seconds * work.likeness(spell.work) for spell in spells]
 
-    def fit(prices: tuple[float, float]) -> tuple[float, float]:
+    def fit(prices: tuple[float, ...]) -> tuple[float, float]:
         """How badly these prices fit, and the time that they predict."""
         paces = [math.log(spell.seconds / spell.work.price(*prices)) for spell in spells]
         pace = _median(paces, weights)
         misfit = fmean([abs(each - pace) for each in paces], weights)
-        usual = _WRITING_PRICES[0], _REQUEST_PRICES[0]
+        usual = [each[0] for each in _PRICES]
         strangeness = sum(abs(math.log(price / first)) for price, first in zip(prices, usual, strict=True))
         return misfit + _STUBBORNNESS * strangeness, math.exp(pace) * work.price(*prices)
 
-    _, seconds = min(map(fit, product(_WRITING_PRICES, _REQUEST_PRICES)))
+    _, seconds = min(map(fit, product(*_PRICES)))
     return seconds
 
 

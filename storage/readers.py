@@ -1,18 +1,63 @@
-"""How a job's model reads, for a preview."""
+"""How a job's model reads: its tokenizer, loaded once for many jobs and previews."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
 
 from headrace.base.errors import NoTokenizer, Unavailable
-from headrace.base.settings import Settings
+from headrace.base.settings import ModelSettings, Settings
 from headrace.jobs.tables.kind import TableKind
 from headrace.jobs.tables.preview import Reader
 from headrace.jobs.tokens.tokenizer import Tokenizer
 
+# A branch or a folder may change under a process that runs for months.
+_KEPT_SECONDS = 3600
+_FAILURE_KEPT_SECONDS = 60
+# The hub's library takes far longer to give up, and a preview can do without.
+_PREVIEW_WAITS_SECONDS = 8
+_LOADERS = ThreadPoolExecutor(4, "tokenizer")
 
-def tokenizer_of(settings: Settings, model: str) -> Tokenizer:
-    from headrace.storage.hub import tokenizer
 
-    if model not in settings.model_names():
+@dataclass
+class _Load:
+    model: ModelSettings
+    began_at: float = 0
+    future: Future[Tokenizer] | None = None
+
+    def result(self, seconds: float | None) -> Tokenizer:
+        """`seconds` count from the load's start."""
+        from headrace.storage.hub import tokenizer
+
+        if self.future is None or self._is_stale(self.future):
+            self.began_at, self.future = time.monotonic(), _LOADERS.submit(tokenizer.load, self.model)
+        try:
+            return self.future.result(seconds and self.began_at + seconds - time.monotonic())
+        except TimeoutError:
+            raise Unavailable("The model's tokenizer has not come from the Hugging Face hub yet.") from None
+
+    def _is_stale(self, future: Future[Tokenizer]) -> bool:
+        if not future.done():
+            return False
+        return time.monotonic() - self.began_at > (_FAILURE_KEPT_SECONDS if future.exception() else _KEPT_SECONDS)
+
+
+@lru_cache(4)
+def _load_of(described: str) -> _Load:
+    return _Load(ModelSettings.model_validate_json(described))
+
+
+def tokenizer_of(settings: Settings, model: str, seconds: float | None = None) -> Tokenizer:
+    """Raises NoTokenizer, or Unavailable."""
+    name = settings.model_names().get(model)
+    if name is None:
         raise NoTokenizer(f"The model '{model}' is no longer in the settings, so its tokenizer is unknown.")
-    return tokenizer.load(settings, settings.model_names()[model])
+    base = settings.models[name].base or name
+    try:
+        return _load_of(settings.models[base].model_dump_json()).result(seconds)
+    except NoTokenizer as error:
+        advice = f"The operator can name one in models.{base}.tokenizer."
+        raise NoTokenizer(f"The tokenizer of '{name}' cannot be read. {error.message} {advice}") from None
 
 
 def to_check(settings: Settings, kind: TableKind, *, is_retry: bool = False) -> Reader:
@@ -26,10 +71,11 @@ def to_count(settings: Settings, kind: TableKind, context: int | None = None) ->
     spec = kind.spec
     if spec.audio:
         return to_check(settings, kind)._replace(doubt="Those of the sounds are left out.")
+    is_needed = kind.needs_tokenizer(is_retry=False)
     try:
-        tokenizer = tokenizer_of(settings, spec.model)
+        tokenizer = tokenizer_of(settings, spec.model, None if is_needed else _PREVIEW_WAITS_SECONDS)
     except (NoTokenizer, Unavailable) as error:
-        if kind.needs_tokenizer(is_retry=False):
+        if is_needed:
             raise
         return Reader(doubt=error.message)
     if spec.endpoint.is_chat and tokenizer.chat is None:

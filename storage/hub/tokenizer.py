@@ -1,73 +1,74 @@
 """Loads a model's tokenizer from its folder or the hub, with none of its weights."""
 
 import json
-import time
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tokenizers
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import (
-    HfHubHTTPError,
-    HFValidationError,
-    LocalEntryNotFoundError,
-    RemoteEntryNotFoundError,
-)
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled
 from jinja2 import TemplateError
 
 from headrace.base.errors import NoTokenizer, Unavailable
-from headrace.base.settings import ModelSettings, Settings
+from headrace.base.settings import ModelSettings
 from headrace.jobs.tokens.chat import ChatTemplate
 from headrace.jobs.tokens.tokenizer import Tokenizer
 
-# A branch or a folder may change under a process that runs for months.
-_KEPT_SECONDS = 3600
+_VOCABULARIES = ("tokenizer.json", "vocab.txt")
 
 
-class _Files(NamedTuple):
+class _Files:
     """A folder, or a repository on the hub."""
 
-    source: str
-    revision: str | None
+    def __init__(self, source: str, revision: str | None) -> None:
+        self._source = source
+        self._revision = revision
+        self._folder = Path(source) if Path(source).is_dir() else self._cached_folder()
+
+    def _cached_folder(self) -> Path | None:
+        """What a worker here has downloaded is what it runs, and needs no network."""
+        with suppress(HFValidationError):
+            for name in _VOCABULARIES:
+                found = try_to_load_from_cache(self._source, name, revision=self._revision)
+                if isinstance(found, str) and Path(found).with_name("tokenizer_config.json").exists():
+                    return Path(found).parent
+        return None
 
     def path(self, name: str) -> Path | None:
-        if Path(self.source).is_dir():
-            return Path(self.source, name) if Path(self.source, name).is_file() else None
+        if self._folder:
+            return self._folder / name if (self._folder / name).is_file() else None
         try:
-            return Path(hf_hub_download(self.source, name, revision=self.revision))
-        except RemoteEntryNotFoundError:
+            return Path(hf_hub_download(self._source, name, revision=self._revision))
+        except HFValidationError:  # A folder on another machine.
             return None
-        except LocalEntryNotFoundError:
-            if name == "tokenizer.json":
-                raise Unavailable(f"The Hugging Face hub is unavailable for the tokenizer of {self.source}.") from None
-            return None  # The hub is out of reach, and the cache has every file that a worker wanted.
-        except (HfHubHTTPError, HFValidationError):
-            raise NoTokenizer("It is in no folder here, and the hub does not give it, or wants HF_TOKEN.") from None
+        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+            # A mirror's plain 404 comes as the cause of the second.
+            if _is_lasting(error) or _is_lasting(error.__cause__):
+                return None
+            raise Unavailable(f"The Hugging Face hub is unavailable for the tokenizer of {self._source}.") from error
 
     def json(self, name: str) -> dict[str, Any]:
         path = self.path(name)
-        return dict(json.loads(path.read_bytes())) if path else {}
+        try:
+            return dict(json.loads(path.read_bytes())) if path else {}
+        except (ValueError, TypeError) as error:
+            raise NoTokenizer(f"Its {name} is damaged: {error}.") from None
 
 
-def load(settings: Settings, name: str) -> Tokenizer:
+def _is_lasting(error: BaseException | None) -> bool:
+    if isinstance(error, HfHubHTTPError):
+        return error.response.status_code in (401, 403, 404)
+    return isinstance(error, OfflineModeIsEnabled)
+
+
+def load(model: ModelSettings) -> Tokenizer:
     """Raises NoTokenizer, or Unavailable."""
-    model = settings.models[settings.models[name].base or name]
-    try:
-        return _load(model.model_dump_json(), int(time.time() // _KEPT_SECONDS))
-    except NoTokenizer as error:
-        advice = f"The operator can name one in models.{settings.models[name].base or name}.tokenizer."
-        raise NoTokenizer(f"The tokenizer of '{name}' cannot be read. {error.message} {advice}") from None
-
-
-@lru_cache(4)
-def _load(described: str, _period: int) -> Tokenizer:
-    model = ModelSettings.model_validate_json(described)
     files = _files_of(model)
-    backend = _backend(files)
     config = files.json("tokenizer_config.json")
-    return Tokenizer(backend, _chat(model, files, config), _context(model, files, config))
+    chat, context = _chat(model, files, config), _context(model, files, config)
+    # Last, so that a cache which has it has the rest.
+    return Tokenizer(_backend(files, config), chat, context)
 
 
 def _files_of(model: ModelSettings) -> _Files:
@@ -80,16 +81,16 @@ def _files_of(model: ModelSettings) -> _Files:
     return _Files(model.vllm_option("tokenizer") or model.source, revision)
 
 
-def _backend(files: _Files) -> Any:
+def _backend(files: _Files, config: dict[str, Any]) -> Any:
     if path := files.path("tokenizer.json"):
         try:
             return tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # The library has no class of its own.
             raise NoTokenizer(f"Its tokenizer.json is damaged: {error}.") from None
     if path := files.path("vocab.txt"):  # The older BERTs have only this.
-        lowers = files.json("tokenizer_config.json").get("do_lower_case", True)
+        lowers = config.get("do_lower_case", True)
         return tokenizers.Tokenizer.from_str(tokenizers.BertWordPieceTokenizer(str(path), lowercase=lowers).to_str())
-    raise NoTokenizer("It has no tokenizer.json.")
+    raise NoTokenizer("No tokenizer.json is in a folder of that name, or on the hub, where it may need HF_TOKEN.")
 
 
 def _chat(model: ModelSettings, files: _Files, config: dict[str, Any]) -> ChatTemplate | None:

@@ -30,7 +30,7 @@ def test_a_preview_says_what_it_cannot_know_and_predicts_once_there_is_a_history
     assert "guessed from bytes" in unknown["tokens_note"] and "models.hosted.tokenizer" in unknown["tokens_note"]
     asked = {"params": {"max_tokens": 17}}
     assert ended(cluster, create(cluster, tickets("a", "b"), **asked)).status == "completed"
-    known = estimate(cluster, map(str, range(40)), **asked)
+    known = estimate(cluster, [words(n, n + 5) for n in range(40)], **asked)
     assert (known["seconds"] > 0, known["output_tokens"], "guess" in known["time_note"]) == (True, 120, False)
 
 

@@ -1,0 +1,70 @@
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from headrace.base.errors import NoTokenizer
+from headrace.base.settings import Settings
+from headrace.jobs.tables.kind import TableKind
+from headrace.jobs.tables.spec import TableSpec
+from headrace.local.process import free_port
+from headrace.storage import readers
+from headrace.storage.hub import tokenizer as loading
+from headrace.storage.readers import tokenizer_of
+from tests.support.cluster import outside_env
+from tests.support.words import word_tokenizer
+
+# It has only a vocab.txt.
+BERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+COUNT = f"""
+from headrace.base.settings import Settings
+from headrace.storage.readers import tokenizer_of
+import time
+time.sleep = lambda _: None  # The library waits between its tries.
+tokenizer = tokenizer_of(Settings(models={{"m": {{"source": "{BERT}"}}}}), "m")
+print(tokenizer.of_texts([["The Panthers defense"]]), tokenizer.context)
+"""
+
+
+def test_it_comes_from_the_hub_then_from_the_cache_and_an_outage_is_no_refusal(tmp_path):
+    def count(**variables):
+        """In a process of its own, since the hub's library reads its variables once."""
+        env = outside_env() | {"HF_HUB_CACHE": str(tmp_path), **variables}
+        return subprocess.run([sys.executable, "-P", "-c", COUNT], env=env, capture_output=True, text=True)
+
+    down = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    assert "NoTokenizer" in count(HF_HUB_OFFLINE="1").stderr.splitlines()[-1]
+    assert "Unavailable" in count(**down).stderr.splitlines()[-1]
+    # What transformers gives.
+    assert count().stdout == count(**down).stdout == "[[101, 1996, 12915, 3639, 102]] 512\n"
+
+
+def test_an_adapter_has_its_bases_and_the_operators_options_win(tmp_path):
+    options = {"max_model_len": 7, "chat_template": "{{ mood }} {{ messages[0].content }}"}
+    options["default_chat_template_kwargs"] = {"mood": "calm"}
+    models = {"base": {"source": word_tokenizer(tmp_path), "vllm": options}, "tuned": {"base": "base", "adapter": "a"}}
+    tokenizer = tokenizer_of(Settings(models=models), "tuned")
+    assert (tokenizer.context, tokenizer.chat.render({"messages": [{"content": "Hi"}]})) == (7, "calm Hi")
+
+
+@pytest.mark.parametrize("damaged", ["tokenizer.json", "tokenizer_config.json", None])
+def test_a_folder_that_is_damaged_or_elsewhere_is_named(tmp_path, damaged):
+    if damaged:
+        word_tokenizer(tmp_path / "model")
+        (tmp_path / "model" / damaged).write_text("{")
+    with pytest.raises(NoTokenizer, match=f"{damaged} is damaged" if damaged else "No tokenizer.json"):
+        tokenizer_of(Settings(models={"m": {"source": str(tmp_path / "model")}}), "m")
+
+
+def test_a_preview_does_without_a_tokenizer_that_is_slow_to_come(tmp_path, monkeypatch):
+    came, load = threading.Event(), loading.load
+    monkeypatch.setattr(loading, "load", lambda model: came.wait() and load(model))
+    monkeypatch.setattr(readers, "_PREVIEW_WAITS_SECONDS", 0.01)
+    settings = Settings(models={"m": {"source": word_tokenizer(tmp_path)}})
+    kind = TableKind(TableSpec(input="", model="m", prompt="{{ a }}"))
+    try:
+        assert "has not come" in readers.to_count(settings, kind).doubt
+    finally:
+        came.set()
+    assert tokenizer_of(settings, "m") is readers.to_count(settings, kind).tokenizer
