@@ -55,19 +55,23 @@ class ReadOptions(Request):
         return name
 
 
+# Cutting holds this many tokens at once.
+_MOST_TOKENS = 2**20
+
+
 class Truncation(Request):
     first_fields = "column max_chars"
 
     column: str
     max_chars: int | None = Field(None, ge=1)
-    max_tokens: int | None = Field(None, ge=1, lt=2**31, description="Of the cell, by the model's tokenizer.")
+    max_tokens: int | None = Field(None, ge=1, le=_MOST_TOKENS, description="Of the cell, by the model's tokenizer.")
 
 
 class Chunking(Request):
     """Makes a row of each piece of a column's text. Lengths are in the model's tokens."""
 
     column: str
-    max_tokens: int = Field(ge=1, lt=2**31)
+    max_tokens: int = Field(ge=1, le=_MOST_TOKENS)
     overlap: int = Field(0, ge=0)
 
 

@@ -50,9 +50,14 @@ class JobRequest:
         return self._reads_a_job or "reuse" in self.fields
 
     @property
+    def can_go_on(self) -> bool:
+        """Whether a retry can finish it, after a limit. One may not write to the prefix that its job wrote to."""
+        return self.is_table and "uri" not in self.fields.get("output", {})
+
+    @property
     def limits(self) -> dict[str, Any]:
-        """Those that end a table job early."""
-        return _limits(self.fields) if self.is_table else {}
+        """Those that end the job early, and that may change when it goes on."""
+        return _limits(self.fields) if self.can_go_on else {}
 
     @property
     def is_readable_here(self) -> bool:

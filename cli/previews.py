@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from headrace.base.errors import BadRequest, HeadraceError, Misconfigured, NoTokenizer, Unavailable
+from headrace.base.errors import BadRequest, HeadraceError, NoTokenizer
 from headrace.base.settings import MIB, Settings
 from headrace.cli.job_request import JobRequest
 from headrace.cli.roles import with_models
@@ -29,7 +29,7 @@ def previewed(
         try:
             client = connect()
             _check_for(request, client)
-        except (BadRequest, Misconfigured, Unavailable) as error:
+        except HeadraceError as error:
             why_here = f"the service was not asked. {error.message.removesuffix('.')}"
         else:
             return _by_service(request, client)

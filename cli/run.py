@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from headrace.base.errors import BadRequest, Misconfigured, PastXlsxLimit
 from headrace.base.ids import new_id
@@ -37,7 +36,7 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, setti
     folder = home() / "runs" / _fingerprint(request, output, url or _weights(settings))
 
     def finish(client: Client, each_poll: Callable[[Job], None]) -> Job:
-        job = _resumed(client, folder, request.limits) or request.submit(client)
+        job = _resumed(client, folder, request) or request.submit(client)
         (folder / "stopped").unlink(missing_ok=True)
         folder.mkdir(0o700, parents=True, exist_ok=True)
         write_private(folder / "job", job.id)
@@ -69,7 +68,7 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, setti
         if not (folder / "job").exists() and folder.exists() and not _is_locked(folder):
             shutil.rmtree(folder, ignore_errors=True)
         raise
-    if job.status == "expired" and job.has_results and request.is_table:
+    if job.status == "expired" and job.has_results and request.can_go_on:
         # A private service ends with this command, so nothing else could retry the job.
         (folder / "stopped").touch()
         display.tell("The job stopped at its limit. Run the command again to go on, with that limit, another or none.")
@@ -168,7 +167,7 @@ def _version(path: Path) -> tuple[str, int, int]:
     return str(path.resolve()), stat.st_size, stat.st_mtime_ns
 
 
-def _resumed(client: Client, folder: Path, limits: dict[str, Any]) -> Job | None:
+def _resumed(client: Client, folder: Path, request: JobRequest) -> Job | None:
     try:
         job = client.job((folder / "job").read_text())
     except FileNotFoundError:
@@ -180,8 +179,9 @@ def _resumed(client: Client, folder: Path, limits: dict[str, Any]) -> Job | None
     if job.status in ("cancelling", "cancelled", "failed"):
         return None
     display.tell(f"Resuming {job.id}.")
-    if job.status in ("finalizing", "completed") or not ((folder / "stopped").exists() or limits_of(job) != limits):
+    needs_retry = request.can_go_on and ((folder / "stopped").exists() or limits_of(job) != request.limits)
+    if job.status in ("finalizing", "completed") or not needs_retry:
         return job
     if not job.ended:
         job = client.wait(client.cancel(job.id).id)
-    return client.retry(job.id, **limits) if job.has_results else None
+    return client.retry(job.id, **request.limits) if job.has_results else None

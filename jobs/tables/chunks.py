@@ -53,6 +53,19 @@ class Chunker:
             return [cell]
         return self._tokenizer.pieces(cell, self._asked.max_tokens, self._asked.overlap)
 
+    def sample(self, text: str, most_pieces: int, most_characters: int) -> tuple[list[str], float]:
+        """Its first pieces, and how many each stands for."""
+        first: list[str] = []
+        size = 0
+        for piece in self.pieces(text):
+            if len(first) == most_pieces or size > most_characters:
+                new_share = 1 - self._asked.overlap / self._asked.max_tokens
+                repeated = (1 - new_share) * size / len(first)
+                return first, (len(text) - repeated) / (size * new_share)
+            first.append(piece)
+            size += len(piece)
+        return first, 1
+
     def check(self, table: Table) -> None:
         if not table.is_json:
             field = table.schema.field(self._position(table))
@@ -95,8 +108,9 @@ class Chunker:
         schema = table.schema.append(pa.field(name, pa.int64()))
         if field.type not in (pa.string(), pa.large_string()):
             schema = retyped(schema.set(position, pa.field(field.name, pa.large_string())), [field.name])
-        pieces = chain.from_iterable(self._pieces_of(batch, position, field) for batch in table.batches)
-        return replace(table, schema=schema, batches=(_joined(some, position, schema) for some in _bounded(pieces)))
+        # No group spans two batches, whose dictionaries together might pass their index's type.
+        groups = chain.from_iterable(_bounded(self._pieces_of(batch, position, field)) for batch in table.batches)
+        return replace(table, schema=schema, batches=(_joined(some, position, schema) for some in groups))
 
     def _pieces_of(self, batch: Any, position: int, field: Any) -> Iterator[_Piece]:
         others = batch.set_column(position, field.name, pa.nulls(len(batch)))

@@ -23,8 +23,9 @@ from headrace.jobs.tokens.tokenizer import Tokenizer
 _SHOWN_ROWS = 5
 # A few rows can make very long prompts. Past this much of them, no more are shown, and the clock may end a batch.
 _ENOUGH_CHARACTERS = 4 * MIB
-# Tokenizing is far slower than rendering. No more of one cell is cut into pieces, either.
+# Tokenizing is far slower than rendering. No more of one cell's pieces are made, either.
 _ENOUGH_TO_TOKENIZE = MIB // 4
+_ENOUGH_PIECES = 1000
 # Only a very long row makes so large a batch, and reading the next beside it would double the api's memory.
 _LONG_ROW_BYTES = 16 * MIB
 # For the second half of the time, one row in this many is counted. A file's end may be unlike its start.
@@ -62,6 +63,7 @@ class _Preview:
         # The input's rows that were read, looked into, and stood for by those; and the job's rows that those make.
         self._read = self._counted = self._covered = 0
         self._made = 0.0
+        self._are_pieces_guessed = bool(spec.chunk and not self._chunker)
 
     def read(self, seconds: float) -> dict[str, Any]:
         if self._chunker:
@@ -119,9 +121,9 @@ class _Preview:
         if not (self._chunker and column and isinstance(text := row[column], str) and text):
             yield row, 1
             return
-        start = text[:_ENOUGH_TO_TOKENIZE]
-        for piece in self._chunker.pieces(start):
-            yield row | {column: piece}, len(text) / len(start)
+        pieces, scale = self._chunker.sample(text, _ENOUGH_PIECES, _ENOUGH_TO_TOKENIZE)
+        self._are_pieces_guessed |= scale != 1
+        yield from ((row | {column: piece}, scale) for piece in pieces)
 
     def _entry(self, row: dict[str, Any], weight: float) -> dict[str, Any]:
         entry: dict[str, Any] = {"messages": None, "truncated": False, "error": None}
@@ -143,7 +145,7 @@ class _Preview:
         rows = round(self._made * scale)
         return {
             "rows": rows,
-            "rows_exact": has_every_row and (not spec.chunk or (bool(self._chunker) and self._counted == given)),
+            "rows_exact": has_every_row and not self._are_pieces_guessed and (not spec.chunk or self._counted == given),
             "rows_counted": self._counted,
             **self._count.figures(scale),
             "max_output_tokens": _most_written(spec, rows),

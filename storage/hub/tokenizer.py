@@ -8,6 +8,7 @@ from typing import Any
 import tokenizers
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 from jinja2 import TemplateError
 
 from headrace.base.errors import NoTokenizer, Unavailable
@@ -42,11 +43,13 @@ class _Files:
             return Path(hf_hub_download(self._source, name, revision=self._revision))
         except HFValidationError:  # A folder on another machine.
             return None
-        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        except (httpx.HTTPError, LocalEntryNotFoundError) as error:
             # A mirror's plain 404 comes as the cause of the second.
             if _is_lasting(error) or _is_lasting(error.__cause__):
                 return None
             raise Unavailable(f"The Hugging Face hub is unavailable for the tokenizer of {self._source}.") from error
+        except OSError as error:
+            raise NoTokenizer(f"It cannot be saved in the hub's cache, which HF_HOME moves: {error}.") from None
 
     def json(self, name: str) -> dict[str, Any]:
         path = self.path(name)

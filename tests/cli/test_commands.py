@@ -204,3 +204,15 @@ def test_run_goes_on_from_where_its_budget_stopped_it(cluster, headrace, tmp_pat
         stopped = headrace(*command, "--max-total-tokens", "1")
         assert (stopped.returncode, (tmp_path / "out.csv").read_text().count("budget_exceeded")) == (4, rows_left)
     assert (headrace(*command).returncode, len(cluster.engine_runs())) == (0, 3)
+
+
+def test_a_service_that_refuses_the_key_does_not_stop_a_preview(headrace):
+    shown = headrace("run", "t.csv", "--prompt", "{{ text }}", "--preview", HEADRACE_API_KEY="wrong").stdout
+    assert "user: first" in shown and "the service was not asked" in shown
+
+
+def test_a_run_that_wrote_to_s3_is_not_gone_on_with_somewhere_else(cluster, headrace):
+    command = ("run", "t.csv", "-m", "fake", "--prompt", "{{ text }}", "-o", "s3://lake/shared/stopped/")
+    stopped = headrace(*command, "--max-total-tokens", "1")
+    assert (stopped.returncode, "Run the command again" in stopped.stderr) == (4, False)
+    assert "is not empty" in headrace(*command).stderr

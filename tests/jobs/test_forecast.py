@@ -32,3 +32,12 @@ def test_one_spell_that_stalled_does_not_count():
     usual = spell(500, 100, 20)
     stalled = usual._replace(seconds=usual.seconds * 1.9)
     assert predicted([usual, usual, stalled], 100, 20) == pytest.approx(307, rel=0.01)
+
+
+def test_a_trial_with_a_long_cached_prompt_outweighs_a_longer_history_without():
+    plain = Spell(seconds=10, requests=10_000, input_tokens=200_000, cached_tokens=0, output_tokens=10_000)
+    trial = Spell(seconds=3, requests=1000, input_tokens=500_000, cached_tokens=480_000, output_tokens=1000)
+    estimate = {"rows": 10_000, "rows_to_run": 10_000, "input_tokens": 5_000_000, "unshared_input_tokens": 200_000}
+    spec = TableSpec(input="", model="", params={"max_tokens": 1})
+    assert forecast(spec, estimate, History([plain, trial], [], 1))["seconds"] == pytest.approx(30, rel=0.05)
+    assert "guess" in forecast(spec, estimate, History([plain], [], 1))["time_note"]

@@ -36,6 +36,8 @@ def test_it_comes_from_the_hub_then_from_the_cache_and_an_outage_is_no_refusal(t
     down = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
     assert "NoTokenizer" in count(HF_HUB_OFFLINE="1").stderr.splitlines()[-1]
     assert "Unavailable" in count(**down).stderr.splitlines()[-1]
+    (tmp_path / "file").touch()
+    assert "cannot be saved" in count(HF_HUB_CACHE=str(tmp_path / "file")).stderr.splitlines()[-1]
     # What transformers gives.
     assert count().stdout == count(**down).stdout == "[[101, 1996, 12915, 3639, 102]] 512\n"
 

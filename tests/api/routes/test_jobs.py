@@ -52,8 +52,8 @@ def tickets(*texts):
     return jsonl({"id": n, "Ticket text": text} for n, text in enumerate(texts, 1))
 
 
-def parquet(table):
-    pq.write_table(table, buffer := io.BytesIO())
+def parquet(table, **options):
+    pq.write_table(table, buffer := io.BytesIO(), **options)
     return buffer.getvalue()
 
 

@@ -40,6 +40,23 @@ def test_each_piece_is_a_row_with_its_number_and_the_other_columns(cluster, kind
     assert results(cluster, cluster.client.retry(job.id), "parquet") == table
 
 
+def test_row_groups_whose_categories_differ_are_cut_together(cluster):
+    def part(letter):
+        kinds = pa.array([f"{letter}{n}" for n in range(100)]).cast(pa.dictionary(pa.int8(), pa.string()))
+        return pa.table({"kind": kinds, "Ticket text": ["a"] * 100})
+
+    job = create(cluster, parquet(pa.concat_tables([part("a"), part("b")]), row_group_size=100), chunk=CHUNK)
+    assert [row["kind"] for row in results(cluster, job)] == [f"{letter}{n}" for letter in "ab" for n in range(100)]
+
+
+@pytest.mark.parametrize(("size", "overlap", "rows"), [(4, 1, 6667), (5000, 4999, 15_001)])
+def test_a_preview_scales_up_from_a_long_texts_first_pieces(cluster, size, overlap, rows):
+    chunk = CHUNK | {"max_tokens": size, "overlap": overlap}
+    given = cluster.upload(tickets(" ".join([words(0, 10)] * 2000)))
+    estimate = cluster.client.preview(input=given, model="fake", prompt=PROMPT, chunk=chunk)["estimate"]
+    assert (estimate["rows"], estimate["rows_exact"]) == (pytest.approx(rows, rel=0.01), False)
+
+
 def test_json_rows_keep_their_other_values_exactly(cluster):
     content = f'{{"n": 1.10, "Ticket text": "{words(0, 9)}"}}\n{{"n": NaN, "Ticket text": "\\ud83d"}}\n{{"n": 3}}\n'
     job = ended(cluster, create(cluster, content, chunk=CHUNK))
