@@ -54,7 +54,7 @@ def test_batches_page_newest_first(cluster):
 
 
 def test_models_are_listed_with_their_aliases(cluster):
-    assert [model.id for model in cluster.openai.models.list()] == ["fake", "gpt-4o-mini", "idle"]
+    assert [model.id for model in cluster.openai.models.list()] == ["fake", "gpt-4o-mini", "idle", "hosted"]
     assert cluster.openai.models.retrieve("fake").object == "model"
     with pytest.raises(openai.NotFoundError):
         cluster.openai.models.retrieve("org/nope")

@@ -146,7 +146,8 @@ def test_preview_and_limit(cluster):
         "model": "fake",
         "prompt": f"{PROMPT} {'Label it. ' * 30}",
     }
-    seen = cluster.client.preview(**spec, system="Be brief.", params={"max_tokens": 4})
+    # This model has no tokenizer, so its tokens are guessed from bytes.
+    seen = cluster.client.preview(**spec | {"model": "idle"}, system="Be brief.", params={"max_tokens": 4})
     assert [message["role"] for message in seen["prompts"][0]["messages"]] == ["system", "user"]
     assert (seen["estimate"]["rows"], seen["estimate"]["max_output_tokens"]) == (300, 1200)
     assert 300 * 150 < seen["estimate"]["input_tokens"] < 300 * 250
