@@ -140,7 +140,7 @@ class Leases:
             self.record(shard, forgive=forgive)
             if shard.is_unwanted:
                 self.persist(shard, partial(shards.release, self._services.db, [shard.claim.lease]))
-                self.drop(shard)
+                self._let_go(shard)
         except LeaseLost:
             self.drop(shard)
         except Exception:
@@ -175,13 +175,18 @@ class Leases:
         if not shard.unrecorded:
             self._finish(shard)
 
-    def _finish(self, shard: Shard) -> None:
+    def _let_go(self, shard: Shard) -> None:
+        """Drop a shard whose answers are all recorded, and keep the spell if that ends one."""
         self.drop(shard)
+        if spell := self._meter.lap(is_idle=not self._shards):
+            model = self._services.settings.models.get(shard.claim.model)
+            with suppress(Unavailable):  # Forecasts can do without one.
+                history.note(self._services.db, (model and model.base) or shard.claim.model, spell)
+
+    def _finish(self, shard: Shard) -> None:
+        self._let_go(shard)
         job_id = shard.claim.job_id
         try:
-            if spell := self._meter.lap(is_idle=not self._shards):
-                model = self._services.settings.models.get(shard.claim.model)
-                history.note(self._services.db, (model and model.base) or shard.claim.model, spell)
             if any(other.claim.job_id == job_id for other in self.all()):
                 return
             if jobs.finalize_finished(self._services.db, job_id):

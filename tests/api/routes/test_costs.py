@@ -4,6 +4,7 @@ import pytest
 
 from headrace.client import ApiError
 from tests.api.routes.test_jobs import PROMPT, create, ended, results, tickets
+from tests.support.cluster import until
 from tests.support.fake_engine import answer_to
 from tests.support.words import CONTEXT, words
 
@@ -58,3 +59,14 @@ def test_a_window_ends_a_job_with_what_is_done_and_a_retry_finishes_it(cluster):
     assert ended(cluster, cluster.client.retry(job.id)).request_counts.completed == 2
     with pytest.raises(ApiError, match="must be a duration"):
         create(cluster, tickets("a"), completion_window="soon")
+
+
+def test_a_job_that_stops_at_its_budget_counts_as_history(cluster):
+    def requests_in_history():
+        return cluster.db.one("SELECT coalesce(sum(requests), 0) AS requests FROM spells").requests
+
+    until(lambda: not cluster.db.all("SELECT 1 FROM shards WHERE status = 'leased'"))
+    before = requests_in_history()
+    job = ended(cluster, create(cluster, tickets(*map(str, range(12))), max_total_tokens=39))
+    assert (job.status, job.request_counts.completed) == ("expired", 3)
+    until(lambda: requests_in_history() >= before + 3)
