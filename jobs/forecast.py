@@ -37,7 +37,7 @@ class Work(NamedTuple):
     requests: float
     computed: float
     written: float
-    cached: float
+    prompted: float
 
     def price(self, of_writing: float, of_request: float, of_step: float) -> float:
         steps = self.written / min(self.requests, _ROWS_A_STEP)
@@ -49,7 +49,7 @@ class Work(NamedTuple):
 
     def _shape(self) -> list[float]:
         """A cached token is free to the model, but not to the host, which may be what bounds a job."""
-        counts = self.computed, self.written, self.computed + self.cached
+        counts = self.computed, self.written, self.prompted
         return [math.log1p(count / self.requests) for count in counts]
 
 
@@ -64,7 +64,7 @@ class Spell(NamedTuple):
 
     @property
     def work(self) -> Work:
-        return Work(self.requests, self.input_tokens - self.cached_tokens, self.output_tokens, self.cached_tokens)
+        return Work(self.requests, self.input_tokens - self.cached_tokens, self.output_tokens, self.input_tokens)
 
 
 class History(NamedTuple):
@@ -85,7 +85,7 @@ def forecast(spec: TableSpec, estimate: dict[str, Any], history: History) -> dic
     has_cache = any(spell.cached_tokens for spell in history.spells)
     computed = estimate["unshared_input_tokens" if has_cache else "input_tokens"]
     workers = max(1, min(history.workers, requests // _ROWS_A_WORKER))
-    work = Work(requests, computed, requests * per_request, estimate["input_tokens"] - computed)
+    work = Work(requests, computed, requests * per_request, estimate["input_tokens"])
     running = _seconds(work, history.spells) if requests else 0
     is_new = requests and all(work.likeness(spell.work) < _LEAST_LIKENESS for spell in history.spells)
     doubts = {
