@@ -18,8 +18,6 @@ from headrace.cli.roles import with_models
 from headrace.client import ApiError, Client, Job
 from headrace.local.home import home, write_private
 
-# More than it takes to find a row that kills the worker.
-_MOST_FAILURES = 20
 # A private service has already said that its model is loading.
 _STARTING = ("no_worker", "loading")
 
@@ -102,7 +100,7 @@ def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Calla
 
     def supervise() -> None:
         stack.supervise(display.tell)
-        if process := stack.hopeless(_MOST_FAILURES):
+        if process := stack.hopeless():
             raise Misconfigured(f"{process.name} keeps ending. The end of {process.log}:\n{process.last_words()}")
 
     # Ids rise with time, so a lower one is a worker of an earlier run.

@@ -8,13 +8,11 @@ from headrace.storage.postgres import fleet, seats
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.seats import Seated
 
-# More than it takes to find a row that kills the worker.
-_MOST_FAILURES = 20
 _MOST_DEATHS_WHILE_LOADING = 2
 
 
 def fault_of_service(stack: Stack) -> str | None:
-    process = stack.hopeless(_MOST_FAILURES)
+    process = stack.hopeless()
     if process is None:
         return None
     return f"{process.name} keeps ending. The end of its log:\n{process.last_words()}"

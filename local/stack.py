@@ -25,6 +25,8 @@ from headrace.local.servers import Servers
 from headrace.storage.services import Services
 from headrace.storage.startup import prepare
 
+# More than it takes to find a row that kills the worker.
+_MOST_FAILURES = 20
 CONNECTION = (
     "api_key",
     "database_url",
@@ -54,7 +56,7 @@ class Stack:
     def api_key(self) -> str:
         return self.env["HEADRACE_API_KEY"]
 
-    def hopeless(self, failures: int) -> Process | None:
+    def hopeless(self, failures: int = _MOST_FAILURES) -> Process | None:
         """A process that has ended soon after starting this many times running."""
         return next((p for p in self.processes if self._failures[p.name] >= failures), None)
 
