@@ -8,7 +8,7 @@ from typing import Any
 import tokenizers
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled
-from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]  # The hub's is not always ours.
 from jinja2 import TemplateError
 
 from headrace.base.errors import NoTokenizer, Unavailable
