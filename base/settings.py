@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
@@ -16,6 +18,7 @@ MIB = 2**20
 GIB = 2**30
 SHORTCUTS = ("chat", "completions", "embeddings", "classify", "rerank", "labels", "prefixes", "first_token")
 _OF_AN_ADAPTER = {"base", "adapter", "aliases", "default_max_tokens"}
+_HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]+)?")
 
 
 class ModelSettings(BaseModel):
@@ -106,6 +109,7 @@ class Settings(BaseSettings):
     s3_prefixes: list[str] = []
     hf_prefixes: list[str] = []
     media_hosts: list[str] = []
+    webhook_hosts: list[str] = []
 
     lease_seconds: float = Field(30, gt=0)
     stall_seconds: float = Field(300, gt=0)
@@ -171,6 +175,16 @@ class Settings(BaseSettings):
             if base.engine == "openai":
                 raise ValueError(f"'{name}' cannot be loaded into another server. Name it as a model's source instead")
         return models
+
+    @field_validator("webhook_hosts")
+    @classmethod
+    def _are_hosts(cls, entries: list[str]) -> list[str]:
+        for number, entry in enumerate(entries, 1):
+            # urlsplit raises on a port or an IPv6 address that cannot be.
+            if not _HOST.fullmatch(entry) or urlsplit(f"//{entry}").port == 0:
+                # Not quoted, since a whole URL may hold a token.
+                raise ValueError(f"entry {number} must be only a host, such as hooks.example.com or [::1]:9000")
+        return entries
 
     def bases(self) -> dict[str, ModelSettings]:
         """The models that have an engine of their own."""

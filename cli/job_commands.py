@@ -15,19 +15,12 @@ from typer import Option
 
 from headrace.base.errors import BadRequest
 from headrace.cli import display, exits, options
-from headrace.local.home import borrow_local_service
+from headrace.cli.connecting import connect
 
 if TYPE_CHECKING:
     from headrace.client import Client, Job
 
 app = typer.Typer()
-
-
-def _client() -> "Client":
-    from headrace.client import Client
-
-    borrow_local_service(unless_set="HEADRACE_URL")
-    return Client()
 
 
 def _report(job: "Job", as_json: bool) -> None:
@@ -111,13 +104,13 @@ def run_or_submit(
     if preview:
         if not request.is_table:
             raise BadRequest("--preview is for a table, which needs --prompt or --messages.")
-        seen = previewed(request, load_settings(), _client, of_service=context.info_name == "submit")
+        seen = previewed(request, load_settings(), connect, of_service=context.info_name == "submit")
         display.show(json.dumps(seen) if as_json else display.describe_preview(seen))
     elif context.info_name == "submit":
         if path:
             raise BadRequest("submit saves no file. Use `headrace results` later, or `headrace run` now.")
         request.check_for_service()
-        client = _client()
+        client = connect()
         _created(client, request.submit(client), watch, as_json)
     elif output is None:
         raise typer.BadParameter("run needs somewhere to put the results.", param_hint="--output")
@@ -129,7 +122,7 @@ def run_or_submit(
         raise BadRequest(f"Cannot write in {path.absolute().parent}.")
     else:
         if request.names_a_job:
-            _client().close()  # A private service has no earlier job, so this needs the one that runs.
+            connect().close()  # A private service has no earlier job, so this needs the one that runs.
         roles.interrupt_on_sigterm()
         job = run(request, path, format_name or None, load_settings())
         if job.has_results:
@@ -145,7 +138,7 @@ def jobs(
     as_json: options.AsJson = False,
 ) -> None:
     """List jobs, newest first."""
-    found = list(islice(_client().jobs(status=status, model=model), limit))
+    found = list(islice(connect().jobs(status=status, model=model), limit))
     if as_json:
         display.show_json([job.raw for job in found])
         return
@@ -166,7 +159,7 @@ def jobs(
 @app.command()
 def status(job_id: options.JobId, watch: options.Watch = False, as_json: options.AsJson = False) -> None:
     """Show a job."""
-    client = _client()
+    client = connect()
     _finish(_watched(client, job_id) if watch else client.job(job_id), as_json)
 
 
@@ -183,7 +176,7 @@ def results(
     """Download a job's results."""
     from headrace.cli.values import output_format
 
-    client, format_name = _client(), output_format(output) if output else "jsonl"
+    client, format_name = connect(), output_format(output) if output else "jsonl"
     job = client.job(job_id)
     if partial:
         if format_name != "jsonl":
@@ -209,7 +202,7 @@ def results(
 @app.command()
 def cancel(job_id: options.JobId, as_json: options.AsJson = False) -> None:
     """Stop a job. Its finished rows are kept."""
-    _report(_client().cancel(job_id), as_json)
+    _report(connect().cancel(job_id), as_json)
 
 
 @app.command()
@@ -236,7 +229,7 @@ def retry(
     """Run a job's failed, cancelled, cut-off or doubtful rows again, into one merged result."""
     from headrace.cli.values import table_fields
 
-    client = _client()
+    client = connect()
     changes: dict[str, Any] = table_fields(context.params) | {"model": model, "output": output and {"uri": output}}
     changes.pop("task", None)  # It keeps its task.
     _created(client, client.retry(job_id, **changes), watch, as_json)
@@ -245,4 +238,4 @@ def retry(
 @app.command()
 def delete(job_id: options.JobId) -> None:
     """Delete an ended job and its results."""
-    _client().delete(job_id)
+    connect().delete(job_id)

@@ -18,6 +18,7 @@ from headrace.client.fields import as_json, only_model
 from headrace.client.folders import write_archive
 from headrace.client.inputs import prepared
 from headrace.client.job import Job
+from headrace.client.webhooks import Webhooks
 
 PART_BYTES = 32 * 2**20
 # A workbook is built whole before its first byte.
@@ -61,6 +62,10 @@ class Client(Connection):
         from headrace.client.local import LocalClient
 
         return LocalClient([os.fspath(name) for name in (model, *more_models)])
+
+    @property
+    def webhooks(self) -> Webhooks:
+        return Webhooks(self)
 
     def run(self, input: Any, *, like: Any = None, progress: bool | None = None, **fields: Any) -> Any:
         """Run a table job, and return a frame of the input's kind, or else of `like`'s, with the answers added.
@@ -172,24 +177,15 @@ class Client(Connection):
     def job(self, job_id: Job | str) -> Job:
         return _job(self.request("GET", _path(job_id)))
 
-    def _pages(self, path: str, limit: int, **filters: str | None) -> Iterator[dict[str, Any]]:
-        query: dict[str, Any] = {"limit": limit, **{name: value for name, value in filters.items() if value}}
-        while True:
-            page = self.request("GET", path, params=query)
-            yield from page["data"]
-            if not page["has_more"]:
-                return
-            query["after"] = page["last_id"]
-
     def jobs(self, *, status: str | None = None, model: str | None = None) -> Iterator[Job]:
         """Newest first."""
-        return map(_job, self._pages("/jobs", 100, status=status, model=model))
+        return map(_job, self.pages("/jobs", 100, status=status, model=model))
 
     def rows(
         self, job_id: Job | str, *, after: str | None = None, error: str | None = None
     ) -> Iterator[dict[str, Any]]:
         """The outcomes so far. Pass the last one's `id` as `after` to read on from there."""
-        return self._pages(_path(job_id, "/rows"), 1000, after=after, error=error)
+        return self.pages(_path(job_id, "/rows"), 1000, after=after, error=error)
 
     def wait(self, job_id: Job | str, on_progress: Callable[[Job], None] | None = None) -> Job:
         """Poll until the job ends."""

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, Self, TypeVar
 
@@ -108,3 +108,13 @@ class Connection:
                 raise ApiError(f"{self.url} does not answer as Headrace does.") from None
 
         return self._repeating(attempt)
+
+    def pages(self, path: str, limit: int, **filters: str | None) -> Iterator[dict[str, Any]]:
+        """Every item of a list under /v1, fetched `limit` at a time."""
+        query: dict[str, Any] = {"limit": limit, **{name: value for name, value in filters.items() if value}}
+        while True:
+            page = self.request("GET", path, params=query)
+            yield from page["data"]
+            if not page["has_more"]:
+                return
+            query["after"] = page["last_id"]

@@ -129,6 +129,8 @@ class JobKind(ABC):
 
     name: ClassVar[str]
     id_prefix: ClassVar[str]
+    # What its webhook events are called, ahead of the dot.
+    event_subject: ClassVar[str]
     # If not, a retry is given the earlier job's requests.
     keeps_its_input: ClassVar[bool]
 

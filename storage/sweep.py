@@ -7,7 +7,7 @@ from itertools import groupby
 
 from headrace.base.errors import Conflict, NotFound
 from headrace.base.ids import is_id
-from headrace.storage.postgres import catalog, files, history, keys
+from headrace.storage.postgres import catalog, deliveries, files, history, keys
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.tables import files as files_table
 from headrace.storage.services import Services
@@ -50,6 +50,7 @@ def _expire(services: Services) -> None:
             services.store.delete_under(files.folder(upload.file_id))
     db.all("DELETE FROM sessions WHERE created_at < now() - make_interval(secs => :s)", s=keys.SESSION_SECONDS)
     history.forget_old(db)
+    deliveries.forget_old(db, services.settings.retention_seconds)
     db.all("DELETE FROM workers WHERE seen_at < now() - interval '1 hour'")
 
 

@@ -34,6 +34,7 @@ class BatchKind(JobKind):
 
     name = "batch"
     id_prefix = "batch_"
+    event_subject = "batch"
     keeps_its_input = False
 
     input_file_id: str

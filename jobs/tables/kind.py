@@ -36,6 +36,7 @@ _FOR_ONE_RUN = dict.fromkeys(("reuse", "max_total_tokens", "completion_window", 
 class TableKind(JobKind):
     name = "table"
     id_prefix = "job_"
+    event_subject = "job"
     keeps_its_input = True
 
     spec: TableSpec

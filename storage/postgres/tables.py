@@ -280,6 +280,45 @@ spells = Table(
     Index("spells_by_model", "model", "id"),
 )
 
+webhook_endpoints = Table(
+    "webhook_endpoints",
+    metadata,
+    _id(),
+    _needed("owner"),
+    _needed("name", Document),
+    _needed("url"),
+    _needed("event_types", ARRAY(Text)),
+    _needed("secret"),
+    Column("old_secret", Text),
+    _time("old_secret_until"),
+    _now(),
+    _now("updated_at"),
+    Index("webhook_endpoints_by_owner", "owner", "id"),
+)
+
+webhook_deliveries = Table(
+    "webhook_deliveries",
+    metadata,
+    _id(),
+    _child_of("endpoint_id", "webhook_endpoints"),
+    _needed("event_id"),
+    _needed("event_type"),
+    # An event outlives its job.
+    _needed("job_id"),
+    Column("status", Text, nullable=False, server_default="pending"),
+    _count("attempts"),
+    Column("status_code", Integer),
+    Column("last_error", Text),
+    _now(),
+    _time("attempted_at"),
+    # While a try is under way, this is the end of its lease.
+    Column("next_attempt_at", sa.DateTime(timezone=True), server_default=sa.func.now()),
+    CheckConstraint("status IN ('pending', 'delivered', 'failed')", "delivery_status"),
+    CheckConstraint("(status = 'pending') = (next_attempt_at IS NOT NULL)", "delivery_due"),
+    Index("deliveries_by_endpoint", "endpoint_id", "id"),
+    Index("deliveries_due", "endpoint_id", "next_attempt_at", postgresql_where=sa.text("status = 'pending'")),
+)
+
 # Totals that outlive the jobs and workers that they count.
 totals = Table(
     "totals",

@@ -7,6 +7,7 @@ from tests.support.batches import jsonl, request
 from tests.support.cluster import API_KEY, until
 
 OPEN_ROUTES = {"/healthz", "/metrics"}
+BODIES = {"complete": {"part_ids": []}, "test": {"event_type": "job.failed"}}
 
 
 def routes(cluster):
@@ -23,7 +24,9 @@ def ana(service):
     file_id = client.request("POST", "/files", **form)["id"]
     job = client.wait(client.create_batch(file_id).id)
     upload = client.request("POST", "/uploads", {"filename": "f", "purpose": "batch", "bytes": 1, "mime_type": ""})
-    return key, {"file_id": file_id, "job_id": job.id, "batch_id": job.id, "upload_id": upload["id"]}
+    ids = {"file_id": file_id, "job_id": job.id, "batch_id": job.id, "upload_id": upload["id"]}
+    ids["webhook_endpoint_id"] = client.webhooks.create("http://127.0.0.1:1/", event_types=["job.expired"])["id"]
+    return key, ids
 
 
 @pytest.mark.parametrize("key", [None, "hr-wrong"])
@@ -40,8 +43,8 @@ def test_no_route_shows_another_owners_things(cluster, ana):
     bob = cluster.http_as(cluster.key_for("bob"))
     for method, path in routes(cluster):
         if re.search(r"\{\w+_id\}", path):
-            body = {"json": {"part_ids": []}} if path.endswith("complete") else {}
-            assert bob.request(method, path.format(**ids), **body).status_code == 404, path
+            body = BODIES.get(path.rpartition("/")[2])
+            assert bob.request(method, path.format(**ids), json=body).status_code == 404, path
         elif method == "GET":
             assert not any(thing in bob.get(path.format(model="fake")).text for thing in ids.values()), path
     for route in ("/v1/jobs", "/v1/jobs/preview"):

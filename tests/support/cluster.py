@@ -140,7 +140,10 @@ class Cluster:
 
     @cached_property
     def openai(self):
-        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=API_KEY)
+        return self.openai_as(API_KEY)
+
+    def openai_as(self, key):
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key)
 
     def key_for(self, owner, admin=False):
         return keys.create(self.db, owner, admin=admin)[1]

@@ -9,7 +9,7 @@ LEASE_SECONDS = 2
 
 @pytest.fixture(scope="package")
 def servers(tmp_path_factory):
-    settings = {"lease_seconds": LEASE_SECONDS, "s3_prefixes": ["s3://headrace/lake/"]}
+    settings = {"lease_seconds": LEASE_SECONDS, "s3_prefixes": ["s3://headrace/lake/"], "webhook_hosts": ["127.0.0.1"]}
     with Cluster(tmp_path_factory.mktemp("workers"), **settings) as cluster:
         yield cluster
 
@@ -29,3 +29,4 @@ def cluster(servers):
     cluster.stop_roles([role for role in cluster.roles if role not in usual or not role.running])
     cluster.db.all("DELETE FROM jobs")
     cluster.db.all("DELETE FROM workers")
+    cluster.db.all("DELETE FROM webhook_endpoints")

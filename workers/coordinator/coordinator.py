@@ -1,4 +1,4 @@
-"""The coordinator: plans and assembles jobs, reconciles, and sweeps."""
+"""The coordinator: plans and assembles jobs, reconciles, sends webhooks, and sweeps."""
 
 import logging
 import signal
@@ -18,6 +18,7 @@ from headrace.storage.tickets import COORDINATOR
 from headrace.workers.consumer import consume, guarded, in_background, show_alive
 from headrace.workers.coordinator.assembly import assemble
 from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, GiveWay
+from headrace.workers.coordinator.courier import Courier
 from headrace.workers.coordinator.grace import Grace
 from headrace.workers.coordinator.head_start import HeadStart
 from headrace.workers.coordinator.heap import tune_heap
@@ -57,6 +58,7 @@ class Coordinator:
         self._every("leases", min(2, self._lease / 4), self._attempts.renew)
         self._every("reconcile", min(2, self._lease / 4), self._reconcile)
         self._every("head start", 1, self._head_start.advance)
+        self._every("webhooks", 0, Courier(self._services).step)
         self._every("sweep", settings.sweep_seconds, partial(sweep, self._services))
         log.info("Ready.")
         while not self._stopping.wait(1):

@@ -11,7 +11,7 @@ from headrace.jobs.job import Job, Status, Written
 from headrace.jobs.planning.planner import Plan
 from headrace.jobs.tally import COUNTERS, Tally
 from headrace.jobs.waits import Wait
-from headrace.storage.postgres import files, tables
+from headrace.storage.postgres import deliveries, files, tables
 from headrace.storage.postgres.catalog import COLUMNS, UNATTENDED, as_job
 from headrace.storage.postgres.database import Database, Transaction
 from headrace.storage.postgres.tables import jobs
@@ -262,11 +262,13 @@ def _end(db: Database, job: Job, status: Any, columns: dict[str, Any], new_files
 
 def _end_in(tx: Transaction, job: Job, status: Any, columns: dict[str, Any], new_files: list[dict[str, Any]]) -> bool:
     """Every job ends here. Whatever must happen exactly when one does belongs in this transaction."""
-    if not tx.all(_held(job).values(status=status, ended_at=sa.func.now(), **_UNLEASED)):
+    ended = tx.first(_held(job).values(status=status, ended_at=sa.func.now(), **_UNLEASED))
+    if ended is None:
         return False
     tx.all(jobs.update().where(jobs.c.id == job.id).values(_close_accounts(tx, job.id) | columns))
     for file in new_files:
         files.add(tx, file)
+    deliveries.queue(tx, job.owner, f"{job.kind.event_subject}.{ended.status}", job.id)
     return True
 
 
