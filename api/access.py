@@ -3,10 +3,11 @@
 import math
 import threading
 import time
+from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import Depends, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 
 from headrace.base.errors import Forbidden, OverLimit, Unauthorized
 from headrace.storage.postgres import catalog, keys
@@ -56,21 +57,30 @@ def require_page(request: Request) -> None:
         raise Forbidden("Only the status page itself can make this request.", code="cross_site_request")
 
 
+def _digests(request: Request, services: Services, bearer: str | None, api_key: str | None) -> Iterator[bytes]:
+    """Of each key that the request offers. A gateway on the way may have put its own in either header."""
+    for key in (bearer, api_key):
+        if key:
+            yield keys.digest(key)
+    if not bearer and (token := request.cookies.get(COOKIE)):
+        if request.method != "GET":
+            require_page(request)
+        if digest := keys.session_key(services.db, token):
+            yield digest
+
+
 def _caller(
     request: Request,
     services: ServicesDep,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+    api_key: Annotated[str | None, Depends(APIKeyHeader(name="x-api-key", auto_error=False))],
 ) -> Caller:
-    digest = None
-    if bearer:
-        digest = keys.digest(bearer.credentials)
-    elif token := request.cookies.get(COOKIE):
-        if request.method != "GET":
-            require_page(request)
-        digest = keys.session_key(services.db, token)
-    caller = digest and keys.caller_of(services.db, services.settings, digest)
-    if not caller:
-        raise Unauthorized("The API key is wrong." if bearer else "Send an API key: `Authorization: Bearer KEY`.")
+    digests = _digests(request, services, bearer.credentials if bearer else None, api_key)
+    callers = (keys.caller_of(services.db, services.settings, digest) for digest in digests)
+    caller = next(filter(None, callers), None)
+    if caller is None:
+        advice = "Send an API key: `Authorization: Bearer KEY`."
+        raise Unauthorized("The API key is wrong." if bearer or api_key else advice)
     rate = services.settings.limit(caller.owner, "max_requests_per_second")
     if not request.app.state.limiter.allow(caller.owner, rate):
         if request.method == "POST":

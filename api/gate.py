@@ -13,7 +13,7 @@ from headrace.base.errors import BadRequest, HeadraceError, Stalled, TooLarge
 from headrace.jobs import jsontext
 
 # These read their own bodies as streams.
-_STREAMED = re.compile(r"/v1/(files|uploads/[^/]*/parts)")
+_STREAMED = re.compile(r"/v1/(files|uploads/[^/]*/parts|messages/batches)")
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -56,9 +56,12 @@ class Gate:
             await self._app(scope, receive, send)
             return
 
+        request_id = scope["request_id"] = f"req_{secrets.token_hex(16)}"
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update({**_HEADERS, "x-request-id": f"req_{secrets.token_hex(16)}"})
+                # OpenAI's SDK reads the first name, and Anthropic's the second.
+                MutableHeaders(scope=message).update({**_HEADERS, "x-request-id": request_id, "request-id": request_id})
             await send(message)
 
         if scope["method"] == "POST":
@@ -67,7 +70,7 @@ class Gate:
                 if not _STREAMED.fullmatch(scope["path"]):
                     receive = await self._checked(scope, receive)
             except HeadraceError as error:
-                await envelope(error)(scope, receive, send_with_headers)
+                await envelope(scope, error)(scope, receive, send_with_headers)
                 return
         await self._app(scope, receive, send_with_headers)
 

@@ -47,9 +47,11 @@ class Page(BaseModel, Generic[T]):
     has_more: bool
 
     @classmethod
-    def of(cls, items: list[Any], limit: int) -> Self:
-        """`items` holds one more than `limit` if there are more."""
+    def of(cls, items: list[Any], limit: int, *, backwards: bool = False) -> Self:
+        """`items` holds one more than `limit` if there are more. With `backwards`, they start at the page's end."""
         data = items[:limit]
+        if backwards:
+            data.reverse()
         first_id, last_id = (data[0].id, data[-1].id) if data else (None, None)
         return cls(data=data, first_id=first_id, last_id=last_id, has_more=len(items) > limit)
 

@@ -48,7 +48,7 @@ class Kept(BaseModel):
 class Job(BaseModel):
     id: str
     object: Literal["job"] = "job"
-    kind: Literal["batch", "table"]
+    kind: Literal["batch", "table", "message_batch"]
     name: str | None
     owner: str
     model: str | None

@@ -95,6 +95,7 @@ class Settings(BaseSettings):
     )
 
     api_key: str | None = Field(None, repr=False)
+    public_url: str | None = Field(None, pattern=r"^https?://[^\s?#]+$")
     database_url: str | None = Field(None, repr=False)
     redis_url: str | None = Field(None, repr=False)
     s3_endpoint: str | None = None

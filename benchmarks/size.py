@@ -15,6 +15,7 @@ from benchmarks.harness import fake, main, meanwhile, peak_megabytes, service
 from headrace.storage.postgres import tables
 from tests.support.batches import Submitted, request, text_of
 from tests.support.fake_engine import answer_to, vector_of
+from tests.support.messages import asking, batches_of
 from tests.support.real import SMOL
 
 _random = random.Random(0)
@@ -54,6 +55,25 @@ def batch(rows, line_bytes):
             for n, line in zip(range(rows), map(json.loads, lines), strict=True):
                 assert (line["custom_id"], text_of(line)) == (str(n), answer_to(prompt(n, size)))
         return figures
+
+
+def message_batch(rows, request_bytes):
+    """Through Anthropic's SDK. The largest that a create may be is 100,000 requests, and 256 MiB."""
+    size = request_bytes - len(json.dumps(asking(str(rows), ""), separators=(",", ":"))) - 7
+    requests = [asking(str(n), prompt(n, size)) for n in range(rows)]
+    with service(fake(batch_size=256)) as cluster:
+        batches, seen = batches_of(cluster), {}
+
+        def work():
+            began = time.perf_counter()
+            batch = batches.create(requests=requests)
+            seen["create_seconds"] = round(time.perf_counter() - began, 1)
+            cluster.client.wait(batch.id)
+            for n, line in zip(range(rows), batches.results(batch.id), strict=True):
+                assert (line.custom_id, line.result.message.content[0].text) == (str(n), answer_to(prompt(n, size)))
+
+        figures = timed(cluster, rows, work)
+        return figures | seen | {"body_mib": round(cluster.db.number("SELECT sum(bytes) FROM files") / 2**20, 1)}
 
 
 def csv_to_parquet(rows=1_000_000):
@@ -174,6 +194,9 @@ if __name__ == "__main__":
             "100k": lambda: batch(100_000, 600),
             "million": lambda: batch(1_000_000, 600),
             "wide": lambda: batch(100_000, 16_000),
+            "messages-10k": lambda: message_batch(10_000, 2684),
+            "messages": lambda: message_batch(100_000, 2684),
+            "messages-wide": lambda: message_batch(32, 8 * 2**20 - 100),
             "csv": csv_to_parquet,
             "embeddings": embeddings,
             "reuse-100k": lambda: reuse(100_000),

@@ -17,6 +17,7 @@ from headrace.base.settings import Settings
 from headrace.cli.progress import upload_progress
 from headrace.client import Client, Job
 from headrace.client.folders import files_of
+from headrace.client.job import ID_PREFIXES
 from headrace.jobs import endpoints, jsontext
 from headrace.jobs.batches.reading import request_lines
 from headrace.jobs.folder import Source
@@ -43,7 +44,7 @@ class JobRequest:
 
     @property
     def _reads_a_job(self) -> bool:
-        return is_id(self.input) and self.input.startswith(("job_", "batch_")) and not Path(self.input).exists()
+        return is_id(self.input) and self.input.startswith(ID_PREFIXES) and not Path(self.input).exists()
 
     @property
     def names_a_job(self) -> bool:

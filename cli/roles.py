@@ -67,7 +67,7 @@ def up(models: list[str] | None, folder: Path, host: str, port: int, workers: in
         with running_stack(settings, folder, workers=workers, host=host, port=port, tell=tell) as stack:
             show(f"Headrace is serving {', '.join(settings.models)}. Ctrl-C stops it.")
             show(f"  Status page:  {stack.url}/#signin={_sign_in_token(stack.env)}")
-            show(f"  OpenAI base:  {stack.url}/v1")
+            show(f"  OpenAI base:  {stack.url}/v1 (for Anthropic's SDK, leave out /v1)")
             show(f"  Key and URL:  set -a; . {folder.absolute() / 'env'}; set +a")
             show(f"  Logs:         {folder.absolute() / 'logs'}")
             while True:

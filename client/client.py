@@ -17,7 +17,7 @@ from headrace.client.connection import ApiError, Connection
 from headrace.client.fields import as_json, only_model
 from headrace.client.folders import write_archive
 from headrace.client.inputs import prepared
-from headrace.client.job import Job
+from headrace.client.job import ID_PREFIXES, Job
 from headrace.client.webhooks import Webhooks
 
 PART_BYTES = 32 * 2**20
@@ -165,7 +165,7 @@ class Client(Connection):
         while True:
             yield job
             source = (job.raw["settings"] or {}).get("input", "")
-            if not source.startswith(("job_", "batch_")):
+            if not source.startswith(ID_PREFIXES):
                 return
             try:
                 job = self.job(source)

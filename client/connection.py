@@ -88,7 +88,7 @@ class Connection:
             return
         try:
             detail = json.loads(response.read())["error"]
-            error = ApiError(detail["message"], code=detail["code"], param=detail["param"])
+            error = ApiError(detail["message"], code=detail["code"], param=detail.get("param"))
         except (ValueError, KeyError, TypeError):
             error = ApiError(f"{self.url} answered {response.status_code}, and not as Headrace does.")
         error.status = response.status_code

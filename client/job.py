@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+ID_PREFIXES = ("job_", "batch_", "msgbatch_")
+
 
 class Counts(msgspec.Struct):
     total: int

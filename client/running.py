@@ -14,7 +14,7 @@ from headrace.client.calls import Call, claimed_call, default_folder
 from headrace.client.connection import ApiError
 from headrace.client.frames import Frame, frame_like
 from headrace.client.inputs import Input, prepared
-from headrace.client.job import Job
+from headrace.client.job import ID_PREFIXES, Job
 from headrace.client.joining import Mismatch, Results
 from headrace.client.outcome import JobFailed, JobWarning, failure_of, warnings_of
 from headrace.client.progress import job_progress
@@ -69,7 +69,7 @@ def results(client: "Client", job: Job | str, like: Any, progress: bool | None) 
 
 
 def _check_not_a_path(given: Any) -> None:
-    if isinstance(given, str) and "://" not in given and not given.startswith(("file-", "job_", "batch_")):
+    if isinstance(given, str) and "://" not in given and not given.startswith(("file-", *ID_PREFIXES)):
         advice = f"For a file or a folder on this machine, give Path({given!r:.200})."
         raise BadRequest(f"A string as input is a job's id, a file's id or an address. {advice}", param="input")
 

@@ -10,7 +10,7 @@ from tests.support.cluster import outside_env
 # So that the two processes end together.
 LONGEST_FIRST = ("workers", "gpu_runner", "engine", "api", "packaging", "storage", "local")
 
-pytest.register_assert_rewrite("tests.support.batches", "tests.support.real")
+pytest.register_assert_rewrite("tests.support.batches", "tests.support.messages", "tests.support.real")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -32,7 +32,7 @@ function progress(job) {
 
 function row(job) {
   const link = h("a", { href: `#/jobs/${job.id}` }, job.name || job.id);
-  const about = small(dotted(job.retry_of && "retry", job.kind, job.owner));
+  const about = small(dotted(job.retry_of && "retry", job.kind.replace("_", " "), job.owner));
   return [[link, about], jobBadge(job), progress(job), job.model ?? "–", ago(job.created_at)];
 }
 

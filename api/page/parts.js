@@ -71,7 +71,11 @@ export function text(value, kind = "") {
   return h("div", { class: `text ${kind}` }, whole.slice(0, LONGEST_SHOWN), more);
 }
 
-const part = (item) => item?.text ?? (item?.image_url?.url ? `[image ${item.image_url.url}]` : JSON.stringify(item));
+function part(item) {
+  const image = item?.image_url?.url ?? item?.source?.url ?? item?.source?.media_type;
+  return item?.text ?? (image ? `[image ${image}]` : JSON.stringify(item));
+}
+
 const readable = (content) => (Array.isArray(content) ? content.map(part).join("\n") : content);
 
 export function prompt(value) {

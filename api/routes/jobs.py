@@ -164,6 +164,7 @@ def retry_job(
             "priority": changes["priority"],
             "name": parent.name,
             "parent_id": job_id,
+            "custom_ids": catalog.custom_ids_of(tx, job_id),
             "pin": parent.pin if keeps_pin else None,
             "work_bytes": parent.work_bytes,
             **_for_one_run(tx, parent.owner, body, parent.endpoint),

@@ -1,1 +1,1 @@
-"""OpenAI's batch files."""
+"""Batches of whole requests: OpenAI's files, and Anthropic's lists."""

@@ -15,6 +15,7 @@ _KINDS = (
     "score:Score",
     "classify:Classify",
     "transcriptions:Transcriptions",
+    "messages:Messages",
 )
 
 _ALL: list[Endpoint] = [resolve_name(f"{__name__}.{kind}")() for kind in _KINDS]
@@ -30,3 +31,4 @@ RESPONSES = "/v1/responses"
 RERANK = "/v1/rerank"
 CLASSIFY = "/classify"
 TRANSCRIPTIONS = "/v1/audio/transcriptions"
+MESSAGES = "/v1/messages"

@@ -2,7 +2,8 @@
 
 import base64
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
 from headrace.base.errors import BadRow
@@ -14,7 +15,8 @@ UNKNOWN_TYPE = "application/octet-stream"
 _MEDIA_KEYS = ("image_url", "audio_url", "video_url", "file_url")
 
 
-class Place(NamedTuple):
+@dataclass
+class Place:
     """Where a request has an address: `holder[key]`, in a part whose field is `field`."""
 
     field: str
@@ -24,6 +26,32 @@ class Place(NamedTuple):
     @property
     def url(self) -> str:
         return str(self.holder[self.key])
+
+    def put(self, url: str) -> None:
+        self.holder[self.key] = url
+
+
+class _Source(Place):
+    """That of Anthropic's image block, which is an object with an address or with base64."""
+
+    @property
+    def url(self) -> str:
+        source = self.holder[self.key]
+        if source.get("type") == "url":
+            return str(source.get("url"))
+        return f"data:{source.get('media_type', UNKNOWN_TYPE)};base64,{source.get('data', '')}"
+
+    def put(self, url: str) -> None:
+        source = {"type": "url", "url": url}
+        if is_data(url):
+            media_type, _, data = url[len("data:") :].partition(";base64,")
+            source = {"type": "base64", "media_type": media_type, "data": data}
+        self.holder[self.key] = source
+
+
+def has_source(block: dict[str, Any]) -> bool:
+    source = block.get("source")
+    return isinstance(source, dict) and ("url" in source or "data" in source)
 
 
 def places(value: Any) -> Iterator[Place]:
@@ -35,6 +63,8 @@ def places(value: Any) -> Iterator[Place]:
             holder, key = (value[field], "url") if isinstance(value.get(field), dict) else (value, field)
             if isinstance(holder.get(key), str):
                 yield Place(field, holder, key)
+        if value.get("type") == "image" and has_source(value):
+            yield _Source("image_url", value, "source")
         yield from places([value.get("content"), value.get("output")])
 
 
@@ -90,5 +120,5 @@ def brief(url: str) -> str:
 def abridge(value: Any) -> Any:
     """Changes it, and returns it."""
     for place in places(value):
-        place.holder[place.key] = brief(place.url)
+        place.put(brief(place.url))
     return value

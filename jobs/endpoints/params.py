@@ -14,7 +14,12 @@ from headrace.jobs.schemas import check_engine_schema
 _RESERVED = {"model", "messages", "input", "prompt", "stream", "stream_options", "background"}
 _RESERVED |= {"encoding_format", "embed_dtype", "endianness"}
 # Where a request may hold a JSON Schema.
-_SCHEMA_PATHS = ("response_format.json_schema.schema", "structured_outputs.json", "text.format.schema")
+_SCHEMA_PATHS = (
+    "response_format.json_schema.schema",
+    "structured_outputs.json",
+    "text.format.schema",
+    "output_config.format.schema",
+)
 
 
 class _Ranges(BaseModel):

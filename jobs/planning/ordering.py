@@ -20,7 +20,7 @@ _BYTES_PER_TOKEN_WRITTEN = 32
 _SLOW_SETTINGS = (
     ("seed",),
     ("presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias", "min_p", "bad_words"),
-    ("response_format", "structured_outputs", *guided.SUCCESSORS),
+    ("response_format", "structured_outputs", "output_config", *guided.SUCCESSORS),
     ("logprobs", "top_logprobs", "prompt_logprobs"),
 )
 _ANY_SLOW = frozenset(name for group in _SLOW_SETTINGS for name in group)

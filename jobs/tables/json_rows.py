@@ -1,7 +1,6 @@
 """JSON Lines, a JSON array, or objects one after another. Rows are kept as their own text."""
 
 import io
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -10,13 +9,11 @@ from typing import Any
 from headrace.base.errors import BadInput
 from headrace.base.settings import Settings
 from headrace.jobs import jsontext
+from headrace.jobs.jsonscanner import Scanner, not_json
 from headrace.jobs.tables import cells, orients, sizes
 from headrace.jobs.tables.table import JSON_ROWS, Table, in_batches
 from headrace.jobs.text import Text
 
-_CHUNK = 2**20
-_SPACE = re.compile(r"[ \t\r\n]*")
-_LINE_BREAK = re.compile(rb"[\r\n][ \t\r\n]*")
 _MAX_COLUMNS = 10_000
 
 
@@ -83,89 +80,22 @@ def _parsed(line: int, text: bytes, kind: type) -> Any:
     try:
         row = jsontext.parse(text)
     except ValueError as error:
-        raise _not_json(line, str(error)) from None
+        raise not_json(line, str(error)) from None
     if not isinstance(row, kind):
         name = "array, as the first is" if kind is list else "object"
         raise BadInput(f"Line {line} has a row that is not a JSON {name}.", code="invalid_json_line", line=line)
     return row
 
 
-def _not_json(line: int, reason: str) -> BadInput:
-    return BadInput(f"Line {line} is not valid JSON: {reason}.", code="invalid_json_line", line=line)
-
-
-class _Scanner:
-    def __init__(self, text: Text) -> None:
-        self.line = 1
-        self._text = text
-        self._source = io.TextIOWrapper(text.stream, "utf-8", "surrogateescape")
-        self._decoder = json.JSONDecoder()
-        self._buffer = ""
-        self._at = 0
-
-    def _fill(self) -> bool:
-        rest = self._buffer[self._at :]
-        if len(rest) > self._text.max_line_bytes:
-            raise self._text.too_long(self.line)
-        # Doubling keeps the decoder's attempts few, and no row needs more than the limit.
-        more = self._source.read(max(_CHUNK, min(len(rest), self._text.max_line_bytes - len(rest))))
-        self._buffer, self._at = rest + more, 0
-        return bool(more)
-
-    def advance(self, count: int) -> str:
-        passed = self._buffer[self._at : self._at + count]
-        self._at += count
-        self.line += passed.count("\n")
-        return passed
-
-    def peek(self) -> str:
-        """The next character that is not a space, or nothing at the end."""
-        while True:
-            space = _SPACE.match(self._buffer, self._at)
-            self.advance(space.end() - self._at if space else 0)
-            if self._at < len(self._buffer) or not self._fill():
-                return self._buffer[self._at : self._at + 1]
-
-    def value(self) -> bytes:
-        while True:
-            try:
-                _, end = self._decoder.raw_decode(self._buffer, self._at)
-            except RecursionError:
-                raise _not_json(self.line, f"it nests deeper than {jsontext.MAX_DEPTH} levels") from None
-            except json.JSONDecodeError as error:
-                line = self.line + self._buffer.count("\n", self._at, error.pos)
-                cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 20
-                if not (cut and self._fill()):
-                    raise _not_json(line, error.msg.removesuffix(" at")) from None
-            except ValueError as error:
-                raise _not_json(self.line, str(error)) from None
-            else:
-                return self._take(end)
-
-    def _take(self, end: int) -> bytes:
-        line = self.line
-        row = self.advance(end - self._at).encode("utf-8", "surrogateescape")
-        if len(row) > self._text.max_line_bytes:
-            raise self._text.too_long(line)
-        return _LINE_BREAK.sub(b"", row)
-
-
 def _values(text: Text) -> Iterator[tuple[int, bytes]]:
-    scanner = _Scanner(text)
+    scanner = Scanner(io.TextIOWrapper(text.stream, "utf-8", "surrogateescape"), text.max_line_bytes)
     if scanner.peek() != "[":
         while scanner.peek():
             yield scanner.line, scanner.value()
         return
-    scanner.advance(1)
-    while scanner.peek() != "]":
+    for _ in scanner.items():
         yield scanner.line, scanner.value()
-        if scanner.peek() == ",":
-            scanner.advance(1)
-        elif scanner.peek() != "]":
-            raise _not_json(scanner.line, "the array needs a comma or its closing bracket here")
-    scanner.advance(1)
-    if scanner.peek():
-        raise _not_json(scanner.line, "there is more text after the array")
+    scanner.finish("array")
 
 
 class ColumnKinds:

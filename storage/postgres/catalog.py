@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from headrace.base.errors import Conflict, NotFound
 from headrace.base.ids import SORT_KEY_LENGTH, is_id, new_id
 from headrace.jobs import endpoints
+from headrace.jobs.batches.anthropic.kind import MessageBatchKind
 from headrace.jobs.batches.kind import BatchKind
 from headrace.jobs.job import Job, JobKind, Status
 from headrace.jobs.tables.kind import TableKind
@@ -32,12 +33,12 @@ UNATTENDED = f"""ended_at IS NULL AND status IN ('validating', 'finalizing', 'ca
     AND (lease_until IS NULL OR lease_until < now()) AND {_AWAITS} IS NULL"""
 WAITED = "coalesce(finalizing_at, cancelling_at, created_at) < now() - interval '5 s'"
 
-# `inputs` can list thousands of objects, and only the planner reads it.
-COLUMNS: list[Any] = [column for column in jobs.c if column.name != "inputs"]
+# These two can be long lists, and are seldom needed.
+COLUMNS: list[Any] = [column for column in jobs.c if column.name not in ("inputs", "custom_ids")]
 COLUMNS.append(sa.literal_column(f"({UNATTENDED} AND {WAITED})").label("unattended"))
 COLUMNS.append(sa.literal_column(_AWAITS).label("awaits"))
 
-_KINDS: dict[str, type[JobKind]] = {BatchKind.name: BatchKind, TableKind.name: TableKind}
+_KINDS: dict[str, type[JobKind]] = {kind.name: kind for kind in (BatchKind, MessageBatchKind, TableKind)}
 
 
 def as_job(row: Row) -> Job:
@@ -101,7 +102,7 @@ def get(db: Transaction, caller: Caller, job_id: str, *, kind: str | None = None
         query = query.with_for_update(read=True, key_share=True)
     job = db.first(query) if is_id(job_id) else None
     if job is None or caller.scope not in (None, job.owner) or kind not in (None, job.kind):
-        raise NotFound(f"No such {kind or 'job'}: {job_id!r:.100}.")
+        raise NotFound(f"No such {(kind or 'job').replace('_', ' ')}: {job_id!r:.100}.")
     return as_job(job)
 
 
@@ -109,11 +110,23 @@ def inputs_of(db: Transaction, job_id: str) -> list[Any]:
     return db.one(sa.select(jobs.c.inputs).where(jobs.c.id == job_id)).inputs or []
 
 
-def page(db: Database, caller: Caller, after: str | None, limit: int, **wanted: str | None) -> list[Job]:
-    """Newest first. `wanted` filters by column, and the status `active` means any that has not ended."""
-    query = sa.select(*COLUMNS).order_by(jobs.c.sort_key.desc()).limit(limit)
+def custom_ids_of(db: Transaction, job_id: str) -> list[str] | None:
+    custom_ids: list[str] | None = db.one(sa.select(jobs.c.custom_ids).where(jobs.c.id == job_id)).custom_ids
+    return custom_ids
+
+
+def page(
+    db: Database, caller: Caller, after: str | None, limit: int, *, before: str | None = None, **wanted: str | None
+) -> list[Job]:
+    """Newest first, or with `before` the nearest to that.
+
+    `wanted` filters by column, and the status `active` means any that has not ended.
+    """
+    query = sa.select(*COLUMNS).order_by(jobs.c.sort_key if before else jobs.c.sort_key.desc()).limit(limit)
     if after:
         query = query.where(jobs.c.sort_key < after[-SORT_KEY_LENGTH:])
+    if before:
+        query = query.where(jobs.c.sort_key > before[-SORT_KEY_LENGTH:])
     for name, value in {**wanted, "owner": caller.scope}.items():
         if (name, value) == ("status", "active"):
             query = query.where(jobs.c.ended_at.is_(None))

@@ -133,6 +133,8 @@ jobs = Table(
     Column("name", Document),
     Column("inputs", Document),
     Column("input_file_id", Text),
+    # A Message Batch owes each request a result, even if it ends before it is planned.
+    Column("custom_ids", Document),
     Column("parent_id", Text),
     Column("reuse_id", Text),
     Column("input_job_id", Text),
@@ -173,7 +175,7 @@ jobs = Table(
     _flag("over_budget"),
     _now(),
     *map(_time, ("expires_at", "in_progress_at", "finalizing_at", "cancelling_at", "ended_at")),
-    CheckConstraint("kind IN ('batch', 'table')", "job_kind"),
+    CheckConstraint("kind IN ('batch', 'table', 'message_batch')", "job_kind"),
     CheckConstraint(
         f"status IN ('validating', 'in_progress', 'finalizing', 'cancelling') OR status IN {ENDED}",
         "job_status",

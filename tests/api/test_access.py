@@ -5,6 +5,7 @@ import pytest
 from headrace.client import Client
 from tests.support.batches import jsonl, request
 from tests.support.cluster import API_KEY, until
+from tests.support.messages import asking
 
 OPEN_ROUTES = {"/healthz", "/metrics"}
 BODIES = {"complete": {"part_ids": []}, "test": {"event_type": "job.failed"}}
@@ -26,6 +27,7 @@ def ana(service):
     upload = client.request("POST", "/uploads", {"filename": "f", "purpose": "batch", "bytes": 1, "mime_type": ""})
     ids = {"file_id": file_id, "job_id": job.id, "batch_id": job.id, "upload_id": upload["id"]}
     ids["webhook_endpoint_id"] = client.webhooks.create("http://127.0.0.1:1/", event_types=["job.expired"])["id"]
+    ids["message_batch_id"] = client.request("POST", "/messages/batches", {"requests": [asking("a")]})["id"]
     return key, ids
 
 

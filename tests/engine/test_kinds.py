@@ -23,6 +23,7 @@ from tests.support.batches import cause_of, request, text_of
 from tests.support.cluster import ROOT, outside_env
 from tests.support.gpu_vllm import headrace_on
 from tests.support.media import claiming, picture, spoken
+from tests.support.messages import asking, image
 from tests.support.real import one_core
 from tests.support.real_up import CITIES, finish
 
@@ -30,6 +31,7 @@ QUESTION = "How many people live in Berlin?"
 PASSAGES = ["Bananas are yellow.", "Berlin has 3.5 million inhabitants.", "Berlin is known for its museums."]
 REVIEWS = ["A wonderful film, I loved it.", "Dull and far too long.", "word " * 600]
 SAID = "Please call me back tomorrow morning."
+INKS = ["red", "blue"]
 FRANCE = "What is the capital of France?"
 
 
@@ -73,12 +75,14 @@ def batches():
     chats = [asked, asked | {"skip_special_tokens": True}, CITIES, CITIES | {"presence_penalty": 0}]
     colour = {"type": "text", "text": "What colour is the shape?"}
     colours = {"structured_outputs": {"choice": [" Green", " Yellow", " Red"]}, "temperature": 0}
+    seeing = {"model": "eyes", "temperature": 0, "max_tokens": 12}
     return {
         "rerank": lines("/v1/rerank", pair, pair | usual),
         "score": lines("/v1/score", {"model": "ranker", "text_1": QUESTION, "text_2": PASSAGES}),
         "classify": lines("/classify", review, review | usual),
         "speech": lines("/v1/audio/transcriptions", sound, sound | {"response_format": "srt"}),
         "colours": [request(name, [shown(name), colour], model="eyes", **colours) for name in ("green", "yellow")],
+        "messages": lines("/v1/messages", *(asking("a", [image(name), colour], **seeing)["params"] for name in INKS)),
         "wrong": [request("a", model="mood")],
         **{
             model: [request(str(n), FRANCE, model=model, **body) for n, body in enumerate(chats)]
@@ -163,6 +167,8 @@ def test_images(ran):
     red, blue, torn, other, vast = pq.read_table(ran.folder / "described.parquet").to_pylist()
     assert "red" in red["output"].lower() and "blue" in blue["output"].lower()
     assert list(map(text_of, ran.colours[1])) == [" Green", " Yellow"]
+    for ink, message in zip(INKS, bodies(ran.messages), strict=True):
+        assert ink in message["content"][0]["text"].lower()
     assert torn["error"].startswith("bad_media: Failed to load image") and "truncated" in torn["error"]
     assert other["error"] == "bad_media: Failed to load image: it is in no format that the engine reads."
     assert vast["error"].startswith("media_too_large") and "(max_image_pixels)" in vast["error"]

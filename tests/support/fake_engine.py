@@ -19,7 +19,7 @@ from pathlib import Path
 import msgspec
 
 from headrace.base.errors import EngineDead
-from headrace.jobs.endpoints import confidence
+from headrace.jobs.endpoints import confidence, media
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Progress, refusal
 
@@ -113,7 +113,7 @@ class FakeEngine:
     async def answer(self, endpoint, body):
         prompt = body["messages"][-1]["content"] if "messages" in body else body.get("input") or body["prompt"]
         if isinstance(prompt, list):
-            prompt = " ".join(part.get("text") or part["image_url"]["url"] for part in prompt)
+            prompt = " ".join(part.get("text") or next(media.places(part)).url for part in prompt)
         await self.misbehave(prompt)
         if seconds := self.options.get("seconds"):
             async with self.slots:
@@ -152,6 +152,11 @@ class FakeEngine:
             return {"object": "list", "data": data, "usage": {"prompt_tokens": 10, "total_tokens": 10}}
         text = prompt.partition("SAY ")[2] or answer_to(prompt)
         cut = "LONG" in prompt and (body.get("max_tokens") or 0) < 50
+        if endpoint == "/v1/messages":
+            usage = {"input_tokens": 5, "cache_read_input_tokens": 4, "cache_creation_input_tokens": 1}
+            reply = {"id": "msg_0", "type": "message", "role": "assistant", "model": body["model"]}
+            reply["content"] = [{"type": "text", "text": text[:5] if cut else text}]
+            return reply | {"stop_reason": "max_tokens" if cut else "end_turn", "usage": usage | {"output_tokens": 3}}
         message = {"role": "assistant", "content": text[:5] if cut else text}
         choices = [
             {"index": n, "message": message, "finish_reason": "length" if cut else "stop"}

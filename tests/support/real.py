@@ -24,7 +24,7 @@ _CORES = sorted(os.sched_getaffinity(0))
 MODELS = {
     "smol": {
         "source": SMOL,
-        "aliases": ["gpt-4o-mini"],
+        "aliases": ["gpt-4o-mini", "claude-haiku-4-5"],
         "default_max_tokens": 24,
         "vllm": {
             "max_model_len": 1024,

@@ -37,7 +37,11 @@ def _of_the_kind_meant(faults: list[ErrorDetails]) -> list[ErrorDetails]:
     def meant(path: tuple[str | int, ...]) -> bool:
         return other_kinds.isdisjoint(path[:length] for length in range(len(path)))
 
-    return [fault for fault in faults if meant(fault["loc"])] or mismatches
+    found = [fault for fault in faults if meant(fault["loc"])]
+    explained = {tuple(steps[:length]) for steps in map(_steps, found) for length in range(len(steps) + 1)}
+    # An object of no known kind has only mismatches, and they say more than that its list is no string.
+    kindless = [fault for fault in mismatches if tuple(_steps(fault)[:-1]) not in explained]
+    return found + [fault for fault in kindless if meant(fault["loc"][:-1])]
 
 
 def _lost_start(fault: ErrorDetails, body: Body) -> list[str | int]:

@@ -123,7 +123,7 @@ class Media:
             return 0
         pixels, media_type = self._measure(content) if is_image else (0, media.UNKNOWN_TYPE)
         if not media.is_data(url) or url.startswith(f"data:{media.UNKNOWN_TYPE};"):
-            place.holder[place.key] = media.data_url(content, media_type)
+            place.put(media.data_url(content, media_type))
         return pixels
 
     def _measure(self, content: bytes) -> tuple[int, str]:

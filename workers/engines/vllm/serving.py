@@ -13,9 +13,11 @@ from vllm.utils.mistral import is_mistral_tokenizer
 
 from headrace.base.errors import BadRow
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import CHAT, COMPLETIONS, TRANSCRIPTIONS, Body, confidence, guided
+from headrace.jobs.endpoints import CHAT, COMPLETIONS, MESSAGES, TRANSCRIPTIONS, Body, confidence, guided
+from headrace.jobs.endpoints.endpoint import OddReply
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
+from headrace.workers.engines import messages
 from headrace.workers.engines.apart import Apart
 from headrace.workers.engines.invalid import explain
 from headrace.workers.engines.protocol import refusal
@@ -49,6 +51,8 @@ class Serving:
             if holder := getattr(state, endpoint.route.holder, None):
                 self._requests[path] = TypeAdapter(resolve_name(endpoint.route.request))
                 self._handlers[path] = getattr(holder, endpoint.route.method)
+        if self.serves(MESSAGES):
+            messages.mend(state.anthropic_serving_messages, self._check)
 
     def serves(self, endpoint: str) -> bool:
         return endpoint in self._handlers
@@ -106,8 +110,9 @@ class Serving:
                 sound = await speech.sound_of(body["file_url"])
                 return self._reply_of(await self._handlers[endpoint](sound, request, None))
             request = self.request(endpoint, body)
-            self.limits.check(request)
-            self._check_tools(vars(request))
+            if endpoint == MESSAGES:
+                return await self._answer_messages(request, body)
+            self._check(request)
             async with self._apart.as_kind(kind_of(body)):
                 reply = self._reply_of(await self._handlers[endpoint](request, None))
             if reply.ok and confidence.FIELD in body:
@@ -117,8 +122,17 @@ class Serving:
         except Exception as error:
             return self._refusal_of(error, body)
 
+    async def _answer_messages(self, request: Any, body: Body) -> Reply:
+        messages.check_blocks(body)
+        # As vLLM's route does, since each block has the fields of every kind.
+        return self._reply_of(await self._handlers[MESSAGES](request, None), exclude_none=True)
+
     def weighing(self, body: Body, prompt: Body) -> Weighing:
         return Weighing(self._weigher, body, prompt, self.adapter_of(body["model"]))
+
+    def _check(self, request: Any) -> None:
+        self.limits.check(request)
+        self._check_tools(vars(request))
 
     def _check_tools(self, fields: Body) -> None:
         """With no parser, vLLM's responses would give a tool call back as text."""
@@ -134,17 +148,17 @@ class Serving:
         has_parser = renderer.parser and renderer.parser.tool_parser_cls
         return bool(has_parser or renderer.use_harmony or is_mistral_tokenizer(self.tokenizer))
 
-    def _reply_of(self, result: Any) -> Reply:
+    def _reply_of(self, result: Any, exclude_none: bool = False) -> Reply:
         if type(result).__name__ == "ErrorResponse":
             return refusal(result.error.code, self._in_our_terms(result.error.message), result.error.param)
         if hasattr(result, "model_dump_json"):
-            return Reply(200, result.model_dump_json(by_alias=True).encode())
+            return Reply(200, result.model_dump_json(by_alias=True, exclude_none=exclude_none).encode())
         if getattr(result, "media_type", None) != "application/json":
             return refusal(400, "A batch holds only JSON replies. Use encoding_format 'float' or 'base64'.")
         return Reply(result.status_code, result.body)
 
     def _refusal_of(self, error: Exception, body: Body) -> Reply:
-        if isinstance(error, BadRow):
+        if isinstance(error, BadRow | OddReply):
             return Reply.of_error(error)
         if isinstance(error, ValidationError):
             return refusal(400, *explain(error, body))

@@ -1,0 +1,180 @@
+"""Anthropic's Message Batches."""
+
+from contextlib import suppress
+from typing import Annotated, Any
+
+import fastapi
+import sqlalchemy as sa
+from fastapi import APIRouter, Depends, Query, Response
+from starlette.concurrency import run_in_threadpool
+
+from headrace.api import submission, wire
+from headrace.api.access import CallerDep, ServicesDep, storage_full, storage_left
+from headrace.api.downloads import attachment, chunks
+from headrace.api.request import Request
+from headrace.api.routes.jobs import delete_job
+from headrace.api.routes.results import get_results
+from headrace.api.spooling import Spooled, spooled
+from headrace.api.submission import Repetition, RepetitionDep, Submission, check_model_does
+from headrace.api.wire_messages import WINDOW, DeletedMessageBatch, MessageBatch, MessageErrorEnvelope
+from headrace.base.errors import BadRequest, Conflict
+from headrace.base.ids import ID_PATTERN, new_id
+from headrace.jobs import endpoints, jsontext
+from headrace.jobs.batches.anthropic.kind import MessageBatchKind
+from headrace.jobs.batches.anthropic.reading import MOST_BYTES, check_create
+from headrace.jobs.batches.anthropic.writing import reply_to_all
+from headrace.jobs.job import Job
+from headrace.jobs.naming import download_name
+from headrace.jobs.records import Result
+from headrace.jobs.tables.writing import MEDIA_TYPES
+from headrace.storage import inputs
+from headrace.storage.postgres import catalog, files
+from headrace.storage.postgres.database import Transaction
+from headrace.storage.postgres.keys import Caller
+from headrace.storage.s3.streams import ObjectWriter, Piece
+from headrace.storage.services import Services
+
+router = APIRouter(
+    prefix="/messages/batches", tags=["message batches"], responses={"4XX": {"model": MessageErrorEnvelope}}
+)
+
+_KIND = MessageBatchKind.name
+
+
+def _object(required: list[str], **properties: object) -> dict[str, object]:
+    return {"type": "object", "properties": properties, "required": required}
+
+
+_REQUEST = _object(["custom_id", "params"], custom_id={"type": "string"}, params={"type": "object"})
+_CREATE = _object(["requests"], requests={"type": "array", "items": _REQUEST}, priority={"type": "integer"})
+# FastAPI does not parse this body, so it cannot describe it.
+_CREATE_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _CREATE}}}}
+
+
+async def _base_url(request: fastapi.Request, services: ServicesDep) -> str:
+    """Where the caller reaches this service."""
+    if services.settings.public_url:
+        return services.settings.public_url.rstrip("/").removesuffix("/v1")
+    if "x-stainless-lang" in request.headers:
+        # An SDK joins a path to its own base URL, which is right behind any proxy.
+        return ""
+
+    def forwarded(name: str, otherwise: str) -> str:
+        return request.headers.get(f"x-forwarded-{name}", otherwise).partition(",")[0].strip().rstrip("/")
+
+    scheme, host = forwarded("proto", request.url.scheme), forwarded("host", request.url.netloc)
+    return f"{scheme}://{host}{forwarded('prefix', '')}"
+
+
+BaseUrlDep = Annotated[str, Depends(_base_url)]
+
+
+class _Sent(Request):
+    """Stands for a body, in telling whether it has been sent before."""
+
+    sha256: str
+
+
+@router.post("", openapi_extra=_CREATE_BODY)
+async def create_message_batch(
+    request: fastapi.Request, caller: CallerDep, services: ServicesDep, repetition: RepetitionDep, base_url: BaseUrlDep
+) -> MessageBatch:
+    """Up to 100,000 requests, or 256 MiB."""
+    async with spooled(request, MOST_BYTES, services.settings.scratch_dir) as body:
+        return MessageBatch.of(await run_in_threadpool(_create, services, caller, repetition, body), base_url)
+
+
+def _create(services: Services, caller: Caller, repetition: Repetition, body: Spooled) -> Job:
+    submitted = Submission(services, caller, repetition, _Sent(sha256=body.sha256), _KIND)
+    if submitted.earlier:
+        return submitted.earlier
+    if body.size > storage_left(services, caller.owner):
+        raise storage_full(services, caller.owner)
+    checked = check_create(body.file, services.settings)
+    kind = MessageBatchKind(len(checked.custom_ids))
+    check_model_does(services, checked.model, endpoints.BY_PATH[endpoints.MESSAGES], kind)
+    stored = _store(services, caller.owner, body)
+
+    def values(tx: Transaction) -> dict[str, Any]:
+        file = files.add(tx, stored)
+        return {
+            "endpoint": endpoints.MESSAGES,
+            "model": checked.model,
+            "priority": checked.priority,
+            "inputs": inputs.of_file(file),
+            "input_file_id": file.id,
+            "custom_ids": checked.custom_ids,
+            "work_bytes": body.size,
+            "expires_at": sa.func.now() + WINDOW,
+            "window_enforced": services.settings.enforce_24h_window,
+        }
+
+    return submitted.create(kind, values)
+
+
+def _store(services: Services, owner: str, body: Spooled) -> dict[str, Any]:
+    """The row of a file that is deleted from the start: no list shows it, and it lasts until its job has read it."""
+    file_id = new_id("file-")
+    body.file.seek(0)
+    with ObjectWriter(services.store, files.content_key(file_id)) as writer:
+        for chunk in chunks(body.file):
+            writer.write(chunk)
+    row = files.values(file_id, owner, "requests.json", "batch", [Piece(writer.key, writer.size)], None)
+    return row | {"deleted": True}
+
+
+@router.get("")
+def list_message_batches(
+    caller: CallerDep,
+    services: ServicesDep,
+    base_url: BaseUrlDep,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 20,
+    after_id: Annotated[str | None, Query(pattern=ID_PATTERN)] = None,
+    before_id: Annotated[str | None, Query(pattern=ID_PATTERN)] = None,
+) -> wire.Page[MessageBatch]:
+    """Newest first."""
+    found = catalog.page(services.db, caller, after_id, limit + 1, before=before_id, kind=_KIND)
+    batches = [MessageBatch.of(job, base_url) for job in found]
+    return wire.Page[MessageBatch].of(batches, limit, backwards=before_id is not None)
+
+
+@router.get("/{message_batch_id}")
+def get_message_batch(
+    message_batch_id: str, caller: CallerDep, services: ServicesDep, base_url: BaseUrlDep
+) -> MessageBatch:
+    return MessageBatch.of(catalog.get(services.db, caller, message_batch_id, kind=_KIND), base_url)
+
+
+@router.post("/{message_batch_id}/cancel")
+def cancel_message_batch(
+    message_batch_id: str, caller: CallerDep, services: ServicesDep, base_url: BaseUrlDep
+) -> MessageBatch:
+    """One whose rows have all run is left to end as it would."""
+    with suppress(Conflict):
+        submission.cancel(services, caller, message_batch_id, _KIND)
+    return get_message_batch(message_batch_id, caller, services, base_url)
+
+
+def _ended(services: Services, caller: Caller, message_batch_id: str) -> Job:
+    job = catalog.get(services.db, caller, message_batch_id, kind=_KIND)
+    if job.ended_at is None:
+        raise BadRequest("The batch has not ended. Wait for it, or cancel it first.", code="batch_not_ended")
+    return job
+
+
+@router.delete("/{message_batch_id}")
+def delete_message_batch(message_batch_id: str, caller: CallerDep, services: ServicesDep) -> DeletedMessageBatch:
+    delete_job(_ended(services, caller, message_batch_id).id, caller, services)
+    return DeletedMessageBatch(id=message_batch_id, message_batch_id=message_batch_id)
+
+
+@router.get("/{message_batch_id}/results", response_class=Response)
+def get_message_batch_results(message_batch_id: str, caller: CallerDep, services: ServicesDep) -> Response:
+    """A line for each request, in their order."""
+    job = _ended(services, caller, message_batch_id)
+    if job.outcomes_key:
+        return get_results(job.id, caller, services)
+    assert isinstance(job.kind, MessageBatchKind)
+    reply, custom_ids = reply_to_all(job), catalog.custom_ids_of(services.db, job.id) or []
+    results = (Result(row, jsontext.dump(custom_id), reply) for row, custom_id in enumerate(custom_ids, 1))
+    return attachment(job.kind.as_lines(job, results), download_name(job, "results.jsonl"), MEDIA_TYPES["jsonl"])

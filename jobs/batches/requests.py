@@ -1,0 +1,75 @@
+"""What OpenAI's and Anthropic's batches share: each row is a whole request, with its own id."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import msgspec
+
+from headrace.base.errors import BadRequest
+from headrace.jobs import jsontext
+from headrace.jobs.batches.writing import as_table
+from headrace.jobs.endpoints.column import ResultFormat
+from headrace.jobs.endpoints.params import check_params
+from headrace.jobs.folder import Folder
+from headrace.jobs.frames import grouped
+from headrace.jobs.job import Job, JobKind
+from headrace.jobs.planning.known import KnownAnswer
+from headrace.jobs.planning.planner import Plan, Planner
+from headrace.jobs.records import Result
+from headrace.jobs.tables import writing
+from headrace.jobs.tables.results import ResultTable
+
+_CHUNK_BYTES = 256 * 2**10
+
+
+class RequestsKind(JobKind):
+    """A subclass is a dataclass."""
+
+    event_subject = "batch"
+    keeps_its_input = False
+
+    # What a retry lays over each row.
+    params: dict[str, Any]
+
+    @classmethod
+    def load(cls, spec: dict[str, Any]) -> Self:
+        return msgspec.convert(spec, cls)
+
+    def stored(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def retried(self, job: Job, changes: dict[str, Any]) -> Self:
+        for name in changes:
+            if name not in ("model", "params", "priority"):
+                raise BadRequest("A batch's retry can change only model, params and priority.", param=name)
+        check_params(job.endpoint, changes["params"])
+        return self.load(self.stored() | {"params": changes["params"]})
+
+    def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: Iterator[Result]) -> Plan:
+        origin = parent.origin
+        for result in earlier:
+            # A row that was refused while planning has no request to run.
+            if not result.request or job.endpoint.is_whole(result.reply):
+                planner.add_known(KnownAnswer.kept(result, origin))
+                continue
+            body = job.endpoint.overlaid(jsontext.parse(result.request), self.params)
+            planner.add(result.row, result.id, body | {"model": job.model})
+        return planner.finish(job.model)
+
+    def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable:
+        return as_table(job.endpoint, job.credits, results)
+
+    def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
+        if format != "jsonl":
+            return writing.write(self.result_table(job, results, folder), format, folder.settings.scratch_dir)
+        return self.as_lines(job, results)
+
+    def custom_id(self, result: Result) -> Any:
+        return jsontext.parse(result.id)
+
+    def as_lines(self, job: Job, results: Iterator[Result]) -> Iterator[bytes]:
+        return (self._lines(job, group) for group in grouped(results, Result.size, _CHUNK_BYTES))
+
+    @abstractmethod
+    def _lines(self, job: Job, results: Iterable[Result]) -> bytes: ...

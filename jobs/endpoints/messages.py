@@ -1,0 +1,72 @@
+"""Anthropic's Messages."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
+from headrace.jobs.endpoints.usage import Details, Summary, Tokens, Usage
+
+_NAMES_A_SOURCE = re.compile(rb'"source"').search
+# As the other kinds say them. Any other is `stop`.
+_FINISH_REASONS = {"max_tokens": "length", "tool_use": "tool_calls", "refusal": "content_filter"}
+
+
+class _Usage(Usage):
+    input_tokens: Tokens = 0
+    output_tokens: Tokens = 0
+    cache_read_input_tokens: Tokens | None = None
+    cache_creation_input_tokens: Tokens | None = None
+
+    def __post_init__(self) -> None:
+        # Here, `input_tokens` leaves out those that came from the cache or went into it.
+        cached = self.cache_read_input_tokens or 0
+        self.prompt_tokens = self.input_tokens + cached + (self.cache_creation_input_tokens or 0)
+        self.prompt_tokens_details = Details(cached_tokens=cached)
+        self.completion_tokens = self.output_tokens
+
+
+class _Summary(Summary):
+    usage: _Usage | None = None
+    stop_reason: str | None = None
+
+    @property
+    def cut_off(self) -> bool:
+        return self.stop_reason == "max_tokens"
+
+
+class Messages(Endpoint):
+    path = "/v1/messages"
+    route = Route(
+        "vllm.entrypoints.anthropic.protocol:AnthropicMessagesRequest", "anthropic_serving_messages", "create_messages"
+    )
+    prompt_field = "messages"
+    answer_field = "content"
+    cap_fields = ("max_tokens",)
+    summary = _Summary
+    is_chat = True
+
+    def media_parts(self, body: Body, encoded: bytes) -> list[Any]:
+        return [body.get("messages")] if _NAMES_A_SOURCE(encoded) else []
+
+    def asking(self, text: str) -> Body:
+        return {"messages": [{"role": "user", "content": text}]}
+
+    def lead(self, body: Body) -> bytes:
+        ahead = [body.get("chat_template_kwargs"), body.get("tools"), body.get("system")]
+        return msgspec.json.encode(ahead) if any(ahead) else b""
+
+    def samples(self, reply: Body) -> list[Sample]:
+        blocks = msgspec.convert(reply["content"], list[Body])
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        calls = [block for block in blocks if block["type"] == "tool_use"]
+        if calls and not text:
+            text = msgspec.json.encode(calls).decode()
+        return [Sample(text, _FINISH_REASONS.get(reply.get("stop_reason", ""), "stop"))]
+
+    def shown_prompt(self, body: Body) -> Any:
+        system, messages = body.get("system"), body.get("messages")
+        if system and isinstance(messages, list):
+            return [{"role": "system", "content": system}, *messages]
+        return messages
