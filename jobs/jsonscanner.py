@@ -76,7 +76,8 @@ class Scanner:
         row = self._advance(length).encode("utf-8", "surrogateescape")
         if len(row) > self._most_bytes:
             raise self._too_long(line)
-        return _LINE_BREAK.sub(b"", row)
+        # Looking is far quicker than replacing.
+        return _LINE_BREAK.sub(b"", row) if b"\n" in row or b"\r" in row else row
 
     def _too_long(self, line: int) -> BadInput:
         return too_long(f"Line {line}", self._most_bytes, line)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.messages import asking, batches_of, ended
+from tests.support.messages import asking, batches_of, ended, image
 
 FRANCE = {"role": "user", "content": "What is the capital of France?"}
 DOCUMENT = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Words."}}
@@ -26,6 +26,7 @@ def answered(cluster):
         row("document", [DOCUMENT]),
         row("inner-document", [{"type": "tool_result", "tool_use_id": "a", "content": [DOCUMENT]}]),
         row("file", [{"type": "image", "source": {"type": "file", "file_id": "file_0"}}]),
+        row("system-image", system=[image("red")]),
     ]
     batches = batches_of(cluster)
     batch = batches.create(requests=rows)
@@ -49,7 +50,7 @@ def tokens_read(message):
 def test_a_block_that_the_engine_cannot_read_fails_its_message(answered):
     _, results = answered
     errors = {name: result.error.error for name, result in results.items() if result.type == "errored"}
-    assert list(errors) == ["document", "inner-document", "file"]
+    assert list(errors) == ["document", "inner-document", "file", "system-image"]
     assert errors["document"].message.startswith("messages.0.content.0.type: Input should be 'text', 'image'")
     assert errors["inner-document"].message.endswith("cannot read a 'document' block in a tool's result.")
     assert errors["file"].message.endswith("cannot read an image whose source is neither base64 nor a url.")

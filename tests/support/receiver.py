@@ -34,7 +34,7 @@ class Receiver:
         self.closed = False
 
     def __enter__(self):
-        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
+        self._server = _Server(("127.0.0.1", self.port), _Handler)
         self._server.receiver = self
         threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
         return self
@@ -50,6 +50,11 @@ class Receiver:
     def wait(self, count=1, path="/"):
         until(lambda: len(self.at(path)) >= count, what=f"{count} calls to {path}")
         return self.at(path)
+
+
+class _Server(ThreadingHTTPServer):
+    # With the default of 5, connections that come together wait seconds.
+    request_queue_size = 1024
 
 
 class _Handler(BaseHTTPRequestHandler):

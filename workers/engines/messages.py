@@ -47,6 +47,9 @@ def _check_call(function: Any, is_cut_off: bool) -> None:
 
 def check_blocks(body: Body) -> None:
     """For a valid request. vLLM refuses most blocks that it cannot read, but drops or misreads these."""
+    system = body.get("system")
+    if isinstance(system, list) and any(block["type"] != "text" for block in system):
+        raise BadRow("system: It can hold only text.", param="system")
     for number, message in enumerate(body["messages"]):
         for fault in _unreadable(message["content"]):
             place = f"messages.{number}.content"
