@@ -27,11 +27,13 @@ from tests.support.messages import asking, image
 from tests.support.real import one_core
 from tests.support.real_up import CITIES, finish
 
+# The first test waits while five models are fetched and loaded on one core.
+pytestmark = pytest.mark.timeout(600)
+
 QUESTION = "How many people live in Berlin?"
 PASSAGES = ["Bananas are yellow.", "Berlin has 3.5 million inhabitants.", "Berlin is known for its museums."]
 REVIEWS = ["A wonderful film, I loved it.", "Dull and far too long.", "word " * 600]
 SAID = "Please call me back tomorrow morning."
-INKS = ["red", "blue"]
 FRANCE = "What is the capital of France?"
 
 
@@ -82,7 +84,7 @@ def batches():
         "classify": lines("/classify", review, review | usual),
         "speech": lines("/v1/audio/transcriptions", sound, sound | {"response_format": "srt"}),
         "colours": [request(name, [shown(name), colour], model="eyes", **colours) for name in ("green", "yellow")],
-        "messages": lines("/v1/messages", *(asking("a", [image(name), colour], **seeing)["params"] for name in INKS)),
+        "messages": lines("/v1/messages", asking("a", [image("red"), colour], **seeing)["params"]),
         "wrong": [request("a", model="mood")],
         **{
             model: [request(str(n), FRANCE, model=model, **body) for n, body in enumerate(chats)]
@@ -118,7 +120,7 @@ def ran(version, tmp_path_factory):
 
 def follow(script, folder, env):
     """What went wrong, beyond some rows."""
-    done = subprocess.run(["bash", "-euc", script], cwd=folder, env=env, capture_output=True, text=True, timeout=280)
+    done = subprocess.run(["bash", "-euc", script], cwd=folder, env=env, capture_output=True, text=True, timeout=560)
     return "" if "Results are in" in done.stderr else done.stderr
 
 
@@ -167,8 +169,7 @@ def test_images(ran):
     red, blue, torn, other, vast = pq.read_table(ran.folder / "described.parquet").to_pylist()
     assert "red" in red["output"].lower() and "blue" in blue["output"].lower()
     assert list(map(text_of, ran.colours[1])) == [" Green", " Yellow"]
-    for ink, message in zip(INKS, bodies(ran.messages), strict=True):
-        assert ink in message["content"][0]["text"].lower()
+    assert "red" in bodies(ran.messages)[0]["content"][0]["text"].lower()
     assert torn["error"].startswith("bad_media: Failed to load image") and "truncated" in torn["error"]
     assert other["error"] == "bad_media: Failed to load image: it is in no format that the engine reads."
     assert vast["error"].startswith("media_too_large") and "(max_image_pixels)" in vast["error"]

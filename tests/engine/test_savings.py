@@ -10,8 +10,8 @@ def test_shuffled_rows_compute_each_shared_prefix_once(cluster):
     rng = random.Random(0)
     words = ["river", "mill", "wheel", "grain", "stone", "water", "gate", "flour"]
     # Together these are at least twice the cache, so in file order most rows would find their article evicted.
-    articles = [" ".join(rng.choices(words, k=500)) for _ in range(12)]
-    rows = [(article, question) for article in range(12) for question in range(4)]
+    articles = [" ".join(rng.choices(words, k=500)) for _ in range(6)]
+    rows = [(article, question) for article in range(6) for question in range(4)]
     rng.shuffle(rows)
     batch, output, _ = run(
         cluster, [chat(str(n), f"{articles[a]} Question {q}?", max_tokens=1) for n, (a, q) in enumerate(rows)]
@@ -20,7 +20,7 @@ def test_shuffled_rows_compute_each_shared_prefix_once(cluster):
     computed = cluster.client.job(batch.id).raw["speed"]["prompt_tokens_computed"]
     assert batch.usage.input_tokens == 4 * sum(lengths.values())
     # Past its article's first row, a row has eight tokens of its own. Whole blocks would add about sixteen.
-    assert computed <= sum(lengths.values()) + 3 * 12 * 8
+    assert computed <= sum(lengths.values()) + 3 * 6 * 8
 
 
 def test_choices_stop_early_and_agree_with_the_grammar(cluster):

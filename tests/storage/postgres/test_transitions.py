@@ -108,6 +108,16 @@ class Transitions(RuleBasedStateMachine):
             if self.recorded[lease.id] == ROWS:
                 del self.holder[lease.id]
 
+    @rule(target=leases, ending=st.sampled_from(["whole", "repeat", "late"]))
+    def run_shard(self, ending):
+        """Single rules seldom come to these, and a seed's examples change with any constant in the source."""
+        lease = self.claim_shard()
+        if isinstance(lease, shards.Lease):
+            self.record(lease, 0, ROWS)
+            if ending != "whole":
+                self.record(lease, int(ending == "late"), ROWS)
+        return lease
+
     @rule(lease=leases, died=st.booleans())
     def renew_and_release(self, lease, died):
         held = self.holder.get(lease.id) == lease.fence
