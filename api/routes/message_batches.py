@@ -17,7 +17,7 @@ from headrace.api.routes.results import get_results
 from headrace.api.spooling import Spooled, spooled
 from headrace.api.submission import Repetition, RepetitionDep, Submission, check_model_does
 from headrace.api.wire_messages import WINDOW, DeletedMessageBatch, MessageBatch, MessageErrorEnvelope
-from headrace.base.errors import BadRequest, Conflict
+from headrace.base.errors import BadRequest, Conflict, OverLimit
 from headrace.base.ids import ID_PATTERN, new_id
 from headrace.jobs import endpoints, jsontext
 from headrace.jobs.batches.anthropic.kind import MessageBatchKind
@@ -109,7 +109,12 @@ def _create(services: Services, caller: Caller, repetition: Repetition, body: Sp
             "window_enforced": services.settings.enforce_24h_window,
         }
 
-    return submitted.create(kind, values)
+    try:
+        return submitted.create(kind, values)
+    except OverLimit:
+        # After any other error the job may exist, so those are left to the sweep.
+        services.store.delete_under(files.folder(stored["id"]))
+        raise
 
 
 def _store(services: Services, owner: str, body: Spooled) -> dict[str, Any]:

@@ -25,6 +25,7 @@ def service(tmp_path_factory):
         "owners": {
             "ana": {"s3_prefixes": ["s3://lake/ana/"], "hf_prefixes": ["hf://datasets/ana/notes/public/"]},
             "small": {"max_queued_jobs": 2, "max_stored_bytes": 200_000},
+            "single": {"max_queued_jobs": 1},
             "brisk": {"max_requests_per_second": 1},
             "hasty": {"max_requests_per_second": 0.01},
         },

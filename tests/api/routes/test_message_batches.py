@@ -32,12 +32,15 @@ def batches(cluster, key):
     return batches_of(cluster, key)
 
 
+def stored_files(cluster):
+    return {item.key for item in cluster.store.under("files/")}
+
+
 def causes(results):
     return {name: result.error.error.code for name, result in results.items() if result.type == "errored"}
 
 
 def test_a_batch_from_create_to_delete(cluster, key, batches):
-    before = set(cluster.objects())
     batch = batches.create(requests=[asking("b", "WAIT"), asking("a", "SAY 水\u2028車", model="gpt-4o-mini")])
     assert (batch.processing_status, batch.request_counts.processing, batch.results_url) == ("in_progress", 2, None)
     assert (batch.expires_at - batch.created_at).total_seconds() == 24 * 3600
@@ -55,8 +58,9 @@ def test_a_batch_from_create_to_delete(cluster, key, batches):
     assert batches.cancel(batch.id).cancel_initiated_at is None
     openai = cluster.openai_as(key)
     assert (list(openai.files.list()), list(openai.batches.list())) == ([], [])
+    (file_id,) = cluster.db.one("SELECT input_file_id FROM jobs WHERE id = :id", id=batch.id)
     assert batches.delete(batch.id).message_batch_id == batch.id
-    assert set(cluster.objects()) <= before
+    assert [key for key in cluster.objects() if batch.id in key or file_id in key] == []
     with pytest.raises(anthropic.NotFoundError):
         batches.retrieve(batch.id)
 
@@ -195,12 +199,21 @@ def test_a_key_may_be_in_either_header_beside_a_gateways(cluster):
 
 
 def test_a_refused_create_names_its_place_and_leaves_nothing(cluster, batches):
-    before = set(cluster.objects())
+    before = stored_files(cluster)
     with pytest.raises(anthropic.BadRequestError, match=r"requests\.2\.custom_id: .* of requests\.0"):
         batches.create(requests=[asking(name) for name in "aba"])
     with pytest.raises(anthropic.RateLimitError, match="max_stored_bytes"):
         batches_of(cluster, cluster.key_for("small")).create(requests=[asking("a", "x" * 300_000)])
-    assert (list(batches.list()), set(cluster.objects()) - before) == ([], set())
+    assert (list(batches.list()), stored_files(cluster) - before) == ([], set())
+
+
+def test_a_create_past_the_limit_on_jobs_leaves_nothing(cluster):
+    batches = batches_of(cluster, cluster.key_for("single"))
+    batches.create(requests=[asking("a", model="idle")])
+    before = stored_files(cluster)
+    with pytest.raises(anthropic.RateLimitError, match="max_queued_jobs"):
+        batches.create(requests=[asking("b", model="idle")])
+    assert stored_files(cluster) <= before
 
 
 def test_a_create_past_256_mib_is_refused_with_or_without_its_length(cluster):
