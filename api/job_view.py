@@ -63,7 +63,7 @@ class JobViews:
         return wire_jobs.Job.model_validate(
             {
                 **vars(job),
-                **{name: wire.unix(getattr(job, name)) for name in ("created_at", "started_at", "ended_at")},
+                **wire.unix_times(job, "created_at", "started_at", "ended_at"),
                 "kind": job.kind.name,
                 "endpoint": job.endpoint.path,
                 "model_revision": job.credits.revision,

@@ -28,6 +28,10 @@ def unix(time: datetime | None) -> int | None:
     return None if time is None else int(time.timestamp())
 
 
+def unix_times(source: Any, *names: str) -> dict[str, int | None]:
+    return {name: unix(getattr(source, name)) for name in names}
+
+
 class ErrorDetail(BaseModel):
     message: str
     type: str
@@ -82,7 +86,7 @@ class File(BaseModel):
 
     @classmethod
     def of(cls, row: Row) -> Self:
-        times = {"created_at": unix(row.created_at), "expires_at": unix(row.expires_at)}
+        times = unix_times(row, "created_at", "expires_at")
         return cls.model_validate({**row._asdict(), **times})
 
 
@@ -112,7 +116,7 @@ class Upload(BaseModel):
 
     @classmethod
     def of(cls, row: Row, file: Row | None = None) -> Self:
-        times = {"created_at": unix(row.created_at), "expires_at": unix(row.expires_at)}
+        times = unix_times(row, "created_at", "expires_at")
         return cls.model_validate({**row._asdict(), **times, "file": file and File.of(file)})
 
 
@@ -209,13 +213,13 @@ class Batch(BaseModel):
 
     @classmethod
     def of(cls, job: Job, tally: Tally) -> Self:
-        times = ("created_at", "in_progress_at", "expires_at", "finalizing_at", "cancelling_at")
+        times = unix_times(job, "created_at", "in_progress_at", "expires_at", "finalizing_at", "cancelling_at")
         ended = {f"{job.status}_at": unix(job.ended_at)} if job.ended_at else {}
         return cls.model_validate(
             {
                 **vars(job),
                 **job.kind.stored(),
-                **{name: unix(getattr(job, name)) for name in times},
+                **times,
                 **ended,
                 "endpoint": job.endpoint.path,
                 "errors": job.errors and {"data": job.errors},

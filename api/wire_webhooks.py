@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, Field, StrictBool
 
 from headrace.api.request import Request
-from headrace.api.wire import unix
+from headrace.api.wire import unix_times
 from headrace.storage.postgres.database import Row
 from headrace.storage.postgres.webhooks import EVENT_TYPES
 
@@ -53,7 +53,7 @@ class Webhook(BaseModel):
 
     @classmethod
     def of(cls, row: Row) -> Self:
-        times = {"created_at": unix(row.created_at), "updated_at": unix(row.updated_at)}
+        times = unix_times(row, "created_at", "updated_at")
         secret = {"signing_secret": row.secret, "signing_secret_hint": f"whsec_...{row.secret[-4:]}"}
         return cls.model_validate(row._asdict() | times | secret)
 
@@ -96,5 +96,5 @@ class Delivery(BaseModel):
 
     @classmethod
     def of(cls, row: Row) -> Self:
-        times = {name: unix(getattr(row, name)) for name in ("created_at", "attempted_at", "next_attempt_at")}
+        times = unix_times(row, "created_at", "attempted_at", "next_attempt_at")
         return cls.model_validate(row._asdict() | times)

@@ -1,15 +1,15 @@
 """OpenAI's Batches and Models."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import sqlalchemy as sa
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 
 from headrace.api import submission, wire
 from headrace.api.access import CallerDep, ServicesDep
+from headrace.api.queries import Id, Limit
 from headrace.api.submission import RepetitionDep, Submission
 from headrace.base.errors import NotFound
-from headrace.base.ids import ID_PATTERN
 from headrace.jobs import endpoints
 from headrace.jobs.batches.kind import BatchKind
 from headrace.jobs.job import Job
@@ -60,8 +60,8 @@ def create_batch(
 def list_batches(
     caller: CallerDep,
     services: ServicesDep,
-    limit: Annotated[int, Query(ge=1, le=100)] = 20,
-    after: Annotated[str | None, Query(pattern=ID_PATTERN)] = None,
+    limit: Limit = 20,
+    after: Id = None,
 ) -> wire.Page[wire.Batch]:
     found = catalog.page(services.db, caller, after, limit + 1, kind="batch")
     counts = progress.of_jobs(services.db, found)

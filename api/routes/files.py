@@ -12,9 +12,10 @@ from starlette.concurrency import run_in_threadpool
 from headrace.api import wire
 from headrace.api.access import CallerDep, ServicesDep, storage_full, storage_left
 from headrace.api.downloads import attachment, chunks
+from headrace.api.queries import Id
 from headrace.api.receiving import Form, declared_bytes, form_schema, receive_file
 from headrace.base.errors import BadRequest, HeadraceError, TooLarge, Unavailable
-from headrace.base.ids import ID_PATTERN, new_id
+from headrace.base.ids import new_id
 from headrace.storage.postgres import files, uploads
 from headrace.storage.s3.streams import ObjectWriter, Piece, open_pieces
 from headrace.storage.services import Services
@@ -74,7 +75,7 @@ def list_files(
     purpose: Annotated[str | None, Query(pattern=r"^[\w-]*$")] = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
     order: Literal["asc", "desc"] = "desc",
-    after: Annotated[str | None, Query(pattern=ID_PATTERN)] = None,
+    after: Id = None,
 ) -> wire.Page[wire.File]:
     found = files.page(services.db, caller, purpose, after, limit + 1, order)
     return wire.Page[wire.File].of([wire.File.of(file) for file in found], limit)

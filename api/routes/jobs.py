@@ -10,12 +10,12 @@ from fastapi import APIRouter, Query
 from headrace.api import submission, wire
 from headrace.api.access import CallerDep, ServicesDep
 from headrace.api.job_view import ViewsDep
+from headrace.api.queries import Id, Limit
 from headrace.api.submission import RepetitionDep, Submission, check_model_does, known_model
 from headrace.api.table_input import check_reuse, input_of
 from headrace.api.wire_jobs import Job
 from headrace.api.wire_requests import Retry, TableSpec
 from headrace.base.errors import BadRequest, Conflict, Unavailable
-from headrace.base.ids import ID_PATTERN
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.forecast import History, forecast
 from headrace.jobs.job import JobKind, Status
@@ -105,8 +105,8 @@ def list_jobs(
     caller: CallerDep,
     services: ServicesDep,
     views: ViewsDep,
-    limit: Annotated[int, Query(ge=1, le=100)] = 20,
-    after: Annotated[str | None, Query(pattern=ID_PATTERN)] = None,
+    limit: Limit = 20,
+    after: Id = None,
     status: Status | Literal["active"] | None = None,
     model: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
 ) -> wire.Page[Job]:

@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from headrace.api import submission, wire
 from headrace.api.access import CallerDep, ServicesDep, storage_full, storage_left
 from headrace.api.downloads import attachment, chunks
+from headrace.api.queries import Id
 from headrace.api.request import Request
 from headrace.api.routes.jobs import delete_job
 from headrace.api.routes.results import get_results
@@ -18,7 +19,7 @@ from headrace.api.spooling import Spooled, spooled
 from headrace.api.submission import Repetition, RepetitionDep, Submission, check_model_does
 from headrace.api.wire_messages import WINDOW, DeletedMessageBatch, MessageBatch, MessageErrorEnvelope
 from headrace.base.errors import BadRequest, Conflict, OverLimit
-from headrace.base.ids import ID_PATTERN, new_id
+from headrace.base.ids import new_id
 from headrace.jobs import endpoints, jsontext
 from headrace.jobs.batches.anthropic.kind import MessageBatchKind
 from headrace.jobs.batches.anthropic.reading import MOST_BYTES, check_create
@@ -134,8 +135,8 @@ def list_message_batches(
     services: ServicesDep,
     base_url: BaseUrlDep,
     limit: Annotated[int, Query(ge=1, le=1000)] = 20,
-    after_id: Annotated[str | None, Query(pattern=ID_PATTERN)] = None,
-    before_id: Annotated[str | None, Query(pattern=ID_PATTERN)] = None,
+    after_id: Id = None,
+    before_id: Id = None,
 ) -> wire.Page[MessageBatch]:
     """Newest first."""
     found = catalog.page(services.db, caller, after_id, limit + 1, before=before_id, kind=_KIND)
@@ -156,7 +157,7 @@ def cancel_message_batch(
 ) -> MessageBatch:
     """One whose rows have all run is left to end as it would."""
     with suppress(Conflict):
-        submission.cancel(services, caller, message_batch_id, _KIND)
+        return MessageBatch.of(submission.cancel(services, caller, message_batch_id, _KIND), base_url)
     return get_message_batch(message_batch_id, caller, services, base_url)
 
 

@@ -1,13 +1,13 @@
 """OpenAI's webhook endpoints, and Headrace's own list of their deliveries."""
 
 from datetime import UTC, datetime
-from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 
 from headrace.api import wire
 from headrace.api.access import CallerDep, ServicesDep
+from headrace.api.queries import Id, Limit
 from headrace.api.wire_webhooks import (
     Delivery,
     DeliveryStatus,
@@ -21,15 +21,12 @@ from headrace.api.wire_webhooks import (
     WebhookWithSecret,
 )
 from headrace.base.errors import BadRequest
-from headrace.base.ids import ID_PATTERN, new_id
+from headrace.base.ids import new_id
 from headrace.storage.postgres import deliveries, webhooks
 from headrace.storage.webhooks.hosts import allowed_url
 from headrace.storage.webhooks.message import Event, Message
 
 router = APIRouter(tags=["webhooks"])
-
-Limit = Annotated[int, Query(ge=1, le=100)]
-Id = Annotated[str | None, Query(pattern=ID_PATTERN)]
 
 
 @router.post("/webhook_endpoints")
@@ -59,10 +56,11 @@ def update_webhook(
     changes = {name: value for name, value in given.items() if value != getattr(endpoint, name)}
     if not changes:
         return Webhook.of(endpoint)
+    if "url" in changes:
+        allowed_url(changes["url"], services.settings.webhook_hosts)
     with services.db.transaction() as tx:
         endpoint = webhooks.update(tx, caller, endpoint.id, changes)
         if "url" in changes:
-            allowed_url(endpoint.url, services.settings.webhook_hosts)
             deliveries.hasten(tx, endpoint.id)
     return Webhook.of(endpoint)
 

@@ -31,7 +31,6 @@ class BatchKind(RequestsKind):
     skip_invalid_lines: bool = False
     output_seconds: int | None = None
     ignored: list[str] = field(default_factory=list)
-    params: dict[str, Any] = field(default_factory=dict)
 
     def shown(self) -> dict[str, Any]:
         warnings = [f"The field {name!r} is unknown, and was ignored." for name in self.ignored]

@@ -9,6 +9,7 @@ from headrace.base.settings import Settings
 from headrace.jobs import jsontext
 from headrace.jobs.batches.checking import BodyChecker
 from headrace.jobs.endpoints import Body, Endpoint
+from headrace.jobs.jsonscanner import not_json
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Reply
@@ -127,4 +128,4 @@ def _parse(data: bytes, line: int) -> Any:
     try:
         return jsontext.parse(data, finite=True)
     except ValueError as error:
-        raise BadInput(f"Line {line} is not valid JSON: {error}.", code="invalid_json_line", line=line) from None
+        raise not_json(line, str(error)) from None

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import msgspec
@@ -23,28 +24,28 @@ from headrace.jobs.tables.results import ResultTable
 _CHUNK_BYTES = 256 * 2**10
 
 
+@dataclass(frozen=True)
 class RequestsKind(JobKind):
-    """A subclass is a dataclass."""
+    """`params` is what a retry lays over each row."""
 
     event_subject = "batch"
     keeps_its_input = False
 
-    # What a retry lays over each row.
-    params: dict[str, Any]
+    params: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
     @classmethod
     def load(cls, spec: dict[str, Any]) -> Self:
         return msgspec.convert(spec, cls)
 
     def stored(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return asdict(self)
 
     def retried(self, job: Job, changes: dict[str, Any]) -> Self:
         for name in changes:
             if name not in ("model", "params", "priority"):
                 raise BadRequest("A batch's retry can change only model, params and priority.", param=name)
         check_params(job.endpoint, changes["params"])
-        return self.load(self.stored() | {"params": changes["params"]})
+        return replace(self, params=changes["params"])
 
     def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: Iterator[Result]) -> Plan:
         origin = parent.origin

@@ -77,6 +77,8 @@ class Endpoint(ABC):
     reserved: frozenset[str] = frozenset()
     # The fields whose parts may name media.
     media_fields: tuple[str, ...] = ("messages", "input")
+    # The fields that the model reads ahead of the prompt.
+    lead_fields: tuple[str, ...] = ("chat_template_kwargs", "tools", "documents", "instructions")
     # By the name of its column.
     extras: Mapping[str, Extra] = {}
 
@@ -140,7 +142,7 @@ class Endpoint(ABC):
 
     def lead(self, body: Body) -> bytes:
         """What the model reads ahead of the prompt, so that rows are sorted by it first."""
-        ahead = [body.get("chat_template_kwargs"), body.get("tools"), body.get("documents"), body.get("instructions")]
+        ahead = [body.get(name) for name in self.lead_fields]
         return msgspec.json.encode(ahead) if any(ahead) else b""
 
     def output_tokens(self, body: Body) -> int:

@@ -46,16 +46,13 @@ class Messages(Endpoint):
     cap_fields = ("max_tokens",)
     summary = _Summary
     is_chat = True
+    lead_fields = ("chat_template_kwargs", "tools", "system")
 
     def media_parts(self, body: Body, encoded: bytes) -> list[Any]:
         return [body.get("messages")] if _NAMES_A_SOURCE(encoded) else []
 
     def asking(self, text: str) -> Body:
         return {"messages": [{"role": "user", "content": text}]}
-
-    def lead(self, body: Body) -> bytes:
-        ahead = [body.get("chat_template_kwargs"), body.get("tools"), body.get("system")]
-        return msgspec.json.encode(ahead) if any(ahead) else b""
 
     def samples(self, reply: Body) -> list[Sample]:
         blocks = msgspec.convert(reply["content"], list[Body])

@@ -46,7 +46,7 @@ def claim(db: Database, seconds: float, busy: Sequence[str], most_each: int, mos
         .where(_deliveries.id == chosen, _deliveries.endpoint_id == _endpoints.id)
         .values(attempts=_deliveries.attempts + 1, attempted_at=now, next_attempt_at=now + timedelta(seconds=seconds))
     )
-    return db.all(leasing.returning(webhook_deliveries, _endpoints.url, webhooks.SECRETS.label("secrets")))
+    return db.all(leasing.returning(webhook_deliveries, _endpoints.url, webhooks.SECRETS))
 
 
 def mark_delivered(db: Database, delivery: Row, status_code: int | None) -> None:

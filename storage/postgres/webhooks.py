@@ -21,8 +21,8 @@ _OLD_SECRET_LIFE = timedelta(hours=24)
 _endpoints = webhook_endpoints.c
 _still_old = sa.case((_endpoints.old_secret_until > sa.func.now(), _endpoints.old_secret))
 # Those that sign now.
-SECRETS = sa.func.array_remove(array([_endpoints.secret, _still_old]), sa.null())
-_COLUMNS = (webhook_endpoints, SECRETS.label("secrets"))
+SECRETS = sa.func.array_remove(array([_endpoints.secret, _still_old]), sa.null()).label("secrets")
+_COLUMNS = (webhook_endpoints, SECRETS)
 
 
 def visible(caller: Caller) -> sa.ColumnElement[bool]:

@@ -2,14 +2,13 @@
 
 import csv
 import json
-import re
 
 import pytest
 
 from tests.api.routes.test_jobs import ended, results
 from tests.support.batches import jsonl
-from tests.support.cluster import ROOT
 from tests.support.data_tools import with_client
+from tests.support.manual import code_blocks
 from tests.support.real import start_worker
 
 TICKETS = {
@@ -33,7 +32,7 @@ def test_the_page_on_datasets(cluster, tmp_path):
     for name, rows in (("tickets.csv", TICKETS), ("new-tickets.csv", NEW_TICKETS)):
         with (tmp_path / name).open("w", newline="") as file:
             csv.writer(file).writerows([("id", "text"), *rows.items()])
-    page = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/datasets.md").read_text(), re.DOTALL))
+    page = "\n".join(code_blocks("python", "datasets.md"))
     worker = start_worker(cluster, "large", 0)
     try:
         found = json.loads(with_client(tmp_path, page + FINDINGS, cluster).splitlines()[-1])

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +21,7 @@ from headrace.local.process import Process
 from tests.support.batches import cause_of, request, text_of
 from tests.support.cluster import ROOT, outside_env
 from tests.support.gpu_vllm import headrace_on
+from tests.support.manual import code_blocks
 from tests.support.media import claiming, picture, spoken
 from tests.support.messages import asking, image
 from tests.support.real import one_core
@@ -38,8 +38,7 @@ FRANCE = "What is the capital of France?"
 
 
 def manual(language):
-    pages = "".join((ROOT / "docs" / page).read_text() for page in ("kinds.md", "models.md"))
-    return re.findall(rf"```{language}\n(.*?)```", pages, re.DOTALL)
+    return code_blocks(language, "kinds.md", "models.md")
 
 
 def write_inputs(folder):

@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 from tests.engine.test_messages import row
-from tests.support.cluster import API_KEY, ROOT, outside_env
+from tests.support.cluster import API_KEY, outside_env
+from tests.support.manual import code_blocks
 from tests.support.messages import batches_of, run
 
 SCHEMA = {
@@ -22,7 +23,7 @@ JUDGING = {
 
 
 def test_the_manuals_anthropic_script_reports_a_long_row_as_errored(cluster):
-    (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/anthropic.md").read_text(), re.DOTALL)
+    (script,) = code_blocks("python", "anthropic.md")
     env = outside_env() | {"ANTHROPIC_BASE_URL": cluster.url, "ANTHROPIC_API_KEY": API_KEY}
     printed = subprocess.check_output([sys.executable, "-P", "-c", script], env=env, text=True)
     assert re.fullmatch(

@@ -14,13 +14,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests.support.batches import jsonl
-from tests.support.cluster import ROOT, outside_env
+from tests.support.cluster import outside_env
+from tests.support.manual import code_blocks
 
 TICKETS = ["My card was stolen!", "Where is my refund?", 'The transfer to "Sam"\nnever arrived.', "Hello " * 500]
 
 
 def follow(cluster, page, folder):
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+    script = "\n".join(code_blocks("sh", page))
     env = outside_env() | cluster.env | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-euc", script], cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

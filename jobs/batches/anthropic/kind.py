@@ -1,7 +1,7 @@
 """A Message Batch: the requests of one create in, and one list of results out."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from headrace.jobs.batches.anthropic.reading import plan_requests
@@ -21,7 +21,6 @@ class MessageBatchKind(RequestsKind):
     id_prefix = "msgbatch_"
 
     requests: int
-    params: dict[str, Any] = field(default_factory=dict)
 
     def shown(self) -> dict[str, Any]:
         return {}

@@ -5,7 +5,6 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import openai
 
 from tests.api.routes.test_jobs import PROMPT, create, ended, results, tickets
 from tests.support.batches import CHAT, jsonl, request
@@ -40,7 +39,7 @@ class LosingFirstReply(httpx.HTTPTransport):
 
 def test_a_create_that_the_sdk_repeats_makes_one_batch(cluster):
     key, transport = cluster.key_for("repeater"), LosingFirstReply()
-    usual = openai.OpenAI(base_url=f"{cluster.url}/v1", api_key=key)
+    usual = cluster.openai_as(key)
     file = usual.files.create(file=("in", jsonl([request("0", model="idle")]).encode()), purpose="batch")
     asked = {"input_file_id": file.id, "endpoint": CHAT, "completion_window": "24h"}
     batch = usual.with_options(http_client=httpx.Client(transport=transport, trust_env=False)).batches.create(**asked)
