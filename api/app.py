@@ -8,7 +8,18 @@ from fastapi import FastAPI
 from headrace.api import failures, wire
 from headrace.api.access import RateLimiter
 from headrace.api.gate import Gate
-from headrace.api.routes import batches, files, jobs, message_batches, operations, results, signin, webhooks
+from headrace.api.routes import (
+    batches,
+    files,
+    jobs,
+    message_batches,
+    operations,
+    results,
+    retries,
+    rows,
+    signin,
+    webhooks,
+)
 from headrace.storage.services import Services
 
 
@@ -24,7 +35,7 @@ def create_app(services: Services) -> FastAPI:
     )
     app.state.services = services
     app.state.limiter = RateLimiter()
-    for module in (files, batches, message_batches, jobs, results, webhooks):
+    for module in (files, batches, message_batches, jobs, retries, results, rows, webhooks):
         app.include_router(module.router, prefix="/v1")
     app.include_router(operations.router)
     app.include_router(signin.router)

@@ -11,7 +11,7 @@ from headrace.api.waiting import wait_of
 from headrace.jobs.job import Job, Status
 from headrace.jobs.naming import download_name
 from headrace.jobs.tally import Tally
-from headrace.storage.postgres import fleet, progress, seats
+from headrace.storage.postgres import catalog, fleet, progress, seats
 from headrace.storage.postgres.progress import Progress
 from headrace.storage.postgres.seats import Seated
 from headrace.storage.services import Services
@@ -57,8 +57,9 @@ class JobViews:
     def _view(self, job: Job, live: Progress, workers: list[Seated], brief: bool) -> wire_jobs.Job:
         tally, asked = live.tally, job.kind.shown()
         code, reason = wait_of(job, live, workers, self._services.settings) or (None, None)
-        rate = live.rows_per_second
-        advancing = job.status == Status.IN_PROGRESS and code in (None, "queued")
+        is_running = job.status == Status.IN_PROGRESS
+        # One that waits goes at no speed, whatever it did a moment ago.
+        rate = None if is_running and code else live.rows_per_second
         errors = [*(job.errors or ()), *(_cause(*item) for item in tally.causes.most_common())]
         return wire_jobs.Job.model_validate(
             {
@@ -69,11 +70,14 @@ class JobViews:
                 "model_revision": job.credits.revision,
                 "kept_from": [kept._asdict() for kept in job.credits.kept],
                 "retry_of": job.parent_id,
+                "retries": None if brief else self._retries(job),
                 "request_counts": wire.RequestCounts(total=job.total, completed=tally.completed, failed=tally.failed),
+                "rows_not_run": tally.not_run,
                 "usage": wire.Usage.of(tally),
                 "speed": wire_jobs.Speed.of(tally, job.folded, job.credits.kept_rows),
                 "rows_per_second": rate,
-                "eta_seconds": (job.total - tally.rows) / rate if rate and advancing else None,
+                "eta_seconds": (job.total - tally.rows) / rate if rate and is_running else None,
+                "stalled_seconds": live.stalled_seconds,
                 "waiting_code": code,
                 "waiting_reason": reason,
                 "errors": errors[:5] if brief else errors,
@@ -86,6 +90,9 @@ class JobViews:
                 "settings": None if brief else asked.get("settings"),
             }
         )
+
+    def _retries(self, job: Job) -> list[str]:
+        return catalog.retries_of(self._services.db, job.id) if job.ended_at else []
 
     def _download_url(self, job: Job) -> str | None:
         settings, store = self._services.settings, self._services.store

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
+Name = Annotated[str | None, Field(max_length=1000, description="Shown, and searched for. Default: the input's.")]
 
 
 class Request(BaseModel):

@@ -5,15 +5,19 @@ from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import fastapi
+import sqlalchemy as sa
 from fastapi import Depends, Header
 
 from headrace.api.access import CallerDep, storage_left
 from headrace.api.request import Request
+from headrace.api.table_input import check_reuse
+from headrace.api.wire_requests import Retry, TableSpec
 from headrace.base.errors import BadRequest, Conflict, OverLimit
 from headrace.jobs import jsontext
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.endpoints.kinds import check_kinds
 from headrace.jobs.job import Job, JobKind, Status
+from headrace.jobs.window import window_of
 from headrace.storage import inputs
 from headrace.storage.postgres import catalog, keys, seats
 from headrace.storage.postgres.database import Transaction
@@ -104,6 +108,21 @@ def known_model(services: Services, name: str) -> str:
 def check_model_does(services: Services, model: str, endpoint: Endpoint, kind: JobKind) -> None:
     """Only a worker that has loaded the model knows. Without one, the first to load it refuses the job."""
     check_kinds(model, [endpoint.path, *kind.needs], seats.kinds_of(services.db, model))
+
+
+def check_output(services: Services, caller: Caller, kind: JobKind) -> None:
+    if kind.output_uri is not None:
+        inputs.check_output(services.store, services.settings, caller, kind.output_uri)
+
+
+def for_one_run(tx: Transaction, owner: str, body: TableSpec | Retry, endpoint: Endpoint) -> dict[str, Any]:
+    """A job's columns for what a retry does not inherit."""
+    values: dict[str, Any] = {"reuse_id": body.reuse, "token_budget": body.max_total_tokens}
+    if body.reuse:
+        check_reuse(tx, owner, body.reuse, endpoint)
+    if body.completion_window:
+        values |= {"expires_at": sa.func.now() + window_of(body.completion_window), "window_enforced": True}
+    return values
 
 
 def cancel(services: Services, caller: Caller, job_id: str, kind: str | None = None) -> Job:

@@ -23,13 +23,16 @@ def wait_of(job: Job, live: Progress, workers: list[Seated], settings: Settings)
     running = [seated for seated in workers if seated.state in ("ready", "standby")]
     fitting = [seated for seated in running if job.pin in (None, seated.pin) or seated.pin is None]
     able = [seated.worker for seated in fitting if seated.state == "ready" and not seated.worker.next_model]
-    if put_off := _put_off(job, able):
+    put_off = _put_off(job, able)
+    # A server that limits the rate answers in bursts.
+    if put_off and not (put_off.code == "server_busy" and live.rows_per_second):
         return put_off
     if live.leased:
         return None
     if able:
         busy = any(worker.in_flight or worker.waits for worker in able)
-        return Wait("queued", "Other jobs are ahead of this one.") if busy else None
+        # Jobs that share a worker hold shards by turns, and each is getting somewhere.
+        return Wait("queued", "Other jobs are ahead of this one.") if busy and not live.had_rows_lately else None
     if fitting and not any(seated.state == "loading" for seated in workers):
         return _other_turn(job, fitting)
     if running and not fitting:

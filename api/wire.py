@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVa
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
-from headrace.api.request import Priority, Request
+from headrace.api.request import Name, Priority, Request
 from headrace.jobs import endpoints
 from headrace.jobs.job import Job, Status
 from headrace.jobs.tally import Tally
@@ -149,6 +149,7 @@ class NewBatch(Request):
     output_expires_after: Expiry | None = None
     skip_invalid_lines: StrictBool = False
     priority: Priority = 0
+    name: Name = None
 
 
 class RequestCounts(BaseModel):

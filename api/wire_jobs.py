@@ -1,12 +1,16 @@
 """What `/v1/jobs` returns."""
 
+from collections import Counter
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
 from headrace.api import wire
+from headrace.jobs import job as stored
+from headrace.jobs.census import BANDS, Census
 from headrace.jobs.job import Status
 from headrace.jobs.tally import Tally
+from headrace.jobs.verdicts import WHOLE
 from headrace.jobs.waits import WaitCode
 
 
@@ -56,16 +60,19 @@ class Job(BaseModel):
     endpoint: str
     priority: int
     retry_of: str | None
+    retries: list[str] | None
     kept_from: list[Kept]
     status: Status
     created_at: int | None
     started_at: int | None
     ended_at: int | None
     request_counts: wire.RequestCounts
+    rows_not_run: int
     usage: wire.Usage
     speed: Speed
     rows_per_second: float | None
     eta_seconds: float | None
+    stalled_seconds: float | None
     waiting_reason: str | None
     waiting_code: WaitCode | None
     errors: list[JobError]
@@ -76,3 +83,58 @@ class Job(BaseModel):
     has_results: bool
     download_url: str | None
     settings: dict[str, Any] | None
+
+
+class LabelRows(BaseModel):
+    label: str
+    rows: int
+
+
+class ConfidenceRows(BaseModel):
+    """The bounds are `/rows`' filters. The first band has none beneath, and the last none above."""
+
+    confidence_from: float | None
+    confidence_below: float | None
+    rows: int
+
+
+class Summary(BaseModel):
+    """`outcomes` and `labels` have the commonest first."""
+
+    outcomes: dict[str, int]
+    labels: list[LabelRows] | None
+    confidence: list[ConfidenceRows] | None
+
+    @classmethod
+    def of(cls, job: stored.Job, census: Census) -> Self:
+        whole = Counter({WHOLE: job.tally.completed - census.flaws.total()})
+        outcomes = whole + census.flaws + job.tally.causes
+        labels = _labels(job.kind.labels, census)
+        confidence = _bands(census) if job.kind.has_confidence else None
+        return cls(outcomes=dict(outcomes.most_common()), labels=labels, confidence=confidence)
+
+
+def _labels(named: list[str] | None, census: Census) -> list[LabelRows] | None:
+    if named is None:
+        return None
+    counts = Counter(dict.fromkeys(named, 0))
+    counts.update(census.labels)
+    return [LabelRows(label=label, rows=rows) for label, rows in counts.most_common()]
+
+
+def _bands(census: Census) -> list[ConfidenceRows]:
+    edges = [None, *(band / BANDS for band in range(1, BANDS)), None]
+    return [
+        ConfidenceRows(confidence_from=edges[band], confidence_below=edges[band + 1], rows=rows)
+        for band, rows in enumerate(census.bands())
+    ]
+
+
+class RetryPreview(BaseModel):
+    """`rows_doubtful` are among `rows_to_run`. Where these are not exact, they are the most that there may be."""
+
+    rows: int
+    rows_to_run: int
+    rows_doubtful: int
+    rows_exact: bool
+    warnings: list[str]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 from pydantic import Field, field_validator
 
-from headrace.api.request import Priority, Request
+from headrace.api.request import Name, Priority, Request
 from headrace.jobs import endpoints
 from headrace.jobs.endpoints.column import ResultFormat
 from headrace.jobs.tables import spec
@@ -111,6 +111,7 @@ class TableSpec(Request):
     chunk: Chunking | None = None
     max_total_tokens: Budget = None
     completion_window: Window = None
+    name: Name = None
 
     def as_spec(self, **changes: Any) -> spec.TableSpec:
         return msgspec.convert(self.model_dump() | changes, spec.TableSpec)
@@ -133,3 +134,4 @@ class Retry(Request):
     reuse: Reused = None
     max_total_tokens: Budget = None
     completion_window: Window = None
+    name: Name = None

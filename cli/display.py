@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -43,13 +43,14 @@ def duration(seconds: float) -> str:
 
 
 def progress_of(job: "Job") -> str:
-    counts = job.request_counts
+    counts, stalled = job.request_counts, job.raw.get("stalled_seconds")
     parts = [
-        counts.total and f"{counts.completed + counts.failed:,}/{counts.total:,} rows",
-        counts.failed and f"{counts.failed:,} failed",
+        counts.total and f"{job.rows_done:,}/{counts.total:,} rows",
+        job.rows_failed and f"{job.rows_failed:,} failed",
+        job.rows_not_run and f"{job.rows_not_run:,} not run",
         job.rows_per_second and f"{job.rows_per_second:,.1f} rows/s",
         job.eta_seconds is not None and f"ETA {duration(job.eta_seconds)}",
-        job.waiting_reason,
+        job.waiting_reason or (stalled and f"no rows for {duration(stalled)}"),
     ]
     return ", ".join(str(part) for part in parts if part)
 
@@ -65,6 +66,8 @@ def describe(job: "Job") -> str:
         )
     if reused := speed.get("rows_reused"):
         lines.append(f"Rows not run, since an earlier job answered them: {reused:,}.")
+    if retries := job.raw.get("retries"):
+        lines.append(f"Retried as: {', '.join(retries)}")
     if job.raw["detected"]:
         lines.append(describe_detected(job.raw["detected"]))
     lines += [f"Warning: {warning}" for warning in job.warnings]
@@ -74,6 +77,28 @@ def describe(job: "Job") -> str:
     if len(job.errors) > _SHOWN_ERRORS:
         lines.append(f"And {len(job.errors) - _SHOWN_ERRORS} more errors. `--json` has them all.")
     return "\n".join(lines)
+
+
+def describe_summary(summary: dict[str, Any]) -> str:
+    def listed(title: str, counts: Iterable[tuple[str, int]]) -> str:
+        return "\n".join([title, *(f"{rows:>12,}  {' '.join(name.split())}" for name, rows in counts)])
+
+    parts = [listed("Outcomes", summary["outcomes"].items())]
+    if labels := summary["labels"]:
+        parts.append(listed("Labels", ((each["label"], each["rows"]) for each in labels)))
+    if bands := summary["confidence"]:
+        parts.append(listed("Confidence", ((_band(band), band["rows"]) for band in bands)))
+    return "\n".join(parts)
+
+
+def _band(band: dict[str, Any]) -> str:
+    return f"{band['confidence_from'] or 0:.1f} to {band['confidence_below'] or 1:.1f}"
+
+
+def describe_retry(preview: dict[str, Any]) -> str:
+    most = "" if preview["rows_exact"] else "At most "
+    lines = [f"{most}{preview['rows_to_run']:,} of {preview['rows']:,} rows would run."]
+    return "\n".join([*lines, *(f"Warning: {warning}" for warning in preview["warnings"])])
 
 
 def describe_detected(detected: dict[str, Any]) -> str:

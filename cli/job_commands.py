@@ -2,9 +2,6 @@
 
 import json
 import os
-import shutil
-import sys
-import tempfile
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -87,6 +84,7 @@ def run_or_submit(
     overlap: options.Overlap = None,
     max_total_tokens: options.MaxTotalTokens = None,
     completion_window: options.Window = None,
+    name: options.Name = None,
 ) -> None:
     from headrace.base.settings import load_settings
     from headrace.cli import roles
@@ -136,9 +134,10 @@ def jobs(
     model: options.Model = None,
     limit: Annotated[int, Option(min=1, help="The most jobs to list.")] = 20,
     as_json: options.AsJson = False,
+    name: Annotated[str | None, Option(help="Any part of a job's name, in any case.")] = None,
 ) -> None:
     """List jobs, newest first."""
-    found = list(islice(connect().jobs(status=status, model=model), limit))
+    found = list(islice(connect().jobs(status=status, model=model, name=name), limit))
     if as_json:
         display.show_json([job.raw for job in found])
         return
@@ -153,7 +152,7 @@ def jobs(
         )
         for job in found
     ]
-    display.show_table(("ID", "CREATED", "STATUS", "MODEL", "INPUT", "PROGRESS"), rows)
+    display.show_table(("ID", "CREATED", "STATUS", "MODEL", "NAME", "PROGRESS"), rows)
 
 
 @app.command()
@@ -161,42 +160,6 @@ def status(job_id: options.JobId, watch: options.Watch = False, as_json: options
     """Show a job."""
     client = connect()
     _finish(_watched(client, job_id) if watch else client.job(job_id), as_json)
-
-
-@app.command()
-def results(
-    job_id: options.JobId,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", help="A .jsonl, .csv, .parquet or .xlsx file. Default: JSONL on stdout."),
-    ] = None,
-    partial: Annotated[bool, Option("--partial", help="The rows finished so far, as JSONL, in no set order.")] = False,
-    as_json: Annotated[bool, Option("--json", hidden=True)] = False,
-) -> None:
-    """Download a job's results."""
-    from headrace.cli.values import output_format
-
-    client, format_name = connect(), output_format(output) if output else "jsonl"
-    job = client.job(job_id)
-    if partial:
-        if format_name != "jsonl":
-            raise BadRequest("Partial results are JSONL. Name the output with .jsonl.")
-        lines = (json.dumps(row) + "\n" for row in client.rows(job_id))
-        if output:
-            with output.open("w") as file:
-                file.writelines(lines)
-        else:
-            sys.stdout.writelines(lines)
-    elif not job.ended:
-        raise BadRequest(f"The job is {job.status}. Add --partial for the rows so far, or wait with `status --watch`.")
-    elif output:
-        client.download(job_id, output, format_name)
-    else:
-        # Through a file, so that a download that starts again prints no row twice.
-        with tempfile.TemporaryDirectory() as folder:
-            client.download(job_id, Path(folder, "results"), format_name)
-            with Path(folder, "results").open("rb") as saved:
-                shutil.copyfileobj(saved, sys.stdout.buffer)
 
 
 @app.command()
@@ -225,6 +188,8 @@ def retry(
     truncate_tokens: options.TruncateTokens = None,
     max_total_tokens: options.MaxTotalTokens = None,
     completion_window: options.Window = None,
+    name: options.Name = None,
+    preview: Annotated[bool, Option("--preview", help="Say how many rows would run. Run nothing.")] = False,
 ) -> None:
     """Run a job's failed, cancelled, cut-off or doubtful rows again, into one merged result."""
     from headrace.cli.values import table_fields
@@ -232,7 +197,11 @@ def retry(
     client = connect()
     changes: dict[str, Any] = table_fields(context.params) | {"model": model, "output": output and {"uri": output}}
     changes.pop("task", None)  # It keeps its task.
-    _created(client, client.retry(job_id, **changes), watch, as_json)
+    if preview:
+        seen = client.preview_retry(job_id, **changes)
+        display.show(json.dumps(seen) if as_json else display.describe_retry(seen))
+    else:
+        _created(client, client.retry(job_id, **changes), watch, as_json)
 
 
 @app.command()

@@ -3,7 +3,6 @@
 import io
 import os
 from dataclasses import dataclass
-from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -19,13 +18,14 @@ from headrace.client import Client, Job
 from headrace.client.folders import files_of
 from headrace.client.job import ID_PREFIXES
 from headrace.jobs import endpoints, jsontext
-from headrace.jobs.batches.reading import request_lines
+from headrace.jobs.batches.reading import check_is_json_lines
+from headrace.jobs.batches.recognising import recognise
 from headrace.jobs.folder import Source
 from headrace.jobs.tables.preview import Reader, preview
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.text import Text
 
-_LINES_TO_LOOK_AT = 100
+_FOR_A_BATCH_TOO = ("completion_window", "name")
 
 
 @dataclass
@@ -85,13 +85,12 @@ class JobRequest:
             request.spec().check()
         elif not (request.path and request.path.is_file()):
             raise BadRequest(f"{source} is read as a table, which needs --prompt or --messages.")
-        elif table.keys() - {"output", "completion_window"} or "uri" in table.get("output", {}):
+        elif table.keys() - {"output", *_FOR_A_BATCH_TOO} or "uri" in table.get("output", {}):
             raise BadRequest("These options are for a table, which needs --prompt or --messages.")
         else:
-            endpoint, request.named_model = _first_request(request.path)
+            endpoint, request.named_model = _endpoint_and_model(request.path)
             request.fields |= {"endpoint": endpoint, "skip_invalid_lines": skip_invalid}
-            if window := table.get("completion_window"):
-                request.fields["completion_window"] = window
+            request.fields |= {name: table[name] for name in _FOR_A_BATCH_TOO if table.get(name)}
         return request
 
     def spec(self) -> TableSpec:
@@ -162,20 +161,14 @@ def _source(name: str, path: Path | None) -> Source:
     return Source(name, path.stat().st_size, lambda: path.open("rb"))
 
 
-def _first_request(path: Path) -> tuple[str, str | None]:
-    """A batch file's endpoint and model, from its first line that has them."""
+def _endpoint_and_model(path: Path) -> tuple[str, str | None]:
+    """Of a batch file. With no prompt it can be nothing else, so the service is left to name its faults."""
     with path.open("rb") as file:
         text = Text(file, Settings.model_construct())
-        is_batch = b'"custom_id"' in text.head
-        for _, line in islice(request_lines(text) if is_batch else text.json_lines(), _LINES_TO_LOOK_AT):
-            is_batch = is_batch or b'"custom_id"' in line
-            try:
-                request = jsontext.parse(line)
-                endpoint, model = endpoints.BY_URL[request["url"]], request["body"]["model"]
-            except (ValueError, LookupError, TypeError):
-                continue
-            if isinstance(model, str):
-                return endpoint.path, model
-    if not is_batch:
+        has_ids = b'"custom_id"' in text.head
+        if has_ids:
+            check_is_json_lines(text)
+        found = recognise(text)
+    if not (found.is_batch or found.endpoint or has_ids):
         raise BadRequest(f"{path} has no OpenAI batch requests. For a table, give --prompt '… {{{{ column }}}} …'.")
-    return endpoints.CHAT, None
+    return found.endpoint or endpoints.CHAT, found.model

@@ -23,6 +23,7 @@ Input = Annotated[
         help="An OpenAI batch file, a table, a folder, a job's id, s3://bucket/prefix/ or hf://datasets/OWNER/NAME."
     ),
 ]
+Name = Annotated[str | None, Option(help="A name to find the job by. Default: the input's.")]
 Model = Annotated[str | None, Option("--model", "-m", help="The model.")]
 Prompt = Annotated[str | None, Option(help="A table's prompt, with {{ column }} placeholders. @FILE reads a file.")]
 System = Annotated[str | None, Option(help="A table's system prompt. @FILE reads a file.")]

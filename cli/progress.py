@@ -34,10 +34,9 @@ def job_progress(untold: Sequence[str] = ()) -> Iterator[Callable[[Job], None]]:
         task = bar.add_task("", total=None, note="")
 
         def update(job: Job) -> None:
-            counts = job.request_counts
+            total = job.request_counts.total or None
             phase, note = _PHASES.get(job.status, job.status), printable(progress_of(job))
-            done = counts.completed + counts.failed
-            bar.update(task, description=phase, total=counts.total or None, completed=done, note=note)
+            bar.update(task, description=phase, total=total, completed=job.rows_done, note=note)
 
         yield update
 

@@ -11,7 +11,7 @@ from headrace.jobs.text import Text
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet", ".xlsx": "xlsx"}
 _TASKS = {"embed": "embed", "classify": "classify", "query": "rerank", "audio": "transcribe"}
-_AS_TYPED = ("reuse", "output_column", "max_total_tokens", "completion_window", "min_confidence")
+_AS_TYPED = ("name", "reuse", "output_column", "max_total_tokens", "completion_window", "min_confidence")
 _TEXT_OPTIONS = ("encoding", "separator", "sheet", "files", "split", "config")
 
 

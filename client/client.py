@@ -177,15 +177,27 @@ class Client(Connection):
     def job(self, job_id: Job | str) -> Job:
         return _job(self.request("GET", _path(job_id)))
 
-    def jobs(self, *, status: str | None = None, model: str | None = None) -> Iterator[Job]:
-        """Newest first."""
-        return map(_job, self.pages("/jobs", 100, status=status, model=model))
+    def jobs(self, *, status: str | None = None, model: str | None = None, name: str | None = None) -> Iterator[Job]:
+        """Newest first. `name` is any part of one, in any case."""
+        return map(_job, self.pages("/jobs", 100, status=status, model=model, name=name))
 
     def rows(
-        self, job_id: Job | str, *, after: str | None = None, error: str | None = None
+        self,
+        job_id: Job | str,
+        *,
+        after: str | None = None,
+        error: str | None = None,
+        label: str | None = None,
+        confidence_from: float | None = None,
+        confidence_below: float | None = None,
     ) -> Iterator[dict[str, Any]]:
         """The outcomes so far. Pass the last one's `id` as `after` to read on from there."""
-        return self.pages(_path(job_id, "/rows"), 1000, after=after, error=error)
+        confidence = {"confidence_from": confidence_from, "confidence_below": confidence_below}
+        return self.pages(_path(job_id, "/rows"), 1000, after=after, error=error, label=label, **confidence)
+
+    def summary(self, job_id: Job | str) -> dict[str, Any]:
+        """An ended job's rows, counted by outcome, by label and by confidence."""
+        return dict(self.request("GET", _path(job_id, "/summary")))
 
     def wait(self, job_id: Job | str, on_progress: Callable[[Job], None] | None = None) -> Job:
         """Poll until the job ends."""
@@ -225,6 +237,10 @@ class Client(Connection):
 
     def retry(self, job_id: Job | str, *, idempotency_key: str | None = None, **changes: Any) -> Job:
         return _job(self._create(_path(job_id, "/retry"), as_json(changes), idempotency_key))
+
+    def preview_retry(self, job_id: Job | str, **changes: Any) -> dict[str, Any]:
+        """How many rows `retry` would run with these changes."""
+        return dict(self.request("POST", _path(job_id, "/retry/preview"), as_json(changes)))
 
     def delete(self, job_id: Job | str) -> None:
         self.request("DELETE", _path(job_id))

@@ -109,9 +109,10 @@ class Connection:
 
         return self._repeating(attempt)
 
-    def pages(self, path: str, limit: int, **filters: str | None) -> Iterator[dict[str, Any]]:
+    def pages(self, path: str, limit: int, **filters: str | float | None) -> Iterator[dict[str, Any]]:
         """Every item of a list under /v1, fetched `limit` at a time."""
-        query: dict[str, Any] = {"limit": limit, **{name: value for name, value in filters.items() if value}}
+        given = {name: value for name, value in filters.items() if value not in (None, "")}
+        query: dict[str, Any] = {"limit": limit, **given}
         while True:
             page = self.request("GET", path, params=query)
             yield from page["data"]

@@ -41,6 +41,16 @@ class Job(msgspec.Struct):
     has_results: bool
     download_url: str | None
     raw: dict[str, Any] = {}
+    # Those among `request_counts.failed` that the job ended without.
+    rows_not_run: int = 0
+
+    @property
+    def rows_done(self) -> int:
+        return self.request_counts.completed + self.rows_failed
+
+    @property
+    def rows_failed(self) -> int:
+        return self.request_counts.failed - self.rows_not_run
 
     @property
     def ended(self) -> bool:

@@ -55,7 +55,7 @@ def _draw(bar: Any, job: Job) -> None:
     else:
         bar.bar_format = _BAR
     bar.total = counts.total or 1
-    bar.n = counts.completed + counts.failed
+    bar.n = job.rows_done
     if widget := getattr(bar, "container", None):
         _, meter, _ = widget.children
         meter.max = bar.total  # tqdm sets it only at the start.
@@ -65,8 +65,8 @@ def _draw(bar: Any, job: Job) -> None:
 
 def _figures(job: Job, as_duration: Callable[[float], str]) -> str:
     figures = []
-    if job.request_counts.failed:
-        figures.append(f"{job.request_counts.failed:,} failed")
+    if job.rows_failed:
+        figures.append(f"{job.rows_failed:,} failed")
     if job.rows_per_second:
         figures.append(f"{job.rows_per_second:,.1f} rows/s")
     if job.eta_seconds is not None:

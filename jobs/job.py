@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+from headrace.jobs import verdicts
 from headrace.jobs.credits import Credits, Kept
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.endpoints.column import ResultFormat
@@ -16,6 +18,7 @@ from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Origin, Reply, Result
 from headrace.jobs.tables.results import ResultTable
 from headrace.jobs.tally import Tally
+from headrace.jobs.verdicts import Judge
 from headrace.jobs.waits import Wait
 
 
@@ -60,6 +63,8 @@ class Job:
     pin: str | None
     total: int
     folded: int
+    # The rows that needed no worker: kept, reused, or refused while it was planned.
+    known: int
     # Empty until it ends. Its shards hold the counts meanwhile.
     tally: Tally
     report: dict[str, Any]
@@ -131,8 +136,10 @@ class JobKind(ABC):
     id_prefix: ClassVar[str]
     # What its webhook events are called, ahead of the dot.
     event_subject: ClassVar[str]
-    # If not, a retry is given the earlier job's requests.
+    # If not, a row that was refused while it was planned is refused in every retry.
     keeps_its_input: ClassVar[bool]
+    # Whether an answer can be flawed otherwise than by its length, which is all that a tally counts.
+    checks_answers: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -166,6 +173,11 @@ class JobKind(ABC):
     def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]: ...
 
     @property
+    @abstractmethod
+    def row_params(self) -> dict[str, Any]:
+        """The settings that it gives every row."""
+
+    @property
     def format(self) -> ResultFormat:
         """That of the result which assembly writes."""
         return "jsonl"
@@ -183,6 +195,23 @@ class JobKind(ABC):
     def is_cascade(self) -> bool:
         """Whether it is a retry of the doubtful rows."""
         return False
+
+    @property
+    def labels(self) -> list[str] | None:
+        """Those that it names, if its answers are labels. A classifier has its own."""
+        return None
+
+    @property
+    def has_confidence(self) -> bool:
+        return False
+
+    def allows_longer_answers(self, parent: Job) -> bool:
+        """Of a retry. Where the earlier job set no one cap, any cap may."""
+        cap, earlier = parent.endpoint.token_cap(self.row_params), parent.endpoint.token_cap(parent.kind.row_params)
+        return cap is not None and (earlier is None or cap > earlier)
+
+    def judge(self, job: Job) -> Judge:
+        return partial(verdicts.of_reply, job.endpoint)
 
     def custom_id(self, result: Result) -> Any:
         return None

@@ -56,12 +56,20 @@ class Reply(msgspec.Struct, array_like=True, gc=False):
         return f"{self.cause}: {self.message}"
 
 
-class Task(msgspec.Struct, array_like=True, gc=False):
-    """One request, and every input row that it answers. Ids are JSON text."""
+class Task(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
+    """One request, and every input row that it answers. Ids are JSON text.
+
+    A known answer has no `body` to run. `answered` is what another job was asked, which earlier releases left out.
+    """
 
     rows: list[int]
     ids: list[bytes]
     body: bytes
+    answered: bytes = b""
+
+    @property
+    def request(self) -> bytes:
+        return self.body or self.answered
 
 
 class Origin(NamedTuple):
@@ -76,7 +84,7 @@ class Outcome(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     """The reply to the task at `index` in its shard.
 
     `rows` and `ids` repeat the task's, so that assembly need not read the plan. The first release left them out.
-    An answer that came from another job has its request's `fingerprint`, since the plan has no request for it.
+    An answer that came from another job has its request's `fingerprint`, since this job's model has no part in it.
     """
 
     index: int

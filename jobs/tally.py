@@ -19,6 +19,8 @@ COUNTERS = (
     "output_tokens",
     "reasoning_tokens",
 )
+# The causes of rows that a job ended without.
+_NEVER_RAN = ("batch_cancelled", "batch_expired", "budget_exceeded")
 
 
 @dataclass(slots=True)
@@ -65,6 +67,11 @@ class Tally:
     @property
     def rows(self) -> int:
         return self.completed + self.failed
+
+    @property
+    def not_run(self) -> int:
+        """They count as failed."""
+        return sum(self.causes[cause] for cause in _NEVER_RAN)
 
     def counters(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in COUNTERS}

@@ -100,7 +100,7 @@ class Collector:
         self._plan.seek(shard.shard_start)
         for index, task in enumerate(PLAN.unpack(self._plan.read(shard.shard_length))):
             outcome = Outcome(index, never_ran) if never_ran and index not in recorded else recorded[index]
-            request = task.body if self._requests else b""
+            request = task.request if self._requests else b""
             self._add(Outcome.of(index, task, outcome.reply, outcome.origin), request, self._fingerprint(task, outcome))
 
     def _fingerprint(self, task: Task, outcome: Outcome) -> bytes:

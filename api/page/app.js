@@ -1,12 +1,28 @@
 // Signing in, and choosing a view from the address.
 
+import { address } from "./address.js";
 import { h } from "./dom.js";
+import { field } from "./form.js";
 import { showJob } from "./job.js";
 import { showJobs } from "./jobs.js";
 import { showNewJob } from "./new.js";
-import { empty, field, notice, showError } from "./parts.js";
+import { empty, notice, showError } from "./parts.js";
+import { showRetry } from "./retry.js";
+import { showRow } from "./row.js";
 import { call } from "./service.js";
 import { showWorkers } from "./workers.js";
+
+// Each has its path, its title, and the link that it belongs under. What the path captures goes to `show`.
+const VIEWS = [
+  { path: /^\/?$/, title: "Jobs", section: "#/", show: showJobs },
+  { path: /^\/jobs\/(\w+)$/, title: "Job", section: "#/", show: showJob },
+  { path: /^\/jobs\/(\w+)\/retry$/, title: "Retry", section: "#/", show: showRetry },
+  { path: /^\/jobs\/(\w+)\/rows\/(\w+)$/, title: "Row", section: "#/", show: showRow },
+  { path: /^\/new$/, title: "New job", section: "#/new", show: showNewJob },
+  { path: /^\/workers$/, title: "Workers", section: "#/workers", show: showWorkers },
+];
+const showNotFound = (view) => view.append(empty("There is no such page", h("a", { href: "#/" }, "Back to the jobs")));
+const NOT_FOUND = { path: /^/, title: "Not found", show: showNotFound };
 
 const main = document.querySelector("main");
 const nav = document.querySelector("nav");
@@ -33,7 +49,7 @@ function showSignIn(message) {
   }
   const hint = "It is HEADRACE_API_KEY in the service's env file, or one that your operator made for you.";
   const submit = h("button", { class: "primary" }, "Sign in");
-  const parts = [h("h1", {}, "Sign in"), field("API key", key, hint), problem, submit];
+  const parts = [h("h1", {}, "Sign in"), field({ label: "API key", hint }, key), problem, submit];
   open("Sign in", false).append(h("form", { class: "card sign-in", onsubmit }, parts));
   key.focus();
 }
@@ -50,19 +66,19 @@ async function route() {
       if (!reply?.ok) return showSignIn(error.message);
     }
   }
-  const [, page = "", id] = location.hash.split("/");
-  const section = id ? "#/" : `#/${page}`;
-  for (const link of nav.querySelectorAll("a")) link.ariaCurrent = link.hash === section ? "page" : null;
-  if (page === "") showJobs(open("Jobs", true), leave.signal);
-  else if (page === "jobs" && /^\w+$/.test(id ?? "")) showJob(open("Job", true), leave.signal, id);
-  else if (page === "new") showNewJob(open("New job", true), leave.signal);
-  else if (page === "workers") showWorkers(open("Workers", true), leave.signal);
-  else open("Not found", true).append(empty("There is no such page", h("a", { href: "#/" }, "Back to the jobs")));
+  const { path } = address();
+  const found = VIEWS.find((view) => view.path.test(path)) ?? NOT_FOUND;
+  const [, ...ids] = path.match(found.path);
+  for (const link of nav.querySelectorAll("a")) link.ariaCurrent = link.hash === found.section ? "page" : null;
+  found.show(open(found.title, true), leave.signal, ...ids);
 }
 
 document.getElementById("sign-out").onclick = () => call("DELETE", "session").then(() => showSignIn());
 addEventListener("signedout", () => nav.hidden || showSignIn());
+// A link to the view that is open would empty its entry in the history, where a form's draft is.
+nav.addEventListener("click", (event) => event.target.hash === location.hash && event.preventDefault());
 addEventListener("hashchange", route);
+history.scrollRestoration = "manual";
 // A file dropped beside the drop zone would otherwise replace the page.
 const ignoreFiles = (event) => event.dataTransfer.types.includes("Files") && event.preventDefault();
 addEventListener("dragover", ignoreFiles);

@@ -1,75 +1,92 @@
 // The list of jobs.
 
+import { address, cursorsOf, keepPlace, queryOf, setParams } from "./address.js";
 import { h, update } from "./dom.js";
-import {
-  ago,
-  count,
-  dotted,
-  duration,
-  empty,
-  field,
-  jobBadge,
-  pager,
-  progressBar,
-  showError,
-  small,
-  table,
-} from "./parts.js";
-import { get, poll } from "./service.js";
+import { Form, line, menu, named, onEdit } from "./form.js";
+import { ago, empty, heading, jobBadge, jobLink, pager, progressBar, showError, small, table } from "./parts.js";
+import { eventually, get, poll } from "./service.js";
+import { countsOf, stallOf } from "./standing.js";
+import { count, dotted, duration } from "./words.js";
 
 const STATUSES = ["active", "completed", "failed", "cancelled", "expired"];
 const COLUMNS = ["Job", "Status", "Progress", "Model", "Created"];
+const ANY_MODEL = ["", "Any model"];
+// By the names that the api has for them.
+const FILTERS = {
+  name: line("Name", "", "search"),
+  status: menu("Status", [["", "Any status"], ...named(STATUSES)]),
+  model: menu("Model", [ANY_MODEL]),
+};
 
-const option = (name) => h("option", {}, name);
+const some = (rows, what) => rows > 0 && `${count(rows)} ${what}`;
 
 function progress(job) {
-  const { total, completed, failed } = job.request_counts;
-  if (!total) return h("small", { class: "clipped" }, job.errors[0]?.message ?? "Reading the input");
-  const eta = job.eta_seconds != null && `${duration(job.eta_seconds)} left`;
-  const rows = dotted(`${count(completed + failed)} of ${count(total)}`, failed > 0 && `${count(failed)} failed`, eta);
-  return [progressBar(job.request_counts), small(rows)];
+  const counts = countsOf(job);
+  if (!counts.total) {
+    const reason = job.errors[0]?.message ?? job.waiting_reason ?? "Reading the input";
+    return h("small", { class: "clipped" }, reason);
+  }
+  const rows = dotted(
+    `${count(counts.done)} of ${count(counts.total)}`,
+    some(counts.failed, "failed"),
+    some(job.speed.rows_cut_off, "cut off"),
+    some(counts.notRun, "not run"),
+    some(job.rows_per_second, "rows a second"),
+    job.eta_seconds !== null && `${duration(job.eta_seconds)} left`,
+    stallOf(job),
+  );
+  return [progressBar(counts), small(rows)];
 }
 
 function row(job) {
-  const link = h("a", { href: `#/jobs/${job.id}` }, job.name || job.id);
   const about = small(dotted(job.retry_of && "retry", job.kind.replace("_", " "), job.owner));
-  return [[link, about], jobBadge(job), progress(job), job.model ?? "–", ago(job.created_at)];
+  return [
+    [jobLink(job.id, job.name || job.id), about],
+    jobBadge(job),
+    progress(job),
+    job.model ?? "–",
+    ago(job.created_at),
+  ];
 }
 
-function nothing(filtered) {
-  if (filtered) return empty("No jobs match", "Try another status or model.");
+function nothing(isFiltered) {
+  if (isFiltered) return empty("No jobs match", "Try another name, status or model.");
   const link = h("a", { href: "#/new" }, "Drop in a table or a batch file");
   const base = h("code", {}, new URL("v1", location.href).href);
   return empty("No jobs yet", link, ", or point an OpenAI client at ", base, ".");
 }
 
-export function showJobs(view, signal) {
-  const list = h("div");
-  const buttons = h("div", { class: "pager" });
-  let cursors = [];
-  const choice = (all) => h("select", { onchange: () => turnTo([]) }, h("option", { value: "" }, all));
-  const status = choice("Any status");
-  const model = choice("Any model");
-  status.append(...STATUSES.map(option));
-  get("v1/models")
-    .then(({ data }) => model.append(...data.map(({ id }) => option(id))))
-    .catch(() => {});
+export async function showJobs(view, signal) {
+  const form = new Form(FILTERS, address().params);
+  const [list, buttons] = [h("div"), h("div", { class: "pager" })];
+  const returnToPlace = keepPlace(signal);
 
-  function turnTo(to) {
-    cursors = to;
+  function turnTo(cursors) {
+    setParams({ ...form.values(), after: cursors.join() });
     refresh();
   }
 
-  async function load(current) {
-    const wanted = { status: status.value, model: model.value, after: cursors.at(-1) };
-    const filters = Object.entries(wanted).filter(([, value]) => value);
-    const page = await get(`v1/jobs?${new URLSearchParams(filters)}`);
-    if (!current()) return;
-    update(list, page.data.length ? table("jobs", COLUMNS, page.data.map(row)) : nothing(filters.length));
-    update(buttons, pager(page, cursors, turnTo, ["Newer", "Older"]));
+  async function load(isCurrent) {
+    const { params } = address();
+    const cursors = cursorsOf(params);
+    const query = queryOf({
+      name: params.name?.trim(),
+      status: params.status,
+      model: params.model,
+      after: cursors.at(-1),
+    });
+    const page = await get(`v1/jobs?${query}`);
+    if (!isCurrent()) return;
+    update(list, page.data.length ? table("jobs", COLUMNS, page.data.map(row)) : nothing(query));
+    update(buttons, pager(cursors, page.has_more && page.last_id, turnTo, ["Newer", "Older"]));
+    returnToPlace();
   }
 
   const refresh = poll(signal, load, showError(list));
-  const filters = h("div", { class: "filters" }, field("Status", status), field("Model", model));
-  view.append(h("div", { class: "title" }, h("h1", {}, "Jobs"), filters), list, buttons);
+  const filters = h("div", { class: "filters unlabelled" }, Object.values(form.fields));
+  form.inputs.name.placeholder = "Find by name";
+  onEdit(filters, signal, () => turnTo([]));
+  view.append(heading("Jobs", filters), list, buttons);
+  const models = await eventually(signal, "v1/models", showError(list));
+  form.offer("model", [ANY_MODEL, ...named(models.data.map(({ id }) => id))]);
 }

@@ -1,20 +1,50 @@
 // Finished rows, beside their prompts.
 
 import { h } from "./dom.js";
-import { prompt, small, table, text } from "./parts.js";
+import { small, table, text } from "./parts.js";
 
-function answer(row, endpoint) {
-  if (row.error) return text(row.error, "error");
-  if (endpoint === "/v1/embeddings") return small("A vector");
-  const reasons = [row.finish_reason].flat();
-  return [row.output].flat().map((output, index) => {
-    const cutOff = reasons[index] === "length" && h("span", { class: "badge waiting" }, "cut off");
-    return h("div", { class: "message" }, text(output ?? ""), cutOff);
+function part(item) {
+  if (item?.text != null) return item.text;
+  if (item?.image_url?.url) return `[image ${item.image_url.url}]`;
+  const source = item?.source?.url ?? item?.source?.media_type;
+  return source ? `[${item.type} ${source}]` : JSON.stringify(item);
+}
+
+const readable = (content) => (Array.isArray(content) ? content.map(part).join("\n") : content);
+
+export function prompt(value, longest) {
+  if (value == null) return small("None is on record.");
+  if (!Array.isArray(value) || !value.every((message) => message?.role)) return text(value, "", longest);
+  return value.map(({ role, content }) => {
+    const kind = role === "system" ? "brief" : "";
+    return h("div", { class: "message" }, small(String(role)), text(readable(content) ?? "", kind, longest));
   });
 }
 
-export function rowsTable(rows, endpoint) {
-  const number = (row) => [row.row, row.custom_id != null && small(`id ${row.custom_id}`)];
-  const cells = (row) => [number(row), prompt(row.prompt), answer(row, endpoint)];
+// Rounded down, so that it is seen to lie below any bound that it is below.
+const confidenceOf = (row) => `confidence ${row.confidence.toFixed(9).slice(0, -6)}`;
+
+function samples(row, longest) {
+  const reasons = [row.finish_reason].flat();
+  return [row.output].flat().map((output, index) => {
+    const isCut = reasons.length > 1 ? reasons[index] === "length" : row.outcome === "cut_off";
+    const cutOff = isCut && h("span", { class: "badge waiting" }, "cut off");
+    return h("div", { class: "message" }, text(output ?? "", "", longest), cutOff);
+  });
+}
+
+// An answer that is not as asked is shown with its error.
+export function answer(row, job, longest) {
+  const error = row.error && text(row.error, "error", longest);
+  if (row.output === null && error) return error;
+  if (job.endpoint === "/v1/embeddings") return [small("A vector"), error];
+  return [samples(row, longest), error, row.confidence !== null && small(confidenceOf(row))];
+}
+
+export function rowsTable(rows, job) {
+  const link = (row) =>
+    h("a", { href: `#/jobs/${job.id}/rows/${row.id}`, "aria-label": `Open row ${row.row}` }, row.row);
+  const number = (row) => [link(row), row.custom_id != null && small(`id ${row.custom_id}`)];
+  const cells = (row) => [number(row), prompt(row.prompt), answer(row, job)];
   return table("rows", ["Row", "Prompt", "Answer"], rows.map(cells));
 }

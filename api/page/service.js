@@ -11,9 +11,9 @@ export class Refusal extends Error {
   }
 }
 
-export async function call(method, path, body, headers = {}) {
+export async function call(method, path, body, { headers = {}, seconds = 120 } = {}) {
   const options = { method, headers: { ...HEADERS, ...headers }, body: body && JSON.stringify(body) };
-  const signal = AbortSignal.timeout(method === "GET" ? 15000 : 120000);
+  const signal = AbortSignal.timeout(seconds * 1000);
   const response = await fetch(path, { ...options, signal }).catch(() => null);
   const reply = await response?.json().catch(() => null);
   if (response?.ok && reply) return reply;
@@ -22,10 +22,10 @@ export async function call(method, path, body, headers = {}) {
   throw new Refusal(refused ? response.status : 0, reply);
 }
 
-export const get = (path) => call("GET", path);
+export const get = (path, seconds = 15) => call("GET", path, undefined, { seconds });
 
 // fetch cannot report an upload's progress.
-export function upload(file, onShare) {
+export function upload(file, onShare, signal) {
   const request = new XMLHttpRequest();
   const form = new FormData();
   form.append("purpose", "batch");
@@ -34,6 +34,7 @@ export function upload(file, onShare) {
   request.responseType = "json";
   for (const [name, value] of Object.entries(HEADERS)) request.setRequestHeader(name, value);
   request.upload.onprogress = (event) => onShare(event.loaded / event.total);
+  signal.addEventListener("abort", () => request.abort());
   return new Promise((resolve, reject) => {
     request.onloadend = () =>
       request.status === 200 ? resolve(request.response) : reject(new Refusal(request.status, request.response));
@@ -41,26 +42,60 @@ export function upload(file, onShare) {
   });
 }
 
+// The banner stands for as long as some poll of the open view is still trying.
+const outages = new Map();
+
+function noteOutage(poller, error) {
+  if (error?.passing) outages.set(poller, error.message);
+  else outages.delete(poller);
+  const [reason] = outages.values();
+  const banner = document.getElementById("offline");
+  const words = reason ? `${reason} Trying again…` : "";
+  if (banner.textContent !== words) banner.textContent = words;
+  banner.hidden = !reason;
+}
+
 // Calls `refresh` until it returns false or the view is left. The function returned refreshes at once.
 export function poll(signal, refresh, onRefusal) {
   let timer;
   let latest = 0;
+
   async function turn() {
     clearTimeout(timer);
     if (signal.aborted) return;
     const mine = ++latest;
-    let again = true;
+    const isCurrent = () => mine === latest && !signal.aborted;
+    let again;
+    let fault;
     try {
-      if (!document.hidden || mine === 1) again = await refresh(() => mine === latest && !signal.aborted);
-      document.getElementById("offline").hidden = true;
+      again = await refresh(isCurrent);
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      again = error.passing;
-      document.getElementById("offline").hidden = !again;
-      if (!again && !signal.aborted) onRefusal(error);
+      [again, fault] = [error.passing, error];
     }
-    if (again !== false && mine === latest) timer = setTimeout(turn, POLL_MS);
+    if (!isCurrent()) return;
+    noteOutage(turn, fault);
+    if (again !== false) turnLater();
+    else if (fault) onRefusal(fault);
   }
+
+  function turnLater() {
+    timer = setTimeout(() => (document.hidden && !signal.aborted ? turnLater() : turn()), POLL_MS);
+  }
+
+  signal.addEventListener("abort", () => noteOutage(turn, null));
   turn();
   return turn;
+}
+
+// The reply to a GET, through any outage. It never comes if the view is left.
+export function eventually(signal, path, onRefusal, seconds) {
+  return new Promise((resolve) => {
+    async function load(isCurrent) {
+      const reply = await get(path, seconds);
+      if (isCurrent()) resolve(reply);
+      return false;
+    }
+    poll(signal, load, onRefusal);
+  });
 }

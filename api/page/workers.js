@@ -1,8 +1,9 @@
-// The workers of the last hour.
+// The workers of the last hour. One that was started again is one row.
 
 import { h, update } from "./dom.js";
-import { ago, badge, count, empty, showError, small, table, text } from "./parts.js";
+import { ago, badge, empty, heading, showError, small, table, text } from "./parts.js";
 import { get, poll } from "./service.js";
+import { count, plural } from "./words.js";
 
 const ORDER = ["ready", "loading", "failed", "lost", "stopped"];
 const COLUMNS = ["Model", "State", "Rows in flight", "Tokens/s", "Last seen"];
@@ -15,9 +16,16 @@ const other = ([name, { state, error }]) =>
   h("small", { class: error && "error" }, `${name}: ${state}. ${error ?? ""}`);
 const others = (worker) => Object.entries(worker.models).filter(([name]) => name !== worker.model);
 
+function state(worker) {
+  const error = worker.error ?? worker.last_error;
+  const restarts = worker.restarts > 0 && small(`Started again ${plural(worker.restarts, "time")}.`);
+  const shown = error && text(worker.error ?? `Before that: ${error}`, "error");
+  return [badge(worker.state), restarts, shown, Object.entries(worker.shortcuts).map(shortcut)];
+}
+
 const row = (worker) => [
   [worker.model, small(worker.host ?? worker.id), others(worker).map(other)],
-  [badge(worker.state), worker.error && text(worker.error, "error"), Object.entries(worker.shortcuts).map(shortcut)],
+  state(worker),
   count(worker.rows_in_flight),
   count(worker.tokens_per_second),
   ago(worker.seen_at),
@@ -27,11 +35,12 @@ export function showWorkers(view, signal) {
   const list = h("div");
   async function load() {
     const { data } = await get("v1/workers");
-    data.sort((one, other) => rank(one) - rank(other) || other.id.localeCompare(one.id));
+    const latest = data.filter((worker) => !worker.replaced_by);
+    latest.sort((one, other) => rank(one) - rank(other) || other.id.localeCompare(one.id));
     const command = h("code", {}, "headrace worker");
     const none = empty("No workers", "Jobs wait until one starts. Run ", command, ".");
-    update(list, data.length ? table("workers", COLUMNS, data.map(row)) : none);
+    update(list, latest.length ? table("workers", COLUMNS, latest.map(row)) : none);
   }
   poll(signal, load, showError(list));
-  view.append(h("div", { class: "title" }, h("h1", {}, "Workers")), list);
+  view.append(heading("Workers"), list);
 }

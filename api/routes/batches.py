@@ -43,7 +43,7 @@ def create_batch(
         return {
             "endpoint": endpoints.BY_URL[body.endpoint].path,
             "priority": body.priority,
-            "name": file and file.filename,
+            "name": body.name or (file and file.filename),
             "inputs": file and inputs.of_file(file),
             "input_file_id": file and file.id,
             "work_bytes": file.bytes if file else 0,

@@ -14,8 +14,12 @@ from headrace.api.access import CallerDep, ServicesDep, storage_full, storage_le
 from headrace.api.downloads import attachment, chunks
 from headrace.api.queries import Id
 from headrace.api.receiving import Form, declared_bytes, form_schema, receive_file
-from headrace.base.errors import BadRequest, HeadraceError, TooLarge, Unavailable
+from headrace.base.errors import BadInput, BadRequest, HeadraceError, TooLarge, Unavailable
 from headrace.base.ids import new_id
+from headrace.jobs import endpoints
+from headrace.jobs.batches.recognising import Recognised, recognise
+from headrace.jobs.text import Text
+from headrace.storage import inputs
 from headrace.storage.postgres import files, uploads
 from headrace.storage.s3.streams import ObjectWriter, Piece, open_pieces
 from headrace.storage.services import Services
@@ -26,6 +30,14 @@ router = APIRouter(tags=["files"])
 class _FileFields(BaseModel):
     purpose: wire.Purpose
     expires_after: wire.Expiry | None = None
+
+
+class FileKind(BaseModel):
+    """`endpoint` is the one that most lines name, and `endpoints` are all that a batch may have."""
+
+    kind: Literal["batch", "table"]
+    endpoint: str | None
+    endpoints: list[str]
 
 
 def _fields(form: Form) -> _FileFields:
@@ -84,6 +96,19 @@ def list_files(
 @router.get("/files/{file_id}")
 def get_file(file_id: str, caller: CallerDep, services: ServicesDep) -> wire.File:
     return wire.File.of(files.get(services.db, caller, file_id))
+
+
+@router.get("/files/{file_id}/kind")
+def get_file_kind(file_id: str, caller: CallerDep, services: ServicesDep) -> FileKind:
+    """Whether it looks like an OpenAI batch or like a table, by its first lines."""
+    file = files.get(services.db, caller, file_id)
+    (source,) = inputs.sources(services.store, inputs.of_file(file))
+    try:
+        found = recognise(Text(source.open(), services.settings, size=source.size))
+    except BadInput:  # It is not text.
+        found = Recognised(is_batch=False)
+    kind: Literal["batch", "table"] = "batch" if found.is_batch else "table"
+    return FileKind(kind=kind, endpoint=found.endpoint, endpoints=list(endpoints.BY_PATH))
 
 
 @router.delete("/files/{file_id}")

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from headrace.api import wire
 from headrace.api.access import CallerDep, ServicesDep
 from headrace.storage import health
-from headrace.storage.postgres import fleet, seats
+from headrace.storage.postgres import fleet, restarts, seats
 from headrace.storage.services import Services
 
 router = APIRouter(tags=["operations"])
@@ -51,7 +51,10 @@ class WorkersModel(BaseModel):
 
 
 class Worker(BaseModel):
-    """`model` is the one that has the turn, and `models` are all that it serves."""
+    """`model` is the one that has the turn, and `models` are all that it serves.
+
+    One that was started again is `replaced_by` the new one, which has the count of `restarts` and the `last_error`.
+    """
 
     id: str
     object: Literal["worker"] = "worker"
@@ -64,11 +67,16 @@ class Worker(BaseModel):
     seen_at: int | None
     shortcuts: dict[str, Shortcut] = {}
     models: dict[str, WorkersModel] = {}
+    replaced_by: str | None = None
+    restarts: int = 0
+    last_error: str | None = None
 
 
 @router.get("/v1/workers")
 def list_workers(caller: CallerDep, services: ServicesDep) -> wire.Page[Worker]:
     """The workers of the last hour. Only an admin sees where they run."""
+    workers = fleet.recent(services.db)
+    lives = restarts.lives(workers)
     found = [
         Worker(
             id=row.id,
@@ -81,8 +89,9 @@ def list_workers(caller: CallerDep, services: ServicesDep) -> wire.Page[Worker]:
             seen_at=wire.unix(row.seen_at),
             shortcuts=row.shortcuts or {},
             models={name: WorkersModel(state=s.state, error=s.error) for name, s in seats.of_worker(row).items()},
+            **lives[row.id]._asdict(),
         )
-        for row in fleet.recent(services.db)
+        for row in workers
     ]
     return wire.Page[Worker].of(found, len(found))
 

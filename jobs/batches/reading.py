@@ -1,7 +1,6 @@
 """Reads and validates an OpenAI batch file."""
 
 import re
-from collections.abc import Iterator
 from typing import IO, Any
 
 from headrace.base.errors import BadInput, BadLines
@@ -79,7 +78,8 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
             faults.append(fault)
 
     text, row = Text(source, settings), 0
-    for row, (line, data) in enumerate(request_lines(text), 1):
+    check_is_json_lines(text)
+    for row, (line, data) in enumerate(text.json_lines(), 1):
         row_id = _NO_ID
         try:
             request = _parse(data, line)
@@ -114,14 +114,13 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
     return plan
 
 
-def request_lines(text: Text) -> Iterator[tuple[int, bytes]]:
+def check_is_json_lines(text: Text) -> None:
     """A file that is JSON but not JSON Lines has one fault, and not one on every line."""
     is_array = _ARRAY.match(text.head) and not _NO_COMMA.search(text.head)
     if is_array or (_INDENTED.match(text.head) and not _WHOLE_LINE.search(text.head)):
         what, query = ("The file is a JSON array", ".[]") if is_array else ("A request spans several lines", ".")
         message = f"{what}, but each request must be on one line of its own. `jq -c '{query}'` rewrites it so."
         raise BadInput(message, code="invalid_json_line", line=1)
-    return text.json_lines()
 
 
 def _parse(data: bytes, line: int) -> Any:

@@ -20,6 +20,7 @@ from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
 from headrace.jobs.tables import writing
 from headrace.jobs.tables.results import ResultTable
+from headrace.jobs.verdicts import WHOLE
 
 _CHUNK_BYTES = 256 * 2**10
 
@@ -40,18 +41,22 @@ class RequestsKind(JobKind):
     def stored(self) -> dict[str, Any]:
         return asdict(self)
 
+    @property
+    def row_params(self) -> dict[str, Any]:
+        return self.params
+
     def retried(self, job: Job, changes: dict[str, Any]) -> Self:
         for name in changes:
             if name not in ("model", "params", "priority"):
-                raise BadRequest("A batch's retry can change only model, params and priority.", param=name)
+                raise BadRequest("A batch's retry can change only name, model, params and priority.", param=name)
         check_params(job.endpoint, changes["params"])
         return replace(self, params=changes["params"])
 
     def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: Iterator[Result]) -> Plan:
-        origin = parent.origin
+        origin, judge = parent.origin, self.judge(job)
         for result in earlier:
             # A row that was refused while planning has no request to run.
-            if not result.request or job.endpoint.is_whole(result.reply):
+            if not result.request or judge(result.reply).outcome == WHOLE:
                 planner.add_known(KnownAnswer.kept(result, origin))
                 continue
             body = job.endpoint.overlaid(jsontext.parse(result.request), self.params)

@@ -13,6 +13,7 @@ class Classify(Endpoint):
     prompt_field = "input"
     answer_field = "data"
     task = "classify"
+    gives_labels = True
     extras = {"confidence": Extra({"type": "number"}, lambda _: True, lambda _, item: max(item["probs"]))}
 
     def has_prompt(self, body: Body) -> bool:

@@ -71,6 +71,8 @@ class Endpoint(ABC):
     # Its name in a table job, if a table can ask for it.
     task: str | None = None
     column = Column()
+    # Whether its output is one of the model's own labels.
+    gives_labels = False
     # The fields of a table job that it cannot do without.
     table_needs: tuple[str, ...] = ("prompt",)
     # Fields of a request that a job's `params` may not set, beside those that none may.
@@ -196,9 +198,6 @@ class Endpoint(ABC):
     def prompts_in(self, request: Body) -> int:
         given = request.get(self.prompt_field)
         return len(given) if isinstance(given, list) and given and isinstance(given[0], str | list) else 1
-
-    def is_whole(self, reply: Reply) -> bool:
-        return self.show(reply)[-1] is None and not self.summarise(reply).cut_off
 
     def show(self, reply: Reply) -> tuple[Any, Any, str | None]:
         """A reply's output, finish reason and error. Several samples make lists."""

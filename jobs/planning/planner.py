@@ -89,6 +89,7 @@ class Planner:
         check_object: CheckObject | None = None,
         reuse: Reuse | None = None,
     ) -> None:
+        self._endpoint = endpoint
         self._reuse = reuse
         self._sink = sink
         self._splitter = Splitter(endpoint, media_hosts, check_object)
@@ -157,7 +158,8 @@ class Planner:
             tally.add_rows(answer.reply)
             if answer.origin and answer.reply.ok:
                 self._kept[answer.origin] += 1
-        tasks = [Task([answer.row], [answer.id], b"") for answer in answers]
+                tally.cut_off += self._endpoint.summarise(answer.reply).cut_off
+        tasks = [Task([answer.row], [answer.id], b"", answer.request) for answer in answers]
         outcomes = [
             Outcome.of(index, tasks[index], answer.reply, answer.origin, answer.fingerprint)
             for index, answer in enumerate(answers)

@@ -87,7 +87,8 @@ class Reuse:
                 yield row
             else:
                 self.found += 1
-                yield KnownAnswer(row.number, row.id, answer.reply, answer.origin or self._origin, answer.fingerprint)
+                origin = answer.origin or self._origin
+                yield KnownAnswer(row.number, row.id, answer.reply, origin, answer.fingerprint, row.request())
 
     def _is_answer(self, result: Result) -> bool:
         _, _, error = self._endpoint.show(result.reply)

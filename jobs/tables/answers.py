@@ -1,5 +1,6 @@
 """The columns that a job adds to a table, and each row's values for them."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from headrace.jobs.census import Census
 from headrace.jobs.credits import Credits
 from headrace.jobs.endpoints.endpoint import Body, OddReply, Sample
 from headrace.jobs.records import Reply, Result
@@ -14,6 +16,7 @@ from headrace.jobs.tables.advice import LabelCounts
 from headrace.jobs.tables.cells import encodable
 from headrace.jobs.tables.fields import Fields
 from headrace.jobs.tables.spec import TableSpec
+from headrace.jobs.verdicts import CUT_OFF, INVALID_CHOICE, INVALID_JSON, ODD_REPLY, WHOLE, Verdict
 
 # A table's rows are known by their numbers, so a row's id only says whether its prompt was cut.
 TRUNCATED = b"t"
@@ -26,6 +29,7 @@ class _Answer(msgspec.Struct, gc=False):
     finish_reason: Any
     error: str | None
     typed: list[Any]
+    outcome: str
     extras: list[Any] | None = None
 
 
@@ -45,7 +49,8 @@ class Answers:
         # The rows so far that were answered, but not as the job asked.
         self.flagged = 0
         self.labels = LabelCounts(spec)
-        self._least_confidence = spec.min_confidence or 0
+        self.census = Census()
+        self._least_confidence = spec.min_confidence or -math.inf
         self._endpoint = spec.endpoint
         self._width = width
         self._credits = credits
@@ -54,6 +59,7 @@ class Answers:
         self._extras = {name: extra for name, extra in spec.possible_extras().items() if name in extras}
         self._extra_fields = Fields({"properties": {name: extra.schema for name, extra in self._extras.items()}})
         self._choices = set(spec.choices or ())
+        self._gives_labels = bool(spec.choices) or spec.endpoint.gives_labels
         self._fields = None if spec.answer_schema is None else Fields(spec.answer_schema)
         typed = self._fields.types if self._fields else {}
         self._untyped = [None] * len(typed)
@@ -70,14 +76,21 @@ class Answers:
 
     def is_whole(self, reply: Reply) -> bool:
         """Whether a retry would keep this row."""
-        if not self._endpoint.is_whole(reply):
-            return False
-        answer = self._answer(reply)
-        return answer.error is None and not self._is_doubtful(answer)
+        verdict = self.verdict(reply)
+        is_doubtful = verdict.confidence is not None and verdict.confidence < self._least_confidence
+        return verdict.outcome == WHOLE and not is_doubtful
 
-    def _is_doubtful(self, answer: _Answer) -> bool:
-        confidence = self._confidence(answer) if self._least_confidence else None
-        return confidence is not None and confidence < self._least_confidence
+    def verdict(self, reply: Reply) -> Verdict:
+        return self._verdict(self._answer(reply))
+
+    def _verdict(self, answer: _Answer) -> Verdict:
+        if answer.error or not self._gives_labels:
+            return Verdict(answer.outcome, answer.error)
+        confidence = self._confidence(answer)
+        if not self._several:
+            return Verdict(answer.outcome, None, (answer.output,), confidence)
+        weighed = [each for each in confidence or () if each is not None]
+        return Verdict(answer.outcome, None, set(answer.output), min(weighed, default=None))
 
     def _confidence(self, answer: _Answer) -> Any:
         return dict(zip(self._extras, answer.extras or (), strict=False)).get("confidence")
@@ -90,6 +103,7 @@ class Answers:
     def values(self, result: Result) -> list[Any]:
         """A value for each column."""
         answer = self._answer(result.reply)
+        self.census.add(self._verdict(answer))
         if answer.error and result.reply.ok:
             self.flagged += 1
         if self._choices and not answer.error:
@@ -105,17 +119,19 @@ class Answers:
 
     def _answer(self, reply: Reply) -> _Answer:
         if not reply.ok:
-            return _Answer(None, None, encodable(reply.error), self._untyped)
+            return _Answer(None, None, encodable(reply.error), self._untyped, reply.cause or "error")
         try:
             answer = self._read_all(self._endpoint.read(reply.body))
         except OddReply as error:
             # The `openai` engine fails such a row itself. Earlier releases did not, and another engine may not.
-            return _Answer(None, None, error.as_cell, self._untyped)
+            return _Answer(None, None, error.as_cell, self._untyped, ODD_REPLY)
         if self._extras:
             try:
                 answer.extras = self._read_extras(msgspec.json.decode(reply.body))
             except (ValueError, LookupError, TypeError, AttributeError) as fault:
-                answer.error = answer.error or OddReply(f"Part of the reply cannot be read: {fault}.").as_cell
+                if not answer.error:
+                    answer.error = OddReply(f"Part of the reply cannot be read: {fault}.").as_cell
+                    answer.outcome = ODD_REPLY
         return answer
 
     def _read_extras(self, reply: Body) -> list[Any]:
@@ -130,29 +146,32 @@ class Answers:
         if not self._several:
             return self._read(samples[0])
         answers = [self._read(sample) for sample in samples]
+        worst = max(answers, key=lambda answer: (bool(answer.error), answer.outcome != WHOLE))
         return _Answer(
             [answer.output for answer in answers],
             [answer.finish_reason for answer in answers],
-            next((answer.error for answer in answers if answer.error), None),
+            worst.error,
             [list(column) for column in zip(*(answer.typed for answer in answers), strict=True)],
+            worst.outcome,
         )
 
     def _read(self, sample: Sample) -> _Answer:
-        error, typed = None, self._untyped
+        outcome, reason, typed = WHOLE, None, self._untyped
         if self._fields:
             try:
                 typed = self._fields.values(msgspec.json.decode(sample.output or ""))
             except (msgspec.DecodeError, ValueError, RecursionError) as fault:
-                error = f"invalid_json: {fault}"
+                outcome, reason = INVALID_JSON, str(fault)
         elif self._choices and sample.output not in self._choices:
-            error = "invalid_choice: The answer is not one of the choices."
-        if error and sample.finish_reason == "length":
-            error = "cut_off: The answer reached max_tokens before it was whole."
+            outcome, reason = INVALID_CHOICE, "The answer is not one of the choices."
+        if sample.finish_reason == "length":
+            # What fits the job, as any free text does, is no error.
+            outcome, reason = CUT_OFF, reason and "The answer reached max_tokens before it was whole."
         cell = self.output.cell(sample.output)
         width = self.output.width(cell)
         if self._width not in (None, width):
             raise OddReply(f"The vector has {width} numbers, where the others have {self._width}.")
-        return _Answer(cell, sample.finish_reason, error, typed)
+        return _Answer(cell, sample.finish_reason, reason and f"{outcome}: {reason}", typed, outcome)
 
 
 def _distinct_names(roles: Iterable[str], taken: Iterable[str], output: str) -> dict[str, str]:

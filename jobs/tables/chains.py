@@ -13,7 +13,7 @@ from headrace.jobs.tables import writing
 from headrace.jobs.tables.results import Chunk, ResultTable
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.tables.table import ERRORS_IN, JSON_ROWS, TYPED_KEY, Table, in_batches
-from headrace.jobs.tables.template import Columns, unknown_column
+from headrace.jobs.tables.template import check_columns
 
 # A job may gain these as it ends.
 _LATE_COLUMNS = ("model", "model_revision", "reasoning", "truncated")
@@ -48,10 +48,7 @@ def check_will_fit(job: Job, spec: TableSpec) -> None:
         return
     names = [*job.report["columns"], *job.report["output_columns"].values()]
     spec.check_output_column(names)
-    columns = Columns([*names, *_LATE_COLUMNS])
-    for name in spec.names():
-        if columns.locate(name) is None:
-            raise unknown_column(name, names)
+    check_columns(spec.names(), names, _LATE_COLUMNS)
 
 
 def check_options(spec: TableSpec) -> None:

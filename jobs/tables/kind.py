@@ -25,7 +25,9 @@ from headrace.jobs.tables.reading import read_table
 from headrace.jobs.tables.results import ResultTable, of_table
 from headrace.jobs.tables.spec import Output, TableSpec
 from headrace.jobs.tables.table import Table, load
+from headrace.jobs.tables.template import check_columns
 from headrace.jobs.tally import Tally
+from headrace.jobs.verdicts import Judge
 
 PART_ROWS = 250_000
 # A retry is to finish the job, so it has these only if it sets them itself.
@@ -38,6 +40,7 @@ class TableKind(JobKind):
     id_prefix = "job_"
     event_subject = "job"
     keeps_its_input = True
+    checks_answers = True
 
     spec: TableSpec
 
@@ -58,6 +61,10 @@ class TableKind(JobKind):
         return {"settings": self.stored()}
 
     @property
+    def row_params(self) -> dict[str, Any]:
+        return self.spec.params
+
+    @property
     def format(self) -> ResultFormat:
         return self.spec.format
 
@@ -70,8 +77,19 @@ class TableKind(JobKind):
         return [IMAGES] if self.spec.images else []
 
     @property
+    def labels(self) -> list[str] | None:
+        return [] if self.spec.endpoint.gives_labels else self.spec.choices
+
+    @property
+    def has_confidence(self) -> bool:
+        return "confidence" in self.spec.extras()
+
+    @property
     def is_cascade(self) -> bool:
         return self.spec.min_confidence is not None
+
+    def judge(self, job: Job) -> Judge:
+        return Answers(self.spec, (), job.report.get("vector_width"), extras=self.spec.extras()).verdict
 
     def retried(self, job: Job, changes: dict[str, Any]) -> Self:
         # The earlier job's prefix holds the earlier result.
@@ -81,6 +99,9 @@ class TableKind(JobKind):
         if retry.spec.samples != self.spec.samples:
             raise BadRequest("A retry cannot change n, since its result has the same columns.", param="params.n")
         job.endpoint.column.check_retry(retry.spec.model == job.model, changes["params"])
+        # A mistake in the new prompt is best heard now.
+        added = [name for name in retry.spec.names() if name not in self.spec.names()]
+        check_columns(added, job.report["columns"])
         return retry
 
     def plan(self, job: Job, planner: Planner, folder: Folder) -> Plan:
@@ -128,7 +149,8 @@ class TableKind(JobKind):
             found["unwritten"] = error.message
             deque(table.chunks, 0)  # A result is stored, and its flag counted, as it is read.
         found["warnings"] = [*job.report["warnings"], *answers.labels.warnings()]
-        return Written(download, job.report | found | {"flagged": answers.flagged})
+        found |= {"flagged": answers.flagged, "census": answers.census.stored()}
+        return Written(download, job.report | found)
 
     def _write_under(
         self, uri: str, job: Job, table: ResultTable, tally: Tally, width: int | None, folder: Folder

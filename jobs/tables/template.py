@@ -1,7 +1,7 @@
 """The template language: `{{ name }}`, and nothing else."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from headrace.base.errors import BadRequest, BadRow
@@ -94,6 +94,14 @@ def lookup(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> Any:
     if not path:
         return value
     return lookup(value, ".".join(path), indexes) if isinstance(value, dict) else ABSENT
+
+
+def check_columns(names: Iterable[str], columns: Collection[str], unlisted: Iterable[str] = ()) -> None:
+    """Refuse a name that means none of the columns."""
+    index = Columns([*columns, *unlisted])
+    for name in names:
+        if index.locate(name) is None:
+            raise unknown_column(name, columns)
 
 
 def unknown_column(name: str, columns: Iterable[str], hint: str = "") -> BadRequest:

@@ -1,5 +1,6 @@
 """Creating, finding and deleting jobs."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import fields
 from datetime import datetime, timedelta
@@ -12,6 +13,7 @@ from headrace.base.ids import SORT_KEY_LENGTH, is_id, new_id
 from headrace.jobs import endpoints
 from headrace.jobs.batches.anthropic.kind import MessageBatchKind
 from headrace.jobs.batches.kind import BatchKind
+from headrace.jobs.census import Census
 from headrace.jobs.job import Job, JobKind, Status
 from headrace.jobs.tables.kind import TableKind
 from headrace.jobs.tally import COUNTERS, Tally
@@ -68,7 +70,25 @@ def folder(job_id: str) -> str:
 
 def add(db: Transaction, kind: JobKind, values: dict[str, Any]) -> Job:
     statement = jobs.insert().values(id=new_id(kind.id_prefix), kind=kind.name, spec=kind.stored(), **values)
+    if name := values.get("name"):
+        statement = statement.values(name_key=_name_key(name))
     return as_job(db.one(statement.returning(*COLUMNS)))
+
+
+def _name_key(name: str) -> str:
+    """A name as it is searched: in one case and one spelling of each accent, and as text that Postgres holds."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return folded.replace("\0", " ").encode("utf-8", "replace").decode()
+
+
+def keep_census(db: Database, job: Job, census: Census) -> None:
+    """Of an ended job, whose report nothing else changes."""
+    db.all(jobs.update().where(jobs.c.id == job.id).values(report=job.report | {"census": census.stored()}))
+
+
+def retries_of(db: Database, job_id: str) -> list[str]:
+    """Oldest first."""
+    return [row.id for row in db.all(sa.select(jobs.c.id).where(jobs.c.parent_id == job_id).order_by(jobs.c.sort_key))]
 
 
 def repeated(db: Transaction, owner: str, key: bytes, request_digest: bytes) -> Job | None:
@@ -120,7 +140,7 @@ def page(
 ) -> list[Job]:
     """Newest first, or with `before` the nearest to that.
 
-    `wanted` filters by column, and the status `active` means any that has not ended.
+    `wanted` filters by column. The status `active` means any that has not ended, and a name may be a part of one.
     """
     query = sa.select(*COLUMNS).order_by(jobs.c.sort_key if before else jobs.c.sort_key.desc()).limit(limit)
     if after:
@@ -130,6 +150,8 @@ def page(
     for name, value in {**wanted, "owner": caller.scope}.items():
         if (name, value) == ("status", "active"):
             query = query.where(jobs.c.ended_at.is_(None))
+        elif name == "name" and value:
+            query = query.where(sa.func.strpos(jobs.c.name_key, _name_key(value)) > 0)
         elif value is not None:
             query = query.where(jobs.c[name] == value)
     return [as_job(row) for row in db.all(query)]

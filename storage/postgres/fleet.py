@@ -24,7 +24,8 @@ def recent(db: Database, limit: int = 2000) -> list[Row]:
     silent = sa.and_(workers.c.state.in_(("loading", "ready")), workers.c.alive_until < sa.func.now())
     state = sa.case((silent, "lost"), else_=workers.c.state).label("state")
     columns = [column for column in workers.c if column.name != "state"]
-    return db.all(sa.select(*columns, state).order_by(workers.c.seen_at.desc()).limit(limit))
+    silence = (sa.func.now() - workers.c.seen_at).label("silence")
+    return db.all(sa.select(*columns, state, silence).order_by(workers.c.seen_at.desc()).limit(limit))
 
 
 def any_waits(db: Database) -> bool:

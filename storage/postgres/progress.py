@@ -1,44 +1,69 @@
 """How far jobs have come, from their shards and segments."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from headrace.jobs.job import Job, Status
 from headrace.jobs.tally import COUNTERS, Tally
 from headrace.storage.postgres.catalog import as_tally
-from headrace.storage.postgres.database import Database
+from headrace.storage.postgres.database import Database, Row
 
-_RATE_SECONDS = 60
+RATE_SECONDS = 60
+# Workers record every five seconds, and a job with long answers less often.
+_STALL_SECONDS = 15
 _CHART_POINTS = 60
 
 
 @dataclass
 class Progress:
+    """`stalled_seconds` is the time since its last rows, where that is longer than usual."""
+
     tally: Tally
     leased: int = 0
     rows_per_second: float | None = None
+    had_rows_lately: bool = False
+    stalled_seconds: float | None = None
 
 
+# Only a worker's segments have a fence.
 _LIVE = f"""
-SELECT j.id, s.*,
+SELECT j.id, s.*, lately.*, extract(epoch FROM now() - since)::float AS seconds,
     (SELECT jsonb_object_agg(key, rows) FROM (
         SELECT cause.key, sum(value::bigint) AS rows FROM segments, jsonb_each_text(causes) cause
         WHERE job_id = j.id AND failed > 0 GROUP BY cause.key) c) AS causes,
-    (SELECT sum(completed + failed) FROM segments
-        WHERE job_id = j.id AND fence > 0 AND created_at > now() - interval '{_RATE_SECONDS} s')
-    / greatest(least(extract(epoch FROM now() - j.started_at), {_RATE_SECONDS}), 0.1) AS rate
-FROM jobs j, LATERAL (
+    (SELECT extract(epoch FROM now() - greatest(began, max(created_at)))::float
+        FROM segments WHERE job_id = j.id) AS silence
+FROM jobs j, greatest(j.started_at, j.resumed_at) began, greatest(began, now() - interval '{RATE_SECONDS} s') since,
+LATERAL (
+    SELECT greatest(began, max(created_at)) AS at FROM segments WHERE job_id = j.id AND created_at <= since) earlier,
+LATERAL (
     SELECT count(*) FILTER (WHERE status = 'leased') AS leased,
         {", ".join(f"coalesce(sum({name}), 0)::bigint AS {name}" for name in COUNTERS)}
-    FROM shards WHERE job_id = j.id) s
+    FROM shards WHERE job_id = j.id) s,
+LATERAL (
+    SELECT coalesce(sum(rows), 0)::bigint AS recent_rows, coalesce(extract(epoch FROM max(gap)), 0)::float AS gap
+    FROM (
+        SELECT completed + failed AS rows, created_at - lag(created_at, 1, earlier.at) OVER (ORDER BY created_at) AS gap
+        FROM segments WHERE job_id = j.id AND fence > 0 AND created_at > since) recent) lately
 WHERE j.id = ANY(:ids)
 """
 
 
 def of_jobs(db: Database, jobs: list[Job]) -> dict[str, Progress]:
-    progress = {job.id: Progress(job.tally, rows_per_second=_mean_rate(job)) for job in jobs}
-    if running := [job.id for job in jobs if job.ended_at is None and job.plan_key]:
-        for row in db.all(_LIVE, ids=running):
-            progress[row.id] = Progress(as_tally(row), row.leased, float(row.rate) if row.rate else None)
+    unended = [job.id for job in jobs if job.ended_at is None and job.plan_key]
+    live = {row.id: row for row in db.all(_LIVE, ids=unended)} if unended else {}
+    return {job.id: _progress(job, live.get(job.id)) for job in jobs}
+
+
+def _progress(job: Job, live: Row | None) -> Progress:
+    tally = job.tally if live is None else as_tally(live)
+    if live is None or job.status != Status.IN_PROGRESS:
+        return Progress(tally, rows_per_second=_mean_rate(job, tally))
+    progress = Progress(tally, live.leased, had_rows_lately=live.recent_rows > 0)
+    if job.started_at and live.silence > max(_STALL_SECONDS, 2 * live.gap):
+        progress.stalled_seconds = live.silence
+    elif live.recent_rows:
+        progress.rows_per_second = live.recent_rows / max(live.seconds, 0.1)
     return progress
 
 
@@ -46,17 +71,28 @@ def tokens_spent(db: Database, job_id: str) -> int:
     return db.number("SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM shards WHERE job_id = :id", id=job_id)
 
 
-def _mean_rate(job: Job) -> float | None:
-    if job.status != Status.COMPLETED or not (job.started_at and job.finalizing_at):
+def refused_rows(db: Database, job_id: str) -> int:
+    """Those that failed before any worker saw them."""
+    return db.number("SELECT coalesce(sum(failed), 0) FROM segments WHERE job_id = :id AND fence = 0", id=job_id)
+
+
+def _stopped_at(job: Job) -> datetime | None:
+    return job.finalizing_at or job.cancelling_at or job.ended_at
+
+
+def _mean_rate(job: Job, tally: Tally) -> float | None:
+    """Of the rows that its workers ran."""
+    ran, stopped_at = tally.rows - tally.not_run - job.known, _stopped_at(job)
+    if not (ran and job.started_at and stopped_at):
         return None
-    return float(job.total / max((job.finalizing_at - job.started_at).total_seconds(), 0.001))
+    return ran / max((stopped_at - job.started_at).total_seconds(), 0.001)
 
 
 def throughput(db: Database, job: Job) -> tuple[float, list[float]]:
     """The seconds that each point covers, and the rows a second in each since the job started."""
     if job.started_at is None:
         return 0, []
-    end = job.finalizing_at or job.cancelling_at or db.one("SELECT now()").now
+    end = _stopped_at(job) or db.one("SELECT now()").now
     span = max((end - job.started_at).total_seconds(), 0.001)
     # Workers record every few seconds, so narrower points would show only that.
     points = max(1, min(_CHART_POINTS, int(span / 5)))

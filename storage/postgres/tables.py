@@ -131,6 +131,7 @@ jobs = Table(
     _count("priority"),
     _needed("spec", Document),
     Column("name", Document),
+    Column("name_key", Text),
     Column("inputs", Document),
     Column("input_file_id", Text),
     # A Message Batch owes each request a result, even if it ends before it is planned.
@@ -155,6 +156,8 @@ jobs = Table(
     Column("pin", Text),
     _time("started_at"),
     _time("served_at"),
+    # When a worker last took it up after a pause.
+    _time("resumed_at"),
     Column("plan_key", Text),
     Column("table_key", Text),
     Column("outcomes_key", Text),
@@ -167,6 +170,7 @@ jobs = Table(
     Column("errors", Document),
     _count("total"),
     _count("folded"),
+    _count("known"),
     # Shards hold the counts while the job runs. They are copied here when it ends.
     *map(_count, COUNTERS),
     Column("causes", JSONB),
@@ -187,6 +191,7 @@ jobs = Table(
     sa.UniqueConstraint("owner", "idempotency_key", name="job_idempotency"),
     Index("jobs_newest", "sort_key"),
     Index("jobs_by_owner", "owner", "sort_key"),
+    Index("jobs_by_parent", "parent_id", postgresql_where=sa.text("parent_id IS NOT NULL")),
     Index("jobs_open", "status", "model", postgresql_where=sa.text("ended_at IS NULL")),
 )
 

@@ -78,6 +78,24 @@ def test_submit_watch_list_download_retry_and_delete(headrace):
     assert "No such job" in headrace("status", job).stderr
 
 
+def test_name_find_count_filter_and_preview_a_retry(cluster, headrace, tmp_path):
+    (tmp_path / "t.csv").write_text("text\nSURE 0.9 SAY card\nSURE 0.6 SAY refund\nLONG SAY refund\n")
+    labels = ("--prompt", "{{ text }}", "--choices", "card,refund", "--confidence", "--max-tokens", "1")
+    job_id = headrace("submit", "t.csv", "-m", "fake", *labels, "--name", "Week 7 labels").stdout.strip()
+    batch_id = headrace("submit", "b.jsonl", "--name", "week 7 batch").stdout.strip()
+    cluster.client.wait(job_id)
+    assert [job["id"] for job in json.loads(headrace("jobs", "--name", "WEEK 7", "--json").stdout)] == [
+        batch_id,
+        job_id,
+    ]
+    counted = [line.split() for line in headrace("summary", job_id).stdout.splitlines()]
+    assert all(line in counted for line in (["1", "cut_off"], ["1", "refund"], ["1", "0.9", "to", "1.0"]))
+    assert json.loads(headrace("results", job_id, "--confidence-below", "0.7").stdout)["row"] == 2
+    previewed = headrace("retry", job_id, "--preview", "--min-confidence", "0.7", "--max-tokens", "60")
+    assert previewed.stdout.startswith("2 of 3 rows would run.")
+    assert cluster.client.job(job_id).raw["retries"] == []
+
+
 def test_partial_results_and_cancel(cluster, headrace):
     batch = Submitted.of(cluster, [*numbered(5), "WAIT"])
     batch.reach(5)

@@ -7,6 +7,7 @@ import shutil
 import tarfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import pytest
 
@@ -44,6 +45,17 @@ def as_far_as(then, now):
     return now
 
 
+def corrected(release, then):
+    """A job's speed counted the rows that it did not run, and a cancelled one had none."""
+    if not (isinstance(then, dict) and then.get("object") == "job" and then["started_at"]):
+        return then
+    if then["status"] == "cancelled":
+        return then | {"rows_per_second": ANY}
+    rows = release.replies[f"/v1/jobs/{then['id']}/rows"]["data"]
+    ran = sum(row["prompt"] is not None for row in rows)
+    return then | {"rows_per_second": pytest.approx(then["rows_per_second"] * ran / len(rows))}
+
+
 def answers(release, job_id):
     """Each row's prompt, and the era of the engine that answered it."""
     job = release.client.wait(job_id)
@@ -65,7 +77,16 @@ def test_every_route_field_flag_setting_and_client_argument_remains(release):
 def test_ended_jobs_and_their_files_read_as_they_did(release):
     assert len(release.replies) > 60
     for path, then in release.replies.items():
-        assert as_far_as(then, read(release.http, path)) == then, path
+        assert as_far_as(then, read(release.http, path)) == corrected(release, then), path
+
+
+def test_its_jobs_are_found_by_name_and_have_a_summary(release):
+    table = release.requests["table"]["id"]
+    assert table in [job.id for job in release.client.jobs(name="DONNE\u0301")]
+    for _ in ("counted", "stored"):
+        assert release.client.summary(table)["outcomes"] == {"whole": 1, "cut_off": 1, "invalid_request": 1}
+    assert release.client.preview_retry(table)["rows_to_run"] == 2
+    assert [row["row"] for row in release.client.rows(table, error="cut_off")] == [3]
 
 
 def test_a_repeated_request_gives_the_job_that_it_made(release):

@@ -29,3 +29,11 @@ def planned_job(db, shards, owner="ana", priority=0, **sizes):
     job = new_job(db, owner, priority)
     assert publish(db, job, shards, **sizes)
     return job.id
+
+
+def age(db, job_id, seconds):
+    """As if so much time had passed for a running job."""
+    ago = "- make_interval(secs => :seconds)"
+    times = ", ".join(f"{name} = {name} {ago}" for name in ("started_at", "served_at", "resumed_at"))
+    db.all(f"UPDATE jobs SET {times} WHERE id = :id", id=job_id, seconds=seconds)
+    db.all(f"UPDATE segments SET created_at = created_at {ago} WHERE job_id = :id", id=job_id, seconds=seconds)

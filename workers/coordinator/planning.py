@@ -43,7 +43,7 @@ def _plan_rows(services: Services, job: Job, planner: Planner, folder: JobFolder
     if job.parent_id is None:
         return job.kind.plan(job, planner, folder)
     parent = catalog.get(services.db, OPERATOR, job.parent_id)
-    collector = Collector(services, parent, requests=not job.kind.keeps_its_input, fingerprints=True)
+    collector = Collector(services, parent, requests=True, fingerprints=True)
     return job.kind.plan_retry(job, planner, folder, parent, collector.finish(parent).results)
 
 

@@ -91,6 +91,7 @@ def publish_plan(db: Database, job: Job, plan: Plan, key: str, stored_bytes: int
         report = plan.report | {"kept": plan.kept}
         planned = {"model": plan.model, "total": plan.rows, "folded": plan.folded, "report": report}
         stored = {"plan_key": key, "table_key": plan.table_key, "stored_bytes": stored_bytes}
+        planned["known"] = sum(shard.rows for shard in plan.shards if shard.known)
         planned["pin"] = job.pin or plan.pin
         held = tx.first(_held(job).values(**planned, **stored, **_UNLEASED))
         if held is None:
@@ -119,7 +120,8 @@ def _insert_shards(tx: Transaction, job_id: str, plan: Plan, key: str, status: s
         if shard.known is not None:
             counts = {"job_id": job_id, "completed": shard.known.completed, "failed": shard.known.failed}
             done = tables.shards.insert().values(start=shard.start, length=shard.length, rows=shard.rows, **counts)
-            shard_id = tx.one(done.values(status="done").returning(tables.shards.c.id)).id
+            done = done.values(status="done", cut_off=shard.known.cut_off)
+            shard_id = tx.one(done.returning(tables.shards.c.id)).id
             place = {"key": key, "start": shard.start + shard.length, "length": shard.outcomes_length}
             causes = dict(shard.known.causes)
             tx.all(tables.segments.insert().values(shard_id=shard_id, causes=causes, **place, **counts))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from headrace.jobs.tally import COUNTERS, Tally
 from headrace.storage.postgres.database import Database
+from headrace.storage.postgres.progress import RATE_SECONDS
 
 STRIKES_TO_ISOLATE = 2
 
@@ -51,7 +52,12 @@ class PassOver(NamedTuple):
 
 
 _NOTHING = PassOver()
-_CLAIM = """
+# Of a row of `jobs`. Its speed is then reckoned afresh. The first test spares a busy job the others.
+_LATELY = f"now() - interval '{RATE_SECONDS} s'"
+_HAS_PAUSED = f"""served_at < now() - interval '10 s'
+    AND NOT EXISTS (SELECT FROM shards WHERE job_id = jobs.id AND status = 'leased')
+    AND NOT EXISTS (SELECT FROM segments WHERE job_id = jobs.id AND created_at > {_LATELY})"""
+_CLAIM = f"""
 WITH running AS MATERIALIZED (
     SELECT id, owner, priority, served_at, sort_key,
         (pin IS NULL OR pin = :pin) AND id <> ALL(:jobs) AND owner <> ALL(:owners) AND endpoint <> ALL(:endpoints)
@@ -89,7 +95,7 @@ WITH running AS MATERIALIZED (
     ON CONFLICT (model, owner, stripe) DO UPDATE SET spent = excluded.spent
 ), served AS (
     -- Whoever holds the job's row is serving it now, so there is no need to wait.
-    UPDATE jobs SET served_at = clock_timestamp()
+    UPDATE jobs SET served_at = clock_timestamp(), resumed_at = CASE WHEN {_HAS_PAUSED} THEN now() ELSE resumed_at END
     WHERE id = (SELECT id FROM jobs WHERE id = (SELECT job_id FROM best) FOR NO KEY UPDATE SKIP LOCKED)
 )
 UPDATE shards s

@@ -3,8 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from alembic import command
 
-from headrace.storage.postgres import fleet, schema, tables
+from headrace.storage.postgres import catalog, fleet, schema, tables
 from headrace.storage.postgres.database import Database
+from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.postgres.transitions import shards
 from tests.support.cluster import until
 
@@ -44,6 +45,7 @@ def test_the_first_schema_is_migrated_with_its_rows(servers):
         id=job,
         spec=spec,
     )
+    db.all("UPDATE jobs SET name = :name", name=b'"Stra\\u00dfe\\u0000\\ud83d.csv"')
     db.all("INSERT INTO shards (job_id, rows) VALUES (:id, 1)", id=job)
     db.all("INSERT INTO workers (id, model, host, pid, state) VALUES ('worker_1', 'fake', 'host', 1, 'stopped')")
     schema.migrate(db)
@@ -51,6 +53,7 @@ def test_the_first_schema_is_migrated_with_its_rows(servers):
     assert [(worker.id, worker.shortcuts) for worker in fleet.recent(db)] == [("worker_1", None)]
     assert shards.claim(db, "fake", "pin", "worker_2", 600).job_id == job
     assert db.all("SELECT output_prefix FROM jobs") == [("s3://lake/out/",)]
+    assert [found.id for found in catalog.page(db, OPERATOR, None, 1, name="STRASSE")] == [job]
 
 
 def test_a_migration_waits_for_the_lock(servers):

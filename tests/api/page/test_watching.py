@@ -1,60 +1,18 @@
+"""Signing in, and a healthy job from its file to its download."""
+
 import json
 import re
-import uuid
+from urllib.parse import quote
 
-import pytest
 from playwright.sync_api import expect
 
-from headrace.client import Client
 from headrace.jobs.endpoints.media import data_url
 from headrace.storage.postgres import keys
 from tests.support.batches import jsonl, request
-from tests.support.browser import chromium
+from tests.support.browser import MARKUP, button, choose, field, fill, link, run_table, sign_in, submit
 from tests.support.cluster import API_KEY, kill
 from tests.support.fake_engine import answer_to
 from tests.support.media import picture
-
-MARKUP = '<img src=x onerror="document.title=1">'
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, cluster):
-    """A tab, and a new owner. Any script error, policy violation or outside request fails the test."""
-    with browser.new_context(base_url=cluster.url) as context:
-        page, problems = context.new_page(), []
-        page.on("pageerror", problems.append)
-        page.on("console", lambda line: "Content Security" in line.text and problems.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(cluster.url) or problems.append(sent.url))
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.key = cluster.key_for(uuid.uuid4().hex)
-        page.client = Client(cluster.url, page.key)
-        yield page
-        assert problems == []
-
-
-def sign_in(page, address="/"):
-    page.goto(address)
-    page.get_by_label("API key").fill(page.key)
-    page.keyboard.press("Enter")
-    expect(page.get_by_label("API key")).to_have_count(0)
-
-
-def submit(page, prompts, name="in.jsonl", model="fake", **fields):
-    content = jsonl(request(f"{n}{MARKUP}", prompt, model=model) for n, prompt in enumerate(prompts)).encode()
-    file = page.client.request("POST", "/files", files={"file": (name, content)}, data={"purpose": "batch"})
-    return page.client.create_batch(file["id"], **fields)
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def test_signing_in_and_out_by_keyboard(page):
@@ -98,12 +56,10 @@ def test_a_cookie_alone_changes_nothing(page):
 def test_from_a_file_to_a_download(page):
     sign_in(page, "/#/new")
     content = "id;Ticket text\n" + "".join(f"{n};Ticket {n}\n" for n in range(25))
-    page.locator("input[type=file]").set_input_files(
-        {"name": "t.csv", "mimeType": "text/csv", "buffer": content.encode()}
-    )
-    page.get_by_role("textbox", name=re.compile("^Prompt")).fill("{{ Tiket }}")
+    choose(page, content)
+    field(page, "Prompt").fill("{{ Tiket }}")
     expect(page.get_by_role("alert")).to_contain_text("no column or field 'Tiket'")
-    page.get_by_role("textbox", name=re.compile("^Prompt")).fill("Label: ")
+    field(page, "Prompt").fill("Label: ")
     button(page, "Ticket text").click()
     expect(page.get_by_text("Label: Ticket 4")).to_be_visible()
     button(page, "Try 10 rows").click()
@@ -125,22 +81,15 @@ def test_from_a_file_to_a_download(page):
 def test_images_queries_and_sounds_have_their_fields(page):
     sign_in(page, "/#/new")
     photo = data_url(picture("red"), "image/png")
-    content = jsonl([{"photo": photo, "text": "A cat"}]).encode()
-    page.locator("input[type=file]").set_input_files({"name": "t.jsonl", "mimeType": "text/plain", "buffer": content})
-
-    def fill(label, text):
-        page.get_by_role("textbox", name=re.compile(f"^{label}")).fill(text)
-
-    fill("Prompt", "{{ text }}")
-    fill("Images", "photo")
+    choose(page, jsonl([{"photo": photo, "text": "A cat"}]))
+    page.get_by_text("More settings").click()
+    fill(page, {"Prompt": "{{ text }}", "Images": "photo"})
     expect(page.get_by_text(re.compile(r"\[image \([\d,]+ bytes\)\]"))).to_be_visible()
     button(page, "Try 10 rows").click()
     expect(page.get_by_text(answer_to(f"{photo} A cat"))).to_be_visible()
-    page.get_by_label("Answer").select_option("rerank")
-    fill("Query", "Is it {{ text }}?")
+    fill(page, {"Answer": "rerank", "Query": "Is it {{ text }}?"})
     expect(page.get_by_text("Is it A cat?")).to_be_visible()
-    page.get_by_label("Answer").select_option("transcribe")
-    fill("Sounds", "sound")
+    fill(page, {"Answer": "transcribe", "Sounds": "sound"})
     expect(page.get_by_role("alert")).to_contain_text("no column or field 'sound'")
 
 
@@ -165,7 +114,8 @@ def test_watching_through_a_restart_then_cancel_retry_and_delete(page, cluster):
     page.keyboard.press("Enter")
     expect(page.locator(".badge.cancelled")).to_be_visible()
     cluster.gate.touch()
-    button(page, "Retry").click()
+    link(page, "Retry").click()
+    button(page, "Run again").click()
     expect(page.get_by_text(answer_to("WAIT for me"))).to_be_visible()
     button(page, "Delete").click()
     expect(page.locator(".jobs tbody tr")).to_have_count(1)
@@ -190,10 +140,22 @@ def test_the_list_filters_and_pages_and_a_job_says_why_it_waits(page):
 
 def test_users_text_stays_text_and_fits_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 700})
-    job = submit(page, [f"SAY {MARKUP}{'x' * 400}"], "<img src=x>" + "n" * 80, metadata={MARKUP: MARKUP})
+    wide = f"{MARKUP}{'x' * 400}"
+    batch = submit(page, [f"SAY {wide}"], "<img src=x>" + "n" * 80, metadata={MARKUP: MARKUP})
+    job = run_table(page, [f"SURE 0.9 SAY {wide}"], name=wide, choices=[wide, "b"], confidence=True)
+    (row,) = page.client.rows(job.id)
     sign_in(page)
-    for address, shown in (("/#/", ".jobs a"), (f"/#/jobs/{job.id}", ".rows td:last-child")):
+    views = {
+        "/#/": ".jobs tr:last-child a",
+        f"/#/jobs/{batch.id}": ".rows td:last-child",
+        f"/#/jobs/{job.id}": "[aria-label=Labels] li:first-child",
+        f"/#/jobs/{job.id}/rows/{row['id']}": ".reply",
+        f"/#/jobs/{job.id}/retry": "h1",
+        f"/#/new?input={quote(wide)}": ".drop",
+    }
+    for address, shown in views.items():
         page.goto(address)
         expect(page.locator(shown)).to_contain_text("<img src=x")
+        page.evaluate("document.querySelectorAll('details').forEach((details) => { details.open = true })")
         assert page.locator("main img").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, address

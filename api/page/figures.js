@@ -1,7 +1,9 @@
 // A job's progress, figures and chart.
 
 import { h } from "./dom.js";
-import { count, duration, percent, plural, progressBar, small } from "./parts.js";
+import { progressBar, small } from "./parts.js";
+import { countsOf, stallOf } from "./standing.js";
+import { count, duration, percent, plural } from "./words.js";
 
 const tile = (name, value, note) => h("div", {}, h("dt", {}, name), h("dd", {}, value, note && small(note)));
 
@@ -11,15 +13,16 @@ function timeTile(job) {
 }
 
 function figures(job) {
-  const { usage, speed, request_counts: counts } = job;
+  const { usage, speed } = job;
+  const counts = countsOf(job);
   const folded = speed.rows_folded > 0 && `${count(speed.rows_folded)} folded`;
-  const reused = speed.rows_reused > 0 && `${count(speed.rows_reused)} reused`;
+  const reused = speed.rows_reused > 0 && `${count(speed.rows_reused)} ${job.retry_of ? "kept" : "reused"}`;
   const cached = usage.input_tokens > 0 && `${percent(speed.prompt_tokens_cached / usage.input_tokens)} from the cache`;
   const cutOff = speed.rows_cut_off > 0 && `${percent(speed.cut_off_share)} of answers cut off`;
   return h("dl", { class: "figures" }, [
     tile("Answered", count(counts.completed), [reused, folded].filter(Boolean).join(", ")),
-    tile("Failed", count(counts.failed)),
-    tile("Rows a second", job.rows_per_second ? count(job.rows_per_second) : "–"),
+    tile("Failed", count(counts.failed), counts.notRun > 0 && `${count(counts.notRun)} not run`),
+    tile("Rows a second", job.rows_per_second ? count(job.rows_per_second) : "–", stallOf(job)),
     timeTile(job),
     tile("Tokens read", count(usage.input_tokens), cached),
     tile("Tokens written", count(usage.output_tokens), cutOff),
@@ -37,9 +40,9 @@ function chart({ step_seconds: step, rows_per_second: rates }) {
   return h("figure", {}, h("figcaption", {}, small(label)), h("svg", box, paths));
 }
 
-export function summaryCard(job, points) {
-  const { total, completed, failed } = job.request_counts;
-  if (!total) return null;
-  const standing = h("p", { class: "standing" }, `${count(completed + failed)} of ${plural(total, "row")}`);
-  return h("div", { class: "card" }, standing, progressBar(job.request_counts), figures(job), points && chart(points));
+export function figuresCard(job, points) {
+  const counts = countsOf(job);
+  if (!counts.total) return null;
+  const standing = h("p", { class: "standing" }, `${count(counts.done)} of ${plural(counts.total, "row")}`);
+  return h("div", { class: "card" }, standing, progressBar(counts), figures(job), points && chart(points));
 }

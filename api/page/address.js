@@ -1,0 +1,31 @@
+// What Back and a reload bring back: the address's parameters, and what is noted in the history's entry.
+
+export function address() {
+  const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
+  return { path, params: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+export const queryOf = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value)).toString();
+
+export function setParams(values) {
+  const query = queryOf(values);
+  history.replaceState(history.state, "", `#${address().path || "/"}${query && `?${query}`}`);
+}
+
+export const recall = (name) => history.state?.[name];
+export const remember = (name, value) => history.replaceState({ ...history.state, [name]: value }, "");
+
+// `after` holds the last id of each page before this one.
+export const cursorsOf = (params) => params.after?.split(",") ?? [];
+
+// A view is empty when it opens, so the browser cannot scroll it back. The function returned does, once.
+export function keepPlace(signal) {
+  let top = recall("top");
+  for (const event of ["scrollend", "click"]) {
+    addEventListener(event, () => top === undefined && remember("top", scrollY), { signal, capture: true });
+  }
+  return () => {
+    if (top) scrollTo(0, top);
+    top = undefined;
+  };
+}

@@ -1,0 +1,28 @@
+// Making a job once, however often it is asked for.
+
+import { recall, remember } from "./address.js";
+import { call } from "./service.js";
+
+// randomUUID is only for pages that come by HTTPS.
+const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+// A request keeps its key until its reply has come, through a reload too.
+export async function create(path, body) {
+  const request = JSON.stringify([path, body]);
+  const key = recall("unanswered")?.[request] ?? newKey();
+  remember("unanswered", { ...recall("unanswered"), [request]: key });
+  const job = await call("POST", path, body, { headers: { "idempotency-key": key } }).catch((error) => {
+    if (error.passing) error.message += " Press again: that cannot make a second job.";
+    throw error;
+  });
+  remember("unanswered", { ...recall("unanswered"), [request]: undefined });
+  return job;
+}
+
+// It ends when the view has been left, so that its button takes no press meanwhile.
+export async function launch(signal, path, body) {
+  const job = await create(path, body);
+  if (signal.aborted) return;
+  location.assign(`#/jobs/${job.id}`);
+  await new Promise((resolve) => signal.addEventListener("abort", resolve));
+}

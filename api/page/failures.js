@@ -1,0 +1,36 @@
+// Why a job or some of its rows failed, with a few rows of each cause.
+
+import { h } from "./dom.js";
+import { text } from "./parts.js";
+import { rowsTable } from "./rows.js";
+import { get } from "./service.js";
+import { countsOf } from "./standing.js";
+import { count, neverRan, plural } from "./words.js";
+
+const EXAMPLES = 3;
+const MOST_ERRORS = 50;
+
+const errorsOf = (job) => job.errors.filter(({ code }) => !neverRan(code) || !job.request_counts.total);
+
+// Rows come from S3, so each cause's are asked for only until there are enough.
+export async function loadExamples(job, examples) {
+  if (!countsOf(job).failed) return;
+  for (const { code, count: rows } of errorsOf(job).slice(0, MOST_ERRORS)) {
+    if (examples.get(code)?.length >= Math.min(rows, EXAMPLES)) continue;
+    const found = await get(`v1/jobs/${job.id}/rows?limit=${EXAMPLES}&error=${code}`);
+    examples.set(code, found.data);
+  }
+}
+
+export function failures(job, examples, choose) {
+  function group({ code, count: total, message }) {
+    const rows = examples.get(code) ?? [];
+    const title = h("h3", {}, h("code", {}, code ?? "error"), rows.length > 0 && ` ${plural(total, "row")}`);
+    const all = total > EXAMPLES && h("button", { onclick: () => choose({ error: code }) }, `Show all ${count(total)}`);
+    return h("div", { class: "cause" }, title, text(message), rows.length > 0 && [rowsTable(rows, job), all]);
+  }
+  const errors = errorsOf(job);
+  const left = errors.length - MOST_ERRORS;
+  const more = left > 0 && h("p", {}, `And ${count(left)} more.`);
+  return errors.length > 0 && [h("h2", {}, "Errors"), errors.slice(0, MOST_ERRORS).map(group), more];
+}

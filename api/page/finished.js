@@ -1,0 +1,102 @@
+// A job's finished rows, filtered and a page at a time.
+
+import { address, cursorsOf, queryOf, setParams } from "./address.js";
+import { h, update } from "./dom.js";
+import { Form, menu, named, number, onEdit } from "./form.js";
+import { empty, pager, showError } from "./parts.js";
+import { rowsTable } from "./rows.js";
+import { get, poll } from "./service.js";
+import { countsOf, hasConfidence } from "./standing.js";
+import { neverRan, outcomeName } from "./words.js";
+
+const PAGE_ROWS = 10;
+const SHARE = { min: 0, max: 1, step: "any" };
+// By the names that the api has for them.
+const FILTERS = {
+  error: menu("Outcome"),
+  label: menu("Label"),
+  confidence_from: number("Confidence from", SHARE),
+  confidence_below: number("Confidence below", SHARE),
+};
+const NO_FILTERS = Object.fromEntries(Object.keys(FILTERS).map((name) => [name, ""]));
+
+function outcomesOf({ settings, errors }) {
+  const flaws = ["cut_off", settings?.choices && "invalid_choice", settings?.schema && "invalid_json"];
+  const causes = errors.map(({ code }) => code).filter((code) => !neverRan(code));
+  const codes = new Set(["whole", "flawed", ...flaws, "any", ...causes].filter(Boolean));
+  return [["", "Any outcome"], ...[...codes].map((code) => [code, outcomeName(code)])];
+}
+
+// `jobNow` gives the job as it was last seen.
+export function finishedRows(signal, jobNow, onDrawn) {
+  const form = new Form(FILTERS, address().params);
+  const [list, buttons] = [h("div"), h("div", { class: "pager" })];
+  let page = blankPage(cursorsOf(address().params));
+
+  // It gathers one row more than it shows, to know that there is a next page.
+  function blankPage(cursors) {
+    return { cursors, filters: form.values(), after: cursors.at(-1), rows: [], hasMore: true, seenAt: 0 };
+  }
+
+  const wantsMore = () => page.rows.length <= PAGE_ROWS;
+
+  function nothing() {
+    if (page.hasMore) return empty("Searching…", "A large job takes some time.");
+    if (queryOf(page.filters)) return empty("No rows match", jobNow().ended_at ? "Try another filter." : "So far.");
+    if (jobNow().ended_at) return empty("No rows finished", "The job ended first.");
+    return empty("No rows have finished", "They appear here a few seconds after they do.");
+  }
+
+  function draw() {
+    const shown = page.rows.slice(0, PAGE_ROWS);
+    const searching = page.hasMore && wantsMore() && h("p", { class: "muted" }, "Searching for more…");
+    update(list, shown.length ? [rowsTable(shown, jobNow()), searching] : nothing());
+    update(buttons, pager(page.cursors, !wantsMore() && shown.at(-1).id, turnTo, ["Previous", "Next"]));
+  }
+
+  async function load(isCurrent) {
+    const job = jobNow();
+    const { done } = countsOf(job);
+    // Rows come from S3, so they are asked for only when there are new ones.
+    page.hasMore ||= done > page.seenAt;
+    page.seenAt = done;
+    while (page.hasMore && wantsMore()) {
+      const query = queryOf({ ...page.filters, after: page.after, limit: PAGE_ROWS + 1 - page.rows.length });
+      const found = await get(`v1/jobs/${job.id}/rows?${query}`);
+      if (!isCurrent()) return false;
+      page.rows.push(...found.data);
+      [page.after, page.hasMore] = [found.last_id ?? page.after, found.has_more];
+      draw();
+    }
+    draw();
+    onDrawn();
+    return !job.ended_at && wantsMore();
+  }
+
+  function turnTo(cursors) {
+    page = blankPage(cursors);
+    setParams({ ...page.filters, after: cursors.join() });
+    refresh();
+  }
+
+  function choose(filters) {
+    form.set({ ...NO_FILTERS, ...filters });
+    turnTo([]);
+    title.focus({ preventScroll: true });
+    title.scrollIntoView();
+  }
+
+  function offer(labels) {
+    const job = jobNow();
+    form.offer("error", outcomesOf(job));
+    form.offer("label", [["", "Any label"], ...named(labels)]);
+    const confidence = hasConfidence(job) ? ["confidence_from", "confidence_below"] : [];
+    form.showOnly(["error", labels.length > 0 && "label", ...confidence]);
+  }
+
+  const refresh = poll(signal, load, showError(list));
+  const title = h("h2", { tabindex: -1 }, "Finished rows");
+  const filters = h("div", { class: "filters" }, Object.values(form.fields));
+  onEdit(filters, signal, () => turnTo([]));
+  return { element: h("section", { class: "finished" }, title, filters, list, buttons), choose, offer, refresh };
+}

@@ -1,0 +1,108 @@
+// Labelled inputs, and their values by name.
+
+import { h, update } from "./dom.js";
+
+const TYPING_PAUSE_MS = 400;
+let made = 0;
+
+// Each of these describes a field.
+export const line = (label, hint, type = "text") => ({ label, hint, tag: "input", attributes: { type } });
+export const lines = (label, rows, hint) => ({ label, hint, tag: "textarea", attributes: { rows } });
+export const number = (label, limits, hint) => ({
+  label,
+  hint,
+  tag: "input",
+  attributes: { type: "number", ...limits },
+});
+export const tick = (label, hint) => line(label, hint, "checkbox");
+export const menu = (label, options = [], hint = "") => ({ label, hint, options, tag: "select" });
+
+export const sideBySide = (...fields) => h("div", { class: "columns" }, fields);
+export const named = (names) => names.map((name) => [name, name]);
+
+export function field({ label, hint }, input) {
+  input.id = `field-${++made}`;
+  const note = hint && h("small", { id: `${input.id}-hint` }, hint);
+  if (note) input.setAttribute("aria-describedby", note.id);
+  const kind = input.type === "checkbox" ? "field check" : "field";
+  return h("div", { class: kind }, h("label", { for: input.id }, label), input, note);
+}
+
+export class Form {
+  inputs = {};
+  fields = {};
+  #described;
+  #options = {};
+
+  constructor(described, values = {}) {
+    this.#described = described;
+    for (const [name, { tag, attributes, options }] of Object.entries(described)) {
+      this.inputs[name] = h(tag, { spellcheck: "false", ...attributes });
+      this.fields[name] = field(described[name], this.inputs[name]);
+      if (options) this.offer(name, options);
+    }
+    this.set(values);
+  }
+
+  // What is chosen stays on offer, so that a menu never changes it silently.
+  offer(name, options, chosen = this.inputs[name].value) {
+    this.#options[name] = options;
+    const isMissing = chosen && !options.some(([value]) => value === chosen);
+    const all = isMissing ? [...options, [chosen, chosen]] : options;
+    const elements = all.map(([value, label]) => h("option", { value }, label));
+    update(this.inputs[name], elements);
+    this.inputs[name].value = chosen || (options[0]?.[0] ?? "");
+  }
+
+  set(values) {
+    for (const [name, input] of Object.entries(this.inputs)) {
+      if (!(name in values)) continue;
+      const value = values[name] ?? "";
+      if (input.type === "checkbox") input.checked = value;
+      else if (name in this.#options) this.offer(name, this.#options[name], value);
+      else input.value = value;
+    }
+  }
+
+  // As typed, and hidden ones too.
+  values() {
+    const typed = (input) => (input.type === "checkbox" ? input.checked : input.value);
+    return Object.fromEntries(Object.entries(this.inputs).map(([name, input]) => [name, typed(input)]));
+  }
+
+  // Only what is on show goes into a request.
+  shownValues() {
+    const shown = Object.entries(this.values()).filter(([name]) => !this.fields[name].hidden);
+    // A browser gives such a field's value as empty.
+    const [faulty] = shown.find(([name]) => this.inputs[name].validity.badInput) ?? [];
+    if (faulty) throw new Error(`${this.#described[faulty].label} is not a number.`);
+    return Object.fromEntries(shown);
+  }
+
+  showOnly(names) {
+    for (const [name, element] of Object.entries(this.fields)) element.hidden = !names.includes(name);
+  }
+}
+
+// It is open from the start if anything in it is set, so that no setting is out of sight.
+export function moreSettings(...fields) {
+  const details = h("details", {}, h("summary", {}, "More settings"), h("div", { class: "form" }, fields));
+  const isSet = (input) => (input.type === "checkbox" ? input.checked : input.value);
+  details.open = [...details.querySelectorAll("input, textarea, select")].some(isSet);
+  return details;
+}
+
+// Calls `work` when typing pauses, and at once when a changed field is left.
+export function onEdit(element, signal, work) {
+  let timer;
+  function now() {
+    if (timer && !signal.aborted) work();
+    clearTimeout(timer);
+    timer = null;
+  }
+  element.addEventListener("input", () => {
+    clearTimeout(timer);
+    timer = setTimeout(now, TYPING_PAUSE_MS);
+  });
+  element.addEventListener("change", now);
+}

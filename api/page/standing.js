@@ -1,0 +1,22 @@
+// Where a job stands, as every view says it.
+
+import { jobLink, notice } from "./parts.js";
+import { duration } from "./words.js";
+
+// The api counts the rows that a job ended without as failed, as OpenAI's does.
+export function countsOf(job) {
+  const { total, completed, failed } = job.request_counts;
+  const notRun = job.rows_not_run;
+  return { total, completed, failed: failed - notRun, notRun, done: completed + failed - notRun };
+}
+
+export const stallOf = (job) => job.stalled_seconds !== null && `no rows for ${duration(job.stalled_seconds)}`;
+
+export function hasConfidence({ settings }) {
+  return Boolean(settings && (settings.confidence || settings.scores || settings.task === "classify"));
+}
+
+export function retriedAs({ retries }) {
+  const links = retries.map((id, index) => [index > 0 && ", ", jobLink(id)]);
+  return retries.length > 0 && notice("plain", "This job was retried as ", links, ".");
+}

@@ -1,0 +1,41 @@
+// Numbers, times and codes, in words.
+
+const OUTCOMES = {
+  whole: "Whole",
+  flawed: "Not whole",
+  any: "Failed",
+  cut_off: "Cut off",
+  invalid_choice: "Not one of the choices",
+  invalid_json: "Does not fit the schema",
+  odd_reply: "Unreadable reply",
+  batch_cancelled: "Not run: cancelled",
+  batch_expired: "Not run: out of time",
+  budget_exceeded: "Not run: over budget",
+};
+
+export const outcomeName = (code) => OUTCOMES[code] ?? code;
+export const neverRan = (code) => outcomeName(code)?.startsWith("Not run");
+
+export function count(value) {
+  if (value < 1) return value.toLocaleString("en", { maximumSignificantDigits: 2 });
+  return value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 });
+}
+
+// Only all of something is 100%.
+export const percent = (share) => `${count(share < 1 ? Math.min(share * 100, 99.9) : 100)}%`;
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+
+export function duration(seconds) {
+  if (seconds < 90) return `${Math.round(seconds)} s`;
+  if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 172800) return `${count(seconds / 3600)} h`;
+  return `${Math.round(seconds / 86400)} days`;
+}
+
+export function detected(found) {
+  const parts = Object.entries(found).filter(([name, value]) => value && name !== "quotes");
+  const shown = ([name, value]) =>
+    `${name.replaceAll("_", " ")} ${name === "separator" ? JSON.stringify(value) : [value].flat().join(", ")}`;
+  return parts.map(shown).join(" · ");
+}

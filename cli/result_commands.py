@@ -1,0 +1,68 @@
+"""The commands that read what came of a job."""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from headrace.base.errors import BadRequest
+from headrace.cli import display, options
+from headrace.cli.connecting import connect
+
+app = typer.Typer()
+
+
+@app.command()
+def results(
+    job_id: options.JobId,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="A .jsonl, .csv, .parquet or .xlsx file. Default: JSONL on stdout."),
+    ] = None,
+    partial: Annotated[bool, Option("--partial", help="The rows finished so far, as JSONL, in no set order.")] = False,
+    as_json: Annotated[bool, Option("--json", hidden=True)] = False,
+    error: Annotated[
+        str | None, Option(metavar="OUTCOME", help="Only these rows: a code such as cut_off, or any, flawed or whole.")
+    ] = None,
+    label: Annotated[str | None, Option(help="Only the rows with this label.")] = None,
+    confidence_from: Annotated[float | None, Option(help="Only the rows with this confidence or more.")] = None,
+    confidence_below: Annotated[float | None, Option(help="Only the rows with less confidence than this.")] = None,
+) -> None:
+    """Download a job's results. A filter gives its rows as --partial does."""
+    from headrace.cli.values import output_format
+
+    client, format_name = connect(), output_format(output) if output else "jsonl"
+    job = client.job(job_id)
+    filters: dict[str, Any] = {"error": error, "label": label}
+    filters |= {"confidence_from": confidence_from, "confidence_below": confidence_below}
+    if partial or any(value is not None for value in filters.values()):
+        if format_name != "jsonl":
+            raise BadRequest("Partial or filtered results are JSONL. Name the output with .jsonl.")
+        lines = (json.dumps(row) + "\n" for row in client.rows(job_id, **filters))
+        if output:
+            with output.open("w") as file:
+                file.writelines(lines)
+        else:
+            sys.stdout.writelines(lines)
+    elif not job.ended:
+        raise BadRequest(f"The job is {job.status}. Add --partial for the rows so far, or wait with `status --watch`.")
+    elif output:
+        client.download(job_id, output, format_name)
+    else:
+        # Through a file, so that a download that starts again prints no row twice.
+        with tempfile.TemporaryDirectory() as folder:
+            client.download(job_id, Path(folder, "results"), format_name)
+            with Path(folder, "results").open("rb") as saved:
+                shutil.copyfileobj(saved, sys.stdout.buffer)
+
+
+@app.command()
+def summary(job_id: options.JobId, as_json: options.AsJson = False) -> None:
+    """Count an ended job's rows by outcome, by label and by confidence."""
+    counted = connect().summary(job_id)
+    display.show(json.dumps(counted) if as_json else display.describe_summary(counted))

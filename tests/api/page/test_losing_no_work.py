@@ -1,0 +1,92 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.api.page.test_mending import launched
+from tests.support.batches import jsonl, request
+from tests.support.browser import button, choose, field, fill, link, run_table, sign_in
+
+
+def lose_a_reply(page, path):
+    """The service hears the request, and the page never hears the reply."""
+    lost = []
+
+    def lose(route):
+        lost.append(route.fetch().json()["id"])
+        route.abort()
+
+    page.route(lambda url: url.endswith(path), lose, times=1)
+    return lost
+
+
+@pytest.mark.parametrize("path", ["/v1/jobs", "/v1/batches"])
+def test_launching_again_after_a_lost_reply_and_a_reload_makes_one_job(page, path):
+    sign_in(page, "/#/new")
+    choose(page, "text\nHello\n" if path == "/v1/jobs" else jsonl([request("a")]))
+    if path == "/v1/jobs":
+        fill(page, {"Prompt": "{{ text }}"})
+    lost = lose_a_reply(page, path)
+    button(page, "Launch").click()
+    expect(page.get_by_role("alert")).to_contain_text("not answering")
+    page.reload()
+    assert [launched(page).id] == lost == [job.id for job in page.client.jobs()]
+
+
+def test_pressing_retry_twice_or_after_a_lost_reply_makes_one_job(page):
+    job = run_table(page, ["LONG"])
+    sign_in(page, f"/#/jobs/{job.id}/retry")
+    lost = lose_a_reply(page, "/retry")
+    button(page, "Run again").click()
+    expect(page.get_by_role("alert")).to_contain_text("not answering")
+    button(page, "Run again").evaluate("button => { button.click(); button.click() }")
+    expect(page.get_by_text("This is a retry of")).to_be_visible()
+    assert page.client.job(job).raw["retries"] == lost
+    page.go_back()
+    expect(page.get_by_text("This job was retried as")).to_be_visible()
+
+
+def test_a_mended_file_is_read_again_and_the_settings_stay(page, tmp_path):
+    sign_in(page, "/#/new")
+    path, picker = tmp_path / "t.csv", page.locator("input[type=file]")
+    path.write_text("txet\nfirst\n")
+    picker.set_input_files(path)
+    fill(page, {"Prompt": "Say {{ text }}", "Max tokens": 7})
+    expect(page.get_by_role("alert")).to_contain_text("no column or field 'text'")
+    # A browser tells of no choice that is the same as the last.
+    expect(picker).to_have_value("")
+    path.write_text("text\nmended\n")
+    picker.set_input_files(path)
+    expect(page.get_by_text("Say mended")).to_be_visible()
+    choose(page, "body\nanother\n", "other.csv")
+    expect(button(page, "body")).to_be_visible()
+    fill(page, {"Prompt": "Say {{ body }}"})
+    link(page, "Workers").click()
+    page.go_back()
+    expect(page.get_by_text("Say another")).to_be_visible()
+    job = launched(page)
+    assert (job.name, job.raw["settings"]["params"]) == ("other.csv", {"max_tokens": 7})
+
+
+def test_the_service_tells_a_batch_from_a_table_and_the_user_can_overrule_it(page):
+    sign_in(page, "/#/new")
+    lines = [{**request("0"), "url": "/v1/embeddings"}, request("1"), request("2")]
+    choose(page, jsonl(lines))
+    expect(field(page, "Run it as")).to_have_value("batch")
+    expect(field(page, "Endpoint")).to_have_value("/v1/chat/completions")
+    fill(page, {"If some lines are invalid, run the rest": True, "Name": "Mostly chat"})
+    job = launched(page)
+    assert (job.name, job.request_counts.completed, job.request_counts.failed) == ("Mostly chat", 2, 1)
+    page.go_back()
+    fill(page, {"Run it as": "table", "Prompt": "Request {{ custom_id }}"})
+    choose(page, jsonl([*lines, request("3")]))
+    expect(page.get_by_text("Request 3")).to_be_visible()
+
+
+def test_labels_are_taken_as_the_command_line_takes_them(page):
+    sign_in(page, "/#/new")
+    choose(page, "text\nSAY refund\n")
+    fill(page, {"Prompt": "{{ text }}", "Answer": "choices"})
+    typed = {"yes, please\nno\n": ["yes, please", "no"], '["a, b"]': ["a, b"], "card, refund,\n": ["card", "refund"]}
+    for text, labels in typed.items():
+        fill(page, {"Choices": text})
+        expect(page.locator(".chips .badge")).to_have_text(labels)
+    assert launched(page).raw["settings"]["choices"] == ["card", "refund"]
