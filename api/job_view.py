@@ -17,6 +17,8 @@ from headrace.storage.postgres.seats import Seated
 from headrace.storage.services import Services
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# An engine's first few rows come alone, while it fills its batch, and would promise hours.
+_TELLING_ROWS = 30
 _CAUSES = {
     "bad_media": "The row's image or sound cannot be read.",
     "batch_cancelled": "The job was cancelled first.",
@@ -76,7 +78,7 @@ class JobViews:
                 "usage": wire.Usage.of(tally),
                 "speed": wire_jobs.Speed.of(tally, job.folded, job.credits.kept_rows),
                 "rows_per_second": rate,
-                "eta_seconds": (job.total - tally.rows) / rate if rate and is_running else None,
+                "eta_seconds": _seconds_left(job, tally, rate) if is_running else None,
                 "stalled_seconds": live.stalled_seconds,
                 "waiting_code": code,
                 "waiting_reason": reason,
@@ -109,6 +111,11 @@ async def _views(request: Request, services: ServicesDep) -> JobViews:
 
 
 ViewsDep = Annotated[JobViews, Depends(_views)]
+
+
+def _seconds_left(job: Job, tally: Tally, rate: float | None) -> float | None:
+    ran, left = tally.rows - job.known, job.total - tally.rows
+    return left / rate if rate and ran >= min(_TELLING_ROWS, left) else None
 
 
 def _cause(cause: str, count: int) -> wire_jobs.JobError:

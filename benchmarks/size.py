@@ -118,6 +118,36 @@ def reuse(rows):
         return {"seconds_and_peak_mb": {"first": first_figures, "reusing": second_figures}}
 
 
+def mending(rows=1_000_000):
+    """Labels, of which one is rare and a few are cut off: counting them, finding them, and a retry."""
+
+    def text(n):
+        label = "refund" if n % 100_000 == 0 else "card"
+        return f"{prompt(n, 280)} {'LONG ' * (n % 200_000 == 0)}SURE 0.{n % 1000:03} SAY {label}"
+
+    with service(fake(batch_size=256)) as cluster:
+        source, client, seconds = cluster.folder / "in.csv", cluster.client, {}
+
+        def clocked(name, work):
+            began = time.perf_counter()
+            found = work()
+            seconds[name] = round(time.perf_counter() - began, 2)
+            return found
+
+        source.write_text("text\n" + "".join(f"{text(n)}\n" for n in range(rows)))
+        cluster.ready(cluster.worker())
+        spec = {"model": "fake", "prompt": "{{ text }}", "choices": ["card", "refund"], "confidence": True}
+        job = clocked("job", lambda: client.wait(client.create_job(input=client.upload(source), **spec)))
+        summary = clocked("summary", lambda: client.summary(job))
+        cut = clocked("cut_off", lambda: sorted(row["row"] - 1 for row in client.rows(job, error="cut_off")))
+        rare = clocked("rare_label", lambda: sorted(row["row"] - 1 for row in client.rows(job, label="refund")))
+        assert (cut, rare) == (list(range(0, rows, 200_000)), list(range(100_000, rows, 200_000)))
+        assert summary["outcomes"] == {"whole": rows - len(cut), "cut_off": len(cut)}
+        retry = clocked("retry", lambda: client.wait(client.retry(job, params={"max_tokens": 60})))
+        assert client.summary(retry)["outcomes"] == {"whole": rows}
+        return {"seconds": seconds, "peak_mb": peak_megabytes(cluster)}
+
+
 def chunks(documents=20, size=5_000_000):
     models = {"fake": fake(batch_size=256)["fake"] | {"tokenizer": SMOL}}
     with service(models) as cluster:
@@ -201,6 +231,7 @@ if __name__ == "__main__":
             "embeddings": embeddings,
             "reuse-100k": lambda: reuse(100_000),
             "reuse": lambda: reuse(1_000_000),
+            "mending": mending,
             "chunks": chunks,
             "polls": status_polls,
             **limits.CASES,

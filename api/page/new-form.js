@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { Form, line, lines, menu, moreSettings, number, sideBySide, tick } from "./form.js";
+import { Verbatim } from "./service.js";
 import {
   cutFields,
   ifAny,
@@ -9,10 +10,11 @@ import {
   listOf,
   numberOf,
   objectOf,
-  paramsOf,
+  otherParams,
   settingsFor,
   sharedRequest,
   textOf,
+  typedParams,
 } from "./settings.js";
 
 const CHOICES_HINT = "Between commas, or one on each line. Name them in the prompt too: the model does not see them.";
@@ -91,6 +93,13 @@ export function laidOut({ fields }, columns, labels) {
   ];
 }
 
+// What the JSON names comes last, and wins.
+function paramsOf(values) {
+  const objects = [JSON.stringify(typedParams(values)), otherParams(values) ? values.params : "{}"];
+  const members = objects.map((json) => json.trim().slice(1, -1).trim());
+  return new Verbatim(`{${members.filter(Boolean).join()}}`);
+}
+
 export function tableRequest(input, values) {
   const choices = listOf(values.choices, "Choices");
   const lengths = { max_tokens: numberOf(values.chunkTokens), overlap: numberOf(values.overlap) };
@@ -108,7 +117,7 @@ export function tableRequest(input, values) {
     choices,
     confidence: choices && values.confidence,
     scores: choices && values.scores,
-    schema: objectOf(values.schema, "JSON Schema"),
+    schema: objectOf(values.schema, "JSON Schema") && new Verbatim(values.schema),
     chunk: ifAny({ column: textOf(values.chunkColumn), ...lengths }),
     limit: numberOf(values.limit),
     output_column: textOf(values.outputColumn),

@@ -95,7 +95,7 @@ function showForm(view, signal, models) {
   const trySample = action(`Try ${SAMPLE_ROWS} rows`, "", problem, runSample);
   const buttons = h("div", { class: "actions" }, trySample, action("Launch", "primary", problem, runJob));
   const fields = laidOut(form, preview.columns, labels);
-  const card = h("div", { class: "card form", oninput: arrange }, fields, problem, buttons);
+  const card = h("div", { class: "card form", oninput: arrange }, fields, buttons, problem);
   const beside = h("div", { "aria-live": "polite" }, sample.element, preview.element);
   const editor = h("div", { class: "split" }, card, beside);
   onEdit(card, signal, edited);

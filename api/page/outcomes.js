@@ -8,7 +8,8 @@ const MOST_LINES = 200;
 
 // Each line has its `name`, its `rows`, and the `filters` that find them.
 function chart(title, lines, choose) {
-  const most = Math.max(...lines.map(({ rows }) => rows));
+  const most = Math.max(0, ...lines.map(({ rows }) => rows));
+  if (!most) return null;
   function item({ name, rows, filters }) {
     const parts = [
       h("span", {}, name),

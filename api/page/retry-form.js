@@ -1,7 +1,7 @@
 // The fields of a retry, filled from its job, and the changes that they make.
 
 import { Form, moreSettings, number, sideBySide } from "./form.js";
-import { cutFields, limitFields, numberOf, paramsOf, settingsFor, sharedRequest } from "./settings.js";
+import { cutFields, limitFields, numberOf, otherParams, settingsFor, sharedRequest, typedParams } from "./settings.js";
 import { hasConfidence } from "./standing.js";
 
 // What an endpoint that writes tokens may call its cap. The first that is set wins, and the last is the usual one.
@@ -66,7 +66,8 @@ const isSame = (one, other) => JSON.stringify(one ?? null) === JSON.stringify(ot
 
 // A retry's params are laid over the job's, so one that is gone is sent as null.
 function changedParams(job, values) {
-  const [before, now] = [job.settings?.params ?? {}, paramsOf(values, capName(job))];
+  const before = job.settings?.params ?? {};
+  const now = { ...typedParams(values, capName(job)), ...otherParams(values) };
   const names = Object.keys({ ...before, ...now }).filter((name) => !isSame(before[name], now[name]));
   return Object.fromEntries(names.map((name) => [name, now[name] ?? null]));
 }

@@ -43,7 +43,8 @@ function showForm(view, signal, job, models) {
   const refresh = poll(signal, preview, showError(previewed));
   const run = action("Run again", "primary", problem, async () => launch(signal, path, changes()));
   const buttons = h("div", { class: "actions" }, run);
-  const card = h("div", { class: "card form narrow" }, laidOut(form), previewed, problem, buttons);
+  // What changes as a field is left goes beneath the button, which would otherwise move under the press.
+  const card = h("div", { class: "card form narrow" }, laidOut(form), buttons, problem, previewed);
   onEdit(card, signal, edited);
   update(view, heading(["Retry ", jobLink(job.id, job.name || job.id)]), retriedAs(job));
   view.append(card);

@@ -28,7 +28,7 @@ function samples(row, longest) {
   const reasons = [row.finish_reason].flat();
   return [row.output].flat().map((output, index) => {
     const isCut = reasons.length > 1 ? reasons[index] === "length" : row.outcome === "cut_off";
-    const cutOff = isCut && h("span", { class: "badge waiting" }, "cut off");
+    const cutOff = isCut && !row.error && h("span", { class: "badge waiting" }, "cut off");
     return h("div", { class: "message" }, text(output ?? "", "", longest), cutOff);
   });
 }

@@ -11,8 +11,21 @@ export class Refusal extends Error {
   }
 }
 
+// JSON that is sent as it was typed. Parsing would reorder keys that are numbers, and round long numbers.
+export class Verbatim {
+  constructor(json) {
+    this.json = json;
+  }
+}
+
+function asJson(body) {
+  const given = Object.entries(body).filter(([, value]) => value !== undefined);
+  const pair = ([name, value]) => `"${name}":${value instanceof Verbatim ? value.json : JSON.stringify(value)}`;
+  return `{${given.map(pair).join()}}`;
+}
+
 export async function call(method, path, body, { headers = {}, seconds = 120 } = {}) {
-  const options = { method, headers: { ...HEADERS, ...headers }, body: body && JSON.stringify(body) };
+  const options = { method, headers: { ...HEADERS, ...headers }, body: body && asJson(body) };
   const signal = AbortSignal.timeout(seconds * 1000);
   const response = await fetch(path, { ...options, signal }).catch(() => null);
   const reply = await response?.json().catch(() => null);

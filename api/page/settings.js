@@ -38,7 +38,7 @@ export const textOf = (typed) => typed?.trim() || undefined;
 export const numberOf = (typed) => (typed ? Number(typed) : undefined);
 export const ifAny = (object) => (Object.values(object).some((value) => value !== undefined) ? object : undefined);
 
-export function jsonOf(typed, name) {
+function jsonOf(typed, name) {
   try {
     return textOf(typed) && JSON.parse(typed);
   } catch (error) {
@@ -74,10 +74,10 @@ export function sharedRequest(values) {
   };
 }
 
-// What the JSON names wins.
-export function paramsOf(values, capName = "max_tokens") {
+export function typedParams(values, capName = "max_tokens") {
   const typed = { [capName]: values.maxTokens, temperature: values.temperature, n: values.samples };
   const numbers = Object.entries(typed).filter(([, value]) => value);
-  const own = Object.fromEntries(numbers.map(([name, value]) => [name, Number(value)]));
-  return { ...own, ...objectOf(values.params, "Other sampling settings") };
+  return Object.fromEntries(numbers.map(([name, value]) => [name, Number(value)]));
 }
+
+export const otherParams = (values) => objectOf(values.params, "Other sampling settings");

@@ -90,3 +90,15 @@ def test_labels_are_taken_as_the_command_line_takes_them(page):
         fill(page, {"Choices": text})
         expect(page.locator(".chips .badge")).to_have_text(labels)
     assert launched(page).raw["settings"]["choices"] == ["card", "refund"]
+
+
+def test_a_schemas_order_and_a_long_seed_arrive_as_typed(page):
+    sign_in(page, "/#/new")
+    choose(page, "text\nHello\n")
+    page.get_by_text("More settings").click()
+    schema = '{"type": "object", "properties": {"why": {}, "2026": {}, "2025": {}}}'
+    fill(page, {"Prompt": "{{ text }}", "Answer": "schema", "JSON Schema": schema})
+    fill(page, {"Other sampling settings": f' {{"seed": {2**62 + 1}, "max_tokens": 9}} '})
+    settings = launched(page).raw["settings"]
+    assert list(settings["schema"]["properties"]) == ["why", "2026", "2025"]
+    assert settings["params"] == {"max_tokens": 9, "seed": 2**62 + 1}

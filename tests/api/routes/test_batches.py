@@ -224,6 +224,12 @@ def test_a_job_shows_live_counts_and_then_a_presigned_download(cluster):
     assert remote.json()["download_url"] is None
 
 
+def test_the_first_few_rows_promise_no_time(cluster):
+    batch = Submitted.of(cluster, ["first", "WAIT 1", "WAIT 2"])
+    batch.reach(1)
+    assert (batch.job.rows_per_second > 0, batch.job.eta_seconds) == (True, None)
+
+
 def test_a_download_url_is_reused_for_a_minute_and_still_lasts_an_hour(cluster, monkeypatch):
     def url_at(now, key="a"):
         monkeypatch.setattr(objects, "time", SimpleNamespace(time=lambda: now))
