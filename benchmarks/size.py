@@ -118,12 +118,12 @@ def reuse(rows):
         return {"seconds_and_peak_mb": {"first": first_figures, "reusing": second_figures}}
 
 
-def mending(rows=1_000_000):
+def mending(rows=100_000):
     """Labels, of which one is rare and a few are cut off: counting them, finding them, and a retry."""
 
     def text(n):
-        label = "refund" if n % 100_000 == 0 else "card"
-        return f"{prompt(n, 280)} {'LONG ' * (n % 200_000 == 0)}SURE 0.{n % 1000:03} SAY {label}"
+        label = "refund" if n % 10_000 == 0 else "card"
+        return f"{prompt(n, 280)} {'LONG ' * (n % 20_000 == 0)}SURE 0.{n % 1000:03} SAY {label}"
 
     with service(fake(batch_size=256)) as cluster:
         source, client, seconds = cluster.folder / "in.csv", cluster.client, {}
@@ -141,7 +141,7 @@ def mending(rows=1_000_000):
         summary = clocked("summary", lambda: client.summary(job))
         cut = clocked("cut_off", lambda: sorted(row["row"] - 1 for row in client.rows(job, error="cut_off")))
         rare = clocked("rare_label", lambda: sorted(row["row"] - 1 for row in client.rows(job, label="refund")))
-        assert (cut, rare) == (list(range(0, rows, 200_000)), list(range(100_000, rows, 200_000)))
+        assert (cut, rare) == (list(range(0, rows, 20_000)), list(range(10_000, rows, 20_000)))
         assert summary["outcomes"] == {"whole": rows - len(cut), "cut_off": len(cut)}
         retry = clocked("retry", lambda: client.wait(client.retry(job, params={"max_tokens": 60})))
         assert client.summary(retry)["outcomes"] == {"whole": rows}
