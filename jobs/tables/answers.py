@@ -103,7 +103,9 @@ class Answers:
     def values(self, result: Result) -> list[Any]:
         """A value for each column."""
         answer = self._answer(result.reply)
-        self.census.add(self._verdict(answer))
+        # Most rows of most jobs have nothing to count.
+        if self._gives_labels or answer.outcome != WHOLE:
+            self.census.add(self._verdict(answer))
         if answer.error and result.reply.ok:
             self.flagged += 1
         if self._choices and not answer.error:
