@@ -30,7 +30,7 @@ def test_from_an_upload_through_cut_off_answers_to_a_complete_download(cluster):
         with page.expect_download() as download:
             link(page, "↓ CSV").click()
         rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
-    assert download.value.suggested_filename == "countries-results.csv"
+        assert download.value.suggested_filename == "countries-results.csv"
     assert [(row["country"], row["output"], row["error"]) for row in rows] == [
         (country, label, "") for country, label in zip(CITIES, LABELS, strict=True)
     ]

@@ -15,7 +15,7 @@ def figure(page, name):
 
 
 def listed(page, name):
-    return page.locator(".jobs tr").filter(has_text=name)
+    return page.locator(".jobs tr").filter(has=link(page, name))
 
 
 def test_a_stalled_a_cancelled_and_a_retried_job_read_alike_in_both_views(page, cluster):
