@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from headrace.jobs.census import Census
 from headrace.jobs.job import Job
-from headrace.jobs.records import Result, Task
+from headrace.jobs.records import Outcome, Result, Task
 from headrace.jobs.verdicts import CUT_OFF, RowFilter, Verdict
 from headrace.storage.outcomes import read_segment, read_tasks
 from headrace.storage.postgres import catalog
@@ -56,10 +56,11 @@ class Recorded:
             if number and time.monotonic() > deadline:
                 self.paused_at = Cursor(segment.position)
                 return
-            yield from (found for found in self._rows_in(segment) if found.cursor > start)
+            yield from self._rows_in(segment, start)
 
     def at(self, cursor: Cursor) -> Found | None:
-        return next((found for found in self.after(Cursor(cursor.position), 0) if found.cursor == cursor), None)
+        found = next(self.after(Cursor(cursor.position, cursor.offset - 1)), None)
+        return found if found and found.cursor == cursor else None
 
     def _segments(self, position: int) -> Iterator[Row]:
         db, job_id = self._services.db, self._job.id
@@ -69,20 +70,26 @@ class Recorded:
             yield from segments
             position = segments[-1].position + 1
 
-    def _rows_in(self, segment: Row) -> Iterator[Found]:
+    def _rows_in(self, segment: Row, start: Cursor) -> Iterator[Found]:
+        only_failures = self._wanted.cause is not None
         passed = 0
         for outcome in read_segment(self._services.store, segment):
-            verdict = self._judge(outcome.reply)
-            is_wanted = self._wanted.takes(verdict)
-            if outcome.rows and not is_wanted:
-                passed += len(outcome.rows)
+            rows = outcome.rows or self._task_of(segment, outcome).rows
+            first, passed = passed + 1, passed + len(rows)
+            # Judging is most of a reading's time.
+            if Cursor(segment.position, passed) <= start or (only_failures and outcome.reply.ok):
                 continue
-            task = self._tasks_at(segment.shard_start, segment.shard_length)[outcome.index]
-            for row, row_id in zip(task.rows, task.ids, strict=True):
-                passed += 1
-                if is_wanted:
-                    result = Result(row, row_id, outcome.reply, task.request, outcome.origin)
-                    yield Found(Cursor(segment.position, passed), result, verdict)
+            verdict = self._judge(outcome.reply)
+            if not self._wanted.takes(verdict):
+                continue
+            task = self._task_of(segment, outcome)
+            for offset, (row, row_id) in enumerate(zip(task.rows, task.ids, strict=True), first):
+                cursor = Cursor(segment.position, offset)
+                if cursor > start:
+                    yield Found(cursor, Result(row, row_id, outcome.reply, task.request, outcome.origin), verdict)
+
+    def _task_of(self, segment: Row, outcome: Outcome) -> Task:
+        return self._tasks_at(segment.shard_start, segment.shard_length)[outcome.index]
 
     def _read_tasks(self, start: int, length: int) -> list[Task]:
         return read_tasks(self._services.store, str(self._job.plan_key), start, length)

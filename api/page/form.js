@@ -20,6 +20,8 @@ export const menu = (label, options = [], hint = "") => ({ label, hint, options,
 export const sideBySide = (...fields) => h("div", { class: "columns" }, fields);
 export const named = (names) => names.map((name) => [name, name]);
 
+const typed = (input) => (input.type === "checkbox" ? input.checked : input.value);
+
 export function field({ label, hint }, input) {
   input.id = `field-${++made}`;
   const note = hint && h("small", { id: `${input.id}-hint` }, hint);
@@ -66,7 +68,6 @@ export class Form {
 
   // As typed, and hidden ones too.
   values() {
-    const typed = (input) => (input.type === "checkbox" ? input.checked : input.value);
     return Object.fromEntries(Object.entries(this.inputs).map(([name, input]) => [name, typed(input)]));
   }
 
@@ -87,8 +88,7 @@ export class Form {
 // It is open from the start if anything in it is set, so that no setting is out of sight.
 export function moreSettings(...fields) {
   const details = h("details", {}, h("summary", {}, "More settings"), h("div", { class: "form" }, fields));
-  const isSet = (input) => (input.type === "checkbox" ? input.checked : input.value);
-  details.open = [...details.querySelectorAll("input, textarea, select")].some(isSet);
+  details.open = [...details.querySelectorAll("input, textarea, select")].some(typed);
   return details;
 }
 

@@ -109,7 +109,6 @@ export function showJob(view, signal, id) {
   }
 
   async function loadSummary() {
-    rows.refresh();
     summary = await eventually(signal, `${path}/summary`, showError(cameOut), SUMMARY_SECONDS);
     draw();
     settle();
@@ -122,6 +121,7 @@ export function showJob(view, signal, id) {
     } finally {
       if (isCurrent()) {
         job = seen;
+        if (job.ended_at) rows?.refresh();
         draw();
       }
     }

@@ -3,7 +3,7 @@
 const HEADERS = { "x-headrace-page": "1" };
 const POLL_MS = 2000;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, body) {
     super(body?.error?.message ?? "The service is not answering.");
     this.status = status;
