@@ -19,16 +19,20 @@ _STOP_SECONDS = 15
 _LOG_BYTES = 50 * 2**20
 # A child dies with the thread that started it, so one that lasts as long as this process starts them all.
 _STARTER = ThreadPoolExecutor(1, "starter")
+_CLAIMS: list[socket.socket] = []
 
 
 def free_port(preferred: int = 0, host: str = "127.0.0.1") -> int:
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((host, preferred))
-        except OSError:
-            probe.bind((host, 0))
-        return int(probe.getsockname()[1])
+    """A port that Linux gives to no other program while this process lives, so that a server can come back to it."""
+    claim = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    # The claim never listens, so a server that sets this option too can bind beside it.
+    claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        claim.bind((host, preferred))
+    except OSError:
+        claim.bind((host, 0))
+    _CLAIMS.append(claim)
+    return int(claim.getsockname()[1])
 
 
 @dataclass

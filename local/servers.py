@@ -62,7 +62,7 @@ class Servers:
         return int(self._state[f"{name}_port"])
 
     def _start(self, name: str, describe: Callable[[], dict[str, Any]], ready: Callable[[], bool]) -> None:
-        # A port may be taken before it is bound, and a killed run's server may still be exiting.
+        # A killed run's server may still be exiting.
         for attempt in range(1, _STARTS + 1):
             process = self.processes[name] = Process(name, log=self._folder / "logs" / f"{name}.log", **describe())
             process.start()

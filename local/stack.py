@@ -99,7 +99,7 @@ def running_stack(
         servers = Servers(folder)
         cleanup.callback(servers.stop)
         env = _connect(settings, servers)
-        port = port or free_port()
+        port = port or free_port(host=host)
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         if ":" in reachable:
             reachable = f"[{reachable}]"

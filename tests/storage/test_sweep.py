@@ -11,13 +11,14 @@ TABLES = ("files", "uploads", "upload_parts", "jobs", "shards", "segments")
 
 
 @pytest.fixture(scope="module")
-def cluster(servers):
+def cluster(servers, request):
+    # Even if one fails to start, since a coordinator left running would take later tests' jobs.
+    request.addfinalizer(servers.stop_roles)
     servers.db.all("DELETE FROM jobs")
     servers.coordinator()
     servers.worker()
     servers.api()
-    yield servers
-    servers.stop_roles()
+    return servers
 
 
 def stored(cluster):
