@@ -32,7 +32,7 @@ def swept(cluster):
 
 
 def test_storage_returns_to_its_starting_size(cluster):
-    start, client = stored(cluster), cluster.client
+    start, client = swept(cluster), cluster.client
     deleted, aged = (Submitted.of(cluster, [*numbered(50), "REFUSE"]) for _ in range(2))
     table = client.wait(client.create_job(input=cluster.upload("a\n1\n"), model="fake", prompt="{{ a }}").id)
     for batch in (deleted, aged):
