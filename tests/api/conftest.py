@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import fake_engine
-from tests.support.cluster import Cluster
+from tests.support.cluster import WarmCluster
 from tests.support.fake_hub import FakeHub
 from tests.support.words import word_tokenizer
 
@@ -31,7 +31,7 @@ def service(tmp_path_factory):
         },
     }
     models = MODELS | {"fake": MODELS["fake"] | {"tokenizer": word_tokenizer(tmp_path_factory.mktemp("words"))}}
-    with FakeHub() as hub, Cluster(tmp_path_factory.mktemp("service"), models, **settings) as cluster:
+    with FakeHub() as hub, WarmCluster(tmp_path_factory.mktemp("service"), models, **settings) as cluster:
         cluster.hub = hub
         cluster.env |= hub.variables
         cluster.coordinator()

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.support.cluster import Cluster
+from tests.support.cluster import WarmCluster
 
 
 @pytest.fixture(scope="package")
 def servers(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("storage"), orphan_seconds=0) as cluster:
+    with WarmCluster(tmp_path_factory.mktemp("storage"), orphan_seconds=0) as cluster:
         yield cluster
 
 

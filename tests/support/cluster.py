@@ -21,6 +21,7 @@ from headrace.storage.postgres import keys
 from headrace.storage.services import Services
 from headrace.storage.startup import prepare
 from tests.support import fake_engine
+from tests.support.forks import Fork
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("api", "base", "cli", "client", "jobs", "local", "migrations", "storage", "workers")
@@ -30,10 +31,12 @@ API_KEY = "hr-" + "7" * 48
 
 def until(condition, seconds=60, what=None):
     """Poll until `condition` gives something true, and return it."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"Still waiting for {what or condition}"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"Still waiting for {what or condition}"
+        # Answering takes the cores from what is awaited, so a long wait asks less often.
+        time.sleep(min(0.05 + waited / 20, 0.25))
     return result
 
 
@@ -47,6 +50,8 @@ def as_variables(settings):
 
 
 class Cluster:
+    role_class = Process
+
     def __init__(self, folder, models=None, **settings):
         self.folder = Path(folder)
         self.servers = Servers(self.folder)
@@ -85,7 +90,7 @@ class Cluster:
         self.started += 1
         log = self.folder / "logs" / f"{arguments[0]}-{self.started}.log"
         env = self.env | as_variables(settings) | {"GATE": str(self.gate)} | (variables or {})
-        process = Process(arguments[0], [*command, *arguments], log, env, cores)
+        process = self.role_class(arguments[0], [*command, *arguments], log, env, cores)
         process.start()
         self.roles.append(process)
         return process
@@ -184,6 +189,18 @@ class Cluster:
 
     def logs(self):
         return "".join(log.read_text(errors="replace") for log in (self.folder / "logs").iterdir())
+
+
+class ForkedRole(Process):
+    def start(self):
+        self.child = Fork(self.command, os.environ | self.env, self.log)
+        self.started_at = time.monotonic()
+
+
+class WarmCluster(Cluster):
+    """For tests that start many roles. What is measured, or runs on another Python or source, needs a cold start."""
+
+    role_class = ForkedRole
 
 
 def kill(process):

@@ -76,6 +76,8 @@ def launcher_for(version):
     if version != CPU_VERSION:
         paths.insert(0, overlay(version))
         env |= {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+        # In a shared cache, versions overwrite each other's notes on a model, which take ten seconds to make.
+        env["VLLM_CACHE_ROOT"] = str(paths[0] / "cache")
     return python, env | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
 
 

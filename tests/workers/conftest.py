@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.support.cluster import Cluster
+from tests.support.cluster import WarmCluster
 
 LEASE_SECONDS = 2
 
@@ -10,7 +10,7 @@ LEASE_SECONDS = 2
 @pytest.fixture(scope="package")
 def servers(tmp_path_factory):
     settings = {"lease_seconds": LEASE_SECONDS, "s3_prefixes": ["s3://headrace/lake/"], "webhook_hosts": ["127.0.0.1"]}
-    with Cluster(tmp_path_factory.mktemp("workers"), **settings) as cluster:
+    with WarmCluster(tmp_path_factory.mktemp("workers"), **settings) as cluster:
         yield cluster
 
 

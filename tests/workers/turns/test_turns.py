@@ -59,7 +59,7 @@ def test_interleaved_jobs_cost_each_model_one_load_and_leave_no_process(cluster)
     assert (shown["model"], states) == ("a", {"a": "ready", "b": "standby", "c": "standby"})
     assert (cluster.metrics("b")["workers_standby"], cluster.metrics("a")["workers_ready"]) == (1, 1)
     cluster.stop_roles([worker])
-    assert (worker.child.returncode, [process for process in last if process.is_running()]) == (0, [])
+    assert (worker.child.poll(), [process for process in last if process.is_running()]) == (0, [])
     assert cluster.client.request("GET", "/workers")["data"][0]["state"] == "stopped"
 
 
