@@ -1,6 +1,7 @@
 """A vLLM platform that runs the GPU's model runner and scheduler on a CPU. It is copied beside that vLLM."""
 
 import dataclasses
+import functools
 
 from vllm.platforms.cpu import CpuPlatform
 
@@ -31,6 +32,19 @@ class GpuRunnerOnCpu(CpuPlatform):
             return dataclasses.replace(handle, dtype=tl.int1) if handle.data.dtype == bool else handle
 
         InterpreterBuilder.binary_op = typed
+        _spare_the_interpreter()
+
+
+def _spare_the_interpreter():
+    """Half of its time goes on work that changes no result."""
+    from triton.runtime import interpreter
+
+    # It patches Triton's language at every call within a kernel, and undoes that for a compiler that never runs here.
+    interpreter._patch_lang = functools.cache(interpreter._patch_lang)
+    interpreter._LangPatchScope.restore = lambda _: None
+    # It computes each overflow check, and reads one only when debugging.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 
 
 def register():
