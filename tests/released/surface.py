@@ -2,17 +2,41 @@
 
 import inspect
 import json
+import re
 import sys
+from pkgutil import resolve_name
+from typing import get_args
 
 import httpx
 import msgspec
 import typer
 
-from headrace.cli import client
+from headrace import client
+from headrace.cli import client as first_client
 from headrace.cli.main import app
 from headrace.jobs.settings import Settings
 
 _LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "maxLength", "maxItems", "pattern", "default")
+# What the manual's "Writing an engine" leads to.
+_FOR_ENGINES = {
+    "workers.engines.protocol": "Engine Progress PutOff refusal",
+    "workers.engines.stages": "StagedEngine Request",
+    "jobs.endpoints": "CHAT COMPLETIONS EMBEDDINGS RESPONSES RERANK CLASSIFY TRANSCRIPTIONS MESSAGES",
+    "jobs.endpoints.confidence": "FIELD THE_ANSWER EVERY_LABEL",
+    "jobs.endpoints.kinds": "IMAGES",
+    "jobs.records": "Reply",
+    "jobs.waits": "Wait",
+    "base.errors": "EngineDead",
+}
+# The other members of these are Headrace's own business.
+_ONLY_SHOWN = {
+    "Progress": "__init__",
+    "PutOff": "__init__",
+    "Reply": "",
+    "Request": "",
+    "StagedEngine": "prepare run finish",
+    "Wait": "",
+}
 
 
 def facts(url):
@@ -22,7 +46,9 @@ def facts(url):
         *_routes(openapi),
         *_shape("setting ", settings, settings, given=True),
         *_commands("headrace", typer.main.get_command(app)),
+        *_exit_codes(),
         *_client(),
+        *_engine(),
     ]
     return sorted(set(found))
 
@@ -52,7 +78,7 @@ def _shape(place, schema, root, given):
         for step in schema["$ref"].split("/")[1:]:
             target = target[step]
         schema = target
-    for option in schema.get("anyOf", ()):
+    for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
         yield from _shape(place, option, root, given)
     if "type" in schema:
         yield f"{place} can be {schema['type']}"
@@ -83,16 +109,58 @@ def _commands(name, command):
         yield from _commands(f"{name} {word}", child)
 
 
+def _exit_codes():
+    yield from (f"headrace can exit with {code}" for code in re.findall(r"\d+", app.info.epilog))
+
+
 def _client():
     yield f"client PART_BYTES is {client.PART_BYTES}"
-    for name in ("ApiError", "HeadraceError", "Misconfigured", "Unavailable"):
-        yield from (f"client {name} is a {base.__name__}" for base in getattr(client, name).__mro__)
-    for record in (client.Job, client.JobError, client.Counts):
-        for number, field in enumerate(msgspec.structs.fields(record)):
-            yield f"client {record.__name__} field {number} is {field.name}"
-    for name, method in inspect.getmembers(client.Client, inspect.isfunction):
-        if name.startswith("__") or not name.startswith("_"):
-            yield from _parameters(f"client Client.{name}", method)
+    for name in client.__all__:
+        value = getattr(client, name)
+        yield f"client has {name}"
+        if getattr(first_client, name, None) is value:
+            yield f"client has {name} under its first name"
+        if inspect.isclass(value):
+            yield from _class(f"client {name}", value)
+    with client.Client("http://127.0.0.1", "key") as unused:
+        yield from _class("client Client.webhooks", type(unused.webhooks))
+
+
+def _engine():
+    for module, names in _FOR_ENGINES.items():
+        for name in names.split():
+            place, value = f"engine {module}.{name}", resolve_name(f"headrace.{module}:{name}")
+            if inspect.isclass(value):
+                yield from _class(place, value)
+            elif inspect.isfunction(value):
+                yield from _parameters(place, value)
+            else:
+                yield f"{place} is {value!r}"
+    yield from (f"engine wait code can be {code!r}" for code in get_args(resolve_name("headrace.jobs.waits:WaitCode")))
+
+
+def _class(place, value):
+    if issubclass(value, BaseException):
+        yield from (f"{place} is a {base.__name__}" for base in value.__mro__)
+    if issubclass(value, msgspec.Struct | tuple):
+        fields = value._fields if issubclass(value, tuple) else value.__struct_fields__
+        yield from (f"{place} field {number} is {name}" for number, name in enumerate(fields))
+    # A subclass would have to gain it.
+    yield from (f"{place} requires {name}" for name in getattr(value, "__abstractmethods__", ()))
+    yield place
+    for name, member in inspect.getmembers(value):
+        if _is_shown(value.__name__, name):
+            yield f"{place} has {name}"
+            if inspect.isfunction(member) or inspect.ismethod(member):
+                yield from _parameters(f"{place}.{name}", member)
+
+
+def _is_shown(class_name, name):
+    if class_name in _ONLY_SHOWN:
+        return name in _ONLY_SHOWN[class_name].split()
+    if name.startswith("_"):
+        return class_name == "Client" and name in ("__init__", "__enter__", "__exit__")
+    return not hasattr(client.HeadraceError, name) or name in ("code", "status")
 
 
 def _parameters(place, function):

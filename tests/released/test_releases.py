@@ -1,12 +1,7 @@
 """What each release offered is still offered, and what it stored still opens."""
 
 import json
-import os
 import re
-import shutil
-import tarfile
-from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import ANY
 
 import pytest
@@ -14,26 +9,14 @@ import pytest
 from headrace.cli.client import ApiError, Client
 from headrace.jobs.errors import HeadraceError, Misconfigured
 from tests.released import surface
-from tests.released.record import HALF_DONE, MIXED
-from tests.released.service import read, running, session
+from tests.released.golden import RELEASES
+from tests.released.scenes import HALF_DONE, MIXED
+from tests.released.service import read
 
-RELEASES = [Path(__file__).with_name(commit) for commit in ("f3fcbdd",)]
 
-
-@pytest.fixture(scope="module", params=RELEASES, ids=lambda golden: golden.name)
-def release(request, tmp_path_factory):
-    """Today's Headrace, on the data folder that a release left."""
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(request.param / "data.tar.xz") as saved:
-        saved.extractall(folder, filter="data")
-    postgres = folder / "data/postgres"
-    postgres.chmod(0o700)
-    if os.geteuid() == 0:
-        for path in (postgres, *postgres.rglob("*")):
-            shutil.chown(path, "nobody")
-    seen = json.loads((request.param / "seen.json").read_text())
-    with running(folder, "now") as up, session(up.url, seen["key"]) as http, Client(up.url, seen["key"]) as client:
-        yield SimpleNamespace(golden=request.param, url=up.url, http=http, client=client, **seen)
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request, open_release):
+    return open_release(request.param)
 
 
 def as_far_as(then, now):
@@ -45,9 +28,19 @@ def as_far_as(then, now):
     return now
 
 
+def is_job(reply):
+    return isinstance(reply, dict) and reply.get("object") == "job"
+
+
+def without_new_retries(release, now):
+    """Other tests make those."""
+    recorded = {request["id"] for request in release.requests.values()}
+    return now | {"retries": [retry for retry in now["retries"] if retry in recorded]} if is_job(now) else now
+
+
 def corrected(release, then):
-    """A job's speed counted the rows that it did not run, and a cancelled one had none."""
-    if not (isinstance(then, dict) and then.get("object") == "job" and then["started_at"]):
+    """In the first release, a job's speed counted the rows that it did not run, and a cancelled one had none."""
+    if not (release.commit == "f3fcbdd" and is_job(then) and then["started_at"]):
         return then
     if then["status"] == "cancelled":
         return then | {"rows_per_second": ANY}
@@ -77,7 +70,8 @@ def test_every_route_field_flag_setting_and_client_argument_remains(release):
 def test_ended_jobs_and_their_files_read_as_they_did(release):
     assert len(release.replies) > 60
     for path, then in release.replies.items():
-        assert as_far_as(then, read(release.http, path)) == corrected(release, then), path
+        now = without_new_retries(release, read(release.http, path))
+        assert as_far_as(then, now) == corrected(release, then), path
 
 
 def test_its_jobs_are_found_by_name_and_have_a_summary(release):
