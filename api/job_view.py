@@ -33,7 +33,7 @@ _CAUSES = {
     "media_url_not_allowed": "The row's image or sound is at an address that is not allowed.",
     "missing_field": "The row lacks a field that the prompt uses.",
     "request_timeout": "The row had no answer by its deadline.",
-    "upstream_failed": "The row failed in the job whose results are this one's input.",
+    "upstream_failed": "The row failed, or was cut off, in the job whose results are this one's input.",
 }
 
 

@@ -12,7 +12,7 @@ from headrace.jobs.records import OUTCOMES
 from headrace.jobs.tables import writing
 from headrace.jobs.tables.results import Chunk, ResultTable
 from headrace.jobs.tables.spec import TableSpec
-from headrace.jobs.tables.table import ERRORS_IN, JSON_ROWS, TYPED_KEY, Table, in_batches
+from headrace.jobs.tables.table import ERRORS_IN, FINISHES_IN, JSON_ROWS, TYPED_KEY, Table, in_batches
 from headrace.jobs.tables.template import check_columns
 
 # A job may gain these as it ends.
@@ -29,8 +29,9 @@ def as_input(job: Job, folder: Folder) -> Table:
     else:
         schema = JSON_ROWS
         batches = in_batches(([row] for chunk in results.chunks for row in writing.json_rows(results, chunk)), schema)
-    errors_in = job.report.get("output_columns", {}).get("error", "error")
-    return Table(schema, batches, {"job": job.id, ERRORS_IN: errors_in, "sheet": results.sheet}, job.total)
+    names = job.report.get("output_columns", {})
+    verdicts = {ERRORS_IN: names.get("error", "error"), FINISHES_IN: names.get("finish_reason", "finish_reason")}
+    return Table(schema, batches, {"job": job.id, **verdicts, "sheet": results.sheet}, job.total)
 
 
 def check_has_results(job: Job) -> None:

@@ -13,10 +13,11 @@ from headrace.jobs.tables.json_rows import ColumnKinds
 from headrace.jobs.tables.labels import class_labels, named
 from headrace.jobs.tables.media_cells import urls_in
 from headrace.jobs.tables.spec import TableSpec
-from headrace.jobs.tables.table import ERRORS_IN, Table
+from headrace.jobs.tables.table import ERRORS_IN, FINISHES_IN, Table
 from headrace.jobs.tables.template import ABSENT, Columns, lookup, loosely, unknown_column
 from headrace.jobs.text import utf8_size
 from headrace.jobs.tokens.tokenizer import Tokenizer
+from headrace.jobs.verdicts import CUT_OFF
 
 
 class Prompter:
@@ -37,7 +38,9 @@ class Prompter:
         self._fixed = {"model": spec.model, **spec.params, **_constraint(spec)}
         self._cut = loosely(spec.truncate.column) if spec.truncate else None
         self._errors_in: str | None = table.detected.get(ERRORS_IN)
-        self._needed = {} if table.is_json else table.positions(filter(None, [*spec.names(), self._errors_in]))
+        self._finishes_in: str | None = table.detected.get(FINISHES_IN)
+        needed = filter(None, [*spec.names(), self._errors_in, self._finishes_in])
+        self._needed = {} if table.is_json else table.positions(needed)
         self._labels = class_labels(table.schema)
         self._is_first_batch = True
 
@@ -79,7 +82,7 @@ class Prompter:
         indexes: dict[int, Columns] = {}
         if self._unseen:
             self._unseen = {name: None for name in self._unseen if _lacks(row, name, indexes)}
-        if self._errors_in and (reason := row.get(self._errors_in)):
+        if reason := self._earlier_fault(row):
             raise BadRow(f"The row failed in the job before. {reason}", code="upstream_failed")
         truncated = False
         size = self._literal_bytes
@@ -123,6 +126,15 @@ class Prompter:
                 raise self._too_long()
             messages += _conversation(conversation, column)
         return self._fixed | self._endpoint.table_request(messages), truncated
+
+    def _earlier_fault(self, row: dict[str, Any]) -> str | None:
+        """Where the table is a job's result, why this row's answer there is not whole."""
+        if self._errors_in and (error := row.get(self._errors_in)):
+            return str(error)
+        # Several samples have a list of them, which a batch's table holds as JSON text.
+        if self._finishes_in and "length" in (row.get(self._finishes_in) or ()):
+            return f"{CUT_OFF}: The answer reached max_tokens before it was whole."
+        return None
 
     def _truncated(self, text: str) -> str:
         cut = self._spec.truncate

@@ -25,8 +25,9 @@ OWN_METADATA = b"headrace."
 _VERSION_KEY = b"headrace.format"
 # It names a column that no user sees, with the numbers and formats behind each row of a sheet.
 TYPED_KEY = b"headrace.typed"
-# In `detected`, the column in which an earlier job said why it has no answer for a row.
+# In `detected`, the columns in which an earlier job said why it has no answer for a row, and how an answer ended.
 ERRORS_IN = "error_column"
+FINISHES_IN = "finish_reason_column"
 
 
 @dataclass

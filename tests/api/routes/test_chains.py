@@ -44,6 +44,18 @@ def test_types_last_through_a_chain_and_a_flagged_answer_is_not_passed_on(cluste
     assert "invalid_json" in result["error_1"][1].as_py()
 
 
+@pytest.mark.parametrize("samples", [1, 2])
+def test_an_answer_that_was_cut_off_is_not_passed_on(cluster, samples):
+    texts = ["a", "LONG b"]
+    table = create(cluster, tickets(*texts), params={"n": samples})
+    batch = cluster.client.create_batch(cluster.upload(jsonl(request(text, text, n=samples) for text in texts)))
+    reason = (
+        "upstream_failed: The row failed in the job before. cut_off: The answer reached max_tokens before it was whole."
+    )
+    for job in [then(cluster, first) for first in (table, batch)]:
+        assert [row["error_1"] for row in results(cluster, job)] == [None, reason]
+
+
 def test_a_workbooks_numbers_last_through_a_chain(cluster):
     book = openpyxl.Workbook()
     book.active.append(["price", "Ticket text"])
