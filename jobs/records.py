@@ -19,12 +19,14 @@ class Reply(msgspec.Struct, array_like=True, gc=False):
     """An HTTP status and its JSON body. With NO_REPLY, the body is `{"code", "message"}`.
 
     `prompt_cut` says that the prompt came to the request's `truncate_prompt_tokens`.
+    `media_versions` has the ETag of each s3:// object that was read for it, which earlier releases left out.
     """
 
     status: int
     body: bytes
     cause: str | None = None
     prompt_cut: bool = False
+    media_versions: tuple[str, ...] = ()
 
     @classmethod
     def refusal(cls, status: int, message: str, cause: str, param: str | None = None) -> "Reply":

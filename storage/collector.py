@@ -106,7 +106,9 @@ class Collector:
     def _fingerprint(self, task: Task, outcome: Outcome) -> bytes:
         if not (self._fingerprints and outcome.reply.ok):
             return b""
-        return self._fingerprints.of(msgspec.json.decode(task.body)) if task.body else outcome.fingerprint
+        if not task.body:
+            return outcome.fingerprint
+        return self._fingerprints.of(msgspec.json.decode(task.body), outcome.reply.media_versions)
 
     def _add(self, outcome: Outcome, request: bytes = b"", fingerprint: bytes = b"") -> None:
         reply, rows, ids = outcome.reply, outcome.rows, outcome.ids

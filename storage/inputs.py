@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace.base.errors import BadRequest, BadRow, Forbidden
+from headrace.base.errors import BadRequest, Forbidden
 from headrace.base.settings import Settings
 from headrace.jobs.folder import MAX_FILES, Source, hidden_step
 from headrace.jobs.tables.spec import ReadOptions
@@ -70,11 +70,11 @@ def _check_prefix(settings: Settings, caller: Caller, setting: str, uri: str, pa
     owners = [owner for name, owner in settings.owners.items() if caller.scope in (None, name)]
     prefixes = [prefix for holder in (settings, *owners) for prefix in getattr(holder, setting)]
     if never or not any(as_folder(uri).startswith(as_folder(prefix)) for prefix in prefixes if prefix):
-        allowed = ", ".join(prefixes) or f"none; the operator lists them in {setting}"
-        raise Forbidden(f"{uri} is not under a prefix that you may use ({allowed}).", param=param)
+        listed = ", ".join(prefixes) or f"none; the operator lists them in {setting}"
+        raise Forbidden(f"{uri} is not under a prefix that you may use ({listed}).", param=param)
 
 
-def _allowed(settings: Settings, caller: Caller, uri: str, param: str) -> tuple[str, str]:
+def allowed(settings: Settings, caller: Caller, uri: str, param: str) -> tuple[str, str]:
     bucket, key = split_uri(uri)
     if not uri.startswith("s3://") or not bucket or not _is_plain(uri, key):
         also = " or hf://datasets/OWNER/NAME" if param == "input" else ""
@@ -84,17 +84,9 @@ def _allowed(settings: Settings, caller: Caller, uri: str, param: str) -> tuple[
     return bucket, key
 
 
-def check_media(settings: Settings, owner: str, uri: str) -> None:
-    """Raises BadRow. A job does not record whose key made it, so an admin's has only its owner's prefixes."""
-    try:
-        _allowed(settings, Caller(owner, admin=False), uri, "media")
-    except (BadRequest, Forbidden) as error:
-        raise BadRow(error.message, code="media_url_not_allowed") from None
-
-
 def of_uri(store: ObjectStore, settings: Settings, caller: Caller, uri: str) -> list[Stored]:
     """The object at `uri`, or those under it, with their ETags pinned."""
-    bucket, key = _allowed(settings, caller, uri, "input")
+    bucket, key = allowed(settings, caller, uri, "input")
     theirs, folder = store.of_user(bucket), as_folder(key)
     first = next(theirs.under(key), None)
     if first and first.key == key and first.size and key != folder:
@@ -135,7 +127,7 @@ def of_dataset(uri: str, options: ReadOptions) -> list[Stored]:
 
 
 def check_output(store: ObjectStore, settings: Settings, caller: Caller, uri: str) -> None:
-    bucket, key = _allowed(settings, caller, uri, "output.uri")
+    bucket, key = allowed(settings, caller, uri, "output.uri")
     if any(item.size for item in store.of_user(bucket).under(as_folder(key))):
         message = f"{uri} is not empty, and its files would be read as part of this result. Choose a new prefix."
         raise BadRequest(message, param="output.uri")

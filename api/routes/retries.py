@@ -38,6 +38,7 @@ def _asked(services: Services, caller: Caller, parent: Job, body: Retry) -> _Ask
     if parent.plan_key is None or parent.model is None:
         raise Conflict("The job ended before its input was read, so it has no rows to retry. Submit it again.")
     changes = {"priority": parent.priority, **body.model_dump(exclude={"name"}, exclude_none=True)}
+    changes["params"] = parent.endpoint.with_own_cap(body.params)
     model = changes["model"] = known_model(services, body.model or parent.model)
     # Its model may have been renamed.
     parent = replace(parent, model=services.settings.model_names().get(parent.model, parent.model))

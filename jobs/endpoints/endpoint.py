@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from headrace.base.errors import HeadraceError
-from headrace.jobs.endpoints import confidence, media
+from headrace.jobs.endpoints import confidence
 from headrace.jobs.endpoints.column import Column
 from headrace.jobs.endpoints.extras import Extra
 from headrace.jobs.endpoints.usage import Summary
@@ -28,8 +28,9 @@ FIELD_VERSIONS = msgspec.json.decode(
     files("headrace.jobs.endpoints").joinpath("request_fields.json").read_bytes(), type=dict[str, dict[str, str]]
 )
 _UNCAPPED_TOKENS = 512
-# Several times as quick as `in`.
+# Several times as quick as `in`, or as one pattern for both.
 _NAMES_A_URL = re.compile(rb'_url"').search
+_NAMES_A_SOURCE = re.compile(rb'"source"').search
 
 
 class Route(NamedTuple):
@@ -99,15 +100,9 @@ class Endpoint(ABC):
         return body.get(self.prompt_field) is not None
 
     def media_parts(self, body: Body, encoded: bytes) -> list[Any]:
-        """Those that may name media. `encoded` is the body as JSON, or a part of it that may have changed."""
-        return [body.get(field) for field in self.media_fields] if _NAMES_A_URL(encoded) else []
-
-    def check_media(
-        self, body: Body, encoded: bytes, hosts: Collection[str], check_object: media.CheckObject | None = None
-    ) -> None:
-        """Raise BadRow if the engine would fetch from any other host."""
-        if parts := self.media_parts(body, encoded):
-            media.check_hosts(parts, hosts, check_object)
+        """Those that may name media. `encoded` is the whole body, as msgspec writes it."""
+        may_have_some = _NAMES_A_URL(encoded) or _NAMES_A_SOURCE(encoded)
+        return [body.get(field) for field in self.media_fields] if may_have_some else []
 
     def token_cap(self, body: Body) -> Any:
         """The cap that a request sets, or None. 0 is a cap: it asks only for the prompt's echo."""
@@ -119,6 +114,12 @@ class Endpoint(ABC):
     def apply_default_cap(self, body: Body, cap: int) -> None:
         if self.cap_fields and self.token_cap(body) is None:
             body[self.cap_fields[-1]] = cap
+
+    def with_own_cap(self, params: Body) -> Body:
+        """`max_tokens` stands for the cap, whatever this kind calls it."""
+        if not self.cap_fields or "max_tokens" in self.cap_fields:
+            return params
+        return {self.cap_fields[-1] if name == "max_tokens" else name: value for name, value in params.items()}
 
     def overlaid(self, body: Body, changes: Body) -> Body:
         """A new cap replaces the old one, whichever field that was in."""

@@ -1,15 +1,12 @@
 """The addresses in a request that an engine would fetch."""
 
 import base64
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
 from headrace.base.errors import BadRow
-
-# Raises BadRow unless the job's owner may read this s3:// address.
-CheckObject = Callable[[str], None]
 
 UNKNOWN_TYPE = "application/octet-stream"
 _MEDIA_KEYS = ("image_url", "audio_url", "video_url", "file_url")
@@ -68,16 +65,13 @@ def places(value: Any) -> Iterator[Place]:
         yield from places([value.get("content"), value.get("output")])
 
 
-def check_hosts(parts: list[Any], hosts: Collection[str], check_object: CheckObject | None = None) -> None:
-    for url in (place.url for place in places(parts)):
-        if check_object and url.startswith("s3://"):
-            check_object(url)
-        elif not is_data(url) and _host(url) not in hosts:
-            raise BadRow(
-                f"Media at {url[:200]!r} is not fetched. Send it as a data: URL, or ask the operator to "
-                "list its host in media_hosts.",
-                code="media_url_not_allowed",
-            )
+def check_host(url: str, hosts: Collection[str]) -> None:
+    if not is_data(url) and _host(url) not in hosts:
+        raise BadRow(
+            f"Media at {url[:200]!r} is not fetched. Send it as a data: URL, or ask the operator to "
+            "list its host in media_hosts.",
+            code="media_url_not_allowed",
+        )
 
 
 def _host(url: str) -> str | None:

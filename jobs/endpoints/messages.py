@@ -1,6 +1,5 @@
 """Anthropic's Messages."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -8,7 +7,6 @@ import msgspec
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
 from headrace.jobs.endpoints.usage import Details, Summary, Tokens, Usage
 
-_NAMES_A_SOURCE = re.compile(rb'"source"').search
 # As the other kinds say them. Any other is `stop`.
 _FINISH_REASONS = {"max_tokens": "length", "tool_use": "tool_calls", "refusal": "content_filter"}
 
@@ -46,10 +44,8 @@ class Messages(Endpoint):
     cap_fields = ("max_tokens",)
     summary = _Summary
     is_chat = True
+    media_fields = ("system", "messages")
     lead_fields = ("chat_template_kwargs", "tools", "system")
-
-    def media_parts(self, body: Body, encoded: bytes) -> list[Any]:
-        return [body.get("messages")] if _NAMES_A_SOURCE(encoded) else []
 
     def asking(self, text: str) -> Body:
         return {"messages": [{"role": "user", "content": text}]}

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby
 from operator import attrgetter
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from headrace.base.errors import BadRow
 from headrace.jobs.credits import Kept
 from headrace.jobs.endpoints import Body, Endpoint
-from headrace.jobs.endpoints.media import CheckObject
 from headrace.jobs.frames import Sink
 from headrace.jobs.overlap import overlapped
 from headrace.jobs.planning import ordering
@@ -84,15 +83,13 @@ class Planner:
         endpoint: Endpoint,
         sink: Sink,
         scratch: Path | None,
-        media_hosts: Collection[str],
         ready_workers: Callable[[str], int] = lambda model: 0,
-        check_object: CheckObject | None = None,
         reuse: Reuse | None = None,
     ) -> None:
         self._endpoint = endpoint
         self._reuse = reuse
         self._sink = sink
-        self._splitter = Splitter(endpoint, media_hosts, check_object)
+        self._splitter = Splitter(endpoint)
         self._ready_workers = ready_workers
         self._rows = Sorter(Row, Row.size, scratch, attrgetter("text"))
         self._known = Sorter(KnownAnswer, KnownAnswer.size, scratch, _ROW_NUMBER, 8 * 2**20)

@@ -1,13 +1,10 @@
 """A request as the planner sorts it: its prompt, and the rest."""
 
-from collections.abc import Collection
-
 import msgspec
 
 from headrace.base.errors import BadRow
 from headrace.jobs import jsontext
 from headrace.jobs.endpoints import Body, Endpoint
-from headrace.jobs.endpoints.media import CheckObject
 from headrace.jobs.planning import ordering
 
 # Stands for the prompt in the rest of a request. No JSON text has this byte.
@@ -37,12 +34,8 @@ class Row(msgspec.Struct, array_like=True, gc=False):
 class Splitter:
     """Most requests differ from the one before only in their prompt, so the rest is looked into when it changes."""
 
-    def __init__(
-        self, endpoint: Endpoint, media_hosts: Collection[str], check_object: CheckObject | None = None
-    ) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._media_hosts = media_hosts
-        self._check_object = check_object
         self._rest = b""
 
     def row(self, number: int, row_id: bytes, body: Body) -> Row:
@@ -57,9 +50,7 @@ class Splitter:
                 "left where text was cut. Remove it.",
                 code="lone_surrogate",
             ) from None
-        self._endpoint.check_media(body, prompt, self._media_hosts, self._check_object)
         if rest != self._rest:
-            self._endpoint.check_media(body, rest, self._media_hosts, self._check_object)
             self._look_into(settings)
             self._rest = rest
         text = self._lead + prompt

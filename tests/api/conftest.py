@@ -21,6 +21,7 @@ def service(tmp_path_factory):
         "max_file_bytes": 200 * 2**20,
         "s3_prefixes": ["s3://lake/shared", "s3://headrace/"],
         "hf_prefixes": ["hf://datasets/open"],
+        "media_hosts": ["media.example"],
         "webhook_hosts": ["127.0.0.1"],
         "owners": {
             "ana": {"s3_prefixes": ["s3://lake/ana/"], "hf_prefixes": ["hf://datasets/ana/notes/public/"]},

@@ -5,9 +5,11 @@ from functools import cache, partial
 from headrace.jobs.job import Job
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.planning.reuse import EARLIER_ORDER, Fingerprints, Reuse
-from headrace.storage import inputs
+from headrace.jobs.records import Reply
+from headrace.jobs.verdicts import WHOLE
 from headrace.storage.collector import Collector
 from headrace.storage.folder import JobFolder
+from headrace.storage.media import OwnersMedia
 from headrace.storage.postgres import catalog, fleet, seats
 from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.postgres.transitions import jobs
@@ -23,12 +25,9 @@ def plan(services: Services, job: Job) -> None:
         return
     folder = JobFolder(services, job)
     ready_workers = cache(partial(fleet.ready_count, db))
-    check_object = partial(inputs.check_media, settings, job.owner)
     reuse = reusing.begin() if reusing else None
     with folder.write("plan") as shards:
-        planner = Planner(
-            job.endpoint, shards, settings.scratch_dir, settings.media_hosts, ready_workers, check_object, reuse
-        )
+        planner = Planner(job.endpoint, shards, settings.scratch_dir, ready_workers, reuse)
         planned = _plan_rows(services, job, planner, folder)
     if reusing and reuse:
         reusing.note(planned, reuse.found)
@@ -53,6 +52,7 @@ class _Reusing:
     def __init__(self, services: Services, job: Job) -> None:
         self._services = services
         self._job = job
+        self._judge = job.kind.judge(job)
         self._earlier = catalog.get(services.db, OPERATOR, str(job.reuse_id))
         pins = [job.pin] if job.pin else seats.pins_of(services.db, str(job.model))
         self.pin = self._earlier.pin if self._earlier.pin in pins else next(iter(pins), None)
@@ -63,7 +63,22 @@ class _Reusing:
             return None
         results = Collector(self._services, earlier, fingerprints=True, order=EARLIER_ORDER).finish(earlier).results
         fingerprints = Fingerprints(job.endpoint, job.model, self.pin)
-        return Reuse(job.endpoint, fingerprints, results, earlier.origin, self._services.settings.scratch_dir)
+        settings = self._services.settings
+        version_of = OwnersMedia(self._services.store, settings, job.owner).version
+        return Reuse(
+            job.endpoint,
+            fingerprints,
+            results,
+            earlier.origin,
+            settings.scratch_dir,
+            accepts=self._accepts,
+            version_of=version_of,
+        )
+
+    def _accepts(self, reply: Reply) -> bool:
+        """Free text that was cut off is what the same request would get again, but a retry is there to run it."""
+        verdict = self._judge(reply)
+        return verdict.outcome == WHOLE or (verdict.error is None and self._job.parent_id is None)
 
     def note(self, planned: Plan, found: int) -> None:
         if found:
@@ -76,4 +91,7 @@ class _Reusing:
             return f"it ran on the model '{self._earlier.model}'"
         if self._earlier.pin not in (None, self.pin):
             return "it ran on another revision of the model, or with other sampling defaults"
-        return "it answered none of these requests. Any change to the prompt, choices, schema or params makes a new one"
+        return (
+            "it answered none of these requests as asked. Any change to the prompt, choices, schema, params, "
+            "images or sounds makes a new one, and media on a host is never taken to be the same"
+        )

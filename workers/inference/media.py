@@ -1,4 +1,4 @@
-"""Lets rows with images and sounds in to the engine: fetched from S3, within the limits, and few enough at once.
+"""Lets rows with images and sounds in to the engine: from where their owner may read, within the limits, few at once.
 
 A small file can decode to a hundred times its size, so the bytes of a row say little of the memory that it takes.
 """
@@ -17,7 +17,7 @@ from headrace.base.settings import GIB, MIB, Settings
 from headrace.jobs.endpoints import media
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
-from headrace.storage.inputs import split_uri
+from headrace.storage.media import MediaObject, OwnersMedia
 from headrace.storage.s3.objects import ObjectStore
 from headrace.workers.engines.protocol import Engine, PutOff
 
@@ -71,16 +71,17 @@ class Media:
         progress = self._engine.progress()
         return progress.capacity if progress.running is None else progress.running + _ROWS_AHEAD
 
-    async def answer(self, parts: list[Any], ask: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def answer(self, owner: str, parts: list[Any], ask: Callable[[], Awaitable[Reply]]) -> Reply:
         """`parts` belong to the request that `ask` sends, and their s3:// addresses become data: URLs."""
         places = list(media.places(parts))
         if not places:
             return await ask()
+        theirs = OwnersMedia(self._store, self._settings, owner)
         try:
             async with self._rows.taken(1):
-                sizes = await self._aside(lambda: [self._size(place.url) for place in places])
-                async with self._fetched.taken(sum(sizes)):
-                    pixels = await self._aside(lambda: sum(map(self._prepare, places, sizes)))
+                objects = await self._aside(lambda: [theirs.find(place.url) for place in places])
+                async with self._fetched.taken(sum(map(self._size, places, objects))):
+                    pixels = await self._aside(lambda: sum(map(self._prepare, places, objects)))
                     async with self._decoded.taken(_BYTES_A_PIXEL * pixels):
                         reply = await ask()
         except BadRow as error:
@@ -88,6 +89,7 @@ class Media:
         if reply.cause == "bad_media" and not all(media.is_data(place.url) for place in places):
             # The engine reads a redirect's own page as the file.
             return Reply.refusal(reply.status, f"{reply.message} {_REDIRECTS}", reply.cause)
+        reply.media_versions = tuple(found.etag for found in objects if found)
         return reply
 
     async def _aside(self, work: Callable[[], Any]) -> Any:
@@ -98,25 +100,21 @@ class Media:
         except Unavailable:
             raise PutOff(_S3_DOWN) from None
 
-    def _size(self, url: str) -> int:
+    def _size(self, place: media.Place, found: MediaObject | None) -> int:
         """What is on a host, the engine fetches, under the same limits."""
-        size = media.size_of(url) if media.is_data(url) else 0
-        if url.startswith("s3://"):
-            bucket, key = split_uri(url)
-            size = self._store.of_user(bucket).size(key) if key else 0
-            if not size:
-                raise BadRow(f"{url} is empty, or a folder.", code="bad_media")
+        size = media.size_of(place.url) if media.is_data(place.url) else 0
+        if found:
+            size = found.size
         if size > (most := self._settings.max_media_bytes):
             message = f"An image or a sound has {size:,} bytes, and the limit is {most:,} (max_media_bytes)."
             raise BadRow(message, code="media_too_large")
         return size
 
-    def _prepare(self, place: media.Place, size: int) -> int:
+    def _prepare(self, place: media.Place, found: MediaObject | None) -> int:
         """Returns its pixels, if it is an image."""
         url, is_image = place.url, place.field == "image_url"
-        if url.startswith("s3://"):
-            bucket, key = split_uri(url)
-            content = self._store.of_user(bucket).read(key, 0, size)
+        if found:
+            content = found.read()
         elif is_image and media.is_data(url):
             content = media.content_of(url)
         else:

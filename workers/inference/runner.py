@@ -236,7 +236,7 @@ class Runner:
     async def _ask(self, way: Engine | Shortcuts, flight: Flight) -> Reply:
         endpoint, request = flight.shard.endpoint, self._request(flight)
         if self._media and (parts := endpoint.media_parts(request, flight.body)):
-            reply = await self._media.answer(parts, partial(way.answer, endpoint.path, request))
+            reply = await self._media.answer(flight.line.owner, parts, partial(way.answer, endpoint.path, request))
         else:
             reply = await way.answer(endpoint.path, request)
         if "truncate_prompt_tokens" in request:

@@ -10,6 +10,8 @@ import openai
 import pytest
 from openai.types import Batch
 
+from headrace.storage.postgres import catalog
+from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.s3 import objects
 from tests.support.batches import CHAT, Submitted, cause_of, finish, jsonl, numbered, outcome, request, text_of
 from tests.support.cluster import until
@@ -307,3 +309,18 @@ def test_a_batchs_retry_keeps_whole_answers_and_reruns_the_rest(cluster):
 def test_azures_endpoint_runs(cluster):
     batch, output, _ = finish(cluster, jsonl([request("a", "Hi", url="/chat/completions")]), "/chat/completions")
     assert (batch.endpoint, text_of(output[0])) == (CHAT, answer_to("Hi"))
+
+
+@pytest.mark.parametrize(
+    ("url", "body", "cap"),
+    [
+        ("/v1/audio/transcriptions", {"file_url": "data:audio/wav;base64,AAAA"}, "max_completion_tokens"),
+        ("/v1/responses", {}, "max_output_tokens"),
+    ],
+)
+def test_a_retry_takes_max_tokens_for_the_cap_of_any_kind_of_row(cluster, url, body, cap):
+    prompt = "prompt" if body else "input"
+    line = {"custom_id": "a", "method": "POST", "url": url, "body": {"model": "fake", prompt: "REFUSE", **body}}
+    job = cluster.client.wait(cluster.client.create_batch(cluster.upload(jsonl([line])), url))
+    retry = cluster.client.retry(job, params={"max_tokens": 7})
+    assert catalog.get(cluster.db, OPERATOR, retry.id).kind.row_params == {cap: 7}

@@ -1,10 +1,12 @@
 import pytest
 
 from headrace.client import ApiError, Client
+from headrace.jobs.endpoints.media import data_url
 from tests.api.routes.test_jobs import PROMPT, create, ended, results, tickets
 from tests.support.batches import jsonl, request
 from tests.support.cluster import until
 from tests.support.fake_engine import answer_to
+from tests.support.media import picture
 
 
 def ran(cluster, texts, **spec):
@@ -40,6 +42,45 @@ def test_a_changed_request_runs_again(cluster, change):
     second, runs = ran(cluster, ["a"], reuse=first.id, **change)
     assert runs == ["a"]
     assert any("it answered none of these requests" in warning for warning in second.warnings)
+
+
+def test_an_answer_that_was_flagged_is_not_reused_and_a_retry_runs_all_that_are_not_whole(cluster):
+    texts, labels = ["SAY card", "SAY neither"], {"choices": ["card", "refund"]}
+    first, _ = ran(cluster, texts, **labels)
+    second, runs = ran(cluster, texts, reuse=first.id, **labels)
+    assert runs == ["SAY neither"]
+    cut_off, _ = ran(cluster, ["a", "LONG b"])
+    for job, flawed in ((second, "SAY neither"), (cut_off, "LONG b")):
+        cluster.journal.write_text("")
+        ended(cluster, cluster.client.retry(job, reuse=job))
+        assert cluster.engine_runs() == [answer_to(flawed)]
+
+
+def test_a_row_runs_again_if_its_image_has_changed_or_is_on_a_host(cluster):
+    red, blue = picture("red"), picture("blue")
+    photos = ["s3://lake/shared/same", "s3://lake/shared/changed", "https://media.example/a.png", data_url(blue)]
+
+    def described(**spec):
+        file_id = cluster.upload(jsonl({"photo": photo} for photo in photos))
+        job = ended(
+            cluster, cluster.client.create_job(input=file_id, model="fake", prompt="?", images=["photo"], **spec)
+        )
+        return job, [row["output"] for row in results(cluster, job)]
+
+    for key in ("same", "changed"):
+        cluster.lake.put(f"shared/{key}", red)
+    first, _ = described()
+    cluster.lake.put("shared/changed", blue)
+    cluster.journal.write_text("")
+    second, outputs = described(reuse=first)
+    of_red, of_blue = (answer_to(f"{data_url(content, 'image/png')} ?") for content in (red, blue))
+    on_host = answer_to(f"{photos[2]} ?")
+    assert outputs == [of_red, of_blue, on_host, of_blue]
+    assert sorted(cluster.engine_runs()) == sorted([of_blue, on_host])
+    # What was reused is still tied to the version that it was made from.
+    cluster.lake.put("shared/same", blue)
+    third, outputs = described(reuse=second)
+    assert (outputs[0], third.raw["speed"]["rows_reused"]) == (of_blue, 2)
 
 
 def test_a_batchs_answers_serve_a_table(cluster):

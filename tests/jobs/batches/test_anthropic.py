@@ -25,7 +25,7 @@ def checked(body):
 def planned(body):
     """The plan, and the requests that are to run, in their order."""
     sink = io.BytesIO()
-    plan = plan_requests(io.BytesIO(body), BY_PATH[MESSAGES], Planner(BY_PATH[MESSAGES], sink, None, ()), SETTINGS)
+    plan = plan_requests(io.BytesIO(body), BY_PATH[MESSAGES], Planner(BY_PATH[MESSAGES], sink, None), SETTINGS)
     shards = [sink.getvalue()[shard.start :][: shard.length] for shard in plan.shards if not shard.known]
     return plan, [json.loads(task.body) for shard in shards for task in PLAN.unpack(shard)]
 

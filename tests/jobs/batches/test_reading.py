@@ -29,7 +29,7 @@ JSON = st.recursive(
 
 
 def planned(content, skip_invalid=False):
-    planner = Planner(Chat(), sink := io.BytesIO(), None, ())
+    planner = Planner(Chat(), sink := io.BytesIO(), None)
     plan = plan_batch(io.BytesIO(content), Chat(), planner, SETTINGS, skip_invalid=skip_invalid)
     tasks = [t for s in plan.shards for t in PLAN.unpack(sink.getvalue()[s.start :][: s.length])]
     return sorted(tasks, key=lambda task: task.rows)
@@ -96,7 +96,7 @@ def test_an_accent_after_megabytes_of_ascii_is_read(codec):
 
 def test_a_batch_warns_of_a_guessed_encoding_and_a_stray_byte_costs_only_its_line():
     def plan(content):
-        return plan_batch(io.BytesIO(content), Chat(), Planner(Chat(), io.BytesIO(), None, ()), SETTINGS, True)
+        return plan_batch(io.BytesIO(content), Chat(), Planner(Chat(), io.BytesIO(), None), SETTINGS, True)
 
     first, second = (json.dumps(request(name, "Café"), ensure_ascii=False) + "\n" for name in "ab")
     (warning,) = plan((first + second).encode("cp1252")).report["warnings"]

@@ -18,7 +18,7 @@ def chat(prompt, **settings):
 
 
 def shards_of(bodies, endpoint=CHAT, workers=0):
-    planner = Planner(BY_PATH[endpoint], sink := io.BytesIO(), None, (), lambda model: workers)
+    planner = Planner(BY_PATH[endpoint], sink := io.BytesIO(), None, lambda model: workers)
     for number, body in enumerate(bodies):
         planner.add(number, b"", body)
     plan = planner.finish("model")

@@ -94,6 +94,6 @@ def test_a_retry_runs_a_shorter_vector_again():
     spec = spec_of(task="embed")
     replies = [reply_of({"data": [{"embedding": [1.0]}]}), reply_of(GOOD), reply_of(GOOD)]
     earlier = Earlier((KnownAnswer(row, b"", reply) for row, reply in enumerate(replies, 1)), width=2)
-    table, planner = open_table("text\nx\ny\nz\n", spec.names()), Planner(spec.endpoint, io.BytesIO(), None, ())
+    table, planner = open_table("text\nx\ny\nz\n", spec.names()), Planner(spec.endpoint, io.BytesIO(), None)
     plan = plan_table(table, spec, planner, io.BytesIO(), Settings(), earlier)
     assert {bool(shard.known): shard.rows for shard in plan.shards} == {False: 1, True: 2}

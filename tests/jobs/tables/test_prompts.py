@@ -26,7 +26,7 @@ def planned(content, max_line_bytes=1000, **asked):
     spec, sink = TableSpec(input="", model="", **asked), io.BytesIO()
     table, settings = open_table(content, spec.names()), Settings(max_line_bytes=max_line_bytes)
     rows = {}
-    for shard in plan_table(table, spec, Planner(spec.endpoint, sink, None, ()), io.BytesIO(), settings).shards:
+    for shard in plan_table(table, spec, Planner(spec.endpoint, sink, None), io.BytesIO(), settings).shards:
         sink.seek(shard.start)
         tasks = list(PLAN.unpack(sink.read(shard.length)))
         if shard.known:

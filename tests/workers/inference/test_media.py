@@ -14,10 +14,12 @@ from headrace.workers.engines.protocol import Progress, PutOff, refusal
 from headrace.workers.inference.media import Media
 from tests.support.media import claiming, picture
 
+ALLOWED = {"s3_prefixes": ["s3://headrace/lake/"], "media_hosts": ["a.example"]}
+
 
 def gate(store=None, running=0, **limits):
     progress = Progress(1000, running=running)
-    return Media(store, Settings(**limits), SimpleNamespace(progress=lambda: progress))
+    return Media(store, Settings(**ALLOWED, **limits), SimpleNamespace(progress=lambda: progress))
 
 
 def part(url):
@@ -42,7 +44,7 @@ def test_only_so_many_rows_are_open_at_once(image, running, most):
             await release.wait()
             return Reply(200, b"{}")
 
-        rows = [asyncio.create_task(media.answer(part(data_url(image)), ask)) for _ in range(100)]
+        rows = [asyncio.create_task(media.answer("ana", part(data_url(image)), ask)) for _ in range(100)]
         while len(inside) < most:
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.2)
@@ -65,19 +67,41 @@ def test_a_limit_is_checked_before_the_fetch_or_the_decoding(cluster):
         data_url(claiming(101, 100)): "(max_image_pixels). It is 101 by 100.",
         data_url(picture("red", "JPEG", (100, 101))): "It is 100 by 101.",
     }.items():
-        reply = asyncio.run(media.answer(part(url), never))
+        reply = asyncio.run(media.answer("ana", part(url), never))
         assert reply.cause == "media_too_large" and words in reply.message
 
 
 def test_a_row_waits_while_s3_is_down(cluster):
     settings = cluster.services.settings.model_copy(update={"s3_endpoint": f"http://127.0.0.1:{free_port()}"})
     with pytest.raises(PutOff, match="S3 does not answer"):
-        asyncio.run(gate(ObjectStore(settings)).answer(part("s3://headrace/lake/a"), never))
+        asyncio.run(gate(ObjectStore(settings)).answer("ana", part("s3://headrace/lake/a"), never))
 
 
 def test_what_is_unreadable_on_a_host_may_be_a_redirect():
     async def ask():
         return refusal(400, "Failed to load image: it is torn.")
 
-    on_host, embedded = (asyncio.run(gate().answer(part(url), ask)) for url in ("https://a.example/b", data_url(b"a")))
+    on_host, embedded = (
+        asyncio.run(gate().answer("ana", part(url), ask)) for url in ("https://a.example/b", data_url(b"a"))
+    )
     assert on_host.message.endswith("a redirect is not followed.") and embedded.message.endswith("it is torn.")
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("data:image/png;base64,AAAA", None),
+        ("https://a.example/x.png", None),
+        ("https://other.example/x.png", "media_url_not_allowed"),
+        ("https://a.example@other.example/x.png", "media_url_not_allowed"),
+        ("https://other.example\\@a.example/x.png", "media_url_not_allowed"),
+        ("file://a.example/x.png", "media_url_not_allowed"),
+    ],
+)
+def test_media_comes_only_from_listed_hosts(url, cause):
+    async def ask():
+        return Reply(200, b"{}")
+
+    source = {"type": "image", "source": {"type": "url", "url": url}}
+    for parts in (part(url), [{"type": "input_image", "image_url": url}], [source], [{"file_url": url}]):
+        assert asyncio.run(gate().answer("ana", parts, ask)).cause == cause

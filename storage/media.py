@@ -1,0 +1,53 @@
+"""The images and sounds that an owner's rows name by address. Every reading of one goes through here."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from headrace.base.errors import BadInput, BadRequest, BadRow, Forbidden
+from headrace.base.settings import Settings
+from headrace.jobs.endpoints import media
+from headrace.storage import inputs
+from headrace.storage.postgres.keys import Caller
+from headrace.storage.s3.objects import ObjectStore
+
+
+class MediaObject(NamedTuple):
+    """One version of an object."""
+
+    store: ObjectStore
+    key: str
+    size: int
+    etag: str
+
+    def read(self) -> bytes:
+        return self.store.read(self.key, 0, self.size, self.etag)
+
+
+class OwnersMedia(NamedTuple):
+    """A job does not record whose key made it, so an admin's has only its owner's prefixes."""
+
+    store: ObjectStore
+    settings: Settings
+    owner: str
+
+    def find(self, url: str) -> MediaObject | None:
+        """None for what the engine reads itself. Raises BadRow unless the owner may use the address."""
+        if not url.startswith("s3://"):
+            media.check_host(url, self.settings.media_hosts)
+            return None
+        try:
+            bucket, key = inputs.allowed(self.settings, Caller(self.owner, admin=False), url, "media")
+        except (BadRequest, Forbidden) as error:
+            raise BadRow(error.message, code="media_url_not_allowed") from None
+        theirs = self.store.of_user(bucket)
+        head = theirs.call("head_object", Key=key) if key else None
+        if not (head and head["ContentLength"]):
+            raise BadRow(f"{url} is empty, or a folder.", code="bad_media")
+        return MediaObject(theirs, key, head["ContentLength"], head["ETag"])
+
+    def version(self, url: str) -> str | None:
+        """None if nothing says whether it has changed: it is on a host, or cannot be read."""
+        with suppress(BadRow, BadInput):
+            if found := self.find(url):
+                return found.etag
+        return None
