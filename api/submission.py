@@ -31,10 +31,14 @@ _REPEAT_SECONDS = 15 * 60
 
 
 class Repetition(NamedTuple):
-    """How a request says that it may have been sent before: by a key, or as a repeat of one within `seconds`."""
+    """How a request says that it may have been sent before: by a key, or as a repeat of one within `seconds`.
+
+    `input` names the content of a table's input, for a caller who uploads it afresh each time.
+    """
 
     key: str | None
     seconds: float
+    input: str | None = None
 
 
 async def _repetition(
@@ -59,7 +63,8 @@ class Submission:
         self._owner = caller.owner
         self._key = keys.digest(repetition.key) if repetition.key else None
         self._repeat_seconds = repetition.seconds
-        self._digest = hashlib.sha256(jsontext.dump([*scope, body.identity()])).digest()
+        identity = body.identity() | ({"input": repetition.input} if repetition.input else {})
+        self._digest = hashlib.sha256(jsontext.dump([*scope, identity])).digest()
         self._began_at = services.db.one("SELECT now()").now
         self.earlier = self._earlier(services.db)
 

@@ -16,7 +16,7 @@ import msgspec
 from headrace.client.connection import ApiError, Connection
 from headrace.client.fields import as_json, only_model
 from headrace.client.folders import write_archive
-from headrace.client.inputs import prepared
+from headrace.client.inputs import digest_of, prepared
 from headrace.client.job import ID_PREFIXES, Job
 from headrace.client.webhooks import Webhooks
 
@@ -85,9 +85,12 @@ class Client(Connection):
 
         return running.results(self, job_or_id, like, progress)
 
-    def _create(self, path: str, body: dict[str, Any], key: str | None) -> Any:
+    def _create(self, path: str, body: dict[str, Any], key: str | None, input_digest: str | None = None) -> Any:
         # With a key, repeating a request whose reply was lost makes no second job.
-        return self.request("POST", path, body, headers={"idempotency-key": key or uuid.uuid4().hex})
+        headers = {"idempotency-key": key or uuid.uuid4().hex}
+        if input_digest:
+            headers["idempotency-input"] = input_digest
+        return self.request("POST", path, body, headers=headers)
 
     def upload(self, path: str | Path, on_bytes: Callable[[int], None] | None = None) -> str:
         """Upload a file, in parts if it is large, and return its id. A folder goes as one zip archive."""
@@ -124,33 +127,37 @@ class Client(Connection):
 
     def create_job(self, *, idempotency_key: str | None = None, **spec: Any) -> Job:
         """A table job. The arguments are the fields of `POST /v1/jobs`, with `input` as `run` takes it."""
-        with self._sent(spec) as body:
-            return _job(self._create("/jobs", body, idempotency_key))
+        with self._sent(spec, digested=bool(idempotency_key)) as (body, input_digest):
+            return _job(self._create("/jobs", body, idempotency_key, input_digest))
 
     def preview(self, **spec: Any) -> dict[str, Any]:
-        with self._sent(spec) as body:
+        with self._sent(spec) as (body, _):
             return dict(self.request("POST", "/jobs/preview", body))
 
     @contextmanager
-    def _sent(self, spec: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """A request's body. A frame or a path is on the service for the length of the block."""
+    def _sent(self, spec: dict[str, Any], *, digested: bool = False) -> Iterator[tuple[dict[str, Any], str | None]]:
+        """A request's body. A frame or a path is on the service for the length of the block.
+
+        It has a new id each time, so with `digested` there is also a digest to know it by.
+        """
         given = spec.pop("input", None)
         body = self._with_model(as_json(spec))
         if given is None:
-            yield body
+            yield body, None
             return
         with prepared(given, body.get("limit")) as source:
+            digest = digest_of(source.path) if source.path and digested else None
             file_id = source.path and self.upload(source.path)
         try:
-            yield {"input": file_id or source.identity, **body}
+            yield {"input": file_id or source.identity, **body}, digest
         finally:
             if file_id:
                 self._discard(file_id)
 
     def _discard(self, file_id: str) -> None:
-        """The service keeps a deleted file until its job has read it. One that is not deleted expires."""
+        """The service keeps a deleted file until its job has read it."""
         with suppress(ApiError):
-            self.request("DELETE", f"/files/{file_id}")
+            self.delete_file(file_id)
 
     def _with_model(self, fields: dict[str, Any]) -> dict[str, Any]:
         if fields.get("model") is not None:
@@ -244,6 +251,17 @@ class Client(Connection):
 
     def delete(self, job_id: Job | str) -> None:
         self.request("DELETE", _path(job_id))
+
+    def files(self) -> Iterator[dict[str, Any]]:
+        """Uploads and batches' outputs, newest first."""
+        return self.pages("/files", 1000)
+
+    def delete_file(self, file_id: str) -> None:
+        self.request("DELETE", f"/files/{quote(file_id, safe='')}")
+
+    def storage(self) -> list[dict[str, Any]]:
+        """How much you store, or for an admin, each owner."""
+        return list(self.request("GET", "/storage")["data"])
 
     def models(self) -> list[str]:
         return [model["id"] for model in self.request("GET", "/models")["data"]]

@@ -1,6 +1,7 @@
 """What a job reads: a frame or a path, which has to be uploaded, or something that the service finds itself."""
 
 import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -44,9 +45,16 @@ def prepared(given: Any, limit: Any) -> Iterator[Input]:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "frame.parquet")
             _write(frame, limit, path)
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-            yield Input(digest, path, frame)
+            yield Input(digest_of(path), path, frame)
+
+
+def digest_of(path: Path) -> str:
+    """Of a file's content, or of a folder's names and contents."""
+    if path.is_dir():
+        parts = [(name, part and digest_of(part)) for name, part in files_of(path)]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _write(frame: "Frame", limit: Any, path: Path) -> None:

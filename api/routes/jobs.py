@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Header, Query
 
 from headrace.api import submission, wire
 from headrace.api.access import CallerDep, ServicesDep
@@ -44,9 +44,16 @@ def _asked(services: Services, caller: Caller, body: TableSpec) -> TableKind:
 
 @router.post("/jobs")
 def create_job(
-    body: TableSpec, caller: CallerDep, services: ServicesDep, views: ViewsDep, repetition: RepetitionDep
+    body: TableSpec,
+    caller: CallerDep,
+    services: ServicesDep,
+    views: ViewsDep,
+    repetition: RepetitionDep,
+    idempotency_input: Annotated[
+        str | None, Header(max_length=255, description="A digest of the input, which the key takes in place of its id.")
+    ] = None,
 ) -> Job:
-    submitted = Submission(services, caller, repetition, body)
+    submitted = Submission(services, caller, repetition._replace(input=idempotency_input), body)
     if submitted.earlier:
         return views.of(submitted.earlier)
     kind = _asked(services, caller, body)

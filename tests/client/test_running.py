@@ -179,3 +179,15 @@ def test_pieces_and_a_chain_come_back_beside_the_frames_rows(client):
     }
     assert chained.select(pieces.column_names) == pieces
     assert chained["again"].to_pylist() == [answer_to(output) for output in pieces["output"].to_pylist()]
+
+
+@pytest.mark.parametrize("kind", ["frame", "file", "folder"])
+def test_a_key_gives_the_same_job_for_the_same_content_and_refuses_other_content(cluster, tmp_path, kind):
+    def create(text):
+        (tmp_path / "t.csv").write_text(f"text\n{text}\n")
+        given = {"frame": pa.table({"text": [text]}), "file": tmp_path / "t.csv", "folder": tmp_path}[kind]
+        return cluster.client.create_job(input=given, model="fake", prompt="{{ text }}", idempotency_key=f"a {kind}")
+
+    assert create("a").id == create("a").id
+    with pytest.raises(ApiError, match="from a different request"):
+        create("b")
