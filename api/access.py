@@ -10,7 +10,7 @@ from fastapi import Depends, Request
 from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 
 from headrace.base.errors import Forbidden, OverLimit, Unauthorized
-from headrace.storage.postgres import catalog, keys
+from headrace.storage.postgres import keys, stored
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.services import Services
 
@@ -93,7 +93,7 @@ CallerDep = Annotated[Caller, Depends(_caller)]
 
 
 def storage_left(services: Services, owner: str) -> int:
-    left = int(services.settings.limit(owner, "max_stored_bytes")) - catalog.stored_bytes(services.db, owner)
+    left = int(services.settings.limit(owner, "max_stored_bytes")) - stored.bytes_of(services.db, owner)
     if left <= 0:
         raise storage_full(services, owner)
     return left

@@ -18,6 +18,7 @@ from headrace.api.routes import (
     retries,
     rows,
     signin,
+    storage,
     webhooks,
 )
 from headrace.storage.services import Services
@@ -35,7 +36,7 @@ def create_app(services: Services) -> FastAPI:
     )
     app.state.services = services
     app.state.limiter = RateLimiter()
-    for module in (files, batches, message_batches, jobs, retries, results, rows, webhooks):
+    for module in (files, batches, message_batches, jobs, retries, results, rows, storage, webhooks):
         app.include_router(module.router, prefix="/v1")
     app.include_router(operations.router)
     app.include_router(signin.router)

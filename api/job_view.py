@@ -1,7 +1,6 @@
 """A job as `/v1/jobs` shows it: its counts, its speed and its warnings."""
 
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from fastapi import Depends, Request
 
@@ -24,7 +23,7 @@ _CAUSES = {
     "batch_cancelled": "The job was cancelled first.",
     "batch_expired": "The completion window ended first.",
     "binary_column": "The row has bytes that are not text, where the prompt needs text.",
-    "budget_exceeded": "The job came to its max_total_tokens first. A retry runs the rest.",
+    "budget_exceeded": "The job came to its max_total_tokens first. A retry goes on, with the same budget or another.",
     "context_length_exceeded": "The prompt and max_tokens are more than the model's context holds.",
     "engine_crashed": "The row killed or hung the engine.",
     "engine_error": "The engine failed on the row.",
@@ -75,6 +74,7 @@ class JobViews:
                 "retries": None if brief else self._retries(job),
                 "request_counts": wire.RequestCounts(total=job.total, completed=tally.completed, failed=tally.failed),
                 "rows_not_run": tally.not_run,
+                "rows_flagged": job.report.get("flagged", 0),
                 "usage": wire.Usage.of(tally),
                 "speed": wire_jobs.Speed.of(tally, job.folded, job.credits.kept_rows),
                 "rows_per_second": rate,
@@ -97,13 +97,12 @@ class JobViews:
         return catalog.retries_of(self._services.db, job.id) if job.ended_at else []
 
     def _download_url(self, job: Job) -> str | None:
-        settings, store = self._services.settings, self._services.store
-        store_host = urlsplit(settings.s3_public_endpoint or settings.s3_endpoint or "").hostname
-        if job.download_key is None or (store_host in _LOOPBACK and not self._is_local):
-            return None
+        store, name = self._services.store, f"results.{job.kind.format}"
         if job.download_bucket:
-            return store.download_url(job.download_bucket, job.download_key, download_name(job, "manifest.json"))
-        return store.download_url(store.bucket, job.download_key, download_name(job, f"results.{job.kind.format}"))
+            store, name = store.of_user(job.download_bucket), "manifest.json"
+        if job.download_key is None or (store.public_host in _LOOPBACK and not self._is_local):
+            return None
+        return store.download_url(job.download_key, download_name(job, name))
 
 
 async def _views(request: Request, services: ServicesDep) -> JobViews:

@@ -122,7 +122,7 @@ def check_output(services: Services, caller: Caller, kind: JobKind) -> None:
 
 def for_one_run(tx: Transaction, owner: str, body: TableSpec | Retry, endpoint: Endpoint) -> dict[str, Any]:
     """A job's columns for what a retry does not inherit."""
-    values: dict[str, Any] = {"reuse_id": body.reuse, "token_budget": body.max_total_tokens}
+    values: dict[str, Any] = {"reuse_id": body.reuse}
     if body.reuse:
         check_reuse(tx, owner, body.reuse, endpoint)
     if body.completion_window:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from headrace.api.request import Name, Priority, Request
 from headrace.jobs import endpoints
+from headrace.jobs.batches.kind import LONGEST_EXPIRY_SECONDS
 from headrace.jobs.job import Job, Status
 from headrace.jobs.tally import Tally
 from headrace.storage.postgres.database import Row
@@ -70,7 +71,7 @@ class Expiry(Request):
     first_fields = "anchor seconds"
 
     anchor: Literal["created_at"]
-    seconds: int = Field(ge=3600, le=2_592_000)
+    seconds: int = Field(ge=3600, le=LONGEST_EXPIRY_SECONDS)
 
 
 class File(BaseModel):

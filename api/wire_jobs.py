@@ -68,6 +68,7 @@ class Job(BaseModel):
     ended_at: int | None
     request_counts: wire.RequestCounts
     rows_not_run: int
+    rows_flagged: int
     usage: wire.Usage
     speed: Speed
     rows_per_second: float | None
@@ -81,6 +82,7 @@ class Job(BaseModel):
     detected: dict[str, Any] | None
     output_columns: dict[str, str] | None
     has_results: bool
+    stored_bytes: int
     download_url: str | None
     settings: dict[str, Any] | None
 

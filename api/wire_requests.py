@@ -17,8 +17,8 @@ else:
     Task = Literal[*endpoints.BY_TASK]
 
 Reused = Annotated[str | None, Field(min_length=1, description="An ended job. A request that it answered is not run.")]
-Budget = Annotated[int | None, Field(ge=1, lt=2**63, description="Ends the job at this many tokens, read and written.")]
 Window = Annotated[str | None, Field(max_length=100, description="Ends the job this long from now, such as `90m`.")]
+_BUDGET = "Ends the job at this many tokens, read and written."
 
 
 class ReadOptions(Request):
@@ -109,7 +109,7 @@ class TableSpec(Request):
     reuse: Reused = None
     output_column: str | None = Field(None, pattern=r"^[^\x00-\x1f]*\S[^\x00-\x1f]*$", max_length=200)
     chunk: Chunking | None = None
-    max_total_tokens: Budget = None
+    max_total_tokens: int | None = Field(None, ge=1, lt=2**63, description=_BUDGET)
     completion_window: Window = None
     name: Name = None
 
@@ -132,6 +132,6 @@ class Retry(Request):
     query: str | None = None
     min_confidence: float | None = Field(None, ge=0, le=1, description="Rows whose confidence is lower run again too.")
     reuse: Reused = None
-    max_total_tokens: Budget = None
+    max_total_tokens: int | None = Field(None, ge=0, lt=2**63, description=f"{_BUDGET} Default: the job's. 0 is none.")
     completion_window: Window = None
     name: Name = None

@@ -89,6 +89,18 @@ class OwnerSettings(BaseModel):
     max_requests_per_second: float | None = Field(None, gt=0)
 
 
+class S3Settings(BaseModel):
+    """With no endpoint, AWS. With no keys, boto3's usual chain."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    endpoint: str | None = None
+    public_endpoint: str | None = None
+    region: str | None = None
+    access_key: str | None = Field(None, repr=False)
+    secret_key: str | None = Field(None, repr=False)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="HEADRACE_", extra="forbid", env_ignore_empty=True, hide_input_in_errors=True
@@ -104,6 +116,8 @@ class Settings(BaseSettings):
     s3_region: str | None = None
     s3_access_key: str | None = Field(None, repr=False)
     s3_secret_key: str | None = Field(None, repr=False)
+    # Where jobs' s3:// addresses are, if not beside the service's own bucket.
+    user_s3: S3Settings | None = None
 
     models: dict[str, ModelSettings] = {}
     owners: dict[str, OwnerSettings] = {}
@@ -119,7 +133,7 @@ class Settings(BaseSettings):
     turn_seconds: float = Field(300, gt=0)
     idle_exit_seconds: float | None = Field(None, gt=0)
     enforce_24h_window: bool = False
-    retention_seconds: int = Field(30 * 86400, gt=0)
+    retention_seconds: int | None = Field(None, gt=0)
     sweep_seconds: float = Field(3600, gt=0)
     orphan_seconds: float = Field(86400, ge=0)
     scratch_dir: Path | None = None
@@ -217,9 +231,13 @@ class Settings(BaseSettings):
                 )
         return f"This service has: {', '.join(self.model_names()) or 'none'}"
 
-    def models_variable(self) -> dict[str, str]:
-        """Hands these models to a child process."""
-        return {"HEADRACE_MODELS": json.dumps({name: model.model_dump() for name, model in self.models.items()})}
+    def own_s3(self) -> S3Settings:
+        return S3Settings(**{name: getattr(self, f"s3_{name}") for name in S3Settings.model_fields})
+
+    def variables(self) -> dict[str, str]:
+        """Hands a child process exactly these settings, whatever its environment and its folder hold."""
+        values = self.model_dump(mode="json") | {"config": os.devnull}
+        return {f"HEADRACE_{name.upper()}": _as_variable(value) for name, value in values.items()}
 
     def required(self, name: str) -> str:
         value: str | None = getattr(self, name)
@@ -235,7 +253,14 @@ class Settings(BaseSettings):
         return value
 
 
-def config_path() -> Path | None:
+def _as_variable(value: Any) -> str:
+    """An empty one counts as unset."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _config_path() -> Path | None:
     if named := os.environ.get("HEADRACE_CONFIG"):
         return Path(named)
     default = Path("headrace.toml")
@@ -243,7 +268,7 @@ def config_path() -> Path | None:
 
 
 def load_settings() -> Settings:
-    path = config_path()
+    path = _config_path()
     try:
         values = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
         if os.environ.get("HEADRACE_MODELS"):

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -37,6 +38,16 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def minute(unix_time: int | None) -> str:
+    return f"{datetime.fromtimestamp(unix_time):%Y-%m-%d %H:%M}" if unix_time else ""
+
+
+def size(count: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(count)
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
@@ -47,6 +58,7 @@ def progress_of(job: "Job") -> str:
     parts = [
         counts.total and f"{job.rows_done:,}/{counts.total:,} rows",
         job.rows_failed and f"{job.rows_failed:,} failed",
+        job.rows_flagged and f"{job.rows_flagged:,} flagged",
         job.rows_not_run and f"{job.rows_not_run:,} not run",
         job.rows_per_second and f"{job.rows_per_second:,.1f} rows/s",
         job.eta_seconds is not None and f"ETA {duration(job.eta_seconds)}",

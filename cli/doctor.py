@@ -17,6 +17,7 @@ from headrace.local.builds import build_of, supported_range
 from headrace.local.devices import devices_for
 from headrace.local.engine_install import engine_python, launcher
 from headrace.local.findings import Finding
+from headrace.storage import ownership
 from headrace.storage.postgres import fleet, schema, seats
 from headrace.storage.postgres.database import Database, Row
 from headrace.storage.postgres.seats import Seated
@@ -62,7 +63,7 @@ def examine_loading(settings: Settings, names: list[str]) -> Iterator[Finding]:
     for name, model in settings.bases().items():
         try:
             python, env = launcher(model)
-            trial = _run([python, "-P", "-m", "headrace.workers.trial", name], env | settings.models_variable())
+            trial = _run([python, "-P", "-m", "headrace.workers.trial", name], env | settings.variables())
             report = json.loads(trial)
         except Misconfigured as error:
             report = {"error": error.message}
@@ -116,7 +117,19 @@ def _s3(settings: Settings) -> str:
     store.put(key, b"well")
     store.read(key, 0, 4)
     store.delete([key])
+    if db := _usable_database(settings):
+        ownership.claim(db, store)
     return f"can write, read and delete in {store.bucket}"
+
+
+def _usable_database(settings: Settings) -> Database | None:
+    """None if it is not, which has a check of its own."""
+    try:
+        db = Database(settings.required("database_url"), 1)
+        schema.check(db)
+    except HeadraceError:
+        return None
+    return db
 
 
 def _api() -> str:
@@ -144,10 +157,8 @@ def _engine() -> str:
 
 
 def _workers(settings: Settings) -> list[Row]:
-    try:
-        return fleet.recent(Database(settings.required("database_url"), 1))
-    except Exception:  # The database has a check of its own.
-        return []
+    db = _usable_database(settings)
+    return fleet.recent(db) if db else []
 
 
 def _standings(workers: list[Seated]) -> dict[str, Standing]:

@@ -12,12 +12,12 @@ class Exit(IntEnum):
 
 
 EPILOG = (
-    "Exit codes: 0 done; 1 refused or failed; 2 wrong usage; 3 completed, but some rows failed; "
+    "Exit codes: 0 done; 1 refused or failed; 2 wrong usage; 3 completed, but some rows failed or were flagged; "
     "4 cancelled or expired; 5 the service or a dependency cannot be reached; 130 interrupted."
 )
 
 
-def of_job(status: str, failed_rows: int) -> Exit:
+def of_job(status: str, rows_with_errors: int) -> Exit:
     if status == "completed":
-        return Exit.ROWS_FAILED if failed_rows else Exit.OK
+        return Exit.ROWS_FAILED if rows_with_errors else Exit.OK
     return {"failed": Exit.FAILED, "cancelled": Exit.STOPPED_EARLY, "expired": Exit.STOPPED_EARLY}.get(status, Exit.OK)

@@ -2,7 +2,6 @@
 
 import json
 import os
-from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -26,7 +25,7 @@ def _report(job: "Job", as_json: bool) -> None:
 
 def _finish(job: "Job", as_json: bool) -> NoReturn:
     _report(job, as_json)
-    raise typer.Exit(exits.of_job(job.status, job.request_counts.failed))
+    raise typer.Exit(exits.of_job(job.status, job.request_counts.failed + job.rows_flagged))
 
 
 def _watched(client: "Client", job_id: str) -> "Job":
@@ -144,7 +143,7 @@ def jobs(
     rows = [
         (
             job.id,
-            f"{datetime.fromtimestamp(job.created_at):%Y-%m-%d %H:%M}",
+            display.minute(job.created_at),
             job.status,
             job.model or "",
             (job.name or "")[:40],
@@ -186,7 +185,7 @@ def retry(
     min_confidence: options.MinConfidence = None,
     reuse: options.Reuse = None,
     truncate_tokens: options.TruncateTokens = None,
-    max_total_tokens: options.MaxTotalTokens = None,
+    max_total_tokens: Annotated[int | None, Option(help="Its budget of tokens. Default: the job's. 0 is none.")] = None,
     completion_window: options.Window = None,
     name: options.Name = None,
     preview: Annotated[bool, Option("--preview", help="Say how many rows would run. Run nothing.")] = False,
@@ -202,9 +201,3 @@ def retry(
         display.show(json.dumps(seen) if as_json else display.describe_retry(seen))
     else:
         _created(client, client.retry(job_id, **changes), watch, as_json)
-
-
-@app.command()
-def delete(job_id: options.JobId) -> None:
-    """Delete an ended job and its results."""
-    connect().delete(job_id)

@@ -2,6 +2,8 @@
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from headrace.api import wire_requests
-from headrace.base.errors import BadRequest
+from headrace.base.errors import BadRequest, HeadraceError
 from headrace.base.ids import is_id
 from headrace.base.settings import Settings
 from headrace.cli.progress import upload_progress
@@ -128,19 +130,29 @@ class JobRequest:
             self.model = models[0]
         return {"input": self.input, "model": self.model, **self.fields}
 
-    def uploaded(self, client: Client) -> str:
-        """What the service calls its input."""
-        if self.path is None:
-            return self.input
+    def _uploaded(self, client: Client, path: Path) -> str:
         with upload_progress(self.local_bytes) as on_bytes:
-            return client.upload(self.path, on_bytes)
+            return client.upload(path, on_bytes)
+
+    @contextmanager
+    def sent(self, client: Client) -> Iterator[dict[str, Any]]:
+        """A table's fields. Its upload is deleted after the block, since a job keeps its own copy."""
+        fields = self.table_fields(client)
+        if self.path is None:
+            yield fields
+            return
+        file_id = self._uploaded(client, self.path)
+        try:
+            yield fields | {"input": file_id}
+        finally:
+            with suppress(HeadraceError):
+                client.delete_file(file_id)
 
     def submit(self, client: Client) -> Job:
-        fields = self.table_fields(client) if self.is_table else self.fields
-        file_id = self.uploaded(client)
         if self.is_table:
-            return client.create_job(**{**fields, "input": file_id})
-        return client.create_batch(file_id, **fields)
+            with self.sent(client) as fields:
+                return client.create_job(**fields)
+        return client.create_batch(self._uploaded(client, Path(self.input)), **self.fields)
 
     def check_for_service(self) -> None:
         if not self.is_table and self.model not in (None, self.named_model):

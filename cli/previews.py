@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from headrace.base.errors import BadRequest, HeadraceError, NoTokenizer
@@ -47,13 +46,8 @@ def _check_for(request: JobRequest, client: Client) -> None:
 
 
 def _by_service(request: JobRequest, client: Client) -> dict[str, Any]:
-    fields = request.table_fields(client) | {"input": request.uploaded(client)}
-    try:
+    with request.sent(client) as fields:
         return client.preview(**fields)
-    finally:
-        if request.path:
-            with suppress(HeadraceError):
-                client.request("DELETE", f"/files/{fields['input']}")
 
 
 def _reader(request: JobRequest, settings: Settings) -> Reader:

@@ -132,11 +132,11 @@ def worker(name: str | None = None, *others: str) -> NoReturn:
         raise Misconfigured(_NO_MODEL)
     (name, model), *rest = settings.bases().items()
     command, env = worker_command(name, model, dict(rest))
-    os.execve(command[0], command, {**os.environ, **settings.models_variable(), **env})
+    os.execve(command[0], command, {**os.environ, **settings.variables(), **env})
 
 
-def migrate() -> None:
+def migrate(take_bucket: bool) -> None:
     from headrace.storage.services import Services
     from headrace.storage.startup import prepare
 
-    prepare(Services.of(load_settings(), 1))
+    prepare(Services.of(load_settings(), 1), take_bucket=take_bucket)

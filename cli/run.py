@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from headrace.base.errors import BadRequest, Misconfigured, PastXlsxLimit
 from headrace.base.ids import new_id
@@ -96,7 +97,7 @@ def _is_locked(folder: Path) -> bool:
 
 
 def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Callable[[Job], None]], Job]) -> Job:
-    from headrace.local.stack import running_stack
+    from headrace.local.apart import running_apart
 
     def supervise() -> None:
         stack.supervise(display.tell)
@@ -107,7 +108,7 @@ def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Calla
     began = new_id("worker_")
     # It is this thread that starts the api again, so it must do so while the client waits.
     with (
-        running_stack(settings, folder, tell=display.tell) as stack,
+        running_apart(settings, folder, display.tell) as stack,
         Client(stack.url, stack.api_key, on_outage=supervise) as client,
     ):
 
@@ -137,8 +138,7 @@ def _private_settings(request: JobRequest, settings: Settings) -> Settings:
         (name,) = settings.models
     if name is None:
         raise BadRequest("Choose a model with --model: its name on the hub, a folder, or a name in headrace.toml.")
-    # Whoever runs it is its operator.
-    settings = with_models(settings, [name]).model_copy(update={"hf_prefixes": ["hf://datasets/"]})
+    settings = with_models(settings, [name])
     request.model, model = next(iter(settings.models.items()))
     if request.named_model and request.named_model not in settings.model_names():
         model.aliases.append(request.named_model)
@@ -182,4 +182,6 @@ def _resumed(client: Client, folder: Path, request: JobRequest) -> Job | None:
         return job
     if not job.ended:
         job = client.wait(client.cancel(job.id).id)
-    return client.retry(job.id, **request.limits) if job.has_results else None
+    # The command says all that holds now, so the job's own budget is not kept.
+    limits: dict[str, Any] = {"max_total_tokens": 0} | request.limits
+    return client.retry(job.id, **limits) if job.has_results else None

@@ -106,11 +106,16 @@ def worker(
 
 
 @app.command()
-def migrate(config: options.Config = None) -> None:
+def migrate(
+    config: options.Config = None,
+    take_bucket: Annotated[
+        bool, Option("--take-bucket", help="Mark the bucket as this database's, though it was another's.")
+    ] = False,
+) -> None:
     """Bring the database to this version's schema, and make the bucket."""
     from headrace.cli import roles
 
-    roles.migrate()
+    roles.migrate(take_bucket)
     print("The database and the bucket are ready.")
 
 

@@ -43,6 +43,8 @@ class Job(msgspec.Struct):
     raw: dict[str, Any] = {}
     # Those among `request_counts.failed` that the job ended without.
     rows_not_run: int = 0
+    # Those among `request_counts.completed` that have an `error`, once it has ended: answered, but not as asked.
+    rows_flagged: int = 0
 
     @property
     def rows_done(self) -> int:

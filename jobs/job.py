@@ -117,7 +117,7 @@ class ResultFile(NamedTuple):
 
     id: str
     content: Writer
-    seconds: int
+    seconds: int | None
 
 
 @dataclass
@@ -184,6 +184,15 @@ class JobKind(ABC):
 
     @property
     def output_uri(self) -> str | None:
+        return None
+
+    @property
+    def token_budget(self) -> int | None:
+        return None
+
+    @property
+    def retention_seconds(self) -> int | None:
+        """How long the job is kept once it has ended, if it asked for an expiry."""
         return None
 
     @property

@@ -18,7 +18,9 @@ COUNTERS = (
     "cached_tokens",
     "output_tokens",
     "reasoning_tokens",
+    "guessed_tokens",
 )
+_BYTES_PER_TOKEN = 4
 # The causes of rows that a job ended without.
 _NEVER_RAN = ("batch_cancelled", "batch_expired", "budget_exceeded")
 
@@ -33,6 +35,8 @@ class Tally:
     cached_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
+    # For the replies that give no count. Only a budget goes by it.
+    guessed_tokens: int = 0
     causes: Counter[str] = field(default_factory=Counter)
 
     def add_rows(self, reply: Reply, weight: int = 1) -> None:
@@ -53,8 +57,11 @@ class Tally:
             self.cut_off += weight
             if endpoint.token_cap(msgspec.json.decode(task.body)) is None:
                 self.ran_away += weight
-        if summary.usage:
+        if summary.usage and (summary.usage.prompt_tokens or summary.usage.completion_tokens):
             self._add_tokens(summary.usage)
+        else:
+            written = reply.body if endpoint.cap_fields else b""
+            self.guessed_tokens += (len(task.body) + len(written)) // _BYTES_PER_TOKEN
 
     def _add_tokens(self, usage: Usage) -> None:
         self.input_tokens += usage.prompt_tokens or 0
@@ -67,6 +74,11 @@ class Tally:
     @property
     def rows(self) -> int:
         return self.completed + self.failed
+
+    @property
+    def spent(self) -> int:
+        """The tokens that count against a budget."""
+        return self.input_tokens + self.output_tokens + self.guessed_tokens
 
     @property
     def not_run(self) -> int:

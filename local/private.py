@@ -18,7 +18,6 @@ from headrace.base.settings import Settings
 from headrace.local.home import home, write_private
 from headrace.local.stack import locked
 
-KEPT_SECONDS = 7 * 86400
 # Longer than a stack takes to stop.
 _HANDOVER_SECONDS = 60
 
@@ -39,9 +38,7 @@ def private_folder(settings: Settings, caller: int) -> Iterator[PrivateFolder]:
             yield folder
         finally:
             with _choosing():
-                if folder.has_unfinished_work:
-                    (path / "caller.json").touch()
-                else:
+                if not folder.has_unfinished_work:
                     shutil.rmtree(path, ignore_errors=True)
                 held.close()
 
@@ -78,7 +75,6 @@ def _claim(name: str, caller: int, held: ExitStack) -> Path:
     deadline = time.monotonic() + _HANDOVER_SECONDS
     while True:
         with _choosing():
-            _remove_forgotten()
             path = _lock_one(name, command, held, patient=time.monotonic() < deadline)
             if path:
                 write_private(path / "caller.json", json.dumps({"pid": caller, "command": command}))
@@ -109,16 +105,3 @@ def _caller(path: Path) -> tuple[int | None, list[str]]:
     except OSError:
         return None, []
     return caller["pid"], caller["command"]
-
-
-def _remove_forgotten() -> None:
-    for path in _root().iterdir():
-        with suppress(Misconfigured, OSError):
-            if time.time() - _last_used(path) > KEPT_SECONDS:
-                with locked(path):
-                    shutil.rmtree(path)
-
-
-def _last_used(path: Path) -> float:
-    stamp = path / "caller.json"
-    return (stamp if stamp.exists() else path).stat().st_mtime

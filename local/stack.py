@@ -1,20 +1,21 @@
 """The whole service on one machine: the servers that are not configured, and every role."""
 
+import errno
 import fcntl
-import json
 import os
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx
+import psutil
 
-from headrace.base.errors import Misconfigured
-from headrace.base.settings import Settings, config_path
+from headrace.base.errors import Misconfigured, Unavailable
+from headrace.base.settings import Settings
 from headrace.local.devices import Devices, devices_for
 from headrace.local.engine_install import launcher, worker_command
 from headrace.local.home import write_private
@@ -86,6 +87,7 @@ def running_stack(
     host: str = "127.0.0.1",
     port: int = 0,
     tell: Callable[[str], None] = lambda _: None,
+    prepare_storage: Callable[[Services], None] = prepare,
 ) -> Iterator[Stack]:
     """With port 0, any free one."""
     devices = _devices(settings, workers, tell)
@@ -95,10 +97,16 @@ def running_stack(
     with ExitStack() as cleanup:
         cleanup.enter_context(locked(folder))
         if port and free_port(port, host) != port:
-            raise Misconfigured(f"Port {port} is in use. Choose another with --port.")
+            raise _in_use(port)
         servers = Servers(folder)
         cleanup.callback(servers.stop)
         env = _connect(settings, servers)
+        # /tmp is often in memory, and sorting is what keeps memory flat.
+        (folder / "scratch").mkdir(exist_ok=True)
+        connection = {name.removeprefix("HEADRACE_").lower(): value for name, value in env.items()}
+        settings = settings.model_copy(update=connection | {"scratch_dir": settings.scratch_dir or folder / "scratch"})
+        with closing(Services.of(settings, connections=1)) as services:
+            prepare_storage(services)
         port = port or free_port(host=host)
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         if ":" in reachable:
@@ -106,13 +114,7 @@ def running_stack(
         env = {"HEADRACE_URL": f"http://{reachable}:{port}", **env}
         write_private(folder / "env", "".join(f"{name}={value}\n" for name, value in env.items()))
 
-        (folder / "scratch").mkdir(exist_ok=True)
-        # /tmp is often in memory, and sorting is what keeps memory flat.
-        scratch = settings.scratch_dir or folder / "scratch"
-        shared = env | settings.models_variable() | {"HEADRACE_SCRATCH_DIR": str(scratch)}
-        shared["HEADRACE_HF_PREFIXES"] = json.dumps(settings.hf_prefixes)
-        if config := config_path():
-            shared["HEADRACE_CONFIG"] = str(config.absolute())
+        shared = env | settings.variables()
         headrace = [sys.executable, "-P", "-m", "headrace.cli.main"]
         roles = [
             Process("api", [*headrace, "api", "--host", host, "--port", str(port)], folder / "logs/api.log", shared),
@@ -130,7 +132,14 @@ def running_stack(
         cleanup.callback(stop_all, roles)
         for role in roles:
             role.start()
-        roles[0].wait_until(lambda: _healthy(api))
+        try:
+            # Whoever answers on the port may be another program, which took it after it was found free.
+            roles[0].wait_until(lambda: _listens(roles[0], port) and _healthy(api))
+        except Unavailable:
+            if os.strerror(errno.EADDRINUSE).lower() not in roles[0].last_words().lower():
+                raise
+            (folder / "env").unlink()  # It would send commands, and the key, to that program.
+            raise _in_use(port) from None
         yield Stack(env, [*servers.processes.values(), *roles], news.fresh)
 
 
@@ -187,11 +196,20 @@ def _connect(settings: Settings, servers: Servers) -> dict[str, str]:
     if not (settings.s3_bucket or settings.s3_endpoint) or settings.s3_secret_key in ours:
         env |= servers.s3()
     env.setdefault("HEADRACE_API_KEY", f"hr-{servers.secret('api_key')}")
-    values = {name.removeprefix("HEADRACE_").lower(): value for name, value in env.items()}
-    services = Services.of(settings.model_copy(update=values), connections=1)
-    prepare(services)
-    services.close()
     return env
+
+
+def _in_use(port: int) -> Misconfigured:
+    return Misconfigured(f"Port {port} is in use. Choose another with --port.")
+
+
+def _listens(process: Process, port: int) -> bool:
+    assert process.child
+    try:
+        sockets = psutil.Process(process.child.pid).net_connections("tcp")
+    except psutil.NoSuchProcess:
+        return False
+    return any(socket.status == psutil.CONN_LISTEN and socket.laddr.port == port for socket in sockets)
 
 
 def _healthy(api: httpx.Client) -> bool:

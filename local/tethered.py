@@ -16,10 +16,11 @@ from pathlib import Path
 from headrace.base.errors import Unavailable
 from headrace.base.ids import new_id
 from headrace.base.settings import Settings
+from headrace.local.apart import running_apart
 from headrace.local.faults import fault_of_service, faults_of_models
 from headrace.local.home import write_private
 from headrace.local.private import private_folder
-from headrace.local.stack import CONNECTION, Stack, running_stack
+from headrace.local.stack import Stack
 from headrace.storage.postgres.database import Database
 from headrace.workers.lifetime import adopt_orphans, kill_children
 
@@ -36,7 +37,7 @@ def serve(settings: Settings, caller: int, tell: Callable[[str], None]) -> None:
         faults.unlink(missing_ok=True)
         try:
             with (
-                running_stack(_apart(settings), folder.path / "data", tell=tell) as stack,
+                running_apart(settings, folder.path / "data", tell) as stack,
                 closing(Database(stack.env["HEADRACE_DATABASE_URL"], 1)) as db,
             ):
                 try:
@@ -59,12 +60,6 @@ def _stop_with(caller: int) -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, name="follow-caller", daemon=True).start()
-
-
-def _apart(settings: Settings) -> Settings:
-    """It would take the jobs in another service's database, and sweep away the objects in its bucket."""
-    # Whoever runs it is its operator, and may read any dataset.
-    return settings.model_copy(update={**dict.fromkeys(CONNECTION), "hf_prefixes": ["hf://datasets/"]})
 
 
 def _announce(details: dict[str, str]) -> None:

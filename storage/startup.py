@@ -1,17 +1,21 @@
 """What a role does before it serves."""
 
+from headrace.storage import ownership
 from headrace.storage.outages import wait_out
 from headrace.storage.postgres import schema
 from headrace.storage.services import Services
 
 
-def prepare(services: Services) -> None:
-    """Migrate the database, and make the bucket if there is none."""
+def prepare(services: Services, *, take_bucket: bool = False) -> None:
+    """Migrate the database, and make and mark the bucket. With `take_bucket`, whoever it belonged to."""
     schema.migrate(services.db)
     services.store.ensure_bucket()
+    mark = ownership.take if take_bucket else ownership.claim
+    mark(services.db, services.store)
 
 
 def wait_until_usable(services: Services) -> None:
-    """Wait for Postgres, since roles may start first, and refuse what no wait will mend."""
+    """Wait for Postgres and S3, since roles may start first, and refuse what no wait will mend."""
     services.tickets.check_certificate()
     wait_out(lambda: schema.check(services.db))
+    wait_out(lambda: ownership.claim(services.db, services.store))

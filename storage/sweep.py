@@ -7,10 +7,13 @@ from itertools import groupby
 
 from headrace.base.errors import Conflict, NotFound
 from headrace.base.ids import is_id
+from headrace.storage import ownership
 from headrace.storage.postgres import catalog, deliveries, files, history, keys
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.tables import files as files_table
 from headrace.storage.services import Services
+
+_DELIVERY_SECONDS = 30 * 86400
 
 
 def remove_objects(services: Services, job_id: str) -> None:
@@ -20,6 +23,8 @@ def remove_objects(services: Services, job_id: str) -> None:
 
 
 def sweep(services: Services) -> None:
+    # The database or the bucket may have been replaced since this process started.
+    ownership.claim(services.db, services.store)
     _expire(services)
     born, now = services.db.one("SELECT created_at, now() FROM installation")
     # What predates this database belongs to another, and what is recent may be about to be recorded.
@@ -35,12 +40,14 @@ def sweep(services: Services) -> None:
 
 
 def _expire(services: Services) -> None:
-    db = services.db
+    db, retention = services.db, services.settings.retention_seconds
+    if retention:
+        files.expire_batch_files(db, retention)
     old = """
-        SELECT id FROM jobs j WHERE ended_at < now() - make_interval(secs => :seconds) AND NOT EXISTS (
-            SELECT FROM files WHERE id IN (j.output_file_id, j.error_file_id) AND NOT deleted)"""
+        SELECT id FROM jobs j WHERE ended_at < now() - make_interval(secs => coalesce(:seconds, retention_seconds))
+            AND NOT EXISTS (SELECT FROM files WHERE id IN (j.output_file_id, j.error_file_id) AND NOT deleted)"""
     db.all("UPDATE files SET deleted = true WHERE NOT deleted AND expires_at < now()")
-    for job in db.all(old, seconds=services.settings.retention_seconds):
+    for job in db.all(old, seconds=retention):
         with suppress(Conflict):
             catalog.remove(db, job.id)
             remove_objects(services, job.id)
@@ -50,7 +57,7 @@ def _expire(services: Services) -> None:
             services.store.delete_under(files.folder(upload.file_id))
     db.all("DELETE FROM sessions WHERE created_at < now() - make_interval(secs => :s)", s=keys.SESSION_SECONDS)
     history.forget_old(db)
-    deliveries.forget_old(db, services.settings.retention_seconds)
+    deliveries.forget_old(db, retention or _DELIVERY_SECONDS)
     db.all("DELETE FROM workers WHERE seen_at < now() - interval '1 hour'")
 
 

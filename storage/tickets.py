@@ -42,8 +42,12 @@ def _verifying(redis_url: str) -> str:
 
 
 def celery_app(redis_url: str) -> Celery:
-    app = Celery("headrace", broker=_verifying(redis_url), set_as_current=False)
+    url = _verifying(redis_url)
+    app = Celery("headrace", broker=url, set_as_current=False)
     app.conf.update(
+        # Another program's CELERY_BROKER_URL would win over `broker`, and does not over these.
+        broker_read_url=url,
+        broker_write_url=url,
         # With late acks and this prefetch, a busy worker holds no ticket that an idle one could use.
         task_acks_late=True,
         worker_prefetch_multiplier=1,

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from headrace.api import wire
 from headrace.api.access import CallerDep, ServicesDep
 from headrace.storage import health
-from headrace.storage.postgres import fleet, restarts, seats
+from headrace.storage.postgres import fleet, restarts, seats, stored
 from headrace.storage.services import Services
 
 router = APIRouter(tags=["operations"])
@@ -126,6 +126,8 @@ class _Figures(Collector):
             for model in models:
                 family.add_metric([model], figures.get((model, key), 0))
             yield family
+        total = sum(owner.bytes for owner in stored.by_owner(self._services.db))
+        yield GaugeMetricFamily("headrace_stored_bytes", "Every owner's files and jobs.", total)
 
 
 @router.get("/metrics", response_class=Response)

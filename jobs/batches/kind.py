@@ -17,6 +17,8 @@ from headrace.jobs.job import Collected, Job, ResultFile, Written
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
 
+LONGEST_EXPIRY_SECONDS = 30 * 86400
+
 
 @dataclass(frozen=True)
 class BatchKind(RequestsKind):
@@ -31,6 +33,11 @@ class BatchKind(RequestsKind):
     skip_invalid_lines: bool = False
     output_seconds: int | None = None
     ignored: list[str] = field(default_factory=list)
+
+    @property
+    def retention_seconds(self) -> int | None:
+        """It holds a copy of its outputs, so it goes too, once the longest expiry that they may have has passed."""
+        return LONGEST_EXPIRY_SECONDS if self.output_seconds else None
 
     def shown(self) -> dict[str, Any]:
         warnings = [f"The field {name!r} is unknown, and was ignored." for name in self.ignored]

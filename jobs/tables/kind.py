@@ -30,8 +30,8 @@ from headrace.jobs.tally import Tally
 from headrace.jobs.verdicts import Judge
 
 PART_ROWS = 250_000
-# A retry is to finish the job, so it has these only if it sets them itself.
-_FOR_ONE_RUN = dict.fromkeys(("reuse", "max_total_tokens", "completion_window", "min_confidence"))
+# A retry has these only if it sets them itself.
+_FOR_ONE_RUN = dict.fromkeys(("reuse", "completion_window", "min_confidence"))
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,10 @@ class TableKind(JobKind):
         return self.spec.output.uri
 
     @property
+    def token_budget(self) -> int | None:
+        return self.spec.max_total_tokens
+
+    @property
     def needs(self) -> list[str]:
         return [IMAGES] if self.spec.images else []
 
@@ -95,7 +99,8 @@ class TableKind(JobKind):
         # The earlier job's prefix holds the earlier result.
         kept = self.stored() | _FOR_ONE_RUN | {"output": {"format": self.format}}
         params = job.endpoint.overlaid(self.spec.params, changes["params"])
-        retry = self.asked(msgspec.convert(kept | changes | {"params": params}, TableSpec))
+        budget = changes.get("max_total_tokens", self.token_budget) or None
+        retry = self.asked(msgspec.convert(kept | changes | {"params": params, "max_total_tokens": budget}, TableSpec))
         if retry.spec.samples != self.spec.samples:
             raise BadRequest("A retry cannot change n, since its result has the same columns.", param="params.n")
         job.endpoint.column.check_retry(retry.spec.model == job.model, changes["params"])

@@ -69,7 +69,8 @@ def folder(job_id: str) -> str:
 
 
 def add(db: Transaction, kind: JobKind, values: dict[str, Any]) -> Job:
-    statement = jobs.insert().values(id=new_id(kind.id_prefix), kind=kind.name, spec=kind.stored(), **values)
+    limits = {"token_budget": kind.token_budget, "retention_seconds": kind.retention_seconds}
+    statement = jobs.insert().values(id=new_id(kind.id_prefix), kind=kind.name, spec=kind.stored(), **limits, **values)
     if name := values.get("name"):
         statement = statement.values(name_key=_name_key(name))
     return as_job(db.one(statement.returning(*COLUMNS)))
@@ -183,12 +184,3 @@ def remove(db: Database, job_id: str) -> None:
 
 def open_count(db: Transaction, owner: str) -> int:
     return db.number("SELECT count(*) FROM jobs WHERE ended_at IS NULL AND owner = :owner", owner=owner)
-
-
-def stored_bytes(db: Transaction, owner: str) -> int:
-    statement = """SELECT
-        (SELECT coalesce(sum(bytes), 0) FROM files WHERE owner = :owner AND NOT deleted)
-        + (SELECT coalesce(sum(stored_bytes), 0) FROM jobs WHERE owner = :owner)
-        + (SELECT coalesce(sum(bytes), 0) FROM uploads
-            WHERE owner = :owner AND status = 'pending' AND expires_at > now())"""
-    return db.number(statement, owner=owner)

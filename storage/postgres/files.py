@@ -79,6 +79,14 @@ def mark_deleted(db: Transaction, file_ids: list[str]) -> None:
     db.all("UPDATE files SET deleted = true WHERE id = ANY(:ids)", ids=file_ids)
 
 
+def expire_batch_files(db: Transaction, seconds: int) -> None:
+    """Give an expiry to those that were stored while the operator asked for none."""
+    statement = """
+        UPDATE files SET expires_at = created_at + make_interval(secs => :seconds)
+        WHERE expires_at IS NULL AND purpose IN ('batch', 'batch_output')"""
+    db.all(statement, seconds=seconds)
+
+
 def purge(db: Database, store: ObjectStore) -> None:
     """Remove the bytes of deleted files. One that a job has yet to read is kept until it has."""
     unused = """

@@ -67,10 +67,6 @@ def _progress(job: Job, live: Row | None) -> Progress:
     return progress
 
 
-def tokens_spent(db: Database, job_id: str) -> int:
-    return db.number("SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM shards WHERE job_id = :id", id=job_id)
-
-
 def refused_rows(db: Database, job_id: str) -> int:
     """Those that failed before any worker saw them."""
     return db.number("SELECT coalesce(sum(failed), 0) FROM segments WHERE job_id = :id AND fence = 0", id=job_id)

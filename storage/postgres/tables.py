@@ -57,7 +57,7 @@ def _child_of(name: str, parent: str) -> Column[Any]:
 
 metadata = sa.MetaData()
 
-installation = Table("installation", metadata, _now())
+installation = Table("installation", metadata, _now(), _needed("id"))
 
 keys = Table(
     "keys",
@@ -177,6 +177,8 @@ jobs = Table(
     _flag("window_enforced"),
     Column("token_budget", BigInteger),
     _flag("over_budget"),
+    # How long it is kept once it has ended, where its owner asked for an expiry.
+    Column("retention_seconds", BigInteger),
     _now(),
     *map(_time, ("expires_at", "in_progress_at", "finalizing_at", "cancelling_at", "ended_at")),
     CheckConstraint("kind IN ('batch', 'table', 'message_batch')", "job_kind"),
@@ -240,6 +242,15 @@ segments = Table(
     Index("segments_by_time", "job_id", "created_at"),
     Index("segments_by_position", "job_id", "position"),
     Index("segments_with_errors", "job_id", postgresql_where=sa.text("failed > 0")),
+)
+
+# The tokens of a job's budget that a worker may yet record. They are held only while it has a shard of the job.
+allowances = Table(
+    "allowances",
+    metadata,
+    Column("job_id", sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("worker_id", Text, primary_key=True),
+    _count("tokens"),
 )
 
 # The work given to each owner, in stripes so that claims do not queue on one row.

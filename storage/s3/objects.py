@@ -6,16 +6,16 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 import boto3
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
 from headrace.base.errors import BadInput, NotFound, TooLarge, Unavailable
-from headrace.base.settings import MIB, Settings
+from headrace.base.settings import MIB, S3Settings, Settings
 
 _READ_ATTEMPTS = 3
 _URL_SECONDS = 3600
@@ -40,7 +40,7 @@ def _acknowledge_headers(http_response: Any, **_: object) -> None:
         http_response.raw.connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
-def _client(settings: Settings, endpoint: str | None) -> Any:
+def _client(s3: S3Settings, endpoint: str | None) -> Any:
     options: dict[str, Any] = {"addressing_style": "path" if endpoint else "auto"}
     if urlsplit(endpoint or "").hostname in ("127.0.0.1", "::1", "localhost"):
         # No network can alter these bytes, and hashing them at both ends is a third of an upload's cost.
@@ -57,28 +57,63 @@ def _client(settings: Settings, endpoint: str | None) -> Any:
         retries={"mode": "standard", "total_max_attempts": 2},
         max_pool_connections=50,
     )
-    session = boto3.Session(settings.s3_access_key, settings.s3_secret_key, region_name=settings.s3_region)
+    session = boto3.Session(s3.access_key, s3.secret_key, region_name=s3.region)
     client = session.client("s3", session.region_name or "us-east-1", endpoint_url=endpoint, config=config)
     client.meta.events.register("after-call.s3.GetObject", _acknowledge_headers)
     return client
+
+
+class _Server:
+    """Its clients are made at first use, since that looks for credentials, and users' buckets may never be named."""
+
+    def __init__(self, s3: S3Settings) -> None:
+        self.settings = s3
+        self.signed = lru_cache(1024)(self._sign)
+
+    @cached_property
+    def client(self) -> Any:
+        return _client(self.settings, self.settings.endpoint)
+
+    @cached_property
+    def _signer(self) -> Any:
+        public = self.settings.public_endpoint
+        return _client(self.settings, public) if public else self.client
+
+    def _sign(self, bucket: str, key: str, filename: str, _period: float) -> str:
+        disposition = f"attachment; filename*=UTF-8''{quote(filename, safe='')}"
+        arguments = {"Bucket": bucket, "Key": key, "ResponseContentDisposition": disposition}
+        return str(self._signer.generate_presigned_url("get_object", arguments, _URL_SECONDS + _URL_REUSE_SECONDS))
+
+    def close(self) -> None:
+        if "client" in vars(self):
+            self.client.close()
 
 
 class ObjectStore:
     def __init__(self, settings: Settings) -> None:
         self.bucket = settings.required("s3_bucket")
         self.is_users = False
-        self._s3 = _client(settings, settings.s3_endpoint)
-        public = settings.s3_public_endpoint
-        self._signer = _client(settings, public) if public else self._s3
-        self._signed = lru_cache(1024)(self._sign)
+        self._server = _Server(settings.own_s3())
+        self._users_server = _Server(settings.user_s3) if settings.user_s3 else self._server
+
+    @property
+    def _s3(self) -> Any:
+        return self._server.client
+
+    @property
+    def public_host(self) -> str | None:
+        """That of its download links. None for AWS."""
+        s3 = self._server.settings
+        return urlsplit(s3.public_endpoint or s3.endpoint or "").hostname
 
     def close(self) -> None:
-        self._s3.close()
+        self._server.close()
+        self._users_server.close()
 
     def of_user(self, bucket: str) -> "ObjectStore":
         """A bucket that a user named. A refusal there is theirs to mend, and no outage to wait out."""
         store = copy.copy(self)
-        store.bucket, store.is_users = bucket, True
+        store.bucket, store.is_users, store._server = bucket, True, self._users_server
         return store
 
     @contextmanager
@@ -103,6 +138,9 @@ class ObjectStore:
         except ParamValidationError:
             raise BadInput(f"{place!r} is not a valid S3 address.", code="s3_refused") from None
         except BotoCoreError as error:
+            if self.is_users and isinstance(error, NoCredentialsError):
+                message = f"There are no credentials for {place}. Set AWS's own, or HEADRACE_S3_ACCESS_KEY and so on."
+                raise BadInput(message, code="s3_refused") from None
             raise Unavailable(f"S3 is unavailable: {error}") from error
 
     def call(self, operation: str, **arguments: Any) -> Any:
@@ -175,11 +213,6 @@ class ObjectStore:
             for upload in page.get("Uploads", []):
                 yield upload["Key"], upload["UploadId"], upload["Initiated"]
 
-    def download_url(self, bucket: str, key: str, filename: str) -> str:
-        return self._signed(bucket, key, filename, time.time() // _URL_REUSE_SECONDS)
-
-    def _sign(self, bucket: str, key: str, filename: str, _period: float) -> str:
-        disposition = f"attachment; filename*=UTF-8''{quote(filename, safe='')}"
-        arguments = {"Bucket": bucket, "Key": key, "ResponseContentDisposition": disposition}
+    def download_url(self, key: str, filename: str) -> str:
         with self._errors(key):
-            return str(self._signer.generate_presigned_url("get_object", arguments, _URL_SECONDS + _URL_REUSE_SECONDS))
+            return self._server.signed(self.bucket, key, filename, time.time() // _URL_REUSE_SECONDS)

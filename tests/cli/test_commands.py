@@ -9,6 +9,7 @@ import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
+from headrace.client import Client
 from headrace.client import client as client_module
 from headrace.local.process import free_port
 from tests.support.batches import Submitted, jsonl, numbered, request
@@ -35,6 +36,28 @@ def test_run_a_table_and_a_batch(headrace, tmp_path):
     assert (partly.returncode, json.loads(partly.stdout)["request_counts"]["failed"]) == (3, 1)
     assert "\x1b" not in partly.stderr
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2
+
+
+def test_flagged_rows_exit_as_failed_ones_do(headrace):
+    done = headrace("run", "t.csv", "-m", "fake", "--prompt", "{{ id }}", "--choices", "card,refund", "-o", "out.csv")
+    assert (done.returncode, "completed: 2/2 rows, 2 flagged" in done.stdout) == (3, True), done.stdout
+
+
+def test_see_what_is_stored_and_delete_it(cluster, headrace):
+    def as_hoarder(*arguments):
+        return headrace(*arguments, HEADRACE_API_KEY=key).stdout
+
+    key = cluster.key_for("hoarder")
+    job = json.loads(as_hoarder("run", "t.csv", "-m", "fake", "--prompt", "{{ text }}", "-o", "out.csv", "--json"))
+    file_id = cluster.upload(bytes(2000), client=Client(cluster.url, key))
+    # The command's own upload is gone, since the job has a copy.
+    assert [line.split()[0] for line in as_hoarder("files").splitlines()] == ["ID", file_id]
+    (own,) = json.loads(as_hoarder("storage", "--json"))
+    assert (own["files"], own["jobs"], own["bytes"]) == (1, 1, 2000 + job["stored_bytes"]) and job["stored_bytes"] > 0
+    assert own in cluster.client.storage() and cluster.metrics()["stored_bytes"] >= own["bytes"]
+    as_hoarder("delete", file_id)
+    cluster.client.delete(job["id"])
+    assert " ".join(as_hoarder("storage").splitlines()[1].split()) == "hoarder 0 (0 bytes) 0 (0 bytes) 0 bytes 11.0 TB"
 
 
 def test_run_a_local_folder_into_a_workbook(headrace, tmp_path):

@@ -86,7 +86,7 @@ def test_without_vllm_the_error_names_setup(tmp_path, monkeypatch):
     assert list((home() / "private").iterdir()) == []
 
 
-def test_each_service_has_its_own_folder_and_a_forgotten_one_is_removed(tmp_path, monkeypatch):
+def test_each_service_has_its_own_folder_and_unfinished_work_is_kept_however_long(tmp_path, monkeypatch):
     monkeypatch.setenv("HEADRACE_HOME", str(tmp_path))
 
     def folder_for(model):
@@ -95,9 +95,7 @@ def test_each_service_has_its_own_folder_and_a_forgotten_one_is_removed(tmp_path
     with folder_for("a") as first, folder_for("a") as second:
         second.has_unfinished_work = True
     assert not first.path.exists() and second.path.exists()
-    with folder_for("b"):
-        assert second.path.exists()
-    long_ago = time.time() - private.KEPT_SECONDS - 1
+    long_ago = time.time() - 400 * 86400
     os.utime(second.path / "caller.json", (long_ago, long_ago))
-    with folder_for("b"):
-        assert not second.path.exists()
+    with folder_for("b"), folder_for("a") as resumed:
+        assert second.path.exists() and resumed.path == second.path

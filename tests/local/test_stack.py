@@ -4,7 +4,9 @@ import json
 import signal
 import stat
 import sys
+import threading
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import psutil
@@ -13,24 +15,10 @@ import pytest
 from headrace.client import Client
 from headrace.local.home import home, read_env
 from headrace.local.process import Process, free_port
+from tests.local.conftest import PROMPTS
 from tests.support import fake_engine
-from tests.support.batches import jsonl, request, text_of
+from tests.support.batches import text_of
 from tests.support.cluster import HEADRACE, ROOT, kill, until
-
-PROMPTS = [f"{n:02} {'WAIT' if n % 2 else 'go'}" for n in range(60)]
-
-
-@pytest.fixture
-def folder(tmp_path):
-    folder = tmp_path / "a folder, née d'été"
-    folder.mkdir()
-    options = {name: str(tmp_path / name) for name in ("gate", "journal")}
-    (folder / "headrace.toml").write_text(
-        f'lease_seconds = 2\n[models.fake]\nengine = "{fake_engine.NAME}"\n[models.fake.options]\n'
-        + "".join(f'{name} = "{path}"\n' for name, path in options.items())
-    )
-    (folder / "in.jsonl").write_text(jsonl(request(str(n), prompt) for n, prompt in enumerate(PROMPTS)))
-    return folder
 
 
 @contextmanager
@@ -101,6 +89,28 @@ def test_up_is_private_resumes_after_a_kill_and_leaves_nothing(folder):
         assert gone(children)
         assert env["HEADRACE_API_KEY"] not in up.log.read_text()
     check_results(folder)
+
+
+class Healthy(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+
+
+def test_up_announces_nothing_if_another_program_takes_its_port_as_it_starts(folder):
+    # Bound and not yet listening, as a second `up` is while its servers start.
+    with HTTPServer(("127.0.0.1", 0), Healthy, bind_and_activate=False) as other:
+        other.server_bind()
+        with command(folder, "up", "--data-dir", "data", "--port", str(other.server_port)) as up:
+            up.wait_until((folder / "data/postgres").exists)
+            other.server_activate()
+            threading.Thread(target=other.serve_forever, daemon=True).start()
+            try:
+                until(lambda: not up.running or "is serving" in up.log.read_text())
+            finally:
+                other.shutdown()
+            assert up.log.read_text() == f"Error: Port {other.server_port} is in use. Choose another with --port.\n"
+    assert (up.child.returncode, (folder / "data/env").exists()) == (1, False)
 
 
 def test_run_resumes_after_a_kill(folder):

@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -6,6 +7,7 @@ from headrace.base.ids import new_id
 from headrace.storage.sweep import sweep
 from tests.support.batches import Submitted, numbered
 from tests.support.cluster import until
+from tests.support.fake_engine import answer_to
 
 TABLES = ("files", "uploads", "upload_parts", "jobs", "shards", "segments")
 
@@ -25,10 +27,17 @@ def stored(cluster):
     return cluster.objects(), {table: cluster.db.one(f"SELECT count(*) FROM {table}")[0] for table in TABLES}
 
 
-def swept(cluster):
+def swept(cluster, **settings):
     time.sleep(1)  # S3's times are in whole seconds.
-    sweep(cluster.services)
+    sweep(replace(cluster.services, settings=cluster.services.settings.model_copy(update=settings)))
     return stored(cluster)
+
+
+def age(cluster, days):
+    times = {"jobs": ["ended_at"], "files": ["created_at", "expires_at"], "uploads": ["expires_at"]}
+    for table, columns in times.items():
+        earlier = ", ".join(f"{column} = {column} - interval '{days} days'" for column in columns)
+        cluster.db.all(f"UPDATE {table} SET {earlier}")
 
 
 def test_storage_returns_to_its_starting_size(cluster):
@@ -53,14 +62,26 @@ def test_storage_returns_to_its_starting_size(cluster):
     client.delete(table.id)
     assert not [key for key in cluster.objects() if any(name in key for name in (deleted.id, table.id, output_file))]
 
-    for statement in (
-        "jobs SET ended_at = ended_at",
-        "files SET expires_at = expires_at",
-        "uploads SET expires_at = expires_at",
-    ):
-        cluster.db.all(f"UPDATE {statement} - interval '31 days'")
-    assert cluster.openai.files.list().data == []
-    assert swept(cluster) == start
+    age(cluster, 31)
+    assert swept(cluster, retention_seconds=30 * 86400) == start
+
+
+def test_only_what_asked_for_an_expiry_is_ever_deleted(cluster):
+    client, day = cluster.client, {"anchor": "created_at", "seconds": 86400}
+    kept, expiring = (Submitted.of(cluster, ["a", "REFUSE"], **asked) for asked in ({}, {"output_expires_after": day}))
+    table = client.wait(client.create_job(input=cluster.upload("a\n1\n"), model="fake", prompt="{{ a }}"))
+    assert kept.check() == expiring.check() == {"REFUSE": "invalid_request"}
+    cluster.openai.files.create(file=b"brief", purpose="batch", expires_after=day)
+    lasting = {file["id"] for file in client.files() if file["expires_at"] is None}
+    assert (len(lasting), len(list(client.files()))) == (5, 8)
+    age(cluster, 3650)
+    swept(cluster)
+    assert ({file["id"] for file in client.files()}, {job.id for job in client.jobs()}) == (
+        lasting,
+        {kept.id, table.id},
+    )
+    assert kept.check() == {"REFUSE": "invalid_request"}
+    assert [row["output"] for row in client.rows(table)] == [answer_to("1")]
 
 
 def test_the_sweep_spares_what_is_not_this_databases(cluster):

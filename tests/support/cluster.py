@@ -180,7 +180,9 @@ class Cluster:
 
     def metrics(self, model="fake"):
         families = text_string_to_metric_families(self.http.get("/metrics").text)
-        samples = (sample for family in families for sample in family.samples if sample.labels["model"] == model)
+        samples = (
+            sample for family in families for sample in family.samples if sample.labels.get("model", model) == model
+        )
         return {sample.name.removeprefix("headrace_"): sample.value for sample in samples}
 
     def engine_runs(self):

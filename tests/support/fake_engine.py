@@ -2,7 +2,7 @@
 
 Words in a prompt make it misbehave: KILL-ENGINE, KILL-WORKER, HANG-ENGINE, HANG-ROW, REFUSE, RAISE, LONG (cut off
 below 50 tokens), WAIT (held until the `gate` file exists), THINK (adds reasoning), SURE (its confidence is the next
-word) and SAY (answers with the rest of the prompt).
+word), USE (writes as many tokens as the next word says) and SAY (answers with the rest of the prompt).
 """
 
 import asyncio
@@ -168,7 +168,10 @@ class FakeEngine:
             sure, labels = float(prompt.partition("SURE")[2].split()[0]), body["structured_outputs"]["choice"]
             scores = dict.fromkeys(labels, (1 - sure) / (len(labels) - 1)) | {text: sure}
             choices[0] |= {"confidence": sure, "scores": scores}
-        usage = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
+        written = int(prompt.partition(" USE ")[2].split()[0]) if " USE " in prompt else 3
+        usage = {"prompt_tokens": 10, "completion_tokens": written, "total_tokens": 10 + written}
         usage["prompt_tokens_details"] = {"cached_tokens": 4}
         reply = {"id": "chatcmpl-0", "object": "chat.completion", "created": 0, "model": body["model"]}
-        return {**reply, "choices": choices, "usage": usage, **({"request": body} if "ECHO" in prompt else {})}
+        if self.options.get("counts_tokens", True):
+            reply["usage"] = usage
+        return {**reply, "choices": choices, **({"request": body} if "ECHO" in prompt else {})}

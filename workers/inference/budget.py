@@ -1,43 +1,96 @@
-"""What is left of a job's `max_total_tokens`, as one worker sees it. Postgres decides when the job ends."""
+"""One worker's part of a job's `max_total_tokens`. Postgres shares it out, and decides when the job ends."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
 
 import msgspec
 
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.records import Reply, Task
+from headrace.jobs.tally import Tally
 
-_BYTES_PER_TOKEN = 4
+# Until a row is answered, nothing says what its template, its image or its sound will add.
+_UNSEEN_TOKENS = 4096
+_SHARE_SECONDS = 1
 
 
 class Budget:
-    """Rows start only while those in flight are likely to fit, so little is spent past it, or abandoned."""
+    """A row starts only if the allowance has room for the most that those in flight are likely to use."""
 
-    def __init__(self, tokens: int, endpoint: Endpoint) -> None:
-        self._tokens = tokens
+    def __init__(self, endpoint: Endpoint, allow: Callable[[int, int], int]) -> None:
+        """`allow` is given the tokens that are used but not recorded, and those wanted, and returns the allowance."""
         self._endpoint = endpoint
+        self._allow = allow
         # The engine's loop writes these.
-        self._answers = 0
         self._answered = 0
-        # The recorders write these.
+        self._flying = self._flying_bytes = self._flying_output = 0
+        self._tokens_a_byte: float | None = None
+        self._longest_output = 0
+        # Other threads write these.
+        self._usual_bytes = self._usual_output = 0
+        self._lock = threading.Lock()
         self._recorded = 0
-        self._by_others = 0
+        # No row is admitted before the first `share`.
+        self._limit = math.inf
+        self._shared_at = time.monotonic()
 
     @property
-    def left(self) -> int:
-        return self._tokens - self._by_others - self._answered
+    def left(self) -> float:
+        return self._limit - self._answered
 
-    def has_room(self, flying: int, task: Task) -> bool:
-        if self._answers:
-            each = self._answered / self._answers
-        else:
-            each = len(task.body) / _BYTES_PER_TOKEN + self._endpoint.output_tokens(msgspec.json.decode(task.body))
-        return flying * each < self.left
+    @property
+    def has_room(self) -> bool:
+        return self._most(self._flying, self._flying_bytes, self._flying_output) < self.left
 
-    def spend(self, reply: Reply) -> None:
-        if reply.ok and (usage := self._endpoint.summarise(reply).usage):
-            self._answers += 1
-            self._answered += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
+    def _most(self, rows: int, request_bytes: int, most_output: int) -> int:
+        # Short answers come first, so their mean would start too many rows.
+        output = max(most_output, rows * self._longest_output)
+        if self._tokens_a_byte is None:
+            return request_bytes + rows * _UNSEEN_TOKENS + output
+        return round(request_bytes * self._tokens_a_byte) + output
 
-    def reconcile(self, recorded_here: int, recorded_by_all: int) -> None:
-        """The first is new since the last call, and the second is the job's whole."""
-        self._recorded += recorded_here
-        self._by_others = max(recorded_by_all - self._recorded, 0)
+    def _most_output(self, body: bytes) -> int:
+        return self._endpoint.output_tokens(msgspec.json.decode(body))
+
+    def expect(self, tasks: list[Task]) -> None:
+        """Later allowances are asked for as if every row were the largest of these."""
+        largest = max((task.body for task in tasks), key=len)
+        self._usual_bytes, self._usual_output = len(largest), self._most_output(largest)
+
+    def start(self, body: bytes) -> None:
+        self._count_flying(body, 1)
+
+    def land(self, body: bytes) -> None:
+        self._count_flying(body, -1)
+
+    def _count_flying(self, body: bytes, rows: int) -> None:
+        self._flying += rows
+        self._flying_bytes += rows * len(body)
+        self._flying_output += rows * self._most_output(body)
+
+    def spend(self, task: Task, reply: Reply) -> None:
+        if not reply.ok:
+            return
+        tally = Tally()
+        tally.add(self._endpoint, task, reply)
+        self._answered += tally.spent
+        self._tokens_a_byte = max(self._tokens_a_byte or 0, tally.input_tokens / len(task.body))
+        self._longest_output = max(self._longest_output, tally.spent - tally.input_tokens)
+
+    def is_due(self) -> bool:
+        """Whether to `share` again. It says so once."""
+        if time.monotonic() - self._shared_at < _SHARE_SECONDS:
+            return False
+        self._shared_at = time.monotonic()
+        return True
+
+    def share(self, rows: int, recorded: int) -> None:
+        """Hold enough for `rows` more, and give the rest back. `recorded` is new since the last call."""
+        with self._lock:
+            self._recorded += recorded
+            used = self._answered - self._recorded
+            wanted = self._most(rows, rows * self._usual_bytes, rows * self._usual_output)
+            # With one more, even rows that have cost nothing so far have room.
+            self._limit = self._recorded + self._allow(used, used + wanted + 1)

@@ -16,7 +16,7 @@ from headrace.jobs.records import SEGMENT, Outcome, Task
 from headrace.jobs.tally import Tally
 from headrace.storage import outcomes
 from headrace.storage.outages import wait_out
-from headrace.storage.postgres import catalog, history, progress
+from headrace.storage.postgres import budgets, catalog, history
 from headrace.storage.postgres.transitions import jobs, shards
 from headrace.storage.postgres.transitions.shards import Claim, Lease
 from headrace.storage.services import Services
@@ -57,6 +57,20 @@ class Shard:
         # One for all of a job's shards here.
         self.budget: Budget | None = None
 
+    @property
+    def is_within_budget(self) -> bool:
+        return self.budget is None or self.budget.has_room
+
+    def start(self, body: bytes) -> None:
+        self.in_flight += 1
+        if self.budget:
+            self.budget.start(body)
+
+    def land(self, body: bytes) -> None:
+        self.in_flight -= 1
+        if self.budget:
+            self.budget.land(body)
+
 
 class Leases:
     def __init__(self, services: Services) -> None:
@@ -76,7 +90,8 @@ class Leases:
         shard = Shard(claim)
         if claim.token_budget:
             siblings = (other.budget for other in self.all() if other.claim.job_id == claim.job_id)
-            shard.budget = next(siblings, Budget(claim.token_budget, shard.endpoint))
+            allow = partial(budgets.allow, self._services.db, claim.job_id, claim.worker_id)
+            shard.budget = next(siblings, Budget(shard.endpoint, allow))
         self._shards[claim.lease] = shard
         try:
             self.persist(shard, partial(self._read, shard))
@@ -91,15 +106,19 @@ class Leases:
         done = outcomes.recorded_tasks(self._services, claim.id) if claim.recorded else ()
         shard.todo = [index for index in range(len(shard.tasks)) if index not in done]
         shard.unanswered = shard.unrecorded = len(shard.todo)
-        self._keep_to_budget(shard, 0)
-
-    def _keep_to_budget(self, shard: Shard, recorded: int) -> None:
-        """`recorded` counts the tokens that it has just recorded."""
-        db, job_id = self._services.db, shard.claim.job_id
         if shard.budget:
-            shard.budget.reconcile(recorded, progress.tokens_spent(db, job_id))
-            if jobs.expire_overdue(db, job_id):
+            shard.budget.expect(shard.tasks)
+            self._keep_to_budget(shard)
+
+    def _keep_to_budget(self, shard: Shard, recorded: int = 0) -> None:
+        """`recorded` counts the tokens that it has just recorded."""
+        if shard.budget:
+            shard.budget.share(sum(max(each.unanswered, 0) for each in self._sharing(shard.budget)), recorded)
+            if jobs.expire_overdue(self._services.db, shard.claim.job_id):
                 self._services.tickets.offer(COORDINATOR)
+
+    def _sharing(self, budget: Budget) -> list[Shard]:
+        return [shard for shard in self.all() if shard.budget is budget]
 
     def drop(self, shard: Shard) -> None:
         shard.lost = True
@@ -127,13 +146,21 @@ class Leases:
             self._writers.submit(self._record_or_drop, shard)
 
     def record_due(self, seconds: float) -> None:
-        held = self.all()
-        for shard in held:
-            if shard.budget and shard.budget.left <= 0:
-                # If Postgres has not counted as much, a new claim finds that out.
-                shard.is_unwanted |= not any(other.in_flight for other in held if other.budget is shard.budget)
-            if shard.is_unwanted or (shard.answered and time.monotonic() - shard.recorded_at >= seconds):
+        for shard in self.all():
+            is_due = time.monotonic() - shard.recorded_at >= seconds
+            if shard.budget and shard.unanswered > 0:
+                is_due |= self._is_spent(shard, shard.budget)
+            if shard.is_unwanted or (shard.answered and is_due):
                 self.record_soon(shard)
+
+    def _is_spent(self, shard: Shard, budget: Budget) -> bool:
+        """Whether its allowance is, so that Postgres should hear at once. With no row in flight, it is given back."""
+        if budget.left > 0:
+            if budget.is_due():
+                self._writers.submit(self._keep_to_budget, shard)
+            return False
+        shard.is_unwanted |= not any(each.in_flight for each in self._sharing(budget))
+        return True
 
     def _record_or_drop(self, shard: Shard, *, forgive: bool = True) -> None:
         try:
@@ -171,7 +198,7 @@ class Leases:
             shard.recorded_at = time.monotonic()
             self._meter.add(sum(outcome.reply.ok for outcome in taken), tally)
             with suppress(Unavailable):  # The reconciler will do it.
-                self._keep_to_budget(shard, tally.input_tokens + tally.output_tokens)
+                self._keep_to_budget(shard, tally.spent)
         if not shard.unrecorded:
             self._finish(shard)
 

@@ -76,8 +76,7 @@ class Line:
             self.fresh.popleft()
         if not self.fresh or self.flying + self.places_kept >= capacity or self.put_off >= _MOST_PUT_OFF:
             return False
-        shard, index = self.fresh[0]
-        return shard.budget is None or shard.budget.has_room(self.flying + self.put_off, shard.tasks[index])
+        return self.fresh[0][0].is_within_budget
 
     def waiting(self) -> Iterator[tuple[Shard, int]]:
         yield from self.fresh
@@ -126,8 +125,10 @@ class Lines:
         return flying
 
     def _may_retry(self, line: Line, capacity: int) -> bool:
+        if not (line.due and line.due[0].shard.is_within_budget):
+            return False
         # Rows that fail slowly would otherwise come to fill the batch.
-        return bool(line.due) and (line.due[0].keeps_place or self._retries_flying < max(capacity // 2, 1))
+        return line.due[0].keeps_place or self._retries_flying < max(capacity // 2, 1)
 
     def take(self, line: Line, capacity: int) -> Flight:
         line.taken_at = now = time.monotonic()

@@ -198,7 +198,7 @@ class Runner:
     def _take(self, line: Line, capacity: int) -> Flight:
         flight = self._lines.take(line, capacity)
         self._bytes += len(flight.body)
-        flight.shard.in_flight += 1
+        flight.shard.start(flight.body)
         return flight
 
     async def _fly(self) -> None:
@@ -270,7 +270,7 @@ class Runner:
         flight = self._flights.pop(lane)
         self._lines.land(flight)
         self._bytes -= len(flight.body)
-        flight.shard.in_flight -= 1
+        flight.shard.land(flight.body)
         self._changed.set()
         return flight
 
@@ -279,6 +279,6 @@ class Runner:
         shard.answered.append(Outcome.of(index, shard.tasks[index], reply))
         shard.unanswered -= 1
         if shard.budget:
-            shard.budget.spend(reply)
+            shard.budget.spend(shard.tasks[index], reply)
         if not shard.unanswered:
             self._on_answered(shard)

@@ -11,7 +11,7 @@ from headrace.jobs.job import Job, Status, Written
 from headrace.jobs.planning.planner import Plan
 from headrace.jobs.tally import COUNTERS, Tally
 from headrace.jobs.waits import Wait
-from headrace.storage.postgres import deliveries, files, tables
+from headrace.storage.postgres import budgets, deliveries, files, tables
 from headrace.storage.postgres.catalog import COLUMNS, UNATTENDED, as_job
 from headrace.storage.postgres.database import Database, Transaction
 from headrace.storage.postgres.tables import jobs
@@ -190,8 +190,8 @@ def cancel(db: Database, job_id: str) -> bool:
         return bool(won)
 
 
-_OVER_BUDGET = """token_budget IS NOT NULL AND token_budget <= (
-    SELECT sum(input_tokens + output_tokens) FROM shards WHERE job_id = jobs.id HAVING bool_or(status <> 'done'))"""
+_OVER_BUDGET = f"""token_budget IS NOT NULL AND token_budget <= (
+    SELECT {budgets.SPENT} FROM shards WHERE job_id = jobs.id HAVING bool_or(status <> 'done'))"""
 
 
 def expire_overdue(db: Database, job_id: str | None = None) -> list[str]:

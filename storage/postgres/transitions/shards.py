@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from headrace.jobs.tally import COUNTERS, Tally
+from headrace.storage.postgres import budgets
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.progress import RATE_SECONDS
 
@@ -37,6 +38,7 @@ class Claim:
     owner: str = ""
     model: str = ""
     token_budget: int | None = None
+    worker_id: str = ""
 
     @property
     def lease(self) -> Lease:
@@ -61,7 +63,7 @@ _CLAIM = f"""
 WITH running AS MATERIALIZED (
     SELECT id, owner, priority, served_at, sort_key,
         (pin IS NULL OR pin = :pin) AND id <> ALL(:jobs) AND owner <> ALL(:owners) AND endpoint <> ALL(:endpoints)
-            AS wanted
+            AND (token_budget IS NULL OR {budgets.FREE} > 0) AS wanted
     FROM jobs WHERE ended_at IS NULL AND status = 'in_progress' AND model = :model
 ), owners AS MATERIALIZED (
     SELECT owner, max(served_at) AS served_at, sum(spent) AS spent FROM (
@@ -103,7 +105,7 @@ SET status = 'leased', fence = s.fence + 1, worker_id = :worker,
     lease_until = now() + make_interval(secs => :seconds)
 FROM jobs j WHERE s.id = (SELECT id FROM best) AND j.id = s.job_id
 RETURNING s.id, s.fence, s.job_id, j.endpoint, j.started_at IS NOT NULL, j.plan_key, s.start, s.length,
-    s.completed + s.failed, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model, j.token_budget
+    s.completed + s.failed, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model, j.token_budget, s.worker_id
 """
 
 

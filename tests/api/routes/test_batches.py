@@ -235,7 +235,7 @@ def test_the_first_few_rows_promise_no_time(cluster):
 def test_a_download_url_is_reused_for_a_minute_and_still_lasts_an_hour(cluster, monkeypatch):
     def url_at(now, key="a"):
         monkeypatch.setattr(objects, "time", SimpleNamespace(time=lambda: now))
-        return httpx.URL(cluster.store.download_url(cluster.store.bucket, key, "results.jsonl"))
+        return httpx.URL(cluster.store.download_url(key, "results.jsonl"))
 
     first = url_at(0)
     time.sleep(1)  # A signature is dated to the second.

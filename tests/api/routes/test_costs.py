@@ -43,7 +43,10 @@ def test_a_budget_ends_a_job_with_what_is_done_and_a_retry_finishes_it(cluster):
     assert sum((row["error"] or "").startswith("budget_exceeded") for row in results(cluster, job)) == 223
     further = ended(cluster, cluster.client.retry(job.id, max_total_tokens=13))
     assert (further.status, further.request_counts.completed) == ("expired", 78)
-    whole = results(cluster, cluster.client.retry(further.id))
+    same_again = ended(cluster, cluster.client.retry(further.id))
+    assert (same_again.status, same_again.request_counts.completed) == ("expired", 79)
+    assert same_again.raw["settings"]["max_total_tokens"] == 13
+    whole = results(cluster, cluster.client.retry(same_again.id, max_total_tokens=0))
     assert ([row["output"] for row in whole], len(cluster.engine_runs())) == (list(map(answer_to, texts)), 300)
 
 

@@ -22,7 +22,7 @@ def test_a_file_comes_back_as_it_went_in(cluster):
     sdk = cluster.openai
     file = sdk.files.create(file=("données.jsonl", content), purpose="batch")
     assert (file.bytes, file.filename, file.status) == (len(content), "données.jsonl", "processed")
-    assert file.expires_at - file.created_at == 30 * 86400
+    assert file.expires_at is None
     assert sdk.files.retrieve(file.id) == file
     assert sdk.files.content(file.id).content == content
     assert sdk.files.delete(file.id).deleted

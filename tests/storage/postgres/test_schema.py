@@ -23,6 +23,13 @@ def empty_database(servers, name):
     return servers.env["HEADRACE_DATABASE_URL"].rpartition("/")[0] + f"/{name}"
 
 
+def migrate_to(db, version):
+    with db.transaction() as transaction:
+        config = schema._config()
+        config.attributes["connection"] = transaction.connection
+        command.upgrade(config, version)
+
+
 def test_the_migrations_match_the_tables(servers):
     declared = Database(empty_database(servers, "declared"), 1)
     tables.metadata.create_all(declared.engine)
@@ -33,10 +40,7 @@ def test_the_migrations_match_the_tables(servers):
 
 def test_the_first_schema_is_migrated_with_its_rows(servers):
     db = Database(empty_database(servers, "first"), 1)
-    with db.transaction() as transaction:
-        config = schema._config()
-        config.attributes["connection"] = transaction.connection
-        command.upgrade(config, "0001")
+    migrate_to(db, "0001")
     job = "job_" + "0" * 30
     spec = b'{"input":"file-0","model":"fake","output":{"format":"parquet","uri":"s3://lake/out"}}'
     db.all(
