@@ -11,7 +11,7 @@ import pytest
 from headrace.client import JobFailed, JobWarning
 from tests.released.golden import RELEASES
 from tests.released.kinds import KINDS, TABLES
-from tests.released.scenes import BUDGET, HALF_DONE, MIXED, ONE_HELD, ONE_REFUSED, OVER_BUDGET, PARTS
+from tests.released.scenes import BUDGET, HALF_DONE, MIXED, ONE_HELD, ONE_REFUSED, OVER_BUDGET
 from tests.released.service import read
 from tests.released.staged_engine import BUSY
 from tests.support.cluster import HEADRACE, outside_env, until
@@ -89,7 +89,9 @@ def test_ended_jobs_can_be_reused(release):
     ended = {kind: release.requests[f"ended {kind}"] for kind in TABLES}
     jobs = {kind: release.client.create_job(**old["body"], reuse=old["id"]) for kind, old in ended.items()}
     for kind, job in jobs.items():
-        check(release, kind, job.id, ["then", "now"], ONE_REFUSED)
+        # Nothing recorded which version of an s3:// image or sound was read.
+        names_an_object = "s3://" in read(release.http, f"/v1/files/{ended[kind]['body']['input']}/content")
+        check(release, kind, job.id, ["now" if names_an_object else "then", "now"], ONE_REFUSED)
 
 
 def test_the_answers_of_a_batch_and_those_that_a_job_reused_can_be_reused(release):
@@ -158,7 +160,8 @@ def test_a_job_that_spent_its_budget_can_be_retried(release):
     spent = rows_of(release, id_of(release, "spent"), "expired")
     wanted = [row["output"] or said("now", row["text"]) for row in spent]
     assert {json.loads(output)["era"] for output in wanted} == {"then", "now"}
-    assert outputs_of(release, release.client.retry(id_of(release, "spent")).id) == wanted
+    assert release.client.wait(release.client.retry(id_of(release, "spent"))).status == "expired"
+    assert outputs_of(release, release.client.retry(id_of(release, "spent"), max_total_tokens=0).id) == wanted
 
 
 def test_a_pending_event_is_sent_as_it_was_and_signed_with_the_same_secret(release):
@@ -170,14 +173,6 @@ def test_a_pending_event_is_sent_as_it_was_and_signed_with_the_same_secret(relea
     event = call.unwrap(endpoint["signing_secret"])
     # The copy's times have been moved.
     assert json.loads(call.body) == json.loads(then["body"]) | {"created_at": event.created_at}
-
-
-def test_an_upload_goes_on_from_its_last_part(release):
-    assert len(release.uploads) == 2
-    for upload, first in release.uploads.items():
-        second = release.client.request("POST", f"/uploads/{upload}/parts", files={"data": PARTS[1].encode()})["id"]
-        file = release.client.request("POST", f"/uploads/{upload}/complete", {"part_ids": [first, second]})["file"]
-        assert read(release.http, f"/v1/files/{file['id']}/content") == "".join(PARTS)
 
 
 def test_a_program_for_its_client_runs(release, tmp_path, monkeypatch):

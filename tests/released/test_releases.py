@@ -13,6 +13,14 @@ from tests.released.golden import RELEASES
 from tests.released.scenes import HALF_DONE, MIXED
 from tests.released.service import read
 
+# CHANGELOG.md tells of each.
+CHANGED = {
+    "setting .retention_seconds has default 2592000",
+    "POST /v1/jobs/{job_id}/retry body .max_total_tokens has minimum 1.0",
+    "POST /v1/jobs/{job_id}/retry/preview body .max_total_tokens has minimum 1.0",
+}
+REWORDED = ("budget_exceeded", "upstream_failed")
+
 
 @pytest.fixture(scope="module", params=RELEASES)
 def release(request, open_release):
@@ -38,6 +46,16 @@ def without_new_retries(release, now):
     return now | {"retries": [retry for retry in now["retries"] if retry in recorded]} if is_job(now) else now
 
 
+def loosened(then):
+    """A cause's message is prose, and test_keeping.py has what became of a file's expiry."""
+    if is_job(then):
+        return then | {
+            "errors": [error | {"message": ANY} if error["code"] in REWORDED else error for error in then["errors"]]
+        }
+    is_file = isinstance(then, dict) and then.get("object") == "file"
+    return then | {"expires_at": ANY} if is_file and then["expires_at"] == then["created_at"] + 30 * 86400 else then
+
+
 def corrected(release, then):
     """In the first release, a job's speed counted the rows that it did not run, and a cancelled one had none."""
     if not (release.commit == "f3fcbdd" and is_job(then) and then["started_at"]):
@@ -61,7 +79,7 @@ def answers(release, job_id):
 def test_every_route_field_flag_setting_and_client_argument_remains(release):
     then = set((release.golden / "surface.txt").read_text().splitlines())
     now = set(surface.facts(release.url))
-    assert {fact for fact in then - now if " requires " not in fact} == set()
+    assert {fact for fact in then - now if " requires " not in fact} == CHANGED & then
     # What is new may have parts that are required. What is old may not gain one.
     old = {re.split(" can be | takes ", fact)[0] for fact in then}
     assert {fact for fact in now - then if fact.partition(" requires ")[0] in old and " requires " in fact} == set()
@@ -71,7 +89,7 @@ def test_ended_jobs_and_their_files_read_as_they_did(release):
     assert len(release.replies) > 60
     for path, then in release.replies.items():
         now = without_new_retries(release, read(release.http, path))
-        assert as_far_as(then, now) == corrected(release, then), path
+        assert as_far_as(then, now) == corrected(release, loosened(then)), path
 
 
 def test_its_jobs_are_found_by_name_and_have_a_summary(release):
