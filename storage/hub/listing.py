@@ -51,9 +51,20 @@ def listing(address: HfUri, options: ReadOptions) -> Listing:
             commit, is_conversion = Commit.at(address.id, _CONVERSION), True
         if is_conversion:
             found = _listing(commit, path, options, is_conversion)
+            _check_is_whole(found, address, options.split)
     if not found.chosen:
         raise BadRequest(f"There is no table at or under {commit.uri}/{path}.", param="input")
     return found
+
+
+def _check_is_whole(conversion: Listing, address: HfUri, wanted: str | None) -> None:
+    splits = (about.get("split", "") for about in conversion.chosen.values())
+    if any(split.startswith("partial-") and wanted in (None, split) for split in splits):
+        raise BadRequest(
+            f"{address.id} has no table of its own, and the hub has converted only its start to Parquet. To run just "
+            f"those rows, give hf://datasets/{address.id}@{_CONVERSION}.",
+            param="input",
+        )
 
 
 def _listing(commit: Commit, path: str, options: ReadOptions, is_conversion: bool) -> Listing:

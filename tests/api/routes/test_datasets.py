@@ -91,9 +91,13 @@ def test_a_dataset_with_no_table_is_read_from_the_hubs_conversion(cluster, has_s
     name = f"open/{uuid.uuid4().hex}"
     script = {f"{name[5:]}.py": b"pass", "labels.json": b"{}"} if has_script else {}
     cluster.hub.commit(name, {"lines.txt": b"first\nsecond\n", **script})
+    cluster.hub.commit(name, {"default/train/0000.parquet": part("first", "second")}, branch="refs/convert/parquet")
+    assert texts(cluster, name) == ["first", "second"]
     converted = {"default/partial-train/0000.parquet": part("first"), "other/train/0000.parquet": part("x")}
     sha = cluster.hub.commit(name, converted, branch="refs/convert/parquet")
-    seen = cluster.client.preview(**spec(name))
+    with pytest.raises(ApiError, match=f"converted only its start.* give hf://datasets/{name}@refs/convert/parquet"):
+        cluster.client.preview(**spec(name))
+    seen = cluster.client.preview(**spec(f"{name}@refs/convert/parquet"))
     assert (seen["detected"]["commit"], seen["estimate"]["rows"]) == (sha, 1)
     assert "only the start" in seen["warnings"][0]
     assert texts(cluster, f"{name}@refs/convert/parquet/other") == texts(cluster, f"{name}@~parquet/other") == ["x"]
