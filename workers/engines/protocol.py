@@ -41,6 +41,7 @@ class Engine(Protocol):
     """Built as `Class(model_name, settings)`. Every coroutine runs on one event loop.
 
     One that subclasses `StagedEngine` gets `answer` from its three stages, and so can work in bulk.
+    One with a cache keeps owners apart by `owners.Salts`, which in `answer` and `run` gives the row's owner's.
     It may also have any of these, which are called once it has started:
     - `shortcuts() -> list[Offer]`.
     - `kinds() -> list[str]`: the paths that it serves, and IMAGES if it reads those.

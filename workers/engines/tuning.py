@@ -52,6 +52,8 @@ def set_environment(on_cpu: bool, prefix: Path = Path(sys.prefix)) -> None:
             os.environ["LD_PRELOAD"] = f"{allocator}:{os.environ.get('LD_PRELOAD', '')}".rstrip(":")
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+    # Any owner could continue a stored response, and so read its prompt. Nor is one ever freed.
+    os.environ["VLLM_ENABLE_RESPONSES_API_STORE"] = "0"
 
 
 def limit_media(settings: Settings) -> None:

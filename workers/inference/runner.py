@@ -19,6 +19,7 @@ from headrace.jobs.endpoints import Body, guided
 from headrace.jobs.records import Outcome, Reply
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres.transitions.shards import PassOver
+from headrace.workers.engines.owners import OWNER
 from headrace.workers.engines.protocol import Engine, PutOff
 from headrace.workers.engines.shortcuts import Shortcuts
 from headrace.workers.inference.leases import Shard
@@ -234,6 +235,7 @@ class Runner:
             flight = self._take_off()
 
     async def _ask(self, way: Engine | Shortcuts, flight: Flight) -> Reply:
+        OWNER.set(flight.shard.claim.owner)
         endpoint, request = flight.shard.endpoint, self._request(flight)
         if self._media and (parts := endpoint.media_parts(request, flight.body)):
             reply = await self._media.answer(flight.line.owner, parts, partial(way.answer, endpoint.path, request))

@@ -22,8 +22,9 @@ from headrace.base.settings import Settings
 from headrace.jobs.endpoints import CHAT, CLASSIFY, COMPLETIONS, EMBEDDINGS, RERANK, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines import revisions, tuning
+from headrace.workers.engines.owners import Salts, salt_media_names
 from headrace.workers.engines.protocol import Offer, Progress, Shortcut, Unsuitable
-from headrace.workers.engines.vllm import architectures, first_token, prefixes, spare
+from headrace.workers.engines.vllm import architectures, first_token, prefixes, salting, spare
 from headrace.workers.engines.vllm.adapters import Adapters
 from headrace.workers.engines.vllm.prefixes import probe
 from headrace.workers.engines.vllm.serving import Serving
@@ -39,6 +40,7 @@ class VllmEngine:
     def __init__(self, name: str, settings: Settings) -> None:
         self._name = name
         self._settings = settings
+        self._salts = Salts(settings)
 
     @staticmethod
     def warm_up() -> None:
@@ -135,6 +137,7 @@ class VllmEngine:
                 stat_loggers=[lambda *_, **__: self._watcher],
                 disable_log_stats=True,
             )
+        salting.install(self._llm, self._salts)
         # vLLM adds this logger unasked. Nothing serves its metrics, and it does work for every row.
         loggers = self._llm.logger_manager.stat_loggers
         loggers[:] = [logger for logger in loggers if type(logger).__name__ != "PrometheusStatLogger"]
@@ -143,6 +146,7 @@ class VllmEngine:
         self._llm.shutdown()
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
+        salt_media_names(body, self._salts.current())
         reply = await self._serving.answer(endpoint, body)
         # A dead engine fails every row in flight, and none of them is at fault.
         if not reply.ok and self._llm.errored:

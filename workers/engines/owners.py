@@ -1,0 +1,58 @@
+"""Whose row an engine is answering, so that no cache of the engine's serves one owner with another's work."""
+
+import hmac
+import secrets
+from collections.abc import Iterator
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
+
+from headrace.base.settings import Settings
+from headrace.jobs.endpoints import Body
+
+# Set in each row's task, and inherited by those that it starts. So it reaches every request that is made for the row,
+# and is in no body that a reply might quote. A probe has no owner.
+OWNER: ContextVar[str] = ContextVar("owner", default="")
+
+_OWN_SECRET = secrets.token_hex(32)
+
+
+class Salts:
+    def __init__(self, settings: Settings) -> None:
+        # Workers that have the same secret share an owner's cache on a remote server, which cannot guess the owner.
+        self._secret = settings.s3_secret_key or _OWN_SECRET
+
+    def current(self) -> str:
+        """That of the row's owner."""
+        return _salt(self._secret, OWNER.get())
+
+
+@lru_cache(1024)
+def _salt(secret: str, owner: str) -> str:
+    return stamp(secret, f"The cache of {owner}")
+
+
+def stamp(key: str, text: str) -> str:
+    """It gives away neither, and cannot be made without both."""
+    return hmac.digest(key.encode(), text.encode(errors="backslashreplace"), "sha256")[:16].hex()
+
+
+def salt_media_names(body: Body, salt: str) -> None:
+    """vLLM takes two images or sounds that have one `uuid` for the same, whoever sent them."""
+    for part in _parts(list(body.values())):
+        if part.get("uuid") is not None:
+            part["uuid"] = stamp(salt, str(part["uuid"]))
+
+
+def _parts(holder: Any) -> Iterator[Body]:
+    """Only a message's parts, since a schema, a document or a tool's input may have a `uuid` that the model reads."""
+    if isinstance(holder, list):
+        # A prompt may be thousands of token ids.
+        for item in holder:
+            if isinstance(item, list | dict):
+                yield from _parts(item)
+    elif isinstance(holder, dict):
+        for parts in (holder.get("content"), holder.get("output")):
+            if isinstance(parts, list):
+                yield from (part for part in parts if isinstance(part, dict))
+                yield from _parts(parts)
