@@ -1,6 +1,7 @@
 """Whose row an engine is answering, so that no cache of the engine's serves one owner with another's work."""
 
 import hmac
+import re
 import secrets
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -15,12 +16,14 @@ from headrace.jobs.endpoints import Body
 OWNER: ContextVar[str] = ContextVar("owner", default="")
 
 _OWN_SECRET = secrets.token_hex(32)
+_HAS_PASSWORD = re.compile(r"://[^/@]*:[^@]+@").search
 
 
 class Salts:
     def __init__(self, settings: Settings) -> None:
-        # Workers that have the same secret share an owner's cache on a remote server, which cannot guess the owner.
-        self._secret = settings.s3_secret_key or _OWN_SECRET
+        # One that workers have in common, if there is any, so that an owner has one cache on a remote server.
+        database = settings.database_url or ""
+        self._secret = settings.s3_secret_key or (database if _HAS_PASSWORD(database) else _OWN_SECRET)
 
     def current(self) -> str:
         """That of the row's owner."""
@@ -41,7 +44,7 @@ def salt_media_names(body: Body, salt: str) -> None:
     """vLLM takes two images or sounds that have one `uuid` for the same, whoever sent them."""
     for part in _parts(list(body.values())):
         if part.get("uuid") is not None:
-            part["uuid"] = stamp(salt, str(part["uuid"]))
+            part["uuid"] = stamp(salt, f"The media {part['uuid']}")
 
 
 def _parts(holder: Any) -> Iterator[Body]:

@@ -7,7 +7,6 @@ failure. If that fails too, the fault is the server's, and the row is put off an
 import asyncio
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,10 +22,11 @@ from headrace.jobs.endpoints.endpoint import OddReply, Sample
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
-from headrace.workers.engines import dialects
+from headrace.workers.engines import cache_counts, dialects, stored_responses
 from headrace.workers.engines.dialects import Dialect
+from headrace.workers.engines.owners import Salts, salt_media_names
 from headrace.workers.engines.protocol import Progress, PutOff, backoff, refusal
-from headrace.workers.engines.remote_server import BROKEN, ODD, Response, Server
+from headrace.workers.engines.remote_server import BROKEN, ODD, SALT_FIELD, Response, Server
 
 # A row with one of these waits for as long as its deadline allows.
 _BUSY = (408, 429, 502, 503, 504)
@@ -44,6 +44,8 @@ _UNLIKELY_WORD = "marmalade"
 class _Learned:
     """What the server has shown of one endpoint."""
 
+    salt_proof: cache_counts.Proof
+    takes_salt: bool = True
     verdict: Response = field(default=Response(BROKEN, {}))
     asked_at: float = -math.inf
     # Its first answer to a canary.
@@ -57,7 +59,10 @@ class RemoteEngine:
     def __init__(self, name: str, settings: Settings) -> None:
         self._model = settings.models[name]
         self._server = Server(self._model)
-        self._learned: dict[Endpoint, _Learned] = defaultdict(_Learned)
+        self._salts = Salts(settings)
+        self._learned = {
+            kind: _Learned(cache_counts.Proof(kind, partial(self._send, kind))) for kind in endpoints.BY_PATH.values()
+        }
         self._tokens = 0
 
     def progress(self) -> Progress:
@@ -81,33 +86,51 @@ class RemoteEngine:
         if kind.has_one_shape and self._learned[kind].usual is None:
             await self._canary(kind, time.monotonic() - _CANARY_SECONDS)
         dialect = await self._dialect(kind) if body.get("structured_outputs") else Dialect()
+        salt = self._salts.current()
+        salt_media_names(body, salt)
         try:
-            request = dialect.request(endpoint, body)
+            request = dialect.request(endpoint, stored_responses.unstamped(body, salt))
         except BadRow as error:
             return Reply.of_error(error)
         response = await self._settle(kind, request, partial(dialect.translate_reply, body))
         if not response.ok:
             return _refusal(response)
+        if endpoint == endpoints.RESPONSES:
+            stored_responses.stamp_ids(response.body, salt)
+        if not await self._keeps_owners_apart(kind, response.body):
+            cache_counts.hide(endpoint, response.body)
         reply = Reply(200, msgspec.json.encode(response.body))
         if usage := kind.summarise(reply).usage:
             self._tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
         return reply
 
+    async def _keeps_owners_apart(self, kind: Endpoint, reply: Body) -> bool:
+        learned = self._learned[kind]
+        return learned.takes_salt and await learned.salt_proof.covers(reply)
+
     async def _settle(self, kind: Endpoint, request: Body, translate: Callable[[Body], None] | None = None) -> Response:
         """An answer, or a failure that is the request's own. Raises PutOff and EngineDead."""
-        tries = 0
+        learned = self._learned[kind]
+        tries, is_salted = 0, learned.takes_salt
         while not (response := await self._ask(kind, request, translate)).ok:
             tries += 1
             is_last = tries >= _most_tries(response)
             if is_last or response.status != BROKEN:
                 await self._raise_unless_its_own(kind, response)
+            if is_salted and not learned.takes_salt:
+                # The fault was the salt's.
+                tries, is_salted = 0, False
+                continue
             if is_last:
                 break
             await asyncio.sleep(backoff(tries))
         return response
 
-    async def _ask(self, kind: Endpoint, request: Body, translate: Callable[[Body], None] | None = None) -> Response:
-        response = await self._server.ask(kind.path, request)
+    async def _ask(
+        self, kind: Endpoint, request: Body, translate: Callable[[Body], None] | None = None, with_salt: bool = True
+    ) -> Response:
+        salt = self._salts.current() if with_salt and self._learned[kind].takes_salt else None
+        response = await self._send(kind, request, salt)
         if response.ok:
             try:
                 kind.check_samples(request, kind.read(response.body), self._learned[kind].usual)
@@ -116,6 +139,9 @@ class RemoteEngine:
             except OddReply as error:
                 return Response(ODD, {}, error.message)
         return response
+
+    async def _send(self, kind: Endpoint, request: Body, salt: str | None) -> Response:
+        return await self._server.ask(kind.path, request | {SALT_FIELD: salt} if salt else request)
 
     async def _raise_unless_its_own(self, kind: Endpoint, failure: Response) -> None:
         # OpenAI's 429 for a row that has more tokens than a minute allows never passes.
@@ -136,13 +162,30 @@ class RemoteEngine:
             if learned.asked_at < since:
                 asked_at = time.monotonic()
                 try:
-                    verdict = await asyncio.wait_for(self._ask(kind, kind.canary("")), _CANARY_SECONDS)
+                    verdict = await asyncio.wait_for(self._ask_canary(kind), _CANARY_SECONDS)
                 except TimeoutError:
                     verdict = Response(408, {})
                 learned.verdict, learned.asked_at = verdict, asked_at
                 if verdict.ok and learned.usual is None:
                     learned.usual = kind.read(verdict.body)
         return learned.verdict
+
+    async def _ask_canary(self, kind: Endpoint) -> Response:
+        """This also finds a server that refuses the salt, as OpenAI does. If a row could, it could switch it off."""
+        learned, canary = self._learned[kind], kind.canary("")
+        salted = await self._ask(kind, canary)
+        if not (learned.takes_salt and _is_refusal(salted)):
+            return salted
+        plain = await self._ask(kind, canary, with_salt=False)
+        # Some servers refuse the canary for a reason of its own too, and still answer rows.
+        if not (plain.ok or (plain.status in _INVALID and SALT_FIELD in salted.message)):
+            return salted if plain.status in _INVALID else plain
+        # The server may only have got well meanwhile.
+        salted = await self._ask(kind, canary)
+        if not _is_refusal(salted):
+            return salted
+        learned.takes_salt = False
+        return plain
 
     async def _dialect(self, kind: Endpoint) -> Dialect:
         learned = self._learned[kind]
@@ -166,6 +209,10 @@ class RemoteEngine:
                 if text:
                     break
         return dialects.OTHERWISE
+
+
+def _is_refusal(response: Response) -> bool:
+    return not response.ok and response.status not in (BROKEN, *_BUSY)
 
 
 def _most_tries(failure: Response) -> int:

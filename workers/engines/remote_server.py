@@ -17,6 +17,8 @@ from headrace.jobs.endpoints import Body
 BROKEN = 0
 ODD = 1
 
+SALT_FIELD = "cache_salt"
+
 _MOST_REPLY_BYTES = 256 * MIB
 _LONGEST_RETRY_AFTER = 300
 _WANTS_NEWER_CAP = re.compile(r"(?is)(unsupported|not supported).*max_completion_tokens")
@@ -89,6 +91,9 @@ class Server:
                         return Response(ODD, {}, f"It is longer than {_MOST_REPLY_BYTES:,} bytes, the limit.")
         except (aiohttp.ClientError, TimeoutError) as error:
             return Response(BROKEN, {}, type(error).__name__)
+        if salt := body.get(SALT_FIELD):
+            # An error may quote the whole request.
+            content = content.replace(salt.encode(), b"")
         return _parsed(response.status, bytes(content), response.headers.get("Retry-After", ""))
 
 
