@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
 
 
@@ -48,6 +49,14 @@ class Choices:
         if text not in self._turns:
             self._turns[text] = self._turn(text)
         return self._turns[text]
+
+    def are_within(self, cap: int) -> bool:
+        """Whether every label can be written in this many tokens."""
+        return self.longest <= cap or self._most_tokens <= cap
+
+    @cached_property
+    def _most_tokens(self) -> int:
+        return max(len(self._vocabulary.encode(label)) for label in self._labels.values())
 
     def fits(self, most_options: int) -> bool:
         """Whether no turn that can be reached has more options than this."""

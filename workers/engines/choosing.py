@@ -90,6 +90,10 @@ class Chooser:
         """Decided for the whole list: a sampled row that gave up midway and began again would favour other labels."""
         return self._fits(labels)
 
+    def are_within(self, labels: tuple[str, ...], cap: int) -> bool:
+        """If not, a grammar would cut off a label that is given whole here."""
+        return self._choices(labels).are_within(cap)
+
     def room_needed(self, labels: tuple[str, ...], prompt: list[int]) -> int:
         return len(prompt) + self._choices(labels).longest + 1
 

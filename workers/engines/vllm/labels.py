@@ -71,9 +71,12 @@ class Labels:
         prompt = settings and await self._prompt(free)
         if not settings or not prompt or self._chooser.room_needed(labels, prompt) > self._serving.context:
             return None
+        cap = self._sampling.cap(settings, prompt)
+        if not self._chooser.are_within(labels, cap):
+            return None
         weighing = self._serving.weighing(body, as_input(prompt)) if wants_weights else None
         sampler = _Sampler(self._serving, self._sampling.params(settings, 1), body["model"], len(prompt), weighing)
-        answer = await self._chooser.choose(labels, prompt, sampler, self._sampling.cap(settings, prompt))
+        answer = await self._chooser.choose(labels, prompt, sampler, cap)
         reply = self._reply(sampler, answer, len(prompt))
         return await weighing.add_to(reply) if weighing else reply
 
