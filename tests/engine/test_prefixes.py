@@ -115,3 +115,14 @@ def test_sharing_is_refused_with_a_reason_where_it_does_not_suit(prefix_report):
     reasons = prefix_report["refusals"]
     assert reasons["nothing"] is None
     assert [name for name, words in expected.items() if words not in (reasons[name] or "")] == []
+
+
+def test_sharing_is_refused_just_where_vllms_copies_would_go_astray(prefix_report, version):
+    pinned, unpinned = prefix_report["pinning"]
+    assert pinned == {"astray": [False, False], "reason": None}
+    if version < "0.35":
+        assert unpinned == pinned
+    else:
+        # One copy is right, so a probe of one shows nothing.
+        assert unpinned["astray"] == [False, True]
+        assert "Without pinned memory" in (unpinned["reason"] or "")

@@ -12,6 +12,7 @@ COMPLETIONS, EMBEDDINGS = "/v1/completions", "/v1/embeddings"
 # Each is a default, and no quick way takes a row that has it.
 USUAL = {"skip_special_tokens": True}
 USUAL_EMBEDDING = {"add_special_tokens": True}
+ONE = {"max_tokens": 1}
 END, COMMA, LONE_BYTE = 2, 28, 177
 
 COUNTING = "1, 2, 3, 4,"
@@ -74,6 +75,19 @@ def test_an_embedding_is_the_same_by_either_way(cluster):
         assert math.dist(*vectors) < 0.02
         assert lasting(ours) == lasting(theirs)
     assert quick[2]["usage"]["prompt_tokens"] == 6
+
+
+def test_the_probe_of_prefixes_copies_several_blocks_in_one_step_and_one_for_a_label(cluster):
+    assert "The first step with copies has 4, and 1 for sessions." in cluster.workers["smol"].log.read_text()
+
+
+def test_a_label_is_cut_off_at_its_cap_by_either_way(cluster):
+    labels = {"structured_outputs": {"choice": ["red and green", "blue and green"]}}
+    asked = {"model": "smol", "messages": [said("user", "Name a colour.")], "temperature": 0, **labels}
+    short, usual, enough = bodies(cluster, CHAT, *(asked | cap for cap in (ONE, ONE | USUAL, {"max_tokens": 3})))
+    assert short["choices"] == usual["choices"] and short["choices"][0]["finish_reason"] == "length"
+    assert enough["choices"][0]["message"]["content"].endswith(" and green")
+    assert enough["usage"]["completion_tokens"] < 3
 
 
 def test_a_row_that_starts_from_a_copy_gets_the_same_odds(cluster):

@@ -9,17 +9,17 @@ from headrace.workers.engines.vllm.prefixes.scheduler import SharingScheduler
 from headrace.workers.engines.vllm.replies import CompletionReplies
 
 
-class NeverCopies(SharingScheduler):
+class CopiesOnlyOne(SharingScheduler):
     def schedule(self, *arguments, **more):
         output = super().schedule(*arguments, **more)
-        output.kv_cache_block_copies = None
+        output.kv_cache_block_copies = output.kv_cache_block_copies and output.kv_cache_block_copies[:1]
         return output
 
 
 class Broken(VllmEngine):
     def _start_core(self, config):
         if config.scheduler_config.scheduler_cls:
-            config.scheduler_config.scheduler_cls = f"{__name__}.NeverCopies"
+            config.scheduler_config.scheduler_cls = f"{__name__}.CopiesOnlyOne"
             config.scheduler_config.async_scheduling = False
         super()._start_core(config)
 

@@ -7,6 +7,11 @@ from headrace.workers.engines.vllm import VllmEngine
 
 
 class Telltale(VllmEngine):
+    def _start_core(self, config):
+        if name := config.scheduler_config.scheduler_cls:
+            config.scheduler_config.scheduler_cls = f"tests.support.prefixes.telling.{name.rpartition('.')[2]}"
+        super()._start_core(config)
+
     async def answer(self, endpoint, body):
         reply = await super().answer(endpoint, body)
         if not reply.ok:

@@ -119,13 +119,15 @@ class Offer(NamedTuple):
     """One with a `mark` or a `start` answers only its probes, and once proved acts on a row whatever answers it.
 
     The mark is added to every row. `start` is awaited once, and changes the engine itself.
+    `beside` names an earlier shortcut, which `make` is given if it is on, so that the two can be probed together.
     """
 
     name: str
     endpoint: str
-    make: Callable[[], Shortcut]
+    make: Callable[..., Shortcut]
     mark: Body | None = None
     start: Callable[[], Awaitable[None]] | None = None
+    beside: str | None = None
 
 
 def engine_class(model: ModelSettings) -> Any:

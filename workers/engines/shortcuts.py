@@ -61,7 +61,7 @@ class Shortcuts:
     async def _try(self, offer: Offer, seconds: float) -> None:
         deadline = asyncio.timeout(seconds)
         try:
-            shortcut = offer.make()
+            shortcut = offer.make(*(proved for other, proved in self._on if other.name == offer.beside))
             async with deadline:
                 for body in shortcut.probes():
                     await self._compare(offer.endpoint, shortcut, body)

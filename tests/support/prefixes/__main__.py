@@ -13,6 +13,7 @@ from headrace.workers.engines.vllm.prefixes import MARK, lending, scheduler
 from headrace.workers.engines.vllm.prefixes.rows import parent_of, takes_part
 from tests.support.prefixes import workloads
 from tests.support.prefixes.driver import Engine, Row, Run
+from tests.support.prefixes.pinning import by_pinning
 from tests.support.prefixes.refusals import refusals
 from tests.support.prefixes.runner import WrongSlot
 
@@ -109,4 +110,5 @@ def media():
 if __name__ == "__main__":
     groups = [pressure, sessions, savings, as_stock, edges]
     report = {mode: {group.__name__: group(mode == "async") for group in groups} for mode in ("sync", "async")}
-    print(json.dumps(report | {"sabotage": sabotage(), "refusals": refusals(), "media": media()}))
+    report |= {"sabotage": sabotage(), "refusals": refusals(), "media": media(), "pinning": by_pinning()}
+    print(json.dumps(report))

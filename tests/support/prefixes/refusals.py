@@ -42,7 +42,7 @@ def _setting(config, path, value):
         yield
 
 
-def _reason(config):
+def reason_for(config):
     before = config.scheduler_config.scheduler_cls
     try:
         install(config)
@@ -53,12 +53,12 @@ def _reason(config):
 
 
 def refusals():
-    reasons = {"nothing": _reason(new_config())}
+    reasons = {"nothing": reason_for(new_config())}
     for path, value in _SETTINGS.items():
         config = new_config()
         with _setting(config, path, value):
-            reasons[path.rpartition(".")[2]] = _reason(config)
+            reasons[path.rpartition(".")[2]] = reason_for(config)
     for name, (owner, replacement) in _HOOKS.items():
         with mock.patch.object(pkgutil.resolve_name(owner), name, replacement):
-            reasons[name] = _reason(new_config())
+            reasons[name] = reason_for(new_config())
     return reasons

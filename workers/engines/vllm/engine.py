@@ -161,16 +161,16 @@ class VllmEngine:
             Offer("embeddings", EMBEDDINGS, self._late("embeddings:Embeddings")),
             Offer("classify", CLASSIFY, self._late("classifying:Classifying")),
             Offer("rerank", RERANK, self._late("reranking:Reranking")),
-            Offer("prefixes", COMPLETIONS, self._prefixes, probe.AS_FIELD),
+            Offer("prefixes", COMPLETIONS, self._prefixes, probe.AS_FIELD, beside="labels"),
             # Last, so that the others are proved against vLLM as it comes.
             first_token.offer(self._serving),
         ]
         return [offer for offer in offers if self._serving.serves(offer.endpoint)]
 
-    def _prefixes(self) -> Shortcut:
+    def _prefixes(self, labels: Shortcut | None = None) -> Shortcut:
         if self._unshared:
             raise self._unshared
-        return probe.Probe(self._serving)
+        return probe.Probe(self._serving, labels)
 
     def _late(self, maker: str) -> Callable[[], Shortcut]:
         """It imports late, so that a name that vLLM has moved costs only that shortcut."""

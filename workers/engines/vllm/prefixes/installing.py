@@ -4,6 +4,9 @@ import inspect
 import pkgutil
 from typing import Any
 
+import vllm
+from vllm.platforms import current_platform
+
 from headrace.workers.engines.protocol import Unsuitable, rule_out
 
 _SCHEDULERS = "headrace.workers.engines.vllm.prefixes.scheduler"
@@ -54,9 +57,20 @@ def _check_suits(config: Any) -> None:
         "The engine decodes speculatively.": config.speculative_config,
         "The engine is pipeline-parallel or context-parallel.": parallel.pipeline_parallel_size * context_ranks > 1,
         "The engine's worker is not known to copy cache blocks.": parallel.worker_cls not in _WORKERS,
+        "Without pinned memory, as on WSL2, this vLLM copies cache blocks out of bounds.": _copies_out_of_bounds(),
         "The engine already has a scheduler_cls.": config.scheduler_config.scheduler_cls,
     }
     rule_out(reasons)
+
+
+def _copies_out_of_bounds() -> bool:
+    """From 0.35, a kernel makes a step's copies from a table of addresses, which it reads row by row.
+
+    For two or more copies, the table is laid out column by column, and only its way through pinned memory mends that.
+    No probe may try it, since the kernel would write anywhere.
+    """
+    has_kernel = vllm.__version_tuple__[:2] >= (0, 35) and current_platform.device_type == "cuda"
+    return has_kernel and not current_platform.is_pin_memory_available()
 
 
 def _check_hooks() -> None:
