@@ -83,6 +83,11 @@ def batches():
         "classify": lines("/classify", review, review | usual),
         "speech": lines("/v1/audio/transcriptions", sound, sound | {"response_format": "srt"}),
         "colours": [request(name, [shown(name), colour], model="eyes", **colours) for name in ("green", "yellow")],
+        # The second is another owner's.
+        **{
+            name: [request("a", [shown(name) | {"uuid": "photo"}, colour], model="eyes", **colours)]
+            for name in ("green", "yellow")
+        },
         "messages": lines("/v1/messages", asking("a", [image("red"), colour], **seeing)["params"]),
         "wrong": [request("a", model="mood")],
         **{
@@ -105,10 +110,15 @@ def ran(version, tmp_path_factory):
         up.wait_until(lambda: "Headrace is serving" in up.log.read_text())
         env = outside_env() | read_env(folder / "data/env")
         env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
-        with Client(env["HEADRACE_URL"], env["HEADRACE_API_KEY"]) as client, ThreadPoolExecutor(20) as pool:
+        key = subprocess.check_output(["headrace", "keys", "create", "bob"], env=env, text=True).strip()
+        with (
+            Client(env["HEADRACE_URL"], env["HEADRACE_API_KEY"]) as client,
+            Client(env["HEADRACE_URL"], key) as bob,
+            ThreadPoolExecutor(20) as pool,
+        ):
             examples = [pool.submit(follow, script, folder, env) for script in manual("sh")]
             done = {
-                name: pool.submit(finish, client, tmp_path_factory.mktemp(name), rows)
+                name: pool.submit(finish, bob if name == "yellow" else client, tmp_path_factory.mktemp(name), rows)
                 for name, rows in batches().items()
             }
             assert [example.result() for example in examples] == [""] * 5
@@ -172,6 +182,10 @@ def test_images(ran):
     assert torn["error"].startswith("bad_media: Failed to load image") and "truncated" in torn["error"]
     assert other["error"] == "bad_media: Failed to load image: it is in no format that the engine reads."
     assert vast["error"].startswith("media_too_large") and "(max_image_pixels)" in vast["error"]
+
+
+def test_an_images_uuid_names_no_other_owners_image(ran):
+    assert [text_of(done[1][0]) for done in (ran.green, ran.yellow)] == [" Green", " Yellow"]
 
 
 def test_an_adapter_changes_the_answer_by_every_way_and_leaves_its_base_alone(ran):

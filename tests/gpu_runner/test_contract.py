@@ -7,4 +7,5 @@ Shortcuts that are broken on purpose try only our own code, so they run on the C
 from tests.engine.test_confidence import *
 from tests.engine.test_contract import *
 from tests.engine.test_messages import *
+from tests.engine.test_owners import *
 from tests.engine.test_quick_ways import *

@@ -60,6 +60,8 @@ def start_worker(cluster, model, shift):
     program, variables = headrace_on(cluster.version)
     # As on a machine that has no compiler, and has never compiled.
     variables |= {"CXX": "/nonexistent", "TORCHINDUCTOR_CACHE_DIR": str(cluster.folder / "inductor")}
+    # Headrace must overrule this.
+    variables["VLLM_ENABLE_RESPONSES_API_STORE"] = "1"
     return cluster.worker(model, program=program, variables=variables, cores=one_core(shift))
 
 
