@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from typing import Annotated
+from urllib.parse import unquote
 
 from fastapi import Depends, Request
 from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
@@ -17,6 +18,8 @@ from headrace.storage.services import Services
 COOKIE = "headrace_session"
 # Another site cannot make a browser send a header of our choosing.
 PAGE_HEADER = "x-headrace-page"
+# Whom the page takes its user for. Another tab may have replaced the cookie since.
+_OWNER_HEADER = "x-headrace-owner"
 _BURST_SECONDS = 2
 
 
@@ -69,18 +72,23 @@ def _digests(request: Request, services: Services, bearer: str | None, api_key: 
             yield digest
 
 
-def _caller(
-    request: Request,
-    services: ServicesDep,
-    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-    api_key: Annotated[str | None, Depends(APIKeyHeader(name="x-api-key", auto_error=False))],
-) -> Caller:
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+_ApiKey = Annotated[str | None, Depends(APIKeyHeader(name="x-api-key", auto_error=False))]
+
+
+def identify(request: Request, services: ServicesDep, bearer: _Bearer, api_key: _ApiKey) -> Caller | None:
     digests = _digests(request, services, bearer.credentials if bearer else None, api_key)
     callers = (keys.caller_of(services.db, services.settings, digest) for digest in digests)
-    caller = next(filter(None, callers), None)
+    return next(filter(None, callers), None)
+
+
+def _caller(request: Request, services: ServicesDep, bearer: _Bearer, api_key: _ApiKey) -> Caller:
+    caller = identify(request, services, bearer, api_key)
     if caller is None:
         advice = "Send an API key: `Authorization: Bearer KEY`."
         raise Unauthorized("The API key is wrong." if bearer or api_key else advice)
+    if (expected := request.headers.get(_OWNER_HEADER)) is not None and unquote(expected) != caller.owner:
+        raise Unauthorized("Someone else has signed in on this browser.")
     rate = services.settings.limit(caller.owner, "max_requests_per_second")
     if not request.app.state.limiter.allow(caller.owner, rate):
         if request.method == "POST":

@@ -21,7 +21,8 @@ _HEADERS = {
     ),
     "x-content-type-options": "nosniff",
     "referrer-policy": "no-referrer",
-    "cache-control": "private, no-cache",
+    # With `no-cache`, a browser keeps a reply on its disk, and Back shows it unasked to whoever comes next.
+    "cache-control": "no-store",
 }
 
 

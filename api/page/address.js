@@ -15,6 +15,22 @@ export function setParams(values) {
 export const recall = (name) => history.state?.[name];
 export const remember = (name, value) => history.replaceState({ ...history.state, [name]: value }, "");
 
+// A page can change only the entry that it is on. So each has the stamp of its user's tenure, and is dealt with when
+// it is come to. One with nothing noted is new, such as a shared link, and goes to whoever signs in.
+export function dropOthersEntry(stamp) {
+  if (history.state && history.state.stamp !== stamp) history.replaceState(null, "", "#/");
+}
+
+export function claimEntry(stamp) {
+  const { covered, ...notes } = history.state ?? {};
+  history.replaceState({ ...notes, stamp }, "", covered);
+}
+
+// While nobody is signed in, the address is out of sight too.
+export function coverEntry() {
+  if (history.state) history.replaceState({ covered: location.hash || "#/", ...history.state }, "", "#/");
+}
+
 // `after` holds the last id of each page before this one.
 export const cursorsOf = (params) => params.after?.split(",") ?? [];
 

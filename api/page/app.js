@@ -1,15 +1,16 @@
-// Signing in, and choosing a view from the address.
+// Choosing a view, from the address and from who is signed in.
 
-import { address } from "./address.js";
-import { h } from "./dom.js";
-import { field } from "./form.js";
+import { address, claimEntry, coverEntry, dropOthersEntry } from "./address.js";
+import { h, update } from "./dom.js";
 import { showJob } from "./job.js";
 import { showJobs } from "./jobs.js";
 import { showNewJob } from "./new.js";
-import { empty, notice, showError } from "./parts.js";
+import { action, empty } from "./parts.js";
 import { showRetry } from "./retry.js";
 import { showRow } from "./row.js";
-import { call } from "./service.js";
+import { keepSession, shownTenure, signInByLink, signOut } from "./session.js";
+import { showSignIn } from "./signin.js";
+import { stampOf, tenure } from "./tenure.js";
 import { showWorkers } from "./workers.js";
 
 // Each has its path, its title, and the link that it belongs under. What the path captures goes to `show`.
@@ -26,12 +27,13 @@ const NOT_FOUND = { path: /^/, title: "Not found", show: showNotFound };
 
 const main = document.querySelector("main");
 const nav = document.querySelector("nav");
+const signOutProblem = document.getElementById("sign-out-problem");
 let leave = new AbortController();
 
 function open(title, signedIn) {
   leave.abort();
   leave = new AbortController();
-  document.title = `${title} · Headrace`;
+  document.title = title ? `${title} · Headrace` : "Headrace";
   nav.hidden = !signedIn;
   const view = h("div");
   main.replaceChildren(view);
@@ -40,32 +42,7 @@ function open(title, signedIn) {
   return view;
 }
 
-function showSignIn(message) {
-  const key = h("input", { type: "password", required: true, autocomplete: "current-password" });
-  const problem = h("div", {}, message && notice("bad", message));
-  async function onsubmit(event) {
-    event.preventDefault();
-    await call("POST", "session", { key: key.value }).then(route, showError(problem));
-  }
-  const hint = "It is HEADRACE_API_KEY in the service's env file, or one that your operator made for you.";
-  const submit = h("button", { class: "primary" }, "Sign in");
-  const parts = [h("h1", {}, "Sign in"), field({ label: "API key", hint }, key), problem, submit];
-  open("Sign in", false).append(h("form", { class: "card sign-in", onsubmit }, parts));
-  key.focus();
-}
-
-async function route() {
-  const token = location.hash.match(/^#signin=(.+)/)?.[1];
-  if (token) {
-    history.replaceState(null, "", "#/");
-    try {
-      await call("POST", "session", { token });
-    } catch (error) {
-      // A used link does no harm in a browser that is signed in.
-      const reply = await fetch("v1/models").catch(() => null);
-      if (!reply?.ok) return showSignIn(error.message);
-    }
-  }
+function showView() {
   const { path } = address();
   const found = VIEWS.find((view) => view.path.test(path)) ?? NOT_FOUND;
   const [, ...ids] = path.match(found.path);
@@ -73,14 +50,45 @@ async function route() {
   found.show(open(found.title, true), leave.signal, ...ids);
 }
 
-document.getElementById("sign-out").onclick = () => call("DELETE", "session").then(() => showSignIn());
-addEventListener("signedout", () => nav.hidden || showSignIn());
+function draw(problem) {
+  const shown = shownTenure();
+  const stamp = stampOf(shown ?? tenure());
+  dropOthersEntry(stamp);
+  if (!shown) {
+    open("", false);
+  } else if (shown.isOpen) {
+    claimEntry(stamp);
+    showView();
+  } else {
+    coverEntry();
+    showSignIn(open("Sign in", false), problem);
+  }
+}
+
+function onSessionChange(problem) {
+  update(signOutProblem);
+  draw(problem);
+}
+
+function takeLink() {
+  const token = location.hash.match(/^#signin=(.+)/)?.[1];
+  if (!token) return false;
+  // First, so that the view which is open notes nothing in the link's entry.
+  leave.abort();
+  history.replaceState(null, "", "#/");
+  signInByLink(token);
+  return true;
+}
+
+nav.append(action("Sign out", "quiet", signOutProblem, signOut));
 // A link to the view that is open would empty its entry in the history, where a form's draft is.
 nav.addEventListener("click", (event) => event.target.hash === location.hash && event.preventDefault());
-addEventListener("hashchange", route);
+// Not `hashchange`, since entries that are covered or dropped all have one address.
+addEventListener("popstate", () => takeLink() || draw());
 history.scrollRestoration = "manual";
 // A file dropped beside the drop zone would otherwise replace the page.
 const ignoreFiles = (event) => event.dataTransfer.types.includes("Files") && event.preventDefault();
 addEventListener("dragover", ignoreFiles);
 addEventListener("drop", ignoreFiles);
-route();
+keepSession(onSessionChange);
+takeLink();

@@ -23,6 +23,7 @@ export async function create(path, body) {
 export async function launch(signal, path, body) {
   const job = await create(path, body);
   if (signal.aborted) return;
+  const left = new Promise((resolve) => signal.addEventListener("abort", resolve));
   location.assign(`#/jobs/${job.id}`);
-  await new Promise((resolve) => signal.addEventListener("abort", resolve));
+  await left;
 }

@@ -24,6 +24,8 @@ const typed = (input) => (input.type === "checkbox" ? input.checked : input.valu
 
 export function field({ label, hint }, input) {
   input.id = `field-${++made}`;
+  // The browser would offer what one user typed to the next.
+  input.autocomplete ||= "off";
   const note = hint && h("small", { id: `${input.id}-hint` }, hint);
   if (note) input.setAttribute("aria-describedby", note.id);
   const kind = input.type === "checkbox" ? "field check" : "field";
@@ -92,7 +94,7 @@ export function moreSettings(...fields) {
   return details;
 }
 
-// Calls `work` when typing pauses, and at once when a changed field is left.
+// Calls `work` when typing pauses, and at once when a changed field is left or the session ends.
 export function onEdit(element, signal, work) {
   let timer;
   function now() {
@@ -105,4 +107,5 @@ export function onEdit(element, signal, work) {
     timer = setTimeout(now, TYPING_PAUSE_MS);
   });
   element.addEventListener("change", now);
+  addEventListener("sessionchange", now, { signal });
 }

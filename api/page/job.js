@@ -92,7 +92,8 @@ export function showJob(view, signal, id) {
     const { total, done } = countsOf(job);
     const name = job.name || job.id;
     const share = job.ended_at || !total ? "" : `${percent(done / total)} `;
-    document.title = `${share}${name} · Headrace`;
+    // Not its name: the browser's history keeps a title, and shows it to the next user.
+    document.title = `${share}Job · Headrace`;
     const about = [jobBadge(job), " ", dotted(job.model, job.owner), " · created ", ago(job.created_at)];
     const title = h("div", {}, h("h1", {}, name), h("p", { class: "muted" }, about));
     update(head, h("div", { class: "title" }, title, h("div", { class: "actions" }, actions())));

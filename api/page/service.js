@@ -1,6 +1,5 @@
 // Calls to the api, and polling that stops when it is not needed.
 
-const HEADERS = { "x-headrace-page": "1" };
 const POLL_MS = 2000;
 
 class Refusal extends Error {
@@ -24,13 +23,28 @@ function asJson(body) {
   return `{${given.map(pair).join()}}`;
 }
 
-export async function call(method, path, body, { headers = {}, seconds = 120 } = {}) {
-  const options = { method, headers: { ...HEADERS, ...headers }, body: body && asJson(body) };
-  const signal = AbortSignal.timeout(seconds * 1000);
+let acting = { owner: null, calls: new AbortController() };
+
+// The last owner's calls are dropped, and never return, so that nothing of theirs goes on under the next.
+export function actAs(owner) {
+  acting.calls.abort();
+  acting = { owner, calls: new AbortController() };
+}
+
+// Tabs share one cookie. The service refuses a tab that has yet to hear that it is now someone else's.
+const pageHeaders = () => ({ "x-headrace-page": "1", "x-headrace-owner": encodeURIComponent(acting.owner ?? "") });
+const never = () => new Promise(() => {});
+
+// One that `isLasting` is not dropped.
+export async function call(method, path, body, { headers = {}, seconds = 120, isLasting = false } = {}) {
+  const options = { method, headers: { ...pageHeaders(), ...headers }, body: body && asJson(body), cache: "no-store" };
+  const dropped = (isLasting ? new AbortController() : acting.calls).signal;
+  const signal = AbortSignal.any([dropped, AbortSignal.timeout(seconds * 1000)]);
   const response = await fetch(path, { ...options, signal }).catch(() => null);
   const reply = await response?.json().catch(() => null);
+  if (response?.status === 401 && path !== "session" && !dropped.aborted) dispatchEvent(new Event("signedout"));
+  if (dropped.aborted) return never();
   if (response?.ok && reply) return reply;
-  if (response?.status === 401 && path !== "session") dispatchEvent(new Event("signedout"));
   const refused = response && !response.ok;
   throw new Refusal(refused ? response.status : 0, reply);
 }
@@ -45,12 +59,15 @@ export function upload(file, onShare, signal) {
   form.append("file", file);
   request.open("POST", "v1/files");
   request.responseType = "json";
-  for (const [name, value] of Object.entries(HEADERS)) request.setRequestHeader(name, value);
+  for (const [name, value] of Object.entries(pageHeaders())) request.setRequestHeader(name, value);
   request.upload.onprogress = (event) => onShare(event.loaded / event.total);
   signal.addEventListener("abort", () => request.abort());
   return new Promise((resolve, reject) => {
-    request.onloadend = () =>
-      request.status === 200 ? resolve(request.response) : reject(new Refusal(request.status, request.response));
+    request.onloadend = () => {
+      if (request.status === 401) dispatchEvent(new Event("signedout"));
+      if (request.status === 200) resolve(request.response);
+      else reject(new Refusal(request.status, request.response));
+    };
     request.send(form);
   });
 }

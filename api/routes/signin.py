@@ -1,13 +1,15 @@
 """The status page, and signing in to it."""
 
 from importlib.resources import files
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel
 
-from headrace.api.access import COOKIE, ServicesDep, require_page
+from headrace.api.access import COOKIE, ServicesDep, identify, require_page
 from headrace.base.errors import NotFound, Unauthorized
 from headrace.storage.postgres import keys
+from headrace.storage.postgres.keys import Caller
 
 router = APIRouter(include_in_schema=False)
 
@@ -34,6 +36,11 @@ def get_asset(name: str) -> Response:
     return Response(_ASSETS[name].read_bytes(), media_type=_TYPES[name.rpartition(".")[2]])
 
 
+@router.get("/session")
+def get_session(caller: Annotated[Caller | None, Depends(identify)]) -> dict[str, str | None]:
+    return {"owner": caller.owner if caller else None}
+
+
 @router.post("/session", dependencies=[Depends(require_page)])
 def sign_in(body: Credentials, request: Request, response: Response, services: ServicesDep) -> dict[str, str]:
     digest = keys.close_session(services.db, body.token) if body.token else keys.digest(body.key.strip())
@@ -41,6 +48,8 @@ def sign_in(body: Credentials, request: Request, response: Response, services: S
     if not (digest and caller):
         raise Unauthorized("This link has been used. Sign in with a key." if body.token else "That key is not valid.")
     secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    # The browser is about to lose its cookie, and could then never end that session.
+    keys.close_session(services.db, request.cookies.get(COOKIE, ""))
     token = keys.open_session(services.db, digest)
     response.set_cookie(COOKIE, token, keys.SESSION_SECONDS, httponly=True, samesite="strict", secure=secure)
     return {"owner": caller.owner}
