@@ -7,8 +7,17 @@ from typing import Any
 
 from headrace.jobs.endpoints import media
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
+from headrace.jobs.endpoints.usage import Summary
 
 _RATE = 16_000
+
+
+class _Summary(Summary):
+    finish_reason: str | None = None
+
+    @property
+    def cut_off(self) -> bool:
+        return self.finish_reason == "length"
 
 
 class Transcriptions(Endpoint):
@@ -21,6 +30,7 @@ class Transcriptions(Endpoint):
     prompt_field = "file_url"
     answer_field = "text"
     cap_fields = ("max_completion_tokens",)
+    summary = _Summary
     task = "transcribe"
     table_needs = ("audio",)
     table_takes = ("prompt",)
@@ -34,7 +44,7 @@ class Transcriptions(Endpoint):
         return [body]
 
     def apply_default_cap(self, body: Body, cap: int) -> None:
-        """None applies: a reply would not say that it was cut off."""
+        """None applies: the sound's length bounds its text."""
 
     def asking(self, text: str) -> Body:
         return {"file_url": media.data_url(as_wav(bytes(_RATE // 5), _RATE)), "max_completion_tokens": 4}
@@ -43,7 +53,7 @@ class Transcriptions(Endpoint):
         return not body.get("temperature")
 
     def samples(self, reply: Body) -> list[Sample]:
-        return [Sample(reply["text"].strip())]
+        return [Sample(reply["text"].strip(), reply.get("finish_reason"))]
 
     def shown_prompt(self, body: Body) -> Any:
         return self.as_messages(body) if body else None

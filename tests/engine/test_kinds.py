@@ -174,6 +174,20 @@ def test_transcribe(ran):
     assert (whole["response"]["body"]["text"].strip(), cause_of(subtitles)) == (SAID, "invalid_request")
 
 
+def test_a_transcription_is_held_to_its_budget_and_says_when_it_is_cut_off(ran):
+    sounds = pa.table({"sound": [spoken(SAID)] * 4})
+    asked = {"model": "whisper", "task": "transcribe", "audio": "sound", "max_total_tokens": 1}
+    # Sampled, or the four would be one task.
+    job = ran.client.wait(
+        ran.client.create_job(input=sounds, params={"max_completion_tokens": 2, "temperature": 0.01}, **asked)
+    )
+    assert (job.status, job.request_counts.completed, job.raw["speed"]["rows_cut_off"]) == ("expired", 1, 1)
+    # One more names the language.
+    assert job.raw["usage"]["output_tokens"] == 3 and job.raw["usage"]["input_tokens"] > 100
+    retry = ran.client.wait(ran.client.retry(job, params={"max_tokens": 50}, max_total_tokens=0))
+    assert [(row["outcome"], row["output"]) for row in ran.client.rows(retry)] == [("whole", SAID)] * 4
+
+
 def test_images(ran):
     red, blue, torn, other, vast = pq.read_table(ran.folder / "described.parquet").to_pylist()
     assert "red" in red["output"].lower() and "blue" in blue["output"].lower()

@@ -53,6 +53,8 @@ class Serving:
                 self._handlers[path] = getattr(holder, endpoint.route.method)
         if self.serves(MESSAGES):
             messages.mend(state.anthropic_serving_messages, self._check)
+        if self.serves(TRANSCRIPTIONS):
+            state.openai_serving_transcription.engine_client = speech.Accounted(llm)
 
     def serves(self, endpoint: str) -> bool:
         return endpoint in self._handlers
@@ -106,9 +108,7 @@ class Serving:
             return refusal(400, f"The model '{self.name}' does not serve {endpoint}.", "model")
         try:
             if endpoint == TRANSCRIPTIONS:
-                request = self.request(endpoint, speech.as_form(body))
-                sound = await speech.sound_of(body["file_url"])
-                return self._reply_of(await self._handlers[endpoint](sound, request, None))
+                return await self._transcribe(body)
             request = self.request(endpoint, body)
             if endpoint == MESSAGES:
                 return await self._answer_messages(request, body)
@@ -121,6 +121,12 @@ class Serving:
             return reply
         except Exception as error:
             return self._refusal_of(error, body)
+
+    async def _transcribe(self, body: Body) -> Reply:
+        request = self.request(TRANSCRIPTIONS, speech.as_form(body))
+        sound = await speech.sound_of(body["file_url"])
+        account = speech.Account(self.state.openai_serving_transcription, request)
+        return account.add_to(self._reply_of(await self._handlers[TRANSCRIPTIONS](sound, request, None)))
 
     async def _answer_messages(self, request: Any, body: Body) -> Reply:
         messages.check_blocks(body)
