@@ -6,7 +6,7 @@ import { Form, line, menu, named, onEdit } from "./form.js";
 import { ago, empty, heading, jobBadge, jobLink, pager, progressBar, showError, small, table } from "./parts.js";
 import { eventually, get, poll } from "./service.js";
 import { countsOf, stallOf } from "./standing.js";
-import { count, dotted, duration } from "./words.js";
+import { count, dotted, duration, plural, size } from "./words.js";
 
 const STATUSES = ["active", "completed", "failed", "cancelled", "expired"];
 const COLUMNS = ["Job", "Status", "Progress", "Model", "Created"];
@@ -56,6 +56,13 @@ function nothing(isFiltered) {
   return empty("No jobs yet", link, ", or point an OpenAI client at ", base, ".");
 }
 
+function stored({ data, retention_seconds }) {
+  const sum = (name) => data.reduce((total, owner) => total + owner[name], 0);
+  const life = retention_seconds ? `for ${duration(retention_seconds)}` : "until you delete them";
+  const what = `${plural(sum("jobs"), "job")} and ${plural(sum("files"), "file")}`;
+  return small(`${size(sum("bytes"))} stored, in ${what}. Jobs are kept ${life}.`);
+}
+
 export async function showJobs(view, signal) {
   const form = new Form(FILTERS, address().params);
   const [list, buttons] = [h("div"), h("div", { class: "pager" })];
@@ -89,4 +96,5 @@ export async function showJobs(view, signal) {
   view.append(heading("Jobs", filters), list, buttons);
   const models = await eventually(signal, "v1/models", showError(list));
   form.offer("model", [ANY_MODEL, ...named(models.data.map(({ id }) => id))]);
+  view.append(h("p", {}, stored(await eventually(signal, "v1/storage", showError(list)))));
 }

@@ -32,7 +32,8 @@ function valuesOf(job) {
   const cut = { cutColumn: truncate?.column, cutTokens: truncate?.max_tokens, cutCharacters: truncate?.max_chars };
   const json = Object.keys(others).length ? JSON.stringify(others) : "";
   const own = { name: job.name, model: job.model, priority: job.priority || "" };
-  return { ...own, ...cut, system, query, prompt, maxTokens, temperature, params: json };
+  const budget = job.settings?.max_total_tokens;
+  return { ...own, ...cut, budget, system, query, prompt, maxTokens, temperature, params: json };
 }
 
 function fieldsOf(job) {
@@ -87,6 +88,8 @@ export function changesOf(job, values) {
     ...changedTemplates(job, values),
     params: changedParams(job, values),
     priority: shared.priority ?? 0,
+    // Left out, it would be the job's.
+    max_total_tokens: job.settings ? (shared.max_total_tokens ?? 0) : undefined,
     min_confidence: numberOf(values.minConfidence),
   };
 }

@@ -33,6 +33,14 @@ export function duration(seconds) {
   return `${Math.round(seconds / 86400)} days`;
 }
 
+const SIZES = ["byte", "kilobyte", "megabyte", "gigabyte", "terabyte"];
+
+export function size(bytes) {
+  const power = Math.min(Math.floor(Math.log10(bytes || 1) / 3), SIZES.length - 1);
+  const unit = { style: "unit", unit: SIZES[power], unitDisplay: power ? "short" : "long" };
+  return (bytes / 1000 ** power).toLocaleString("en", { ...unit, maximumFractionDigits: 1 });
+}
+
 export function detected(found) {
   const parts = Object.entries(found).filter(([name, value]) => value && name !== "quotes");
   const shown = ([name, value]) =>

@@ -72,6 +72,21 @@ def test_a_retry_has_the_jobs_settings_and_says_what_will_run(page, cluster):
     expect(page.get_by_text("This is a retry of")).to_be_visible()
 
 
+def test_a_retry_has_the_jobs_budget_until_that_is_emptied_and_the_list_says_what_is_stored(page):
+    job = run_table(page, numbered(4), max_total_tokens=13)
+    sign_in(page, f"/#/jobs/{job.id}")
+    link(page, "Retry").click()
+    expect(field(page, "Token budget")).to_have_value("13")
+    fill(page, {"Token budget": ""})
+    button(page, "Run again").click()
+    expect(button(page, "Whole 4")).to_be_visible()
+    link(page, "Jobs").click()
+    kilobytes = page.client.storage()[0]["bytes"] / 1000
+    expect(page.get_by_text("Jobs are kept until you delete them.")).to_contain_text(
+        re.compile(rf"^{int(kilobytes + 0.05)}(\.\d)? kB stored, in 2 jobs and 1 file\.")
+    )
+
+
 def test_a_batchs_retry_raises_the_cap_of_its_lines(page):
     job = page.client.wait(submit(page, ["short", "LONG"]))
     sign_in(page, f"/#/jobs/{job.id}/retry")
