@@ -42,6 +42,7 @@ def test_run_leaves_a_live_service_untouched_and_still_reads_and_writes_s3(live,
         "database_url": live.env["HEADRACE_DATABASE_URL"],
         "redis_url": live.env["HEADRACE_REDIS_URL"],
         "alive_file": str(folder / "alive"),
+        "s3_prefixes": ["s3://lake/"],
         "orphan_seconds": 0,
         "sweep_seconds": 0.1,
     }
@@ -74,8 +75,13 @@ def test_a_run_that_began_in_the_bucket_of_the_settings_goes_on_in_its_own(live,
     borrowed = live.store.of_user("borrowed")
     borrowed.delete([ownership.MARK])
     before = list(borrowed.under(""))
+    notes = live.store.of_user("notes")
+    notes.ensure_bucket()
+    notes.put("a.csv", b"text\na\n")
     (folder.parent / "gate").touch()
     with running_apart(load_settings(), folder / "data", print) as stack, Client(stack.url, stack.api_key) as client:
         client.download(client.wait(job), folder / "out.jsonl")
+        # No prefix is listed, and the user's own objects are read all the same.
+        assert client.preview(input="s3://notes/a.csv", prompt="{{ text }}")["estimate"]["rows"] == 1
     check_results(folder)
     assert before and list(borrowed.under("")) == before

@@ -72,8 +72,9 @@ def test_only_what_asked_for_an_expiry_is_ever_deleted(cluster):
     table = client.wait(client.create_job(input=cluster.upload("a\n1\n"), model="fake", prompt="{{ a }}"))
     assert kept.check() == expiring.check() == {"REFUSE": "invalid_request"}
     cluster.openai.files.create(file=b"brief", purpose="batch", expires_after=day)
-    lasting = {file["id"] for file in client.files() if file["expires_at"] is None}
-    assert (len(lasting), len(list(client.files()))) == (5, 8)
+    files = cluster.openai.files.list().data
+    lasting = {file.id for file in files if file.expires_at is None}
+    assert (len(lasting), len(files)) == (5, 8)
     age(cluster, 3650)
     swept(cluster)
     assert ({file["id"] for file in client.files()}, {job.id for job in client.jobs()}) == (

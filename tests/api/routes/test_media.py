@@ -48,6 +48,10 @@ def by_source(url):
     return [{"type": "image", "source": {"type": "url", "url": url}}]
 
 
+def by_url(url):
+    return [{"type": "image_url", "image_url": {"url": url}}]
+
+
 def as_batch(cluster, client, contents):
     rows = (request(str(n), content, user="image_url") for n, content in enumerate(contents))
     return client.create_batch(cluster.upload(jsonl(rows), client=client))
@@ -64,13 +68,14 @@ def as_message_batch(cluster, client, contents):
     return client.request("POST", "/messages/batches", {"requests": requests})["id"]
 
 
+@pytest.mark.parametrize("shape", [by_source, by_url])
 @pytest.mark.parametrize("submit", [as_batch, as_table, as_message_batch])
-def test_no_shape_of_row_reads_what_its_owner_may_not(cluster, submit):
+def test_no_shape_of_row_reads_what_its_owner_may_not(cluster, submit, shape):
     for key in ("ana/red", "shared/red"):
         cluster.lake.put(key, RED)
     upload = f"s3://headrace/files/{cluster.upload(RED)}/content"
     # The first row is plain, and the others differ from it only in their prompts.
-    contents = ["Hello", *map(by_source, ["s3://lake/shared/red", "s3://lake/ana/red", upload])]
+    contents = ["Hello", *map(shape, ["s3://lake/shared/red", "s3://lake/ana/red", upload])]
     with Client(cluster.url, cluster.key_for("bo")) as bo:
         rows = sorted(bo.rows(bo.wait(submit(cluster, bo, contents))), key=lambda row: row["row"])
     assert [row["outcome"] for row in rows] == ["whole", "whole", "media_url_not_allowed", "media_url_not_allowed"]
