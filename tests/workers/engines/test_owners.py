@@ -35,7 +35,7 @@ class Caching(FakeServer):
             return 400, error("Could not finish the message because max_tokens was reached.")
         if "INVALID" in prompt:
             return 422, error(f"This is invalid: {body}")
-        cache, salt = next(self._caches), self.salts == "keeps" and body["cache_salt"]
+        cache, salt = next(self._caches), self.salts == "keeps" and body.get("cache_salt")
         cached = max((shared(prompt, old) for whose, old in cache if whose == salt), default=0)
         cache.append((salt, prompt))
         return 200, self._reply(path, body, cached)
