@@ -71,12 +71,17 @@ class Line:
     def is_troubled(self) -> bool:
         return bool(self.put_off) or self.is_stalled
 
+    @property
+    def is_held_back(self) -> bool:
+        """Whether its next row waits for room in its budget."""
+        return bool(self.fresh) and not self.fresh[0][0].is_within_budget
+
     def has_fresh_row(self, capacity: int) -> bool:
         while self.fresh and self.fresh[0][0].lost:
             self.fresh.popleft()
         if not self.fresh or self.flying + self.places_kept >= capacity or self.put_off >= _MOST_PUT_OFF:
             return False
-        return self.fresh[0][0].is_within_budget
+        return not self.is_held_back
 
     def waiting(self) -> Iterator[tuple[Shard, int]]:
         yield from self.fresh
@@ -195,10 +200,10 @@ class Lines:
         in_the_way = [line for line in self._lines.values() if line.fresh]
         if not in_the_way and not engine_has_room:
             in_the_way = [line for line in self._lines.values() if line.flying]
-        if not all(line.is_troubled for line in in_the_way):
+        if not all(line.is_troubled or line.is_held_back for line in in_the_way):
             return None
         # A job that may be only slow keeps its place among its owner's other jobs.
-        stuck = {line for line in in_the_way if line.put_off and line.is_stalled}
+        stuck = {line for line in in_the_way if line.is_held_back or (line.put_off and line.is_stalled)}
         owners = {line.owner for line in in_the_way if line not in stuck}
         return PassOver(frozenset(line.job_id for line in stuck), self._overdrawn | owners)
 

@@ -278,9 +278,10 @@ class Runner:
 
     def _answered(self, shard: Shard, index: int, reply: Reply) -> None:
         self.answers += 1
-        shard.answered.append(Outcome.of(index, shard.tasks[index], reply))
-        shard.unanswered -= 1
+        task = shard.tasks[index]
         if shard.budget:
-            shard.budget.spend(shard.tasks[index], reply)
+            shard.budget.spend(task, reply)
+        shard.answered.append(Outcome.of(index, task, reply))
+        shard.unanswered -= 1
         if not shard.unanswered:
             self._on_answered(shard)

@@ -16,6 +16,7 @@ from headrace.storage.postgres.transitions.shards import STRIKES_TO_ISOLATE, Cla
 from headrace.workers.engines.protocol import Progress, PutOff
 from headrace.workers.inference import lines
 from headrace.workers.inference import runner as runner_module
+from headrace.workers.inference.budget import Budget
 from headrace.workers.inference.leases import Shard
 from headrace.workers.inference.runner import Runner
 
@@ -182,6 +183,16 @@ async def test_a_row_that_is_put_off_slows_only_its_own_job(impatient):
     assert await rig.runner.wait_for_room() == PassOver(jobs={"job"})
     await rig.admit(shard_of("xy", job="other"))
     assert rig.running() == ["x", "y"]
+
+
+@on_a_loop
+async def test_a_job_that_its_budget_holds_back_lets_others_be_claimed(monkeypatch):
+    monkeypatch.setattr(lines, "PATIENCE_SECONDS", 3600)
+    rig, shard = Rig(), shard_of("abc")
+    shard.budget = Budget(shard.endpoint, lambda used, wanted: 100)
+    shard.budget.share(3, 0)
+    await rig.admit(shard)
+    assert (rig.running(), await rig.runner.wait_for_room()) == (["a"], PassOver(jobs={"job"}))
 
 
 @pytest.mark.parametrize(("is_general", "causes"), [(False, ["request_timeout"]), (True, [])])
