@@ -3,11 +3,13 @@
 import random
 import signal
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import suppress
 
 import redis
 
 from benchmarks.harness import fake, main, service
+from headrace.client import ApiError
 from headrace.storage.tickets import COORDINATOR, model_queue
 from tests.support.batches import Submitted, expanding, numbered
 from tests.support.cluster import until
@@ -16,6 +18,7 @@ from tests.support.fake_server import ODD, FakeServer, error
 LEASE_SECONDS = 2
 ROWS_A_JOB = 2000
 STUCK_AT_ONCE = 4
+EXPANDS = "a file that expands"
 
 
 def faults_of(cluster, server, rng):
@@ -71,18 +74,17 @@ def faults_of(cluster, server, rng):
 
 
 def stuck_jobs_of(cluster):
-    """Each makes a job that cannot finish."""
-
-    def on_a_lost_revision():
-        batch = Submitted.of(cluster, numbered(ROWS_A_JOB, "pinned"), "fake", "stuck")
-        cluster.db.all("UPDATE jobs SET pin = '{}' WHERE id = :id", id=batch.id)
-        return batch
-
+    """Each makes a job that cannot finish, or not soon."""
+    # As the job is inserted, since a worker that came first would pin it to its own revision.
+    cluster.db.all(
+        """CREATE FUNCTION pin() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.pin = '{}'; RETURN NEW; END $$;
+        CREATE TRIGGER pin BEFORE INSERT ON jobs FOR EACH ROW WHEN (NEW.name_key = 'pinned') EXECUTE FUNCTION pin()"""
+    )
     return {
         "504 for ever": lambda: Submitted.of(cluster, numbered(100, "HTTP-504"), "remote", "stuck"),
         "no reply ever": lambda: Submitted.of(cluster, numbered(100, "HANG"), "remote", "stuck"),
-        "a lost revision": on_a_lost_revision,
-        "a file that expands": lambda: Submitted.of(cluster, ["expanding"], "fake", "stuck", expanding),
+        "a lost revision": lambda: Submitted.of(cluster, numbered(ROWS_A_JOB), "fake", "stuck", name="pinned"),
+        EXPANDS: lambda: Submitted.of(cluster, ["expanding"], "fake", "stuck", expanding),
     }
 
 
@@ -101,40 +103,63 @@ def failures(batch):
     return len(failed)
 
 
-def end_stuck_job(batch):
+def end_stuck_job(name, batch):
+    """Cancel it, check what became of it and of each row, and say which."""
+    if name == EXPANDS:
+        return end_expanding_job(batch)
+    job = until(lambda: (job := batch.job).status != "validating" and job)
+    assert (job.status, job.rows_done) == ("in_progress", 0), (name, job)
+    if name == "a lost revision":
+        until(lambda: batch.job.waiting_code == "other_revision", what="a job to say that its revision is lost")
     batch.cluster.client.cancel(batch.id)
-    until(lambda: batch.job.ended)
-    if batch.job.has_results:
-        assert set(batch.check("cancelled").values()) == {"batch_cancelled"}
-    else:
-        assert (batch.prompts, batch.job.status) == (["expanding"], "cancelled")
+    assert batch.check("cancelled") == dict.fromkeys(batch.prompts, "batch_cancelled"), name
+    return "waited, and was cancelled with every row"
+
+
+def end_expanding_job(batch):
+    """It is only slow, so it may have been read by now."""
+    with suppress(ApiError):
+        batch.cluster.client.cancel(batch.id)
+    job = until(lambda: (job := batch.job).ended and job)
+    if job.status == "completed":
+        assert batch.check() == {}
+        return "completed"
+    assert job.status == "cancelled", job
+    if not job.has_results:
+        return "was cancelled as it was read"
+    assert set(batch.check("cancelled").values()) <= {"batch_cancelled"}
+    return "was cancelled with every row"
 
 
 def run(cluster, server, count):
     rng = random.Random(1)
     faults, stuck_jobs = faults_of(cluster, server, rng), stuck_jobs_of(cluster)
-    done, drawn, stuck = Counter(), Counter(), []
+    done, stuck, ends = Counter(), [], defaultdict(Counter)
+
+    def end_oldest():
+        name, batch = stuck.pop(0)
+        ends[name][end_stuck_job(name, batch)] += 1
+
     batches = {"fake": [], "remote": []}
     for turn in range(count):
         for model, made in batches.items():
             while sum(not batch.job.ended for batch in made[-6:]) < 2:
                 made.append(new_job(cluster, rng, model, len(made)))
         if turn % 5 == 0:
-            if len(stuck) == STUCK_AT_ONCE and not (oldest := stuck.pop(0)).job.ended:
-                end_stuck_job(oldest)
-            drawn[name := rng.choice(list(stuck_jobs))] += 1
-            stuck.append(stuck_jobs[name]())
+            if len(stuck) == STUCK_AT_ONCE:
+                end_oldest()
+            name = rng.choice(list(stuck_jobs))
+            stuck.append((name, stuck_jobs[name]()))
         time.sleep(rng.uniform(0.3, 1.2))
         done[name := rng.choice(list(faults))] += 1
         faults[name]()
     # The others have to finish while these are still stuck.
     odd = sum(failures(batch) for made in batches.values() for batch in made)
-    for batch in stuck:
-        if not batch.job.ended:
-            end_stuck_job(batch)
+    while stuck:
+        end_oldest()
     rows = {model: sum(len(batch.prompts) for batch in made) for model, made in batches.items()}
     redone = round(len(cluster.engine_runs()) / rows["fake"] - 1, 4)
-    return {"rows": rows, "odd_replies": odd, "redone_share": redone, "faults": done, "stuck_jobs": drawn}
+    return {"rows": rows, "odd_replies": odd, "redone_share": redone, "faults": done, "stuck_jobs": ends}
 
 
 def soak(count=100):
