@@ -10,6 +10,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from headrace.api.app import create_app
+from headrace.client import JobWarning
 from headrace.jobs.endpoints.media import data_url
 from headrace.storage.postgres.transitions import jobs
 from tests.support.batches import finish, jsonl
@@ -160,8 +161,9 @@ def test_it_is_an_ordinary_job(cluster):
     assert job.warnings == ["The field 'service_tier' (first on request 1) is unknown to vLLM, which ignores it."]
     first, second = sorted(client.rows(job.id), key=lambda row: row["row"])
     assert ([message["role"] for message in first["prompt"]], second["finish_reason"]) == (["system", "user"], "length")
-    chained = client.run(job.id, model="fake", prompt="SAY {{ custom_id }} {{ output }}", output_column="again")
-    assert chained["again"][0].as_py() == "a yes"
+    with pytest.warns(JobWarning, match="upstream_failed"):
+        chained = client.run(job.id, model="fake", prompt="SAY {{ custom_id }} {{ output }}", output_column="again")
+    assert chained["again"].to_pylist() == ["a yes", None]
 
 
 def test_a_batch_file_takes_messages_too(cluster):

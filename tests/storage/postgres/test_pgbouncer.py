@@ -7,8 +7,9 @@ import pytest
 
 from headrace.base.errors import Misconfigured
 from headrace.local.process import Process, free_port
-from headrace.storage.postgres import schema
 from headrace.storage.postgres.database import Database
+from headrace.storage.services import Services
+from headrace.storage.startup import prepare
 from tests.storage.postgres.test_schema import empty_database
 from tests.support.batches import Submitted, numbered
 from tests.support.sockets import listens
@@ -73,13 +74,15 @@ def test_the_url_may_say_whether_to_prepare(servers, pooled):
 
 
 def test_a_job_runs_through_pgbouncer(servers, pooled):
-    schema.migrate(db := Database(pooled, 1))
+    own = {"database_url": pooled, "s3_bucket": "pooled"}
+    services = Services.of(servers.services.settings.model_copy(update=own), 1)
+    prepare(services)
     try:
-        roles = [start(database_url=pooled) for start in (servers.coordinator, servers.worker, servers.api)]
+        roles = [start(**own) for start in (servers.coordinator, servers.worker, servers.api)]
         batches = [Submitted.of(servers, numbered(20)) for _ in range(8)]
         assert [batch.check(seconds=40) for batch in batches] == [{}] * 8
         assert not [line for role in roles for line in role.log.open() if "Unexpected" in line or "Postgres" in line]
-        assert db.number("SELECT count(*) FROM jobs") == 8
+        assert services.db.number("SELECT count(*) FROM jobs") == 8
     finally:
         servers.stop_roles()
-        db.close()
+        services.close()
