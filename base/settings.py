@@ -236,7 +236,7 @@ class Settings(BaseSettings):
 
     def variables(self) -> dict[str, str]:
         """Hands a child process exactly these settings, whatever its environment and its folder hold."""
-        values = self.model_dump(mode="json") | {"config": os.devnull}
+        values = self.model_dump() | {"config": os.devnull}
         return {f"HEADRACE_{name.upper()}": _as_variable(value) for name, value in values.items()}
 
     def required(self, name: str) -> str:
@@ -257,7 +257,7 @@ def _as_variable(value: Any) -> str:
     """An empty one counts as unset."""
     if value is None:
         return ""
-    return value if isinstance(value, str) else json.dumps(value)
+    return str(value) if isinstance(value, str | Path) else json.dumps(value)
 
 
 def _config_path() -> Path | None:

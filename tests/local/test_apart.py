@@ -2,11 +2,12 @@
 
 import io
 import json
+import math
 
 import pyarrow.parquet as pq
 import pytest
 
-from headrace.base.settings import load_settings
+from headrace.base.settings import Settings, load_settings
 from headrace.client import Client
 from headrace.local.apart import running_apart
 from headrace.local.stack import running_stack
@@ -27,6 +28,15 @@ def live(tmp_path_factory):
 
 def connection_of(cluster, *prefixes):
     return {name: value for name, value in cluster.env.items() if name.startswith(prefixes)}
+
+
+def test_a_role_gets_exactly_the_settings_of_its_stack(tmp_path, monkeypatch):
+    settings = Settings(models={"a": {"vllm": {"limit": math.inf}}}, scratch_dir=tmp_path, user_s3={})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "headrace.toml").write_text('public_url = "http://another"')
+    for name, value in ({"HEADRACE_S3_BUCKET": "another"} | settings.variables()).items():
+        monkeypatch.setenv(name, value)
+    assert load_settings().model_dump() == settings.model_dump()
 
 
 def test_run_leaves_a_live_service_untouched_and_still_reads_and_writes_s3(live, folder):
