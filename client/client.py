@@ -16,7 +16,7 @@ import msgspec
 from headrace.client.connection import ApiError, Connection
 from headrace.client.fields import as_json, only_model
 from headrace.client.folders import write_archive
-from headrace.client.inputs import digest_of, prepared
+from headrace.client.inputs import prepared
 from headrace.client.job import ID_PREFIXES, Job
 from headrace.client.webhooks import Webhooks
 
@@ -146,7 +146,7 @@ class Client(Connection):
             yield body, None
             return
         with prepared(given, body.get("limit")) as source:
-            digest = digest_of(source.path) if source.path and digested else None
+            digest = source.digest() if digested else None
             file_id = source.path and self.upload(source.path)
         try:
             yield {"input": file_id or source.identity, **body}, digest

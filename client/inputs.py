@@ -24,6 +24,12 @@ class Input(NamedTuple):
     path: Path | None = None
     frame: "Frame | None" = None
 
+    def digest(self) -> str | None:
+        """Of the content that is uploaded. A frame's identity is that already, but a path's is only its times."""
+        if self.frame is not None:
+            return str(self.identity)
+        return _digest_of(self.path) if self.path else None
+
 
 @contextmanager
 def prepared(given: Any, limit: Any) -> Iterator[Input]:
@@ -45,13 +51,13 @@ def prepared(given: Any, limit: Any) -> Iterator[Input]:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "frame.parquet")
             _write(frame, limit, path)
-            yield Input(digest_of(path), path, frame)
+            yield Input(_digest_of(path), path, frame)
 
 
-def digest_of(path: Path) -> str:
+def _digest_of(path: Path) -> str:
     """Of a file's content, or of a folder's names and contents."""
     if path.is_dir():
-        parts = [(name, part and digest_of(part)) for name, part in files_of(path)]
+        parts = [(name, part and _digest_of(part)) for name, part in files_of(path)]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

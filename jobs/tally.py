@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from headrace.jobs.endpoints import Endpoint
-from headrace.jobs.endpoints.usage import Usage
+from headrace.jobs.endpoints.usage import BYTES_PER_TOKEN, Usage
 from headrace.jobs.records import Reply, Task
 
 COUNTERS = (
@@ -20,7 +20,6 @@ COUNTERS = (
     "reasoning_tokens",
     "guessed_tokens",
 )
-_BYTES_PER_TOKEN = 4
 # The causes of rows that a job ended without.
 _NEVER_RAN = ("batch_cancelled", "batch_expired", "budget_exceeded")
 
@@ -61,7 +60,7 @@ class Tally:
             self._add_tokens(summary.usage)
         else:
             written = reply.body if endpoint.cap_fields else b""
-            self.guessed_tokens += (len(task.body) + len(written)) // _BYTES_PER_TOKEN
+            self.guessed_tokens += (len(task.body) + len(written)) // BYTES_PER_TOKEN
 
     def _add_tokens(self, usage: Usage) -> None:
         self.input_tokens += usage.prompt_tokens or 0

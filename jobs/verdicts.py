@@ -14,6 +14,7 @@ INVALID_JSON = "invalid_json"
 ODD_REPLY = "odd_reply"
 # The outcomes of a row that was answered, but not as asked. That of a failed row is its cause.
 FLAWS = (CUT_OFF, INVALID_CHOICE, INVALID_JSON, ODD_REPLY)
+CUT_OFF_REASON = "The answer reached max_tokens before it was whole."
 
 # Groups of outcomes.
 ANY_FAILURE = "any"

@@ -11,7 +11,6 @@ from headrace.storage import ownership
 from headrace.storage.postgres import schema
 from headrace.storage.s3.streams import ObjectWriter, open_object
 from headrace.storage.services import Services
-from headrace.storage.startup import prepare
 
 _OF_ANOTHER_SERVICE = (*CONNECTION, "s3_public_endpoint", "public_url", "alive_file", "retention_seconds")
 
@@ -30,7 +29,7 @@ def running_apart(settings: Settings, folder: Path, tell: Callable[[str], None])
 
 
 def _bring_home(bucket: str | None, services: Services) -> None:
-    """A run that an earlier release began kept its objects in the bucket of the settings. They are copied over."""
+    """As `startup.prepare`, but a run that an earlier release began gets its objects from the settings' bucket."""
     db, store = services.db, services.store
     schema.migrate(db)
     store.ensure_bucket()
@@ -40,4 +39,4 @@ def _bring_home(bucket: str | None, services: Services) -> None:
             with open_object(former, key) as source, ObjectWriter(store, key) as copy:
                 while data := source.read(MIB):
                     copy.write(data)
-    prepare(services)
+    ownership.claim(db, store)

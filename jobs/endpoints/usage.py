@@ -6,6 +6,8 @@ import msgspec
 
 # A reply may say anything, and these are summed in Postgres.
 Tokens = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+# The guess, where no tokenizer or reply gives a count.
+BYTES_PER_TOKEN = 4
 
 
 class Details(msgspec.Struct, gc=False):

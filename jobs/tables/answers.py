@@ -16,7 +16,7 @@ from headrace.jobs.tables.advice import LabelCounts
 from headrace.jobs.tables.cells import encodable
 from headrace.jobs.tables.fields import Fields
 from headrace.jobs.tables.spec import TableSpec
-from headrace.jobs.verdicts import CUT_OFF, INVALID_CHOICE, INVALID_JSON, ODD_REPLY, WHOLE, Verdict
+from headrace.jobs.verdicts import CUT_OFF, CUT_OFF_REASON, INVALID_CHOICE, INVALID_JSON, ODD_REPLY, WHOLE, Verdict
 
 # A table's rows are known by their numbers, so a row's id only says whether its prompt was cut.
 TRUNCATED = b"t"
@@ -168,7 +168,7 @@ class Answers:
             outcome, reason = INVALID_CHOICE, "The answer is not one of the choices."
         if sample.finish_reason == "length":
             # What fits the job, as any free text does, is no error.
-            outcome, reason = CUT_OFF, reason and "The answer reached max_tokens before it was whole."
+            outcome, reason = CUT_OFF, reason and CUT_OFF_REASON
         cell = self.output.cell(sample.output)
         width = self.output.width(cell)
         if self._width not in (None, width):

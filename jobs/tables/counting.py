@@ -6,12 +6,12 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from headrace.jobs.endpoints import Body
+from headrace.jobs.endpoints.usage import BYTES_PER_TOKEN
 from headrace.jobs.tables import cells
 from headrace.jobs.tables.spec import TableSpec
 from headrace.jobs.tokens.chat import text_of
 from headrace.jobs.tokens.tokenizer import Tokenizer
 
-_BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 5
 _GROUP_ROWS = 64
 # Tokenizing takes a hundred times a text's memory, so a longer one is scaled up from this much of it.
@@ -49,7 +49,7 @@ class Count:
     def add(self, body: Body, weight: float) -> None:
         messages = self._endpoint.as_messages(body)
         if self._tokenizer is None:
-            sizes = (len(cells.as_json(text_of(message))) // _BYTES_PER_TOKEN for message in messages)
+            sizes = (len(cells.as_json(text_of(message))) // BYTES_PER_TOKEN for message in messages)
             self._count(sum(sizes) + _TOKENS_PER_MESSAGE * len(messages), weight)
             return
         if self._endpoint.is_chat and self._tokenizer.chat:

@@ -17,7 +17,7 @@ from headrace.jobs.tables.table import ERRORS_IN, FINISHES_IN, Table
 from headrace.jobs.tables.template import ABSENT, Columns, lookup, loosely, unknown_column
 from headrace.jobs.text import utf8_size
 from headrace.jobs.tokens.tokenizer import Tokenizer
-from headrace.jobs.verdicts import CUT_OFF
+from headrace.jobs.verdicts import CUT_OFF, CUT_OFF_REASON
 
 
 class Prompter:
@@ -133,7 +133,7 @@ class Prompter:
             return str(error)
         # Several samples have a list of them, which a batch's table holds as JSON text.
         if self._finishes_in and "length" in (row.get(self._finishes_in) or ()):
-            return f"{CUT_OFF}: The answer reached max_tokens before it was whole."
+            return f"{CUT_OFF}: {CUT_OFF_REASON}"
         return None
 
     def _truncated(self, text: str) -> str:

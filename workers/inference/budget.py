@@ -29,7 +29,7 @@ class Budget:
         self._tokens_a_byte: float | None = None
         self._longest_output = 0
         # Other threads write these.
-        self._usual_bytes = self._usual_output = 0
+        self._largest_bytes = self._largest_output = 0
         self._lock = threading.Lock()
         self._recorded = 0
         # No row is admitted before the first `share`.
@@ -57,7 +57,7 @@ class Budget:
     def expect(self, tasks: list[Task]) -> None:
         """Later allowances are asked for as if every row were the largest of these."""
         largest = max((task.body for task in tasks), key=len)
-        self._usual_bytes, self._usual_output = len(largest), self._most_output(largest)
+        self._largest_bytes, self._largest_output = len(largest), self._most_output(largest)
 
     def start(self, body: bytes) -> None:
         self._count_flying(body, 1)
@@ -91,6 +91,6 @@ class Budget:
         with self._lock:
             self._recorded += recorded
             used = self._answered - self._recorded
-            wanted = self._most(rows, rows * self._usual_bytes, rows * self._usual_output)
+            wanted = self._most(rows, rows * self._largest_bytes, rows * self._largest_output)
             # With one more, even rows that have cost nothing so far have room.
             self._limit = self._recorded + self._allow(used, used + wanted + 1)

@@ -148,19 +148,15 @@ class Leases:
     def record_due(self, seconds: float) -> None:
         for shard in self.all():
             is_due = time.monotonic() - shard.recorded_at >= seconds
-            if shard.budget and shard.unanswered > 0:
-                is_due |= self._is_spent(shard, shard.budget)
+            budget = shard.budget if shard.unanswered > 0 else None
+            if budget and budget.left <= 0:
+                # Postgres hears at once, and gets the shard back when no row is in flight.
+                is_due = True
+                shard.is_unwanted |= not any(each.in_flight for each in self._sharing(budget))
+            elif budget and budget.is_due():
+                self._writers.submit(self._keep_to_budget, shard)
             if shard.is_unwanted or (shard.answered and is_due):
                 self.record_soon(shard)
-
-    def _is_spent(self, shard: Shard, budget: Budget) -> bool:
-        """Whether its allowance is, so that Postgres should hear at once. With no row in flight, it is given back."""
-        if budget.left > 0:
-            if budget.is_due():
-                self._writers.submit(self._keep_to_budget, shard)
-            return False
-        shard.is_unwanted |= not any(each.in_flight for each in self._sharing(budget))
-        return True
 
     def _record_or_drop(self, shard: Shard, *, forgive: bool = True) -> None:
         try:
