@@ -5,9 +5,9 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI
 
-from headrace.api import failures, wire
-from headrace.api.access import RateLimiter
-from headrace.api.gate import Gate
+from headrace.api.http import failures
+from headrace.api.http.access import RateLimiter
+from headrace.api.http.middleware import Gate
 from headrace.api.routes import (
     batches,
     files,
@@ -21,6 +21,7 @@ from headrace.api.routes import (
     storage,
     webhooks,
 )
+from headrace.api.wire import openai as wire
 from headrace.storage.services import Services
 
 

@@ -9,7 +9,7 @@ from uv import find_uv_bin
 
 from benchmarks.harness import main, service
 from headrace.local.home import home
-from headrace.local.process import free_port
+from headrace.local.stack.process import free_port
 from tests.support.cluster import API_KEY
 
 MODELS = {

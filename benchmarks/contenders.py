@@ -22,10 +22,10 @@ from uv import find_uv_bin
 from benchmarks.by_hand import from_reply
 from benchmarks.harness import service
 from headrace.base.settings import ModelSettings
-from headrace.local.engine_install import launcher
 from headrace.local.home import home
-from headrace.local.placement import place
-from headrace.local.process import free_port
+from headrace.local.install.engine import launcher
+from headrace.local.stack.placement import place
+from headrace.local.stack.process import free_port
 from headrace.workers.engines import tuning
 from headrace.workers.gpus import survey
 from tests.support.batches import CHAT, jsonl

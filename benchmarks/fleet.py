@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from benchmarks.harness import fake, main, service
 from benchmarks.size import write_batch
 from headrace.client import Client
-from headrace.jobs.tally import Tally
+from headrace.jobs.outcomes.tally import Tally
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.transitions import shards
 from tests.support.batches import Submitted, jsonl, numbered, request

@@ -13,14 +13,14 @@ from headrace.base.errors import HeadraceError, Misconfigured
 from headrace.base.settings import Settings
 from headrace.cli.roles import with_models
 from headrace.client import Client
-from headrace.local.builds import build_of, supported_range
 from headrace.local.devices import devices_for
-from headrace.local.engine_install import engine_python, launcher
 from headrace.local.findings import Finding
+from headrace.local.install.builds import build_of, supported_range
+from headrace.local.install.engine import engine_python, launcher
 from headrace.storage import ownership
-from headrace.storage.postgres import fleet, schema, seats
+from headrace.storage.postgres import fleet, replicas, schema
 from headrace.storage.postgres.database import Database, Row
-from headrace.storage.postgres.seats import Seated
+from headrace.storage.postgres.replicas import Replica
 from headrace.storage.s3.objects import ObjectStore
 from headrace.storage.tickets import COORDINATOR, Tickets
 from headrace.workers.engines.shortcuts import Standing
@@ -47,7 +47,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield _finding(*check)
     if any(model.engine == "vllm" for model in settings.bases().values()) or not settings.models:
         yield from _examine_engine()
-    recent = seats.by_model(_workers(settings))
+    recent = replicas.by_model(_workers(settings))
     for name in settings.models or sorted(recent):
         workers = recent[name]
         remedy = "Check its entry in headrace.toml (a gated model needs HF_TOKEN), and start `headrace worker`."
@@ -161,14 +161,14 @@ def _workers(settings: Settings) -> list[Row]:
     return fleet.recent(db) if db else []
 
 
-def _standings(workers: list[Seated]) -> dict[str, Standing]:
+def _standings(workers: list[Replica]) -> dict[str, Standing]:
     """Each shortcut among a model's ready workers, at its worst."""
     ready = (seated.worker for seated in workers if seated.state == "ready")
     standings = [item for worker in ready for item in (worker.shortcuts or {}).items()]
     return dict(sorted(standings, key=lambda item: item[1]["state"] == "failed"))
 
 
-def _model(settings: Settings, name: str, workers: list[Seated]) -> str:
+def _model(settings: Settings, name: str, workers: list[Replica]) -> str:
     if ready := sum(worker.state == "ready" for worker in workers):
         return f"{ready} worker(s) ready"
     if standing_by := sum(worker.state == "standby" for worker in workers):

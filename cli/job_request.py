@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from headrace.api import wire_requests
+from headrace.api.wire import requests
 from headrace.base.errors import BadRequest, HeadraceError
 from headrace.base.ids import is_id
 from headrace.base.settings import Settings
@@ -19,13 +19,14 @@ from headrace.cli.progress import upload_progress
 from headrace.client import Client, Job
 from headrace.client.folders import files_of
 from headrace.client.job import ID_PREFIXES
-from headrace.jobs import endpoints, jsontext
+from headrace.formats import jsontext
+from headrace.formats.source import Source
+from headrace.formats.text import Text
+from headrace.jobs import endpoints
 from headrace.jobs.batches.reading import check_is_json_lines
 from headrace.jobs.batches.recognising import recognise
-from headrace.jobs.folder import Source
-from headrace.jobs.tables.preview import Reader, preview
-from headrace.jobs.tables.spec import TableSpec
-from headrace.jobs.text import Text
+from headrace.jobs.options import TableSpec
+from headrace.jobs.preview.reading import Reader, preview
 
 _FOR_A_BATCH_TOO = ("completion_window", "name")
 
@@ -100,7 +101,7 @@ class JobRequest:
             raise BadRequest(f"An option holds {half}, which is not text. Is the terminal set to UTF-8?")
         try:
             fields = {"input": self.input, "model": self.model or "", **self.fields}
-            return wire_requests.TableSpec.model_validate(fields).as_spec()
+            return requests.TableSpec.model_validate(fields).as_spec()
         except ValidationError as error:
             fault = error.errors()[0]
             raise BadRequest(f"Invalid {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None

@@ -9,8 +9,8 @@ from headrace.base.settings import MIB, Settings
 from headrace.cli.job_request import JobRequest
 from headrace.cli.roles import with_models
 from headrace.client import Client
+from headrace.jobs.preview.reading import Reader
 from headrace.jobs.tables.kind import TableKind
-from headrace.jobs.tables.preview import Reader
 from headrace.storage import readers
 
 _SECONDS = 5

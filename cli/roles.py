@@ -57,7 +57,7 @@ def interrupt_on_sigterm() -> None:
 
 
 def up(models: list[str] | None, folder: Path, host: str, port: int, workers: int | None) -> None:
-    from headrace.local.stack import running_stack
+    from headrace.local.stack.stack import running_stack
 
     settings = with_models(load_settings(), models)
     if not settings.models:
@@ -80,7 +80,7 @@ def up(models: list[str] | None, folder: Path, host: str, port: int, workers: in
 
 
 def tethered(models: list[str], caller: int) -> None:
-    from headrace.local.tethered import serve
+    from headrace.local.stack.tethered import serve
 
     settings = with_models(load_settings(), models)
     interrupt_on_sigterm()
@@ -125,7 +125,7 @@ def coordinator() -> NoReturn:
 
 
 def worker(name: str | None = None, *others: str) -> NoReturn:
-    from headrace.local.engine_install import worker_command
+    from headrace.local.install.engine import worker_command
 
     settings = with_models(load_settings(), [name, *others] if name else None)
     if not settings.models:

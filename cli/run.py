@@ -89,7 +89,7 @@ def _download(client: Client, job: Job, output: Path, format_name: str | None) -
 
 
 def _is_locked(folder: Path) -> bool:
-    from headrace.local.stack import locked
+    from headrace.local.stack.stack import locked
 
     with suppress(Misconfigured), locked(folder):
         return False
@@ -97,7 +97,7 @@ def _is_locked(folder: Path) -> bool:
 
 
 def _privately(settings: Settings, folder: Path, finish: Callable[[Client, Callable[[Job], None]], Job]) -> Job:
-    from headrace.local.apart import running_apart
+    from headrace.local.stack.apart import running_apart
 
     def supervise() -> None:
         stack.supervise(display.tell)

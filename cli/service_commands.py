@@ -64,8 +64,8 @@ def setup(
     ] = None,
 ) -> None:
     """Install the right vLLM for this machine, once it has what that needs."""
-    from headrace.local.builds import build_of
-    from headrace.local.setup import set_up
+    from headrace.local.install.builds import build_of
+    from headrace.local.install.setup import set_up
 
     python = set_up(vllm_version, gpu, display.tell)
     print(f"vLLM is installed for {python}")

@@ -6,8 +6,8 @@ from typing import Any
 
 from headrace.base.errors import BadInput, BadRequest
 from headrace.base.settings import Settings
-from headrace.jobs import jsontext
-from headrace.jobs.text import Text
+from headrace.formats import jsontext
+from headrace.formats.text import Text
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet", ".xlsx": "xlsx"}
 _TASKS = {"embed": "embed", "classify": "classify", "query": "rerank", "audio": "transcribe"}

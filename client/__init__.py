@@ -1,13 +1,12 @@
 """A small typed client for a Headrace service. This package is public."""
 
 from headrace.base.errors import HeadraceError, Misconfigured, Unavailable
-from headrace.client.client import PART_BYTES, Client
+from headrace.client.client import Client
 from headrace.client.connection import ApiError
 from headrace.client.job import Counts, Job, JobError
 from headrace.client.outcome import JobFailed, JobWarning
 
 __all__ = [
-    "PART_BYTES",
     "ApiError",
     "Client",
     "Counts",

@@ -1,32 +1,11 @@
 """What a job needs of the place that holds its objects."""
 
-import re
-from collections.abc import Callable, Mapping
-from typing import IO, NamedTuple, Protocol, Self
+from typing import IO, Protocol, Self
 
 from headrace.base.settings import Settings
-from headrace.jobs.tables.table import Table
-from headrace.jobs.tokens.tokenizer import Tokenizer
-
-MAX_FILES = 100_000
-_HIDDEN = re.compile(r"(?:^|/)(?:\.|_(?![^/]*=[^/]*/))[^/]*/?")
-
-
-def hidden_step(path: str) -> str | None:
-    """A path as far as its first step that is hidden from a table, as `_SUCCESS` and `.git/` are."""
-    if path.endswith(".crc"):
-        return "*.crc"  # Spark writes a checksum beside every part.
-    found = _HIDDEN.search(path)
-    return path[: found.end()] if found else None
-
-
-class Source(NamedTuple):
-    """`name` is a file's name, or its path in a folder. `about` has the `commit`, `config` and `split` of a hub's."""
-
-    name: str
-    size: int
-    open: Callable[[], IO[bytes]]
-    about: Mapping[str, str] = {}
+from headrace.formats.source import Source
+from headrace.formats.tables.table import Table
+from headrace.jobs.prompts.tokenizer import Tokenizer
 
 
 class Writer(Protocol):

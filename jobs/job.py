@@ -9,16 +9,16 @@ from enum import StrEnum
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from headrace.jobs import verdicts
-from headrace.jobs.credits import Credits, Kept
+from headrace.formats.tables.output_column import ResultFormat
+from headrace.formats.tables.results import ResultTable
 from headrace.jobs.endpoints import Endpoint
-from headrace.jobs.endpoints.column import ResultFormat
 from headrace.jobs.folder import Folder, Writer
+from headrace.jobs.outcomes import verdicts
+from headrace.jobs.outcomes.provenance import Kept, Provenance
+from headrace.jobs.outcomes.tally import Tally
+from headrace.jobs.outcomes.verdicts import Judge
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Origin, Reply, Result
-from headrace.jobs.tables.results import ResultTable
-from headrace.jobs.tally import Tally
-from headrace.jobs.verdicts import Judge
 from headrace.jobs.waits import Wait
 
 
@@ -95,8 +95,8 @@ class Job:
         return Origin(self.id, self.model, self.pinned.get("revision"))
 
     @property
-    def credits(self) -> Credits:
-        return Credits(self.origin, [Kept(*kept) for kept in self.report.get("kept", ())], self.kind.is_cascade)
+    def provenance(self) -> Provenance:
+        return Provenance(self.origin, [Kept(*kept) for kept in self.report.get("kept", ())], self.kind.is_cascade)
 
 
 class Collected(NamedTuple):

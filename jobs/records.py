@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from headrace.base import formats
+from headrace.base import versions
 from headrace.base.errors import HeadraceError
-from headrace.jobs import jsontext
-from headrace.jobs.frames import Frames
+from headrace.formats import jsontext
+from headrace.formats.frames import Frames
 
 NO_REPLY = 0
 
@@ -115,6 +115,6 @@ class Result(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
         return len(self.id) + len(self.reply.body) + len(self.request)
 
 
-PLAN = Frames(Task, formats.PLAN)
-SEGMENT = Frames(Outcome, formats.SEGMENT)
-OUTCOMES = Frames(Result, formats.OUTCOMES)
+PLAN = Frames(Task, versions.PLAN)
+SEGMENT = Frames(Outcome, versions.SEGMENT)
+OUTCOMES = Frames(Result, versions.OUTCOMES)

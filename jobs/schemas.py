@@ -9,7 +9,7 @@ import msgspec
 
 from headrace.base.errors import BadRequest
 from headrace.base.settings import MIB
-from headrace.jobs import jsontext
+from headrace.formats import jsontext
 
 MAX_BYTES = MIB
 MAX_DEPTH = 64

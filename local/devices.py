@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace.local import gpu_needs
-from headrace.local.builds import Build, build_of, is_supported, supported_range
 from headrace.local.findings import Finding
+from headrace.local.install import gpu_needs
+from headrace.local.install.builds import Build, build_of, is_supported, supported_range
 from headrace.workers.gpus import Gpu, Survey, survey
 
 _ON_THE_CPU = "`headrace setup --cpu` installs a vLLM that needs no GPU."

@@ -11,11 +11,11 @@ from typing import IO, Any
 import msgspec
 
 from headrace.base.settings import MIB
+from headrace.formats.sorting import Sorter
 from headrace.jobs.job import Collected, Job, Status
+from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning.reuse import Fingerprints
 from headrace.jobs.records import PLAN, SEGMENT, Outcome, Reply, Result, Task
-from headrace.jobs.sorting import Sorter
-from headrace.jobs.tally import Tally
 from headrace.storage.folder import JobFolder
 from headrace.storage.postgres.database import Database, Row
 from headrace.storage.s3.objects import ObjectStore

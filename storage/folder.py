@@ -3,11 +3,11 @@
 from typing import IO
 
 from headrace.base.errors import HeadraceError
-from headrace.jobs.folder import Source
+from headrace.formats.source import Source
+from headrace.formats.tables.table import Table
 from headrace.jobs.job import Job
+from headrace.jobs.prompts.tokenizer import Tokenizer
 from headrace.jobs.tables import chains
-from headrace.jobs.tables.table import Table
-from headrace.jobs.tokens.tokenizer import Tokenizer
 from headrace.storage import inputs, readers
 from headrace.storage.postgres import catalog, files
 from headrace.storage.postgres.keys import OPERATOR

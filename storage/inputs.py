@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from headrace.base.errors import BadRequest, Forbidden
 from headrace.base.settings import Settings
-from headrace.jobs.folder import MAX_FILES, Source, hidden_step
-from headrace.jobs.tables.spec import ReadOptions
+from headrace.formats.source import MAX_FILES, Source, hidden_step
+from headrace.formats.tables.options import ReadOptions
 from headrace.storage.postgres import catalog, files
 from headrace.storage.postgres.database import Row
 from headrace.storage.postgres.keys import Caller

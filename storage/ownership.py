@@ -2,7 +2,7 @@
 
 import json
 
-from headrace.base import formats
+from headrace.base import versions
 from headrace.base.errors import Misconfigured, NotFound
 from headrace.base.ids import is_id
 from headrace.storage.postgres import catalog, files
@@ -30,13 +30,13 @@ def claim(db: Database, store: ObjectStore) -> None:
 
 
 def take(db: Database, store: ObjectStore) -> None:
-    store.put(MARK, json.dumps({"format_version": formats.MARK.version, "database": _id_of(db)}).encode())
+    store.put(MARK, json.dumps({"format_version": versions.MARK.version, "database": _id_of(db)}).encode())
 
 
 def owner_of(store: ObjectStore) -> str | None:
     try:
         mark = json.loads(store.read(MARK, 0, _MOST_MARK_BYTES))
-        formats.MARK.check(mark["format_version"])
+        versions.MARK.check(mark["format_version"])
         return str(mark["database"])
     except NotFound:
         return None

@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from headrace.base.errors import NoTokenizer, Unavailable
 from headrace.base.settings import ModelSettings, Settings
+from headrace.jobs.preview.reading import Reader
+from headrace.jobs.prompts.tokenizer import Tokenizer
 from headrace.jobs.tables.kind import TableKind
-from headrace.jobs.tables.preview import Reader
-from headrace.jobs.tokens.tokenizer import Tokenizer
 
 # A branch or a folder may change under a process that runs for months.
 _KEPT_SECONDS = 3600

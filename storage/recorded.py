@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from headrace.jobs.census import Census
 from headrace.jobs.job import Job
+from headrace.jobs.outcomes.counts import AnswerCounts
+from headrace.jobs.outcomes.verdicts import CUT_OFF, RowFilter, Verdict
 from headrace.jobs.records import Outcome, Result, Task
-from headrace.jobs.verdicts import CUT_OFF, RowFilter, Verdict
 from headrace.storage.outcomes import read_segment, read_tasks
 from headrace.storage.postgres import catalog
 from headrace.storage.postgres.database import Database, Row
@@ -109,14 +109,14 @@ def _number_segments(db: Database, job_id: str) -> None:
         )
 
 
-def census_of(services: Services, job: Job) -> Census:
+def answer_counts_of(services: Services, job: Job) -> AnswerCounts:
     """Of an ended job. Assembly takes it, so only one of an earlier release, or a failed one, is read here."""
     if "census" in job.report:
-        return Census.load(job.report["census"])
+        return AnswerCounts.load(job.report["census"])
     if not job.kind.checks_answers:
-        return Census(flaws=+Counter({CUT_OFF: job.tally.cut_off}))
-    census = Census()
+        return AnswerCounts(flaws=+Counter({CUT_OFF: job.tally.cut_off}))
+    answer_counts = AnswerCounts()
     for found in Recorded(services, job, RowFilter()).after(Cursor()):
-        census.add(found.verdict)
-    catalog.keep_census(services.db, job, census)
-    return census
+        answer_counts.add(found.verdict)
+    catalog.keep_answer_counts(services.db, job, answer_counts)
+    return answer_counts

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from headrace.local.builds import PINNED
+from headrace.local.install.builds import PINNED
 from tests.support.cluster import outside_env
 
 # So that the two processes end together.

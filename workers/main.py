@@ -22,7 +22,7 @@ def main(model: str, *others: str) -> None:
     from headrace.storage.startup import wait_until_usable
     from headrace.workers.inference.session import Ending
     from headrace.workers.inference.worker import Worker
-    from headrace.workers.turns.keeper import Keeper
+    from headrace.workers.supervisor.supervisor import Keeper
 
     start_logging("worker")
     environment = dict(os.environ)

@@ -5,10 +5,11 @@ from typing import Any
 import sqlalchemy as sa
 from fastapi import APIRouter
 
-from headrace.api import submission, wire
-from headrace.api.access import CallerDep, ServicesDep
-from headrace.api.queries import Id, Limit
-from headrace.api.submission import RepetitionDep, Submission
+from headrace.api.http.access import CallerDep, ServicesDep
+from headrace.api.http.queries import Id, Limit
+from headrace.api.services import submission
+from headrace.api.services.submission import RepetitionDep, Submission
+from headrace.api.wire import openai as wire
 from headrace.base.errors import NotFound
 from headrace.jobs import endpoints
 from headrace.jobs.batches.kind import BatchKind

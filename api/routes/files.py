@@ -9,16 +9,16 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.concurrency import run_in_threadpool
 
-from headrace.api import wire
-from headrace.api.access import CallerDep, ServicesDep, storage_full, storage_left
-from headrace.api.downloads import attachment, chunks
-from headrace.api.queries import Id
-from headrace.api.receiving import Form, declared_bytes, form_schema, receive_file
+from headrace.api.http.access import CallerDep, ServicesDep, storage_full, storage_left
+from headrace.api.http.downloads import attachment, chunks
+from headrace.api.http.queries import Id
+from headrace.api.http.uploads import Form, declared_bytes, form_schema, receive_file
+from headrace.api.wire import openai as wire
 from headrace.base.errors import BadInput, BadRequest, HeadraceError, TooLarge, Unavailable
 from headrace.base.ids import new_id
+from headrace.formats.text import Text
 from headrace.jobs import endpoints
 from headrace.jobs.batches.recognising import Recognised, recognise
-from headrace.jobs.text import Text
 from headrace.storage import inputs
 from headrace.storage.postgres import files, uploads
 from headrace.storage.s3.streams import ObjectWriter, Piece, open_pieces

@@ -5,21 +5,29 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query
 
-from headrace.api import submission, wire
-from headrace.api.access import CallerDep, ServicesDep
-from headrace.api.job_view import ViewsDep
-from headrace.api.queries import Id, Limit
-from headrace.api.submission import RepetitionDep, Submission, check_model_does, check_output, for_one_run, known_model
-from headrace.api.table_input import check_reuse, input_of
-from headrace.api.wire_jobs import Job
-from headrace.api.wire_requests import TableSpec
+from headrace.api.http.access import CallerDep, ServicesDep
+from headrace.api.http.queries import Id, Limit
+from headrace.api.services import submission
+from headrace.api.services.job_view import ViewsDep
+from headrace.api.services.submission import (
+    RepetitionDep,
+    Submission,
+    check_model_does,
+    check_output,
+    for_one_run,
+    known_model,
+)
+from headrace.api.services.table_input import check_reuse, input_of
+from headrace.api.wire import openai as wire
+from headrace.api.wire.jobs import Job
+from headrace.api.wire.requests import TableSpec
 from headrace.base.errors import BadRequest, Unavailable
-from headrace.jobs.forecast import History, forecast
 from headrace.jobs.job import Status
+from headrace.jobs.preview.forecast import History, forecast
+from headrace.jobs.preview.reading import Reader, preview
 from headrace.jobs.tables.kind import TableKind
-from headrace.jobs.tables.preview import Reader, preview
 from headrace.storage import readers, sweep
-from headrace.storage.postgres import catalog, history, seats
+from headrace.storage.postgres import catalog, history, replicas
 from headrace.storage.postgres.database import Transaction
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.services import Services
@@ -78,7 +86,7 @@ def preview_job(body: TableSpec, caller: CallerDep, services: ServicesDep) -> di
     if body.prompt or body.messages or body.audio:
         kind = _asked(services, caller, body)
         spec = kind.spec
-        reader = readers.to_count(settings, kind, seats.context_of(db, spec.model))
+        reader = readers.to_count(settings, kind, replicas.context_of(db, spec.model))
         past = history.of_model(db, caller, spec.model, settings.models[spec.model].base or spec.model)
     else:
         spec = TableSpec(input=body.input, model=body.model, read=body.read).as_spec()

@@ -8,26 +8,28 @@ import sqlalchemy as sa
 from fastapi import APIRouter, Depends, Query, Response
 from starlette.concurrency import run_in_threadpool
 
-from headrace.api import submission, wire
-from headrace.api.access import CallerDep, ServicesDep, storage_full, storage_left
-from headrace.api.downloads import attachment, chunks
-from headrace.api.queries import Id
-from headrace.api.request import Request
+from headrace.api.http.access import CallerDep, ServicesDep, storage_full, storage_left
+from headrace.api.http.downloads import attachment, chunks
+from headrace.api.http.queries import Id
+from headrace.api.http.spooling import Spooled, spooled
 from headrace.api.routes.jobs import delete_job
 from headrace.api.routes.results import get_results
-from headrace.api.spooling import Spooled, spooled
-from headrace.api.submission import Repetition, RepetitionDep, Submission, check_model_does
-from headrace.api.wire_messages import WINDOW, DeletedMessageBatch, MessageBatch, MessageErrorEnvelope
+from headrace.api.services import submission
+from headrace.api.services.submission import Repetition, RepetitionDep, Submission, check_model_does
+from headrace.api.wire import openai as wire
+from headrace.api.wire.anthropic import WINDOW, DeletedMessageBatch, MessageBatch, MessageErrorEnvelope
+from headrace.api.wire.request import Request
 from headrace.base.errors import BadRequest, Conflict, OverLimit
 from headrace.base.ids import new_id
-from headrace.jobs import endpoints, jsontext
+from headrace.formats import jsontext
+from headrace.formats.tables.writing import MEDIA_TYPES
+from headrace.jobs import endpoints
 from headrace.jobs.batches.anthropic.kind import MessageBatchKind
 from headrace.jobs.batches.anthropic.reading import MOST_BYTES, check_create
 from headrace.jobs.batches.anthropic.writing import reply_to_all
 from headrace.jobs.job import Job
 from headrace.jobs.naming import download_name
 from headrace.jobs.records import Result
-from headrace.jobs.tables.writing import MEDIA_TYPES
 from headrace.storage import inputs
 from headrace.storage.postgres import catalog, files
 from headrace.storage.postgres.database import Transaction

@@ -11,10 +11,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from pydantic import BaseModel
 
-from headrace.api import wire
-from headrace.api.access import CallerDep, ServicesDep
+from headrace.api.http.access import CallerDep, ServicesDep
+from headrace.api.wire import openai as wire
 from headrace.storage import health
-from headrace.storage.postgres import fleet, restarts, seats, stored
+from headrace.storage.postgres import fleet, replicas, restarts, stored
 from headrace.storage.services import Services
 
 router = APIRouter(tags=["operations"])
@@ -88,7 +88,7 @@ def list_workers(caller: CallerDep, services: ServicesDep) -> wire.Page[Worker]:
             tokens_per_second=row.tokens_per_second if row.state == "ready" else 0,
             seen_at=wire.unix(row.seen_at),
             shortcuts=row.shortcuts or {},
-            models={name: WorkersModel(state=s.state, error=s.error) for name, s in seats.of_worker(row).items()},
+            models={name: WorkersModel(state=s.state, error=s.error) for name, s in replicas.of_worker(row).items()},
             **lives[row.id]._asdict(),
         )
         for row in workers
@@ -110,7 +110,7 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         figures: dict[tuple[str, str], float] = dict(fleet.figures(self._services.db))
-        workers = seats.by_model(fleet.recent(self._services.db))
+        workers = replicas.by_model(fleet.recent(self._services.db))
         figures |= Counter((model, f"workers_{seated.state}") for model in workers for seated in workers[model])
         # Every configured model is listed, so that an autoscaler sees 0 and not a missing series.
         models = sorted({*self._services.settings.models, *(model for model, _ in figures)})

@@ -3,14 +3,14 @@
 from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
-from headrace.api.access import CallerDep, ServicesDep
-from headrace.api.downloads import attachment, chunks
-from headrace.api.wire_jobs import Summary
+from headrace.api.http.access import CallerDep, ServicesDep
+from headrace.api.http.downloads import attachment, chunks
+from headrace.api.wire.jobs import Summary
 from headrace.base.errors import Conflict
-from headrace.jobs.endpoints.column import ResultFormat
+from headrace.formats.tables.output_column import ResultFormat
+from headrace.formats.tables.writing import MEDIA_TYPES
+from headrace.formats.tables.xlsx import limits as xlsx_limits
 from headrace.jobs.naming import download_name
-from headrace.jobs.tables import xlsx_limits
-from headrace.jobs.tables.writing import MEDIA_TYPES
 from headrace.storage import outcomes, recorded
 from headrace.storage.postgres import catalog, progress
 from headrace.storage.s3.streams import open_object
@@ -46,7 +46,7 @@ def get_summary(job_id: str, caller: CallerDep, services: ServicesDep) -> Summar
     job = catalog.get(services.db, caller, job_id)
     if job.ended_at is None:
         raise Conflict(f"The job is {job.status}. It has a summary once it has ended. The rows so far are at /rows.")
-    return Summary.of(job, recorded.census_of(services, job))
+    return Summary.of(job, recorded.answer_counts_of(services, job))
 
 
 @router.get("/jobs/{job_id}/throughput")

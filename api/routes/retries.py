@@ -5,17 +5,24 @@ from typing import Any, NamedTuple
 
 from fastapi import APIRouter
 
-from headrace.api import wire_jobs
-from headrace.api.access import CallerDep, ServicesDep
-from headrace.api.job_view import ViewsDep
-from headrace.api.submission import RepetitionDep, Submission, check_model_does, check_output, for_one_run, known_model
-from headrace.api.table_input import check_reuse
-from headrace.api.wire_requests import Retry
+from headrace.api.http.access import CallerDep, ServicesDep
+from headrace.api.services.job_view import ViewsDep
+from headrace.api.services.submission import (
+    RepetitionDep,
+    Submission,
+    check_model_does,
+    check_output,
+    for_one_run,
+    known_model,
+)
+from headrace.api.services.table_input import check_reuse
+from headrace.api.wire import jobs as wire_jobs
+from headrace.api.wire.requests import Retry
 from headrace.base.errors import Conflict
-from headrace.jobs.census import is_counted_exactly
 from headrace.jobs.job import Job, JobKind
+from headrace.jobs.outcomes.counts import is_counted_exactly
+from headrace.jobs.outcomes.verdicts import CUT_OFF
 from headrace.jobs.tables.kind import TableKind
-from headrace.jobs.verdicts import CUT_OFF
 from headrace.storage import readers, recorded
 from headrace.storage.postgres import catalog, progress
 from headrace.storage.postgres.database import Transaction
@@ -96,16 +103,15 @@ def preview_retry(
     asked = _asked(services, caller, parent, body)
     if body.reuse:
         check_reuse(services.db, parent.owner, body.reuse, parent.endpoint)
-    census = recorded.census_of(services, parent)
+    answer_counts = recorded.answer_counts_of(services, parent)
     least = body.min_confidence or 0
-    doubtful = census.doubtful(least)
-    whole = parent.tally.completed - census.flaws.total()
+    doubtful = answer_counts.doubtful(least)
+    whole = parent.tally.completed - answer_counts.flaws.total()
     hopeless = 0 if parent.kind.keeps_its_input else progress.refused_rows(services.db, job_id)
     warnings = []
-    if census.flaws[CUT_OFF] and not asked.kind.allows_longer_answers(parent):
-        warnings.append(
-            f"Some answers ({census.flaws[CUT_OFF]:,}) were cut off, and may be again. Raise the cap on their tokens."
-        )
+    cut_off = answer_counts.flaws[CUT_OFF]
+    if cut_off and not asked.kind.allows_longer_answers(parent):
+        warnings.append(f"Some answers ({cut_off:,}) were cut off, and may be again. Raise the cap on their tokens.")
     if doubtful and asked.is_same_model and not (body.prompt or body.system):
         warnings.append("The same model is likely to doubt the same rows. Try a larger one, or another prompt.")
     if hopeless:

@@ -6,16 +6,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel
 
-from headrace.api import wire
-from headrace.api.access import CallerDep, ServicesDep
+from headrace.api.http.access import CallerDep, ServicesDep
+from headrace.api.wire import openai as wire
 from headrace.base.errors import NotFound
 from headrace.base.settings import MIB
-from headrace.jobs import jsontext
+from headrace.formats import jsontext
 from headrace.jobs.endpoints import media
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.job import Job
+from headrace.jobs.outcomes.verdicts import RowFilter
 from headrace.jobs.records import NO_REPLY
-from headrace.jobs.verdicts import RowFilter
 from headrace.storage.postgres import catalog
 from headrace.storage.recorded import Cursor, Found, Recorded
 
@@ -116,6 +116,6 @@ def _row(job: Job, found: Found) -> dict[str, Any]:
         "outcome": verdict.outcome,
         "error": verdict.error,
         "confidence": verdict.confidence,
-        "model": job.credits.of(result)["model"],
+        "model": job.provenance.of(result)["model"],
         "response": None if reply.status == NO_REPLY else response,
     }

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel
 
-from headrace.api.access import COOKIE, ServicesDep, identify, require_page
+from headrace.api.http.access import COOKIE, ServicesDep, identify, require_page
 from headrace.base.errors import NotFound, Unauthorized
 from headrace.storage.postgres import keys
 from headrace.storage.postgres.keys import Caller

@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from headrace.api.access import CallerDep, ServicesDep
+from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.storage.postgres import stored
 
 router = APIRouter(tags=["files"])

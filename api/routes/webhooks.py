@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 
-from headrace.api import wire
-from headrace.api.access import CallerDep, ServicesDep
-from headrace.api.queries import Id, Limit
-from headrace.api.wire_webhooks import (
+from headrace.api.http.access import CallerDep, ServicesDep
+from headrace.api.http.queries import Id, Limit
+from headrace.api.wire import openai as wire
+from headrace.api.wire.webhooks import (
     Delivery,
     DeliveryStatus,
     EventTypes,

@@ -5,15 +5,15 @@ from typing import IO, Any
 
 from headrace.base.errors import BadInput, BadLines
 from headrace.base.settings import Settings
-from headrace.jobs import jsontext
+from headrace.formats import jsontext
+from headrace.formats.jsonscanner import not_json
+from headrace.formats.sorting import Sorter
+from headrace.formats.text import Text
 from headrace.jobs.batches.checking import BodyChecker
 from headrace.jobs.endpoints import Body, Endpoint
-from headrace.jobs.jsonscanner import not_json
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Reply
-from headrace.jobs.sorting import Sorter
-from headrace.jobs.text import Text
 
 MAX_FAULTS = 1000
 _NO_ID = b"null"

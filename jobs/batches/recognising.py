@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB
-from headrace.jobs import endpoints, jsontext
-from headrace.jobs.text import Text
+from headrace.formats import jsontext
+from headrace.formats.text import Text
+from headrace.jobs import endpoints
 
 _MOST_LINES = 100
 # Long lines are read until they pass this, and there are enough of them to outvote one.

@@ -8,19 +8,19 @@ from typing import Any, Self
 import msgspec
 
 from headrace.base.errors import BadRequest
-from headrace.jobs import jsontext
+from headrace.formats import jsontext
+from headrace.formats.frames import grouped
+from headrace.formats.tables import writing
+from headrace.formats.tables.output_column import ResultFormat
+from headrace.formats.tables.results import ResultTable
 from headrace.jobs.batches.writing import as_table
-from headrace.jobs.endpoints.column import ResultFormat
 from headrace.jobs.endpoints.params import check_params
 from headrace.jobs.folder import Folder
-from headrace.jobs.frames import grouped
 from headrace.jobs.job import Job, JobKind
+from headrace.jobs.outcomes.verdicts import WHOLE
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
-from headrace.jobs.tables import writing
-from headrace.jobs.tables.results import ResultTable
-from headrace.jobs.verdicts import WHOLE
 
 _CHUNK_BYTES = 256 * 2**10
 
@@ -64,7 +64,7 @@ class RequestsKind(JobKind):
         return planner.finish(job.model)
 
     def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable:
-        return as_table(job.endpoint, job.credits, results)
+        return as_table(job.endpoint, job.provenance, results)
 
     def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
         if format != "jsonl":

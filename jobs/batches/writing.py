@@ -5,14 +5,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.jobs import jsontext
-from headrace.jobs.credits import Credits
+from headrace.formats import jsontext
+from headrace.formats.frames import grouped
+from headrace.formats.tables import cells
+from headrace.formats.tables.output_column import Column
+from headrace.formats.tables.results import Chunk, ResultTable
 from headrace.jobs.endpoints import Endpoint
-from headrace.jobs.endpoints.column import Column
-from headrace.jobs.frames import grouped
+from headrace.jobs.outcomes.provenance import Provenance
 from headrace.jobs.records import NO_REPLY, Result
-from headrace.jobs.tables import cells
-from headrace.jobs.tables.results import Chunk, ResultTable
 
 _ANSWERED = (
     b'{"id":"batch_req_%b","custom_id":%b,"response":{"status_code":%d,"request_id":"req_%b","body":%b},"error":null}\n'
@@ -33,7 +33,7 @@ def result_lines(job_id: str, results: Iterable[Result]) -> bytes:
     return b"".join(lines)
 
 
-def as_table(endpoint: Endpoint, credits: Credits, results: Iterator[Result]) -> ResultTable:
+def as_table(endpoint: Endpoint, provenance: Provenance, results: Iterator[Result]) -> ResultTable:
     """Several samples, or a vector, are JSON text in one cell."""
     ids = pa.schema({"custom_id": pa.string()})
 
@@ -41,12 +41,12 @@ def as_table(endpoint: Endpoint, credits: Credits, results: Iterator[Result]) ->
         return None if value is None else cells.encodable(cells.as_text(value))
 
     def cells_of(result: Result) -> list[str | None]:
-        return [*map(text, endpoint.show(result.reply)), *credits.cells(result)]
+        return [*map(text, endpoint.show(result.reply)), *provenance.cells(result)]
 
     def chunks() -> Iterator[Chunk]:
         for some in grouped(results, Result.size):
             batch = pa.record_batch([[text(jsontext.parse(result.id)) for result in some]], schema=ids)
             yield Chunk(batch, [cells_of(result) for result in some])
 
-    added = pa.schema(dict.fromkeys(("output", "finish_reason", "error", *credits.columns), pa.string()))
+    added = pa.schema(dict.fromkeys(("output", "finish_reason", "error", *provenance.columns), pa.string()))
     return ResultTable(ids, None, added, Column(), chunks())

@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from headrace.base.errors import BadRequest
-from headrace.jobs.endpoints.column import Column
+from headrace.formats.tables.output_column import Column
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, OddReply, Route, Sample
 
 
@@ -48,10 +48,6 @@ class _Vectors(Column):
         failed = pa.array([cell is None for cell in cells])
         return pa.FixedSizeListArray.from_arrays(numbers, type=type, mask=failed)
 
-    def check_retry(self, same_model: bool, params: Body) -> None:
-        if not same_model or "dimensions" in params:
-            raise BadRequest("Vectors from two models, or of two widths, cannot share a result.", param="model")
-
 
 class Embeddings(Endpoint):
     path = "/v1/embeddings"
@@ -86,3 +82,7 @@ class Embeddings(Endpoint):
 
     def table_request(self, messages: list[Body]) -> Body:
         return {"encoding_format": "base64", **super().table_request(messages)}
+
+    def check_retry(self, same_model: bool, params: Body) -> None:
+        if not same_model or "dimensions" in params:
+            raise BadRequest("Vectors from two models, or of two widths, cannot share a result.", param="model")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from headrace.base.errors import HeadraceError
+from headrace.formats.tables.output_column import Column
 from headrace.jobs.endpoints import confidence
-from headrace.jobs.endpoints.column import Column
 from headrace.jobs.endpoints.extras import Extra
 from headrace.jobs.endpoints.usage import Summary
 from headrace.jobs.records import Reply
@@ -103,6 +103,9 @@ class Endpoint(ABC):
         """Those that may name media. `encoded` is the whole body, as msgspec writes it."""
         may_have_some = _NAMES_A_URL(encoded) or _NAMES_A_SOURCE(encoded)
         return [body.get(field) for field in self.media_fields] if may_have_some else []
+
+    def check_retry(self, same_model: bool, params: Body) -> None:  # noqa: B027
+        """Raise BadRequest if a retry's answers could not share a result column with the kept ones."""
 
     def token_cap(self, body: Body) -> Any:
         """The cap that a request sets, or None. 0 is a cap: it asks only for the prompt's echo."""

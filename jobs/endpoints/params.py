@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from headrace.base.errors import BadRequest
-from headrace.jobs import jsontext
+from headrace.formats import jsontext
 from headrace.jobs.endpoints import Endpoint, guided
 from headrace.jobs.schemas import check_engine_schema
 

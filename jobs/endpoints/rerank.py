@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from headrace.jobs.endpoints.column import Column
+from headrace.formats.tables.output_column import Column
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
 
 

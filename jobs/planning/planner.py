@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from headrace.base.errors import BadRow
-from headrace.jobs.credits import Kept
+from headrace.formats.frames import Sink
+from headrace.formats.overlap import overlapped
+from headrace.formats.sorting import Sorter
 from headrace.jobs.endpoints import Body, Endpoint
-from headrace.jobs.frames import Sink
-from headrace.jobs.overlap import overlapped
+from headrace.jobs.outcomes.provenance import Kept
+from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning import ordering
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.ordering import Entry
 from headrace.jobs.planning.reuse import Reuse
 from headrace.jobs.planning.rows import Row, Splitter
 from headrace.jobs.records import PLAN, SEGMENT, Origin, Outcome, Reply, Task
-from headrace.jobs.sorting import Sorter
-from headrace.jobs.tally import Tally
 
 # Some seconds of a GPU's work. Cost is counted in tokens written.
 _SHARD_COST = 50_000

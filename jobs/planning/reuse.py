@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
+from headrace.formats.sorting import Sorter
 from headrace.jobs.endpoints import Body, Endpoint, media
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.rows import Row
 from headrace.jobs.records import Origin, Reply, Result
-from headrace.jobs.sorting import Sorter
 
 _FINGERPRINT = attrgetter("fingerprint")
 EARLIER_ORDER = attrgetter("fingerprint", "row")

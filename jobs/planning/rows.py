@@ -3,7 +3,7 @@
 import msgspec
 
 from headrace.base.errors import BadRow
-from headrace.jobs import jsontext
+from headrace.formats import jsontext
 from headrace.jobs.endpoints import Body, Endpoint
 from headrace.jobs.planning import ordering
 

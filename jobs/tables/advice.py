@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from headrace.jobs.tables.spec import TableSpec
+from headrace.jobs.options import TableSpec
 
 _LONG_SHARED_CHARS = 200
 _LOPSIDED_SHARE = 0.9

@@ -6,14 +6,14 @@ from typing import Any
 import pyarrow as pa
 
 from headrace.base.errors import BadInput, BadRequest
+from headrace.formats.tables import writing
+from headrace.formats.tables.columns import check_columns
+from headrace.formats.tables.results import Chunk, ResultTable
+from headrace.formats.tables.table import ERRORS_IN, FINISHES_IN, JSON_ROWS, TYPED_KEY, Table, in_batches
 from headrace.jobs.folder import Folder
 from headrace.jobs.job import Job
+from headrace.jobs.options import TableSpec
 from headrace.jobs.records import OUTCOMES
-from headrace.jobs.tables import writing
-from headrace.jobs.tables.results import Chunk, ResultTable
-from headrace.jobs.tables.spec import TableSpec
-from headrace.jobs.tables.table import ERRORS_IN, FINISHES_IN, JSON_ROWS, TYPED_KEY, Table, in_batches
-from headrace.jobs.tables.template import check_columns
 
 # A job may gain these as it ends.
 _LATE_COLUMNS = ("model", "model_revision", "reasoning", "truncated")

@@ -8,26 +8,27 @@ from typing import Any, Self
 
 import msgspec
 
-from headrace.base import formats
+from headrace.base import versions
 from headrace.base.errors import BadRequest, PastXlsxLimit
-from headrace.jobs.endpoints.column import ResultFormat
+from headrace.formats.tables import writing
+from headrace.formats.tables.columns import check_columns
+from headrace.formats.tables.metadata import of_first_rows
+from headrace.formats.tables.output_column import ResultFormat
+from headrace.formats.tables.reading import read_table
+from headrace.formats.tables.results import ResultTable
+from headrace.formats.tables.table import Table, load
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.job import Collected, Job, JobKind, Written
+from headrace.jobs.options import Output, TableSpec
+from headrace.jobs.outcomes.answers import Answers
+from headrace.jobs.outcomes.joining import of_table
+from headrace.jobs.outcomes.tally import Tally
+from headrace.jobs.outcomes.verdicts import Judge
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
-from headrace.jobs.tables import writing
-from headrace.jobs.tables.answers import Answers
-from headrace.jobs.tables.metadata import of_first_rows
 from headrace.jobs.tables.planning import Earlier, added_columns, plan_table
-from headrace.jobs.tables.reading import read_table
-from headrace.jobs.tables.results import ResultTable, of_table
-from headrace.jobs.tables.spec import Output, TableSpec
-from headrace.jobs.tables.table import Table, load
-from headrace.jobs.tables.template import check_columns
-from headrace.jobs.tally import Tally
-from headrace.jobs.verdicts import Judge
 
 PART_ROWS = 250_000
 # A retry has these only if it sets them itself.
@@ -103,7 +104,7 @@ class TableKind(JobKind):
         retry = self.asked(msgspec.convert(kept | changes | {"params": params, "max_total_tokens": budget}, TableSpec))
         if retry.spec.samples != self.spec.samples:
             raise BadRequest("A retry cannot change n, since its result has the same columns.", param="params.n")
-        job.endpoint.column.check_retry(retry.spec.model == job.model, changes["params"])
+        job.endpoint.check_retry(retry.spec.model == job.model, changes["params"])
         # A mistake in the new prompt is best heard now.
         added = [name for name in retry.spec.names() if name not in self.spec.names()]
         check_columns(added, job.report["columns"])
@@ -137,7 +138,7 @@ class TableKind(JobKind):
         columns = job.report["columns"]
         width = Answers(self.spec, columns).usual_width(collected.some_answers)
         extras = {*self.spec.extras(), *collected.extras, *["truncated"] * bool(collected.prompts_cut)}
-        answers = Answers(self.spec, columns, width, job.credits, extras)
+        answers = Answers(self.spec, columns, width, job.provenance, extras)
         table = of_table(_copy(job, folder), columns, answers, collected.results)
         found: dict[str, Any] = {
             "vector_width": width,
@@ -154,19 +155,19 @@ class TableKind(JobKind):
             found["unwritten"] = error.message
             deque(table.chunks, 0)  # A result is stored, and its flag counted, as it is read.
         found["warnings"] = [*job.report["warnings"], *answers.labels.warnings()]
-        found |= {"flagged": answers.flagged, "census": answers.census.stored()}
+        found |= {"flagged": answers.flagged, "census": answers.answer_counts.stored()}
         return Written(download, job.report | found)
 
     def _write_under(
         self, uri: str, job: Job, table: ResultTable, tally: Tally, width: int | None, folder: Folder
     ) -> Writer:
         manifest = {
-            "format_version": formats.MANIFEST.version,
+            "format_version": versions.MANIFEST.version,
             "job_id": job.id,
             "status": job.ending,
             "counts": {"total": job.total, "completed": tally.completed, "failed": tally.failed},
             "model": {"name": job.model, **job.pinned},
-            "kept_from": [kept._asdict() for kept in job.credits.kept],
+            "kept_from": [kept._asdict() for kept in job.provenance.kept],
             "settings": self.stored(),
             "columns": table.names,
             "vector_width": width,
@@ -196,7 +197,7 @@ class TableKind(JobKind):
         report = job.report
         # It has the columns that it ended with, though a later release may know more.
         answers = Answers(
-            self.spec, report["columns"], report.get("vector_width"), job.credits, report["output_columns"]
+            self.spec, report["columns"], report.get("vector_width"), job.provenance, report["output_columns"]
         )
         return of_table(_copy(job, folder), report["columns"], answers, results)
 

@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 from headrace.base.errors import BadRow
 from headrace.base.settings import Settings
-from headrace.jobs.frames import Sink
+from headrace.formats.frames import Sink
+from headrace.formats.tables.table import Table, no_rows, saving
+from headrace.formats.tables.xlsx.limits import checked_batches
+from headrace.jobs.options import TableSpec
+from headrace.jobs.outcomes.answers import TRUNCATED, Answers
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
+from headrace.jobs.prompts.chunking import NUMBERED_IN, Chunker
+from headrace.jobs.prompts.prompter import Prompter
+from headrace.jobs.prompts.tokenizer import Tokenizer
 from headrace.jobs.records import Reply
 from headrace.jobs.tables import advice
-from headrace.jobs.tables.answers import TRUNCATED, Answers
-from headrace.jobs.tables.chunks import NUMBERED_IN, Chunker
-from headrace.jobs.tables.prompts import Prompter
-from headrace.jobs.tables.spec import TableSpec
-from headrace.jobs.tables.table import Table, no_rows, saving
-from headrace.jobs.tables.xlsx_limits import batches_for
-from headrace.jobs.tokens.tokenizer import Tokenizer
 
 
 class Earlier(NamedTuple):
@@ -65,6 +65,13 @@ def plan_table(
     plan = planner.finish(spec.model)
     plan.report = report(table, spec, prompter)
     return plan
+
+
+def batches_for(spec: TableSpec, table: Table) -> Iterator[Any]:
+    """The table's batches. A job whose workbook could not hold them fails here, before any inference."""
+    if spec.format != "xlsx":
+        return table.batches
+    return checked_batches(table, in_parts=spec.output.uri is not None)
 
 
 def report(table: Table, spec: TableSpec, prompter: Prompter) -> dict[str, Any]:

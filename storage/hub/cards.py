@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from headrace.base.errors import BadInput
-from headrace.jobs.tables.folders.parts import listed
+from headrace.formats.tables.folders.parts import listed
 
 _WILD = re.compile(r"[*?\[]")
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from huggingface_hub import HfUri, parse_hf_uri
 
 from headrace.base.errors import BadInput, BadRequest
-from headrace.jobs.folder import MAX_FILES
-from headrace.jobs.tables.folders.parts import could_be_part
-from headrace.jobs.tables.folders.splits import implied_split, stated_split
-from headrace.jobs.tables.spec import ReadOptions
+from headrace.formats.source import MAX_FILES
+from headrace.formats.tables.folders.parts import could_be_part
+from headrace.formats.tables.folders.splits import implied_split, stated_split
+from headrace.formats.tables.options import ReadOptions
 from headrace.storage.hub import cards
 from headrace.storage.hub.calls import Commit
 from headrace.storage.hub.cards import Config, Pattern

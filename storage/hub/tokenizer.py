@@ -13,8 +13,8 @@ from jinja2 import TemplateError
 
 from headrace.base.errors import NoTokenizer, Unavailable
 from headrace.base.settings import ModelSettings
-from headrace.jobs.tokens.chat import ChatTemplate
-from headrace.jobs.tokens.tokenizer import Tokenizer
+from headrace.jobs.prompts.chat_template import ChatTemplate
+from headrace.jobs.prompts.tokenizer import Tokenizer
 
 _VOCABULARIES = ("tokenizer.json", "vocab.txt")
 

@@ -13,12 +13,12 @@ from headrace.base.ids import SORT_KEY_LENGTH, is_id, new_id
 from headrace.jobs import endpoints
 from headrace.jobs.batches.anthropic.kind import MessageBatchKind
 from headrace.jobs.batches.kind import BatchKind
-from headrace.jobs.census import Census
 from headrace.jobs.job import Job, JobKind, Status
+from headrace.jobs.outcomes.counts import AnswerCounts
+from headrace.jobs.outcomes.tally import COUNTERS, Tally
 from headrace.jobs.tables.kind import TableKind
-from headrace.jobs.tally import COUNTERS, Tally
 from headrace.jobs.waits import Wait
-from headrace.storage.postgres import files, seats
+from headrace.storage.postgres import files, replicas
 from headrace.storage.postgres.database import Database, Row, Transaction
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.postgres.tables import jobs
@@ -29,7 +29,7 @@ FOLDER = "jobs/"
 _AWAITS = f"""CASE
     WHEN status <> 'validating' OR (window_enforced AND expires_at < now()) THEN NULL
     WHEN EXISTS (SELECT FROM jobs source WHERE source.id = jobs.input_job_id AND source.ended_at IS NULL) THEN 'input'
-    WHEN {seats.AWAITS_MODEL} THEN 'model' END"""
+    WHEN {replicas.AWAITS_MODEL} THEN 'model' END"""
 # The statuses in which a job needs a coordinator, and none has it.
 UNATTENDED = f"""ended_at IS NULL AND status IN ('validating', 'finalizing', 'cancelling')
     AND (lease_until IS NULL OR lease_until < now()) AND {_AWAITS} IS NULL"""
@@ -82,9 +82,9 @@ def _name_key(name: str) -> str:
     return folded.replace("\0", " ").encode("utf-8", "replace").decode()
 
 
-def keep_census(db: Database, job: Job, census: Census) -> None:
+def keep_answer_counts(db: Database, job: Job, answer_counts: AnswerCounts) -> None:
     """Of an ended job, whose report nothing else changes."""
-    db.all(jobs.update().where(jobs.c.id == job.id).values(report=job.report | {"census": census.stored()}))
+    db.all(jobs.update().where(jobs.c.id == job.id).values(report=job.report | {"census": answer_counts.stored()}))
 
 
 def retries_of(db: Database, job_id: str) -> list[str]:

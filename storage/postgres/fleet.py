@@ -5,8 +5,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from headrace.jobs.tally import COUNTERS
-from headrace.storage.postgres import seats
+from headrace.jobs.outcomes.tally import COUNTERS
+from headrace.storage.postgres import replicas
 from headrace.storage.postgres.catalog import UNATTENDED, WAITED
 from headrace.storage.postgres.database import Database, Row, Transaction
 from headrace.storage.postgres.tables import workers
@@ -33,7 +33,7 @@ def any_waits(db: Database) -> bool:
 
 
 def ready_count(db: Database, model: str) -> int:
-    statement = f"SELECT count(*) FROM {seats.LIVE} seat WHERE model = :model AND is_loaded AND state = 'ready'"
+    statement = f"SELECT count(*) FROM {replicas.LIVE} seat WHERE model = :model AND is_loaded AND state = 'ready'"
     return db.number(statement, model=model)
 
 
@@ -44,7 +44,7 @@ def tickets_wanted(db: Database) -> dict[str, int]:
             SELECT FROM jobs j JOIN shards s ON s.job_id = j.id
             WHERE j.ended_at IS NULL AND j.status = 'in_progress' AND j.model = w.model AND s.status = 'pending'
             LIMIT w.alive) claimable)
-        FROM (SELECT model, count(*) AS alive FROM {seats.LIVE} seat
+        FROM (SELECT model, count(*) AS alive FROM {replicas.LIVE} seat
             WHERE is_loaded AND state = 'ready' GROUP BY model) w"""
     return dict(db.all(statement))
 
@@ -81,6 +81,6 @@ def figures(db: Database) -> dict[tuple[str, str], int]:
             UNION ALL
             -- Such a job has no rows yet, and a fleet that scales from zero must still start for it.
             SELECT model, unnest(ARRAY['backlog_rows', 'backlog_shards']), 1 FROM jobs
-            WHERE ended_at IS NULL AND {seats.AWAITS_MODEL}
+            WHERE ended_at IS NULL AND {replicas.AWAITS_MODEL}
         ) figure GROUP BY model, name"""
     return {(model, name): value for model, name, value in db.all(statement)}

@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
-from headrace.jobs.forecast import History, Spell
-from headrace.storage.postgres import catalog, seats
+from headrace.jobs.preview.forecast import History, Spell
+from headrace.storage.postgres import catalog, replicas
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.postgres.tables import spells
@@ -22,7 +22,7 @@ def of_model(db: Database, caller: Caller, model: str, base: str) -> History:
     columns = [spells.c[name] for name in Spell._fields]
     latest = sa.select(*columns).where(spells.c.model == base).order_by(spells.c.id.desc()).limit(_KEPT_SPELLS)
     jobs = catalog.page(db, caller, None, _RECENT_JOBS, model=model, status="completed")
-    workers = db.number(f"SELECT count(*) FROM {seats.LIVE} seat WHERE model = :model", model=model)
+    workers = db.number(f"SELECT count(*) FROM {replicas.LIVE} seat WHERE model = :model", model=model)
     return History([Spell(*row) for row in db.all(latest)], jobs, workers)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from headrace.jobs.job import Job, Status
-from headrace.jobs.tally import COUNTERS, Tally
+from headrace.jobs.outcomes.tally import COUNTERS, Tally
 from headrace.storage.postgres.catalog import as_tally
 from headrace.storage.postgres.database import Database, Row
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
-from headrace.storage.postgres import seats
+from headrace.storage.postgres import replicas
 from headrace.storage.postgres.database import Row
 
 # Three heartbeats. One that was killed counts as alive for a whole lease, and may be started many times in that.
@@ -36,7 +36,7 @@ def _runs(workers: list[Row]) -> Iterator[list[Row]]:
     """A worker follows the last to have ended before it began, on its host and with its models."""
     by_place: dict[tuple[str, frozenset[str]], list[list[Row]]] = defaultdict(list)
     for worker in sorted(workers, key=attrgetter("created_at")):
-        runs = by_place[worker.host, frozenset(seats.of_worker(worker))]
+        runs = by_place[worker.host, frozenset(replicas.of_worker(worker))]
         vacant = [run for run in runs if _has_ended(run[-1]) and run[-1].seen_at <= worker.created_at]
         if vacant:
             max(vacant, key=lambda run: run[-1].seen_at).append(worker)

@@ -8,8 +8,8 @@ from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, Index, Inte
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from headrace.base.ids import SORT_KEY_LENGTH
-from headrace.jobs import jsontext
-from headrace.jobs.tally import COUNTERS
+from headrace.formats import jsontext
+from headrace.jobs.outcomes.tally import COUNTERS
 
 ENDED = ("completed", "failed", "cancelled", "expired")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from standardwebhooks import Webhook
 
-from headrace.jobs import jsontext
+from headrace.formats import jsontext
 
 TIMEOUT_SECONDS = 10
 

@@ -1,4 +1,4 @@
-from headrace.api.wire_requests import ReadOptions, TableSpec
+from headrace.api.wire.requests import ReadOptions, TableSpec
 
 ASKED = {"input": "file-0", "model": "smol", "prompt": "{{ text }}", "read": {"sheet": "A"}}
 

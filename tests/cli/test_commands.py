@@ -11,7 +11,7 @@ import pytest
 
 from headrace.client import Client
 from headrace.client import client as client_module
-from headrace.local.process import free_port
+from headrace.local.stack.process import free_port
 from tests.support.batches import Submitted, jsonl, numbered, request
 from tests.support.cluster import HEADRACE, kill, outside_env, until
 from tests.support.fake_engine import answer_to

@@ -13,8 +13,8 @@ import pytest
 
 from headrace.base.settings import Settings
 from headrace.client import Client, Misconfigured
-from headrace.local import private
 from headrace.local.home import home
+from headrace.local.stack import private
 from tests.local.test_stack import gone
 from tests.support import fake_engine
 from tests.support.cluster import ROOT, until

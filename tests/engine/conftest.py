@@ -1,6 +1,6 @@
 import pytest
 
-from headrace.local.builds import CPU_VERSION
+from headrace.local.install.builds import CPU_VERSION
 from tests.support.real import real_cluster
 
 

@@ -14,7 +14,7 @@ from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
-from headrace.local.builds import CPU_VERSION
+from headrace.local.install.builds import CPU_VERSION
 from tests.api.routes.test_jobs import results
 from tests.support.batches import CHAT, cause_of, outcome, request, text_of
 from tests.support.cluster import until

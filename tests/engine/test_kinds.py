@@ -15,9 +15,9 @@ import pytest
 from headrace.client import ApiError, Client
 from headrace.jobs.endpoints.media import data_url
 from headrace.jobs.endpoints.transcriptions import as_wav
-from headrace.local.engine_install import launcher
 from headrace.local.home import read_env
-from headrace.local.process import Process
+from headrace.local.install.engine import launcher
+from headrace.local.stack.process import Process
 from tests.support.batches import cause_of, request, text_of
 from tests.support.cluster import ROOT, outside_env
 from tests.support.gpu_vllm import headrace_on

@@ -2,7 +2,7 @@
 
 import json
 
-from headrace.local.process import Process
+from headrace.local.stack.process import Process
 from tests.support.batches import text_of
 from tests.support.cluster import until
 from tests.support.gpu_vllm import headrace_on

@@ -1,6 +1,6 @@
 """The end of the engine contract. These end the package's chat worker, so they sort last."""
 
-from headrace.local.builds import CPU_VERSION
+from headrace.local.install.builds import CPU_VERSION
 from tests.engine import test_vllm_deaths
 from tests.support.batches import outcome
 from tests.support.cluster import until

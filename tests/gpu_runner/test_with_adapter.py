@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from headrace.local.engine_install import launcher
+from headrace.local.install.engine import launcher
 from tests.support.batches import request, text_of
 from tests.support.cluster import ROOT, outside_env
 from tests.support.real import CAPITALS, chat, error_of, shortcuts_of

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.base.errors import BadRequest
-from headrace.jobs.tables.fields import Fields
-from headrace.jobs.tables.spec import TableSpec
+from headrace.jobs.options import TableSpec
+from headrace.jobs.outcomes.schema_columns import Fields
 
 DRAFTS = [f"http://json-schema.org/draft-0{n}/schema#" for n in (3, 4, 7)]
 PLACES = {

@@ -9,8 +9,8 @@ import pytest
 
 from headrace.base.settings import Settings, load_settings
 from headrace.client import Client
-from headrace.local.apart import running_apart
-from headrace.local.stack import running_stack
+from headrace.local.stack.apart import running_apart
+from headrace.local.stack.stack import running_stack
 from headrace.storage import ownership
 from tests.local.conftest import PROMPTS
 from tests.local.test_stack import check_results, command

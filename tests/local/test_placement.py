@@ -3,7 +3,7 @@ import pytest
 from headrace.base.errors import Misconfigured
 from headrace.base.settings import ModelSettings, Settings, load_settings
 from headrace.cli.roles import with_models
-from headrace.local.placement import place
+from headrace.local.stack.placement import place
 from headrace.workers.engines.tuning import engine_options, serve_arguments
 
 

@@ -1,6 +1,6 @@
 import socket
 
-from headrace.local.process import free_port
+from headrace.local.stack.process import free_port
 from tests.support.sockets import listens
 
 

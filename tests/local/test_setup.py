@@ -6,10 +6,11 @@ import shutil
 import pytest
 
 from headrace.base.errors import BadRequest, Misconfigured
-from headrace.local import engine_install, programs
-from headrace.local.builds import CPU_VERSION, PINNED, build_of
 from headrace.local.devices import devices_for
-from headrace.local.setup import set_up
+from headrace.local.install import engine as engine_install
+from headrace.local.install import programs
+from headrace.local.install.builds import CPU_VERSION, PINNED, build_of
+from headrace.local.install.setup import set_up
 from headrace.workers import gpus
 from tests.support.fake_gpus import H100, V100, nvidia_smi
 

@@ -14,7 +14,7 @@ import pytest
 
 from headrace.client import Client
 from headrace.local.home import home, read_env
-from headrace.local.process import Process, free_port
+from headrace.local.stack.process import Process, free_port
 from tests.local.conftest import PROMPTS
 from tests.support import fake_engine
 from tests.support.batches import text_of

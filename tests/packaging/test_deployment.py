@@ -12,10 +12,10 @@ import yaml
 from headrace.api.routes.operations import _GAUGES
 from headrace.cli.main import app
 from headrace.client import Client
-from headrace.local import programs
 from headrace.local.home import read_env
-from headrace.local.process import Process, free_port, stop_all
-from headrace.local.servers import Servers
+from headrace.local.install import programs
+from headrace.local.stack.process import Process, free_port, stop_all
+from headrace.local.stack.servers import Servers
 from tests.support import fake_engine
 from tests.support.batches import jsonl, request
 from tests.support.cluster import HEADRACE, ROOT, outside_env, until

@@ -3,7 +3,7 @@
 import re
 
 from headrace.jobs.endpoints.endpoint import FIELD_VERSIONS
-from headrace.local.builds import CPU_VERSION, PINNED, SUPPORTED, supported_range
+from headrace.local.install.builds import CPU_VERSION, PINNED, SUPPORTED, supported_range
 from tests.support.cluster import ROOT
 from tests.support.vllm_fields import fields_of
 

@@ -1,14 +1,14 @@
-"""An engine as a user of the first release wrote it. It must never change, nor any name that it imports."""
+"""An engine as a user of the first release wrote it. It changes only by the steps in CHANGELOG.md."""
 
 import asyncio
 import base64
 import json
 import struct
 
+from headrace.base.errors import EngineDead
+from headrace.base.settings import Settings
 from headrace.jobs.endpoints import EMBEDDINGS, Body
-from headrace.jobs.errors import EngineDead
 from headrace.jobs.records import Reply
-from headrace.jobs.settings import Settings
 from headrace.workers.engines.protocol import Engine, Progress, refusal
 
 

@@ -14,8 +14,8 @@ from types import SimpleNamespace
 import psycopg
 from psycopg import sql
 
-from headrace.cli.client import Client
-from headrace.local.servers import Servers
+from headrace.client import Client
+from headrace.local.stack.servers import Servers
 from tests.released.service import running, session, settings_of
 from tests.support.receiver import Receiver
 

@@ -8,7 +8,7 @@ import httpx
 import openpyxl
 import pyarrow.parquet as pq
 
-from headrace.local.process import Process, free_port
+from headrace.local.stack.process import Process, free_port
 from tests.support.cluster import HEADRACE, ROOT
 from tests.support.words import word_tokenizer
 

@@ -12,9 +12,8 @@ import msgspec
 import typer
 
 from headrace import client
-from headrace.cli import client as first_client
+from headrace.base.settings import Settings
 from headrace.cli.main import app
-from headrace.jobs.settings import Settings
 
 _LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "maxLength", "maxItems", "pattern", "default")
 # What the manual's "Writing an engine" leads to.
@@ -114,12 +113,9 @@ def _exit_codes():
 
 
 def _client():
-    yield f"client PART_BYTES is {client.PART_BYTES}"
     for name in client.__all__:
         value = getattr(client, name)
         yield f"client has {name}"
-        if getattr(first_client, name, None) is value:
-            yield f"client has {name} under its first name"
         if inspect.isclass(value):
             yield from _class(f"client {name}", value)
     with client.Client("http://127.0.0.1", "key") as unused:

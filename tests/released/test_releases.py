@@ -2,12 +2,12 @@
 
 import json
 import re
+from itertools import filterfalse
 from unittest.mock import ANY
 
 import pytest
 
-from headrace.cli.client import ApiError, Client
-from headrace.jobs.errors import HeadraceError, Misconfigured
+from headrace.client import ApiError, Client, HeadraceError, Misconfigured
 from tests.released import surface
 from tests.released.golden import RELEASES
 from tests.released.scenes import HALF_DONE, MIXED
@@ -19,6 +19,8 @@ CHANGED = {
     "POST /v1/jobs/{job_id}/retry body .max_total_tokens has minimum 1.0",
     "POST /v1/jobs/{job_id}/retry/preview body .max_total_tokens has minimum 1.0",
 }
+# These names were deleted, as CHANGELOG.md says: PART_BYTES, and all of `headrace.cli.client`.
+DELETED = re.compile("PART_BYTES|under its first name")
 REWORDED = ("budget_exceeded", "upstream_failed")
 
 
@@ -77,7 +79,7 @@ def answers(release, job_id):
 
 
 def test_every_route_field_flag_setting_and_client_argument_remains(release):
-    then = set((release.golden / "surface.txt").read_text().splitlines())
+    then = set(filterfalse(DELETED.search, (release.golden / "surface.txt").read_text().splitlines()))
     now = set(surface.facts(release.url))
     assert {fact for fact in then - now if " requires " not in fact} == CHANGED & then
     # What is new may have parts that are required. What is old may not gain one.

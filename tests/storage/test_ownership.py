@@ -7,7 +7,7 @@ import pytest
 
 from headrace.base.errors import Misconfigured
 from headrace.base.ids import new_id
-from headrace.local.programs import server_programs
+from headrace.local.install.programs import server_programs
 from headrace.storage import ownership
 from headrace.storage.postgres import files, schema
 from headrace.storage.s3.objects import ObjectStore

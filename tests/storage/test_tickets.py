@@ -7,8 +7,8 @@ import pytest
 from kombu.exceptions import OperationalError
 
 from headrace.base.errors import Misconfigured, Unavailable
-from headrace.local.process import Process, free_port
-from headrace.local.programs import server_programs
+from headrace.local.install.programs import server_programs
+from headrace.local.stack.process import Process, free_port
 from headrace.storage.tickets import COORDINATOR, Tickets, celery_app
 from tests.support.cluster import until
 from tests.support.planned import new_job

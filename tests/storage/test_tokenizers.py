@@ -6,9 +6,9 @@ import pytest
 
 from headrace.base.errors import NoTokenizer
 from headrace.base.settings import Settings
+from headrace.jobs.options import TableSpec
 from headrace.jobs.tables.kind import TableKind
-from headrace.jobs.tables.spec import TableSpec
-from headrace.local.process import free_port
+from headrace.local.stack.process import free_port
 from headrace.storage import readers
 from headrace.storage.hub import tokenizer as loading
 from headrace.storage.readers import tokenizer_of

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from headrace.jobs.tokens.encoder import Encoder
+from headrace.jobs.prompts.encoder import Encoder
 from headrace.workers.engines.choices import Choices
 from headrace.workers.engines.vllm import VllmEngine
-from headrace.workers.engines.vllm.prefixes.scheduler import SharingScheduler
-from headrace.workers.engines.vllm.replies import CompletionReplies
+from headrace.workers.engines.vllm.shortcuts.prefixes.scheduler import SharingScheduler
+from headrace.workers.engines.vllm.shortcuts.replies import CompletionReplies
 
 
 class CopiesOnlyOne(SharingScheduler):

@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from headrace.base.settings import Settings
 from headrace.client import Client
-from headrace.local.process import Process, free_port, stop_all
-from headrace.local.servers import Servers
+from headrace.local.stack.process import Process, free_port, stop_all
+from headrace.local.stack.servers import Servers
 from headrace.storage.postgres import keys
 from headrace.storage.services import Services
 from headrace.storage.startup import prepare
@@ -24,7 +24,7 @@ from tests.support import fake_engine
 from tests.support.forks import Fork
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = ("api", "base", "cli", "client", "jobs", "local", "migrations", "storage", "workers")
+PACKAGES = ("api", "base", "cli", "client", "formats", "jobs", "local", "migrations", "storage", "workers")
 HEADRACE = [sys.executable, "-P", "-m", "headrace.cli.main"]
 API_KEY = "hr-" + "7" * 48
 

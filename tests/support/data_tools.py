@@ -10,8 +10,8 @@ import textwrap
 
 from uv import find_uv_bin
 
-from headrace.local import programs
 from headrace.local.home import home
+from headrace.local.install import programs
 from tests.support.cluster import API_KEY, ROOT, outside_env
 
 _PACKAGES = ("pandas==3.1.2", "polars==2.2.0", "duckdb==2.0.1", "datasets==5.2.0", "pillow", "openpyxl", "xlsxwriter")

@@ -13,10 +13,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from headrace.local import programs
-from headrace.local.builds import CPU_VERSION, PINNED
-from headrace.local.engine_install import launcher
 from headrace.local.home import home
+from headrace.local.install import programs
+from headrace.local.install.builds import CPU_VERSION, PINNED
+from headrace.local.install.engine import launcher
 from tests.support.cluster import HEADRACE, ROOT
 
 _PLATFORM = Path(__file__).with_name("gpu_runner_platform.py")

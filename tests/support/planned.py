@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 from headrace.jobs.batches.kind import BatchKind
 from headrace.jobs.job import Written
+from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning.planner import Plan, PlannedShard
-from headrace.jobs.tally import Tally
 from headrace.storage.postgres import catalog
 from headrace.storage.postgres.transitions import jobs
 

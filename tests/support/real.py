@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from headrace.local.engine_install import launcher
+from headrace.local.install.engine import launcher
 from tests.support.batches import CHAT, jsonl, outcome, request
 from tests.support.cluster import ROOT, Cluster, outside_env
 from tests.support.gpu_vllm import headrace_on

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from headrace.client import Client
 from headrace.local.home import read_env
-from headrace.local.process import Process
+from headrace.local.stack.process import Process
 from tests.support.batches import jsonl
 from tests.support.gpu_vllm import headrace_on
 from tests.support.real import CAPITALS, MODELS, chat, one_core

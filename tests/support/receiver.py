@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import openai
 
-from headrace.local.process import free_port
+from headrace.local.stack.process import free_port
 from tests.support.cluster import until
 
 

@@ -9,14 +9,15 @@ from types import SimpleNamespace
 from headrace.base.errors import BadRow
 from headrace.base.settings import Settings
 from headrace.client.folders import files_of
-from headrace.jobs.folder import Source
+from headrace.formats.source import Source
+from headrace.formats.tables import results, writing
+from headrace.formats.tables.options import ReadOptions
+from headrace.formats.tables.reading import read_table
+from headrace.formats.tables.table import load, saving
+from headrace.jobs.options import TableSpec
+from headrace.jobs.outcomes.answers import Answers
+from headrace.jobs.prompts.prompter import Prompter
 from headrace.jobs.records import Reply, Result
-from headrace.jobs.tables import results, writing
-from headrace.jobs.tables.answers import Answers
-from headrace.jobs.tables.prompts import Prompter
-from headrace.jobs.tables.reading import read_table
-from headrace.jobs.tables.spec import ReadOptions, TableSpec
-from headrace.jobs.tables.table import load, saving
 
 ANSWER = Reply(200, json.dumps({"choices": [{"message": {"content": "=1+1"}, "finish_reason": "stop"}]}).encode())
 

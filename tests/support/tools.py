@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from headrace.local import programs
 from headrace.local.home import home
+from headrace.local.install import programs
 
 _PACKAGES = ("biome 2.4.*", "docker-compose", "flite", "kubernetes-client")
 

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from headrace.local.builds import SUPPORTED
+from headrace.local.install.builds import SUPPORTED
 from tests.support.cluster import ROOT, outside_env
 from tests.support.gpu_vllm import launcher_for
 

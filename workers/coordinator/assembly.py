@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from headrace.jobs.frames import Sink, grouped
+from headrace.formats.frames import Sink, grouped
+from headrace.formats.overlap import overlapped
 from headrace.jobs.job import Job
-from headrace.jobs.overlap import overlapped
 from headrace.jobs.records import OUTCOMES, Result
 from headrace.storage import outcomes
 from headrace.storage.collector import Collector

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from headrace.base.errors import BadLines, HeadraceError, Unavailable, is_disk_full
-from headrace.jobs.checkpoints import checked_by, checkpoint
+from headrace.formats.checkpoints import checked_by, checkpoint
 from headrace.jobs.job import Job
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres.transitions import jobs
@@ -18,12 +18,12 @@ from headrace.storage.tickets import COORDINATOR
 from headrace.workers.consumer import consume, guarded, in_background, show_alive
 from headrace.workers.coordinator.assembly import assemble
 from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, GiveWay
-from headrace.workers.coordinator.courier import Courier
 from headrace.workers.coordinator.grace import Grace
 from headrace.workers.coordinator.head_start import HeadStart
 from headrace.workers.coordinator.heap import tune_heap
 from headrace.workers.coordinator.planning import plan
 from headrace.workers.coordinator.reconciler import reconcile
+from headrace.workers.coordinator.webhook_sender import Courier
 from headrace.workers.interpreter import calm_gc, share_interpreter
 
 MAX_ATTEMPTS = 8

@@ -3,14 +3,14 @@
 from functools import cache, partial
 
 from headrace.jobs.job import Job
+from headrace.jobs.outcomes.verdicts import WHOLE
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.planning.reuse import EARLIER_ORDER, Fingerprints, Reuse
 from headrace.jobs.records import Reply
-from headrace.jobs.verdicts import WHOLE
 from headrace.storage.collector import Collector
 from headrace.storage.folder import JobFolder
 from headrace.storage.media import OwnersMedia
-from headrace.storage.postgres import catalog, fleet, seats
+from headrace.storage.postgres import catalog, fleet, replicas
 from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
@@ -54,7 +54,7 @@ class _Reusing:
         self._job = job
         self._judge = job.kind.judge(job)
         self._earlier = catalog.get(services.db, OPERATOR, str(job.reuse_id))
-        pins = [job.pin] if job.pin else seats.pins_of(services.db, str(job.model))
+        pins = [job.pin] if job.pin else replicas.pins_of(services.db, str(job.model))
         self.pin = self._earlier.pin if self._earlier.pin in pins else next(iter(pins), None)
 
     def begin(self) -> Reuse | None:

@@ -16,7 +16,7 @@ from headrace.workers.engines import tuning
 
 _BUILT_IN = {
     "vllm": "headrace.workers.engines.vllm:VllmEngine",
-    "openai": "headrace.workers.engines.remote:RemoteEngine",
+    "openai": "headrace.workers.engines.remote.engine:RemoteEngine",
 }
 # Of a vector's length. Half-precision arithmetic differs by less, and a change of one token by more.
 _TOLERANCE = 0.03

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import msgspec
 
 from headrace.jobs.endpoints import Endpoint
+from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.records import Reply, Task
-from headrace.jobs.tally import Tally
 
 # Until a row is answered, nothing says what its template, its image or its sound will add.
 _UNSEEN_TOKENS = 4096

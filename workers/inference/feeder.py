@@ -16,7 +16,7 @@ from headrace.base.errors import BadRequest, LeaseLost
 from headrace.jobs.endpoints.kinds import check_kinds
 from headrace.jobs.records import Reply
 from headrace.storage.outages import wait_out
-from headrace.storage.postgres import catalog, seats
+from headrace.storage.postgres import catalog, replicas
 from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.postgres.transitions import jobs, shards
 from headrace.storage.postgres.transitions.shards import Claim, PassOver
@@ -119,7 +119,7 @@ class Feeder:
     def _in_order(self) -> Iterator[str]:
         """Those with work. A step is quickest with few adapters, so each gets a batch's worth before the next."""
         self._order = self._order or [self.model, *self.adapters]
-        waiting = seats.with_work(self.services.db, self._order)
+        waiting = replicas.with_work(self.services.db, self._order)
         if self._run_rows >= self.runner.capacity:
             self._move_on()
         for _ in range(len(self._order)):

@@ -12,7 +12,7 @@ from headrace.base.settings import Settings
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres import fleet
 from headrace.storage.postgres.database import Database
-from headrace.storage.postgres.seats import Seat
+from headrace.storage.postgres.replicas import ModelInfo
 from headrace.storage.postgres.transitions import shards
 from headrace.workers.consumer import guarded
 from headrace.workers.engines.shortcuts import Standing
@@ -32,7 +32,7 @@ class Heartbeat:
         # Whether another model follows when this one's session ends.
         self.goes_on = False
         # Replaced and never changed, since other threads read it.
-        self.seats: dict[str, Seat] = {}
+        self.seats: dict[str, ModelInfo] = {}
         self.slowdown = 1.0
         self.in_flight = 0
         self.tokens = 0

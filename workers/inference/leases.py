@@ -12,8 +12,8 @@ from typing import TypeVar
 
 from headrace.base.errors import LeaseLost, Unavailable
 from headrace.jobs import endpoints
+from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.records import SEGMENT, Outcome, Task
-from headrace.jobs.tally import Tally
 from headrace.storage import outcomes
 from headrace.storage.outages import wait_out
 from headrace.storage.postgres import budgets, catalog, history

@@ -10,8 +10,8 @@ from contextlib import ExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
 from headrace.base.settings import Settings
-from headrace.storage.postgres import seats
-from headrace.storage.postgres.seats import Seat
+from headrace.storage.postgres import replicas
+from headrace.storage.postgres.replicas import ModelInfo
 from headrace.workers import gpus
 from headrace.workers.engines.protocol import Engine, load_engine
 from headrace.workers.engines.shortcuts import Shortcuts
@@ -31,7 +31,7 @@ class Loaded(NamedTuple):
     engine: Engine
     pin: str
     former_pin: str | None
-    seats: dict[str, Seat] = {}
+    seats: dict[str, ModelInfo] = {}
     settled: dict[str, dict[str, Any]] = {}
 
 
@@ -48,20 +48,20 @@ async def load(name: str, settings: Settings, shortcuts: Shortcuts) -> Loaded:
     if former not in (None, pinned.get("revision")):
         former_pin = _pin({**pinned, "revision": former}, model.default_max_tokens)
     kinds = engine.kinds() if hasattr(engine, "kinds") else None
-    seat: Seat = {"base": name, "pin": pin, "error": None, "kinds": kinds, "context": engine.progress().context}
+    seat: ModelInfo = {"base": name, "pin": pin, "error": None, "kinds": kinds, "context": engine.progress().context}
     adapters = {adapter: await _adapt(engine, adapter, settings, seat) for adapter in settings.adapters_of(name)}
     return Loaded(engine, pin, former_pin, {name: seat, **adapters}, getattr(engine, "settled", dict)())
 
 
-async def _adapt(engine: Engine, name: str, settings: Settings, base: Seat) -> Seat:
+async def _adapt(engine: Engine, name: str, settings: Settings, base: ModelInfo) -> ModelInfo:
     """An adapter that does not load costs only its own jobs."""
     if not hasattr(engine, "adapt"):
-        return seats.unloaded(base["base"], "Its base's engine does not run adapters.")
+        return replicas.unloaded(base["base"], "Its base's engine does not run adapters.")
     try:
         return base | {"pin": _pin(await engine.adapt(name), settings.default_cap(name))}
     except Exception as error:
         log.error("The adapter did not load. %s", describe(error), extra={"model": name})
-        return seats.unloaded(base["base"], describe(error))
+        return replicas.unloaded(base["base"], describe(error))
 
 
 def _pin(pinned: dict[str, Any], cap: int | None) -> str:

@@ -3,8 +3,8 @@
 import threading
 import time
 
-from headrace.jobs.forecast import Spell
-from headrace.jobs.tally import Tally
+from headrace.jobs.outcomes.tally import Tally
+from headrace.jobs.preview.forecast import Spell
 
 # Rows are recorded some seconds after their work was done, which a long spell evens out.
 _LONGEST_SECONDS = 120

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from headrace.jobs.waits import Wait
 from headrace.workers.engines.protocol import PutOff
-from headrace.workers.inference.lines import Lines
+from headrace.workers.inference.queues import Lines
 
 # A shorter one is not worth telling of.
 _NOTABLE_SECONDS = 2

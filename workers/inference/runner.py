@@ -23,9 +23,9 @@ from headrace.workers.engines.owners import OWNER
 from headrace.workers.engines.protocol import Engine, PutOff
 from headrace.workers.engines.shortcuts import Shortcuts
 from headrace.workers.inference.leases import Shard
-from headrace.workers.inference.lines import PATIENCE_SECONDS, Flight, Line, Lines
 from headrace.workers.inference.media import Media
 from headrace.workers.inference.outages import Outages
+from headrace.workers.inference.queues import PATIENCE_SECONDS, Flight, Line, Lines
 
 _MOST_BYTES_IN_FLIGHT = 256 * MIB
 _PATROL_SECONDS = 0.25

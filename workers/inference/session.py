@@ -8,7 +8,7 @@ from concurrent.futures import wait
 from enum import Enum
 
 from headrace.storage.postgres import fleet
-from headrace.storage.postgres.seats import Seat, unloaded
+from headrace.storage.postgres.replicas import ModelInfo, unloaded
 from headrace.storage.services import Services
 from headrace.workers.consumer import briefly, show_alive
 from headrace.workers.engines.protocol import Engine
@@ -96,7 +96,7 @@ class EngineSession:
             return Ending.LOAD_FAILED
         return self._serve(loading.result(), on_ready)
 
-    def _unloaded(self, error: str | None = None) -> dict[str, Seat]:
+    def _unloaded(self, error: str | None = None) -> dict[str, ModelInfo]:
         return dict.fromkeys([self._model, *self._settings.adapters_of(self._model)], unloaded(self._model, error))
 
     def _serve(self, loaded: Loaded, on_ready: Callable[[Feeder], None]) -> Ending:

@@ -8,14 +8,14 @@ from typing import IO, Any, cast
 
 from headrace.base.errors import BadInput, BadRequest
 from headrace.base.settings import MIB, Settings
-from headrace.jobs import jsontext
+from headrace.formats import jsontext
+from headrace.formats.jsonscanner import Scanner
+from headrace.formats.text import too_long
 from headrace.jobs.batches.checking import BodyChecker
 from headrace.jobs.endpoints import Body, Endpoint
-from headrace.jobs.jsonscanner import Scanner
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Reply
-from headrace.jobs.text import too_long
 
 MOST_REQUESTS = 100_000
 MOST_BYTES = 256 * MIB

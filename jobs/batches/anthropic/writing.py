@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from headrace.jobs import jsontext
+from headrace.formats import jsontext
 from headrace.jobs.job import Job, Status
 from headrace.jobs.records import NO_REPLY, Reply, Result
 

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from headrace.jobs.job import Job, Status, Written
+from headrace.jobs.outcomes.tally import COUNTERS, Tally
 from headrace.jobs.planning.planner import Plan
-from headrace.jobs.tally import COUNTERS, Tally
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres import budgets, deliveries, files, tables
 from headrace.storage.postgres.catalog import COLUMNS, UNATTENDED, as_job

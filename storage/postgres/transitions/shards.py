@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from headrace.jobs.tally import COUNTERS, Tally
+from headrace.jobs.outcomes.tally import COUNTERS, Tally
 from headrace.storage.postgres import budgets
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.progress import RATE_SECONDS

@@ -8,7 +8,7 @@ import httpx
 import openai
 import pytest
 
-from headrace.local.process import free_port
+from headrace.local.stack.process import free_port
 from tests.support.batches import Submitted, jsonl, request
 from tests.support.cluster import API_KEY, until
 from tests.support.sockets import listens

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from tests.api.routes.test_jobs import create, ended, lake_with, results, tickets
-from tests.jobs.tables.test_workbooks import SHOWN, formatted
+from tests.formats.tables.test_workbooks import SHOWN, formatted
 from tests.support.batches import jsonl, request
 from tests.support.fake_engine import answer_to
 

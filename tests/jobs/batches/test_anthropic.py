@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from headrace.base.errors import BadRequest
 from headrace.base.settings import Settings
-from headrace.jobs import jsonscanner
+from headrace.formats import jsonscanner
 from headrace.jobs.batches.anthropic.reading import check_create, plan_requests
 from headrace.jobs.endpoints import BY_PATH, MESSAGES
 from headrace.jobs.planning.planner import Planner

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import Settings
-from headrace.jobs import encoding, jsontext
+from headrace.formats import encoding, jsontext
+from headrace.formats.text import Text
 from headrace.jobs.batches.reading import plan_batch
 from headrace.jobs.endpoints.chat import Chat
 from headrace.jobs.planning.planner import Planner
 from headrace.jobs.records import PLAN
-from headrace.jobs.text import Text
 from tests.support.batches import jsonl, request
 
 SETTINGS = Settings(models={"fake": {}})

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from headrace.base.settings import Settings
+from headrace.formats.text import Text
 from headrace.jobs.batches.recognising import recognise
-from headrace.jobs.text import Text
 from tests.support.batches import CHAT, jsonl, request
 
 GOOD = jsonl([request("a"), request("b")])

@@ -6,7 +6,7 @@ import pytest
 from headrace.base.errors import Unavailable
 from headrace.base.settings import Settings
 from headrace.cli.doctor import examine
-from headrace.local.servers import Servers
+from headrace.local.stack.servers import Servers
 from headrace.storage.postgres import database
 from headrace.storage.postgres.database import Database
 from tests.support.cluster import until

@@ -6,7 +6,7 @@ import pwd
 import pytest
 
 from headrace.base.errors import Misconfigured
-from headrace.local.process import Process, free_port
+from headrace.local.stack.process import Process, free_port
 from headrace.storage.postgres.database import Database
 from headrace.storage.services import Services
 from headrace.storage.startup import prepare

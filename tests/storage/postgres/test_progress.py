@@ -2,7 +2,7 @@
 
 import pytest
 
-from headrace.jobs.tally import Tally
+from headrace.jobs.outcomes.tally import Tally
 from headrace.storage.postgres import catalog, progress
 from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.postgres.transitions import shards

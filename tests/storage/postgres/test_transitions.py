@@ -8,7 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule, run_state_machine_as_test
 
-from headrace.jobs.tally import Tally
+from headrace.jobs.outcomes.tally import Tally
 from headrace.storage.postgres.transitions import jobs, shards
 from tests.storage.conftest import clear
 from tests.support.cluster import until

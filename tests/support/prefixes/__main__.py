@@ -9,8 +9,8 @@ from unittest import mock
 from vllm import SamplingParams
 
 from headrace.workers.engines import donors
-from headrace.workers.engines.vllm.prefixes import MARK, lending, scheduler
-from headrace.workers.engines.vllm.prefixes.rows import parent_of, takes_part
+from headrace.workers.engines.vllm.shortcuts.prefixes import MARK, lending, scheduler
+from headrace.workers.engines.vllm.shortcuts.prefixes.rows import parent_of, takes_part
 from tests.support.prefixes import workloads
 from tests.support.prefixes.driver import Engine, Row, Run
 from tests.support.prefixes.pinning import by_pinning

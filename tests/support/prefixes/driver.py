@@ -16,7 +16,7 @@ from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
 
-from headrace.workers.engines.vllm.prefixes import MARK, install
+from headrace.workers.engines.vllm.shortcuts.prefixes import MARK, install
 from tests.support.prefixes.runner import CheckingRunner
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -1,6 +1,6 @@
 """The sharing schedulers, which also say what the first step that copies blocks holds. That step is the probe's."""
 
-from headrace.workers.engines.vllm.prefixes import scheduler
+from headrace.workers.engines.vllm.shortcuts.prefixes import scheduler
 
 
 class _Telling:

@@ -6,7 +6,8 @@ import uuid
 import pyarrow.parquet as pq
 import pytest
 
-from headrace.jobs.tables import kind, table
+from headrace.formats.tables import table
+from headrace.jobs.tables import kind
 from headrace.storage.collector import Collector
 from headrace.storage.postgres.transitions import jobs
 from headrace.workers.coordinator.assembly import assemble

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from headrace.base.errors import Unavailable
-from headrace.jobs.sorting import Sorter
+from headrace.formats.sorting import Sorter
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.s3.objects import ObjectStore
 from headrace.workers.coordinator import head_start

@@ -9,7 +9,7 @@ import pytest
 from headrace.base.settings import Settings
 from headrace.jobs.endpoints import BY_PATH, CHAT
 from headrace.workers.engines.protocol import PutOff
-from headrace.workers.engines.remote import RemoteEngine
+from headrace.workers.engines.remote.engine import RemoteEngine
 from tests.support.fake_server import FakeServer, chat, error
 
 LABELS = ["refund", "C++ (or not)"]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from tokenizers.decoders import DecodeStream
 
-from headrace.jobs.tokens.encoder import Encoder
+from headrace.jobs.prompts.encoder import Encoder
 from headrace.workers.engines.decoding import decode
 
 WORDS = ["the", "mill", "wheel", "turns", " ", "  ", "\n", ".", "'s", "é", "水", "🌊", "<", ">", "|", "▁"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from headrace.local.process import Process
+from headrace.local.stack.process import Process
 from tests.local.test_stack import gone
 from tests.support.cluster import kill, until
 from tests.support.fake_gpus import H100, nvidia_smi

@@ -8,7 +8,7 @@ import pytest
 from headrace.base.settings import Settings
 from headrace.jobs.endpoints.media import data_url
 from headrace.jobs.records import Reply
-from headrace.local.process import free_port
+from headrace.local.stack.process import free_port
 from headrace.storage.s3.objects import ObjectStore
 from headrace.workers.engines.protocol import Progress, PutOff, refusal
 from headrace.workers.inference.media import Media

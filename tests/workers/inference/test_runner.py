@@ -14,7 +14,7 @@ from headrace.jobs.records import Reply, Task
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres.transitions.shards import STRIKES_TO_ISOLATE, Claim, PassOver
 from headrace.workers.engines.protocol import Progress, PutOff
-from headrace.workers.inference import lines
+from headrace.workers.inference import queues
 from headrace.workers.inference import runner as runner_module
 from headrace.workers.inference.budget import Budget
 from headrace.workers.inference.leases import Shard
@@ -148,8 +148,8 @@ BUSY = Wait("server_failing", "HTTP 504.")
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(runner_module, "_PATROL_SECONDS", 0.005)
-    monkeypatch.setattr(lines, "backoff", lambda tries: 0)
-    for module in (lines, runner_module):
+    monkeypatch.setattr(queues, "backoff", lambda tries: 0)
+    for module in (queues, runner_module):
         monkeypatch.setattr(module, "PATIENCE_SECONDS", 0.02)
 
 
@@ -187,7 +187,7 @@ async def test_a_row_that_is_put_off_slows_only_its_own_job(impatient):
 
 @on_a_loop
 async def test_a_job_that_its_budget_holds_back_lets_others_be_claimed(monkeypatch):
-    monkeypatch.setattr(lines, "PATIENCE_SECONDS", 3600)
+    monkeypatch.setattr(queues, "PATIENCE_SECONDS", 3600)
     rig, shard = Rig(), shard_of("abc")
     shard.budget = Budget(shard.endpoint, lambda used, wanted: 100)
     shard.budget.share(3, 0)

@@ -24,10 +24,11 @@ from headrace.jobs.records import Reply
 from headrace.workers.engines import revisions, tuning
 from headrace.workers.engines.owners import Salts, salt_media_names
 from headrace.workers.engines.protocol import Offer, Progress, Shortcut, Unsuitable
-from headrace.workers.engines.vllm import architectures, first_token, prefixes, salting, spare
+from headrace.workers.engines.vllm import architectures, salting, standby
 from headrace.workers.engines.vllm.adapters import Adapters
-from headrace.workers.engines.vllm.prefixes import probe
 from headrace.workers.engines.vllm.serving import Serving
+from headrace.workers.engines.vllm.shortcuts import first_token, prefixes
+from headrace.workers.engines.vllm.shortcuts.prefixes import probe
 from headrace.workers.engines.vllm.steps import StepWatcher
 
 try:
@@ -44,11 +45,11 @@ class VllmEngine:
 
     @staticmethod
     def warm_up() -> None:
-        spare.import_core()
+        standby.import_core()
 
     @staticmethod
     def get_ready(in_child: Callable[[], None]) -> None:
-        spare.fork(in_child)
+        standby.fork(in_child)
 
     def progress(self) -> Progress:
         self._watcher.progress.dead = self._llm.errored
@@ -130,7 +131,7 @@ class VllmEngine:
     def _start_core(self, config: Any) -> None:
         self._watcher = StepWatcher(config.scheduler_config.max_num_seqs * config.parallel_config.data_parallel_size)
         self._watcher.progress.context = config.model_config.max_model_len
-        with spare.lent(config):
+        with standby.lent(config):
             self._llm = AsyncLLMEngine.from_vllm_config(
                 config,
                 UsageContext.LLM_CLASS,

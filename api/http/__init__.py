@@ -1,0 +1,1 @@
+"""What all routes share: access, limits, uploads, downloads and errors."""

@@ -1,0 +1,103 @@
+"""What every request passes first: bounds on its body, and the headers of every reply."""
+
+import asyncio
+import re
+import secrets
+
+import msgspec
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from headrace.api.http.failures import envelope
+from headrace.base.errors import BadRequest, HeadraceError, Stalled, TooLarge
+from headrace.formats import jsontext
+
+# These read their own bodies as streams.
+_STREAMED = re.compile(r"/v1/(files|uploads/[^/]*/parts|messages/batches)")
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    # With `no-cache`, a browser keeps a reply on its disk, and Back shows it unasked to whoever comes next.
+    "cache-control": "no-store",
+}
+
+
+def _impatient(receive: Receive, seconds: float) -> Receive:
+    """Limit each wait for more of a body. The time that a route spends between two waits is not the client's."""
+    patience: float | None = seconds
+
+    async def receive_in_time() -> Message:
+        nonlocal patience
+        try:
+            async with asyncio.timeout(patience):
+                message = await receive()
+        except TimeoutError:
+            reason = f"No more of the request's body came for {seconds:g} s, the limit (upload_stall_seconds)."
+            raise Stalled(reason) from None
+        if not message.get("more_body"):
+            # All that can follow is a disconnect, which a long reply listens for.
+            patience = None
+        return message
+
+    return receive_in_time
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, max_body_bytes: int, stall_seconds: float) -> None:
+        self._app = app
+        self._limit = max_body_bytes
+        self._stall_seconds = stall_seconds
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+
+        request_id = scope["request_id"] = f"req_{secrets.token_hex(16)}"
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                # OpenAI's SDK reads the first name, and Anthropic's the second.
+                MutableHeaders(scope=message).update({**_HEADERS, "x-request-id": request_id, "request-id": request_id})
+            await send(message)
+
+        if scope["method"] == "POST":
+            receive = _impatient(receive, self._stall_seconds)
+            try:
+                if not _STREAMED.fullmatch(scope["path"]):
+                    receive = await self._checked(scope, receive)
+            except HeadraceError as error:
+                await envelope(scope, error)(scope, receive, send_with_headers)
+                return
+        await self._app(scope, receive, send_with_headers)
+
+    async def _checked(self, scope: Scope, receive: Receive) -> Receive:
+        too_large = TooLarge(f"The request's body is larger than {self._limit:,} bytes, the limit (max_body_bytes).")
+        if int(Headers(scope=scope).get("content-length", 0)) > self._limit:
+            raise too_large
+        body, more = bytearray(), True
+        while more:
+            message = await receive()
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+            if len(body) > self._limit:
+                raise too_large
+        if jsontext.too_deep(bytes(body)):
+            raise BadRequest(f"The request's JSON nests deeper than {jsontext.MAX_DEPTH} levels, the limit.")
+        try:
+            # Stricter than the parser that follows: it refuses NaN and lone surrogates.
+            msgspec.json.decode(body or b"null")
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BadRequest(f"The request's body is not valid JSON: {error}", code="invalid_json") from None
+        # `curl -d` calls JSON a form.
+        MutableHeaders(scope=scope)["content-type"] = "application/json"
+        waiting = [{"type": "http.request", "body": bytes(body)}]
+
+        async def replay() -> Message:
+            return waiting.pop() if waiting else await receive()
+
+        return replay

@@ -1,0 +1,1 @@
+"""What the routes do, with no HTTP."""

@@ -1,0 +1,153 @@
+"""A job as `/v1/jobs` shows it: its counts, its speed and its warnings."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from headrace.api.http.access import ServicesDep
+from headrace.api.services.waiting import wait_of
+from headrace.api.wire import jobs as wire_jobs
+from headrace.api.wire import openai as wire
+from headrace.jobs.job import Job, Status
+from headrace.jobs.naming import download_name
+from headrace.jobs.outcomes.tally import Tally
+from headrace.storage.postgres import catalog, fleet, progress, replicas
+from headrace.storage.postgres.progress import Progress
+from headrace.storage.postgres.replicas import Replica
+from headrace.storage.services import Services
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# An engine's first few rows come alone, while it fills its batch, and would promise hours.
+_TELLING_ROWS = 30
+_CAUSES = {
+    "bad_media": "The row's image or sound cannot be read.",
+    "batch_cancelled": "The job was cancelled first.",
+    "batch_expired": "The completion window ended first.",
+    "binary_column": "The row has bytes that are not text, where the prompt needs text.",
+    "budget_exceeded": "The job came to its max_total_tokens first. A retry goes on, with the same budget or another.",
+    "context_length_exceeded": "The prompt and max_tokens are more than the model's context holds.",
+    "engine_crashed": "The row killed or hung the engine.",
+    "engine_error": "The engine failed on the row.",
+    "invalid_request": "The request was refused.",
+    "media_too_large": "The row's image or sound is past a limit on bytes, pixels or seconds.",
+    "media_url_not_allowed": "The row's image or sound is at an address that is not allowed.",
+    "missing_field": "The row lacks a field that the prompt uses.",
+    "request_timeout": "The row had no answer by its deadline.",
+    "upstream_failed": "The row failed, or was cut off, in the job whose results are this one's input.",
+}
+
+
+class JobViews:
+    def __init__(self, request: Request, services: Services) -> None:
+        self._services = services
+        self._is_local = request.url.hostname in _LOOPBACK
+
+    def of(self, job: Job) -> wire_jobs.Job:
+        (view,) = self.of_many([job], brief=False)
+        return view
+
+    def of_many(self, jobs: list[Job], *, brief: bool) -> list[wire_jobs.Job]:
+        """`brief` leaves out what a list has no room for."""
+        live = progress.of_jobs(self._services.db, jobs)
+        workers: dict[str, list[Replica]] = {}
+        running = [live[job.id] for job in jobs if job.status == Status.IN_PROGRESS]
+        may_wait = running and (not all(job.leased for job in running) or fleet.any_waits(self._services.db))
+        if may_wait or any(job.awaits == "model" for job in jobs):
+            workers = replicas.by_model(fleet.recent(self._services.db))
+        return [self._view(job, live[job.id], workers.get(job.model or "", []), brief) for job in jobs]
+
+    def _view(self, job: Job, live: Progress, workers: list[Replica], brief: bool) -> wire_jobs.Job:
+        tally, asked = live.tally, job.kind.shown()
+        code, reason = wait_of(job, live, workers, self._services.settings) or (None, None)
+        is_running = job.status == Status.IN_PROGRESS
+        # One that waits goes at no speed, whatever it did a moment ago.
+        rate = None if is_running and code else live.rows_per_second
+        errors = [*(job.errors or ()), *(_cause(*item) for item in tally.causes.most_common())]
+        return wire_jobs.Job.model_validate(
+            {
+                **vars(job),
+                **wire.unix_times(job, "created_at", "started_at", "ended_at"),
+                "kind": job.kind.name,
+                "endpoint": job.endpoint.path,
+                "model_revision": job.provenance.revision,
+                "kept_from": [kept._asdict() for kept in job.provenance.kept],
+                "retry_of": job.parent_id,
+                "retries": None if brief else self._retries(job),
+                "request_counts": wire.RequestCounts(total=job.total, completed=tally.completed, failed=tally.failed),
+                "rows_not_run": tally.not_run,
+                "rows_flagged": job.report.get("flagged", 0),
+                "usage": wire.Usage.of(tally),
+                "speed": wire_jobs.Speed.of(tally, job.folded, job.provenance.kept_rows),
+                "rows_per_second": rate,
+                "eta_seconds": _seconds_left(job, tally, rate) if is_running else None,
+                "stalled_seconds": live.stalled_seconds,
+                "waiting_code": code,
+                "waiting_reason": reason,
+                "errors": errors[:5] if brief else errors,
+                "warnings": [*asked.get("warnings", ()), *_warnings(job, tally)],
+                "metadata": asked.get("metadata"),
+                "detected": job.report.get("detected"),
+                "output_columns": job.report.get("output_columns"),
+                "has_results": job.outcomes_key is not None,
+                "download_url": self._download_url(job),
+                "settings": None if brief else asked.get("settings"),
+            }
+        )
+
+    def _retries(self, job: Job) -> list[str]:
+        return catalog.retries_of(self._services.db, job.id) if job.ended_at else []
+
+    def _download_url(self, job: Job) -> str | None:
+        store, name = self._services.store, f"results.{job.kind.format}"
+        if job.download_bucket:
+            store, name = store.of_user(job.download_bucket), "manifest.json"
+        if job.download_key is None or (store.public_host in _LOOPBACK and not self._is_local):
+            return None
+        return store.download_url(job.download_key, download_name(job, name))
+
+
+async def _views(request: Request, services: ServicesDep) -> JobViews:
+    return JobViews(request, services)
+
+
+ViewsDep = Annotated[JobViews, Depends(_views)]
+
+
+def _seconds_left(job: Job, tally: Tally, rate: float | None) -> float | None:
+    ran, left = tally.rows - job.known, job.total - tally.rows
+    return left / rate if rate and ran >= min(_TELLING_ROWS, left) else None
+
+
+def _cause(cause: str, count: int) -> wire_jobs.JobError:
+    message = _CAUSES.get(cause, "The row was refused.")
+    return wire_jobs.JobError(code=cause, message=message, param=None, line=None, count=count)
+
+
+def _warnings(job: Job, tally: Tally) -> list[str]:
+    report = job.report
+    warnings = list(report.get("warnings", ()))
+    if tally.ran_away:
+        warnings.append(
+            f"Rows with no max_tokens wrote until a limit stopped them ({tally.ran_away:,} so far). Set "
+            "max_tokens, or the model's default_max_tokens."
+        )
+    if report.get("flagged"):
+        warnings.append(
+            f"Some answers ({report['flagged']:,}) were cut off, or do not fit the schema or choices. Their "
+            "error column says so, and a retry runs them again."
+        )
+    if report.get("prompts_cut"):
+        warnings.append(
+            f"Some prompts ({report['prompts_cut']:,}) came to truncate_prompt_tokens, and the model saw only that "
+            "much of them. In a table's result, the truncated column says which."
+        )
+    if report.get("unwritten"):
+        warnings.append(f"No workbook was written, and no answer is lost. {report['unwritten']}")
+    columns = job.provenance.columns
+    # A cascade mixes models on purpose.
+    if columns and not (job.kind.is_cascade and columns == ["model"]):
+        warnings.append(
+            f"The {job.provenance.kept_rows:,} rows that were kept from earlier jobs are not all by "
+            f"this job's model and revision. As a table, the result says whose each is, in {' and '.join(columns)}."
+        )
+    return warnings

@@ -1,0 +1,1 @@
+"""Bytes to rows and back, with no idea of a job."""

@@ -1,0 +1,146 @@
+"""Arrow's values as JSON values and as text."""
+
+import base64
+import datetime
+import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from headrace.base.errors import BadInput
+from headrace.formats import jsontext
+from headrace.formats.tables.periods import period_writer
+
+_encoder = msgspec.json.Encoder(decimal_format="number")
+_PLAIN = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+_BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
+
+
+def _bytes_as_text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return base64.b64encode(data).decode()
+
+
+class Binary:
+    """Bytes that are not text."""
+
+    def __init__(self, data: bytes = b"") -> None:
+        self.data = data
+
+
+def text_or_binary(data: bytes) -> str | Binary:
+    with suppress(UnicodeDecodeError):
+        if not _CONTROL.search(data):
+            return data.decode()
+    return Binary(data)
+
+
+def has_binary(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(has_binary, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Binary)
+
+
+def values_of(column: Any, field: Any, of_bytes: Callable[[bytes], Any] = _bytes_as_text) -> list[Any]:
+    """A column's cells, as values that JSON can hold."""
+    if write := _pandas_writer(field):
+        stored = values_of(getattr(column, "storage", column), pa.field("", pa.null()))
+        try:
+            return [None if cell is None else write(cell) for cell in stored]
+        except (OverflowError, TypeError, LookupError):
+            raise BadInput(f"The column {field.name!r} holds a pandas value that cannot be written as text.") from None
+    if any(is_plain(column.type) for is_plain in _PLAIN):
+        return list(column.to_pylist())
+    if pa.types.is_float32(column.type):
+        # Through text, so that 1.1 does not become 1.100000023841858.
+        column = column.cast(pa.string()).cast(pa.float64())
+    try:
+        cells = column.to_pylist(maps_as_pydicts="strict")
+    except (ValueError, OverflowError, KeyError, TypeError):
+        # Python has no nanoseconds, no years past 9999, and no repeated keys.
+        cells = column.cast(_times_as_text(column.type)).to_pylist()
+    return [_plain(cell, of_bytes) for cell in cells]
+
+
+def _pandas_writer(field: Any) -> Callable[[Any], str] | None:
+    """Arrow knows pandas' types only in a process that has pandas. Elsewhere they are in the field's metadata."""
+    metadata = field.metadata or {}
+    name, about = metadata.get(b"ARROW:extension:name"), metadata.get(b"ARROW:extension:metadata", b"")
+    if isinstance(field.type, pa.ExtensionType):
+        name, about = field.type.extension_name.encode(), field.type.__arrow_ext_serialize__()
+    with suppress(ValueError, LookupError, TypeError):
+        if name == b"pandas.period":
+            return period_writer(jsontext.parse(about)["freq"])
+        if name == b"pandas.interval":
+            opening, closing = tuple(_BRACKETS[jsontext.parse(about)["closed"]])
+            return lambda cell: f"{opening}{cell['left']}, {cell['right']}{closing}"
+    return None
+
+
+def _times_as_text(kind: Any) -> Any:
+    if pa.types.is_temporal(kind):
+        return pa.string()
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_times_as_text(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_times_as_text(kind.key_type), _times_as_text(kind.item_type))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.large_list(_times_as_text(kind.value_type))
+    return kind
+
+
+def _plain(value: Any, of_bytes: Callable[[bytes], Any]) -> Any:
+    match value:
+        case None | str() | int() | Decimal():
+            return value
+        case float() if math.isfinite(value):
+            return value
+        case float() if math.isnan(value):
+            return None
+        case list() | tuple():
+            return [_plain(item, of_bytes) for item in value]
+        case dict():
+            return {as_text(_plain(key, _bytes_as_text)): _plain(item, of_bytes) for key, item in value.items()}
+        case bytes():
+            return of_bytes(value)
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+    return str(value)
+
+
+def as_json(value: Any) -> bytes:
+    try:
+        return _encoder.encode(value)
+    except UnicodeEncodeError:
+        return jsontext.dump(value)
+
+
+def joined_objects(first: bytes, second: bytes) -> bytes:
+    """Two JSON objects as one, with the first's text as it was. The second is not empty."""
+    start = first[:-1].rstrip()
+    return b"".join((start, b"" if start == b"{" else b",", second[1:]))
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float) and math.isinf(value):
+        return str(value)
+    return as_json(value).decode()
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or value != value
+
+
+def encodable(text: str) -> str:
+    """Text with any lone surrogate spelled out, since UTF-8 cannot hold one."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

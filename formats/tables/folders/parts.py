@@ -1,0 +1,127 @@
+"""Which of a folder's files are its table, and the columns that their paths give."""
+
+import re
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from headrace.base.errors import BadInput
+from headrace.formats.source import Source, hidden_step
+from headrace.formats.tables.folders.splits import implied_split, stated_split, usual_name
+from headrace.formats.tables.options import ReadOptions
+
+_OTHER_ENDINGS = (
+    "md|rst|html?|pdf|docx?|pptx?|py|ipynb|r|sh|sql|ya?ml|toml|lock|bak|tmp|ini|db"
+    "|png|jpe?g|gif|svg|webp|tiff?|bmp|wav|mp3|mp4|flac|ogg"
+)
+_NOT_A_PART = re.compile(
+    r"(readme|licen[cs]e|copying|notice|citation|changelog|manifest)([-_.]?\w*\.(txt|cff))?"
+    r"|(dataset_(infos?|dict)|state|schema|manifest|(.*\.)?metadata|config|stats)\.json"
+    # What `datasets` leaves beside a saved dataset once it has been mapped or filtered.
+    r"|cache-[0-9a-f]{16}\w*\.arrow"
+    rf"|~\$.*|.*_\$folder\$|.*\.({_OTHER_ENDINGS})",
+    re.IGNORECASE | re.DOTALL,
+)
+_TYPED_ENDINGS = (".parquet", ".arrow", ".feather")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_LOGS = {"_delta_log/": "Delta Lake", ".hoodie/": "Hudi"}
+_LISTED = 20
+
+
+class Part(NamedTuple):
+    source: Source
+    columns: dict[str, str | None]
+
+
+class Choice(NamedTuple):
+    parts: list[Part]
+    detected: dict[str, Any]
+    warnings: set[str]
+
+
+def could_be_part(path: str) -> bool:
+    return not hidden_step(path) and not _NOT_A_PART.fullmatch(path.rpartition("/")[2])
+
+
+def choose(sources: Sequence[Source], options: ReadOptions) -> Choice:
+    if options.config and not any("config" in source.about for source in sources):
+        raise BadInput("`config` is for a dataset on the hub that has them. Set `files` instead.", param="read.config")
+    chosen = _of_table(sources, options.files)
+    names = {source.name for source in chosen}
+    skipped = list(dict.fromkeys(hidden_step(each.name) or each.name for each in sources if each.name not in names))
+    if not chosen:
+        which = f"fits `files` ({options.files!r:.100})" if options.files else "is a table"
+        raise BadInput(f"No file of the folder {which}. It has: {', '.join(listed(skipped))}.", code="empty_file")
+    detected: dict[str, Any] = {key: value for key, value in chosen[0].about.items() if key != "split"}
+    if skipped:
+        detected["skipped_files"] = listed(skipped)
+    parts = [Part(source, _partitions(source.name)) for source in chosen]
+    parts = _by_split(parts, {source.name for source in sources}, options.split, detected)
+    if keys := list(dict.fromkeys(key for part in parts for key in part.columns)):
+        detected["columns_from_paths"] = keys
+        parts = [Part(source, {key: columns.get(key) for key in keys}) for source, columns in parts]
+    return Choice(parts, detected, _warnings(skipped, detected.get("splits", ())))
+
+
+def listed(names: Collection[str]) -> list[str]:
+    more = [f"and {len(names) - _LISTED:,} more"] if len(names) > _LISTED else []
+    return [*islice(names, _LISTED), *more]
+
+
+def _of_table(sources: Sequence[Source], pattern: str | None) -> list[Source]:
+    # On the hub, they are already chosen.
+    of_hub = [source for source in sources if source.about]
+    visible = of_hub or [source for source in sources if not hidden_step(source.name)]
+    if pattern:
+        return [source for source in visible if fnmatchcase(source.name, pattern) or _ends_in(source.name, pattern)]
+    chosen = [source for source in visible if of_hub or could_be_part(source.name)]
+    if any(source.name.endswith(_TYPED_ENDINGS) for source in chosen):
+        return [source for source in chosen if not source.name.endswith((".txt", ".log"))]
+    return chosen
+
+
+def _ends_in(path: str, pattern: str) -> bool:
+    return fnmatchcase(path, f"*/{pattern}")
+
+
+def _partitions(path: str) -> dict[str, str | None]:
+    """Spark and Hive move a column out of the files, into folders named `column=value`."""
+    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
+    found = {unquote(name): unquote(value) for name, equals, value in pairs if name and equals}
+    return {name: None if value == _NULL_PARTITION else value for name, value in found.items()}
+
+
+def _split_of(part: Part, paths: set[str]) -> str | None:
+    given = part.source.about.get("split") or part.columns.get("split")
+    return given or stated_split(part.source.name, paths) or implied_split(part.source.name)
+
+
+def _by_split(parts: list[Part], paths: set[str], wanted: str | None, detected: dict[str, Any]) -> list[Part]:
+    """One split's parts, or all with a column that keeps a test set apart from a training set."""
+    splits = [_split_of(part, paths) for part in parts]
+    known = list(dict.fromkeys(filter(None, splits)))
+    if wanted:
+        name = wanted if wanted in known else usual_name(wanted)
+        if name not in known:
+            message = f"There is no split {wanted!r:.100}. The splits are: {', '.join(listed(known)) or 'none'}."
+            raise BadInput(message, param="read.split")
+        detected["splits"] = [name]
+        return [part for part, split in zip(parts, splits, strict=True) if split == name]
+    if len(known) > 1 or None not in splits:
+        detected["splits"] = known
+    if len(known) < 2:
+        return parts
+    return [Part(source, columns | {"split": split}) for (source, columns), split in zip(parts, splits, strict=True)]
+
+
+def _warnings(skipped: list[str], splits: Sequence[str]) -> set[str]:
+    warnings = {
+        f"The folder is a {name} table, and its log is not read. Rows that were updated or deleted may appear."
+        for log, name in _LOGS.items()
+        if any(path.endswith(log) for path in skipped)
+    }
+    if any(split.startswith("partial-") for split in splits):
+        warnings.add("The hub converted only the start of this dataset to Parquet, so rows are missing.")
+    return warnings

@@ -1,0 +1,137 @@
+"""Rows of text cells, from CSV or a spreadsheet, held to their header."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.base.errors import BadInput
+from headrace.formats.tables.header import Record, is_second_header, is_total
+from headrace.formats.tables.options import ReadOptions
+from headrace.formats.tables.table import check_width
+
+_JUDGED_ROWS = 20
+_JUDGED_CHARS = 40
+
+
+class Grid:
+    """`header` is the first row, if the options say that there is none.
+
+    `numbers` has the columns' places in the file, if some are left out.
+    """
+
+    def __init__(
+        self, header: Record, options: ReadOptions, detected: dict[str, Any], numbers: Sequence[int] | None = None
+    ) -> None:
+        self._width = len(header.cells)
+        check_width(self._width, header.line)
+        self._header = header
+        self._options = options
+        self._detected = detected
+        self.warnings: set[str] = set()
+        self.skipped = set(options.skip_lines or ())
+        self.first_line = header.line + 1 if options.header else options.header_line or 1
+        # About as far as it has been read.
+        self.line = self.first_line
+        # With one column, an empty row is a missing value, and the rows after it would move up.
+        self.keeps_empty_rows = self._width == 1 if options.keep_empty_rows is None else options.keep_empty_rows
+        given = header.cells if options.header else [""] * self._width
+        names = _column_names(given, numbers or range(1, self._width + 1))
+        self.schema = pa.schema([(name, pa.string()) for name in names])
+        # A separator that ends the header makes a column that rows need not have.
+        self._least = max(n for n, name in enumerate(header.cells, 1) if name.strip())
+        if not options.header:
+            detected["no_header"] = True
+            return
+        if renamed := [name for name, cell in zip(names, given, strict=True) if name != cell]:
+            detected["named_columns"] = renamed
+        detected["header_line"] = header.line
+
+    def count(self, what: str, number: int = 1) -> None:
+        if number:
+            self._detected[what] = self._detected.get(what, 0) + number
+
+    def rows(self, records: Iterable[Record]) -> Iterator[Record]:
+        """The rows among the records from `first_line` on. A blank line is a record with no cells."""
+        rows, first, row = self._rows(records), [], None
+        for row in islice(rows, _JUDGED_ROWS):
+            # Only short cells can be figures, and long ones would be held.
+            first.append(Record(row.line, [cell[:_JUDGED_CHARS] for cell in row.cells]))
+            yield row
+        if first and self._options.header and self._width > 1 and is_second_header(first):
+            self.warn_of(first[0].line, "a second row of the header")
+        for row in rows:
+            self.line = row.line
+            yield row
+        if row and is_total(row):
+            self.warn_of(row.line, "a row of totals")
+
+    def warn_of(self, line: int, what: str) -> None:
+        remedy = "`skip_lines` leaves a line out, in every file of the input."
+        self.warnings.add(f"Line {line} looks like {what}, and is run as a row. {remedy}")
+
+    def _rows(self, records: Iterable[Record]) -> Iterator[Record]:
+        blank, last_name = 0, self._header.cells[-1]
+        for record in records:
+            line, cells, _ = record
+            if line in self.skipped:
+                self.count("skipped_lines")
+                continue
+            if not cells:
+                blank += 1
+                continue
+            if blank:
+                yield from self._empty_rows(line - blank, blank, self.keeps_empty_rows)
+                blank = 0
+            if not "".join(cells).strip():
+                self.count("empty_rows_kept" if self.keeps_empty_rows else "empty_rows")
+                if not self.keeps_empty_rows:
+                    continue
+            elif (cells[-1] == last_name or cells[0][:1] == "\ufeff") and self._repeats_header(cells):
+                self.count("repeated_headers")
+                continue
+            yield record if len(cells) == self._width else self._fitted(record)
+        # Editors leave blank lines at the end, and no row's place depends on them.
+        yield from self._empty_rows(0, blank, bool(self._options.keep_empty_rows))
+
+    def _empty_rows(self, line: int, count: int, keep: bool) -> Iterator[Record]:
+        self.count("empty_rows_kept" if keep else "empty_rows", count)
+        return (Record(line + n, [""] * self._width) for n in range(count if keep else 0))
+
+    def _repeats_header(self, cells: list[str]) -> bool:
+        names = self._header.cells
+        # Files joined with `cat` keep their BOMs, and one of those hides an opening quote.
+        joined = cells[0] in (f"\ufeff{names[0]}", f'\ufeff"{names[0]}"')
+        if not self._options.header or cells[1:] != names[1:] or not (joined or cells[0] == names[0]):
+            return False
+        if self._width > 1 or joined:
+            return True
+        self.warnings.add("A row is the same as the header. With one column it may be a value, so it is kept.")
+        return False
+
+    def _fitted(self, record: Record) -> Record:
+        line, cells, width = record.line, record.cells, self._width
+        model = "the header on line" if self._options.header else "line"
+        found = f"Line {line} has {len(cells)} cells, but {model} {self._header.line} has {width}."
+        if "".join(cells[width:]).strip():
+            hint = "Quote any cell that holds the separator, or set `separator` or `header_line`."
+            raise BadInput(f"{found} {hint}", code="ragged_row", line=line)
+        if len(cells) < self._least and "".join(cells).strip() and not self._options.pad_short_rows:
+            hint = "Quote any cell that holds a line break, or set `pad_short_rows` if its last cells are empty."
+            raise BadInput(f"{found} {hint}", code="ragged_row", line=line)
+        return Record(line, [*cells[:width], *[""] * (width - len(cells))])
+
+
+def _column_names(cells: list[str], numbers: Sequence[int]) -> list[str]:
+    names: dict[str, None] = {}
+    given = set(cells)
+    suffixes: Counter[str] = Counter()
+    for number, cell in zip(numbers, cells, strict=True):
+        name = base = cell if cell.strip() else f"column_{number}"
+        while name in names or (name != cell and name in given):
+            suffixes[base] += 1
+            name = f"{base}_{suffixes[base]}"
+        names[name] = None
+    return list(names)

@@ -1,0 +1,153 @@
+"""A whole table in one JSON object, as pandas' `to_json` writes it unless it is asked for records."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from headrace.base.errors import BadInput, BadRow
+from headrace.formats.tables import cells
+from headrace.formats.tables.columns import Columns
+
+_LISTED = 20
+_NUMBER = re.compile(r"-?\d+")
+
+Row = dict[str, Any]
+# The index, and the rows.
+_Labelled = tuple[Collection[Any], Iterable[Row]]
+
+
+def find_orient(whole: Row, names: Sequence[str]) -> str:
+    """`records` if the object is itself the only row. Raises BadInput if it could be either."""
+    values = list(whole.values())
+    if {"columns", "data"} <= whole.keys() <= {"columns", "index", "data"} and _all_of(list, values):
+        return "split"
+    paths = _paths(whole, names)
+    key = _rows_key(whole)
+    if key and not paths and (_paths(whole[key][0], names) if names else key == "data"):
+        return "table"
+    are_columns, are_rows = all(map(_is_numbered, values)), _is_numbered(whole)
+    # A path into a column of objects would skip the row's number.
+    if not values or any(path and (not are_columns or _NUMBER.fullmatch(path[0])) for path in paths):
+        return "records"
+    if _all_of(dict, values) and values[0]:
+        if are_columns != are_rows:
+            return "columns" if are_columns else "index"
+        if not paths and _paths(values[0], names):
+            return "index"
+        if any(map(_is_numbered, values)) or all(value.keys() == values[0].keys() for value in values):
+            raise _ambiguous()
+    if _are_flat_lists(values) or any(_is_numbered(whole.get(name)) for name in names):
+        raise _ambiguous()
+    return "records"
+
+
+def rows_of(whole: Row, orient: str) -> tuple[int, Iterator[Row]]:
+    """How many there are, and each in turn."""
+    with _fitting(orient):
+        labels, rows = _READERS[orient](whole)
+        return len(labels), _labelled(labels, rows, orient)
+
+
+def skipped_keys(whole: Row, orient: str) -> list[str]:
+    if orient != "table":
+        return []
+    read = _rows_key(whole) or "data"
+    return [cells.encodable(key[:100]) for key in islice(whole, _LISTED) if key != read]
+
+
+def _paths(keys: Iterable[str], names: Sequence[str]) -> list[list[str]]:
+    """For each name that means one of the keys, the path into its value."""
+    columns, paths = Columns(keys), []
+    for name in names:
+        try:
+            paths += [place[1]] if (place := columns.locate(name)) else []
+        except BadRow:  # It means several.
+            paths.append([])
+    return paths
+
+
+def _all_of(kind: type, values: Iterable[Any]) -> bool:
+    return all(isinstance(value, kind) for value in values)
+
+
+def _is_numbered(value: Any) -> bool:
+    """As pandas' default index is, and one of dates."""
+    return isinstance(value, dict) and bool(value) and all(map(_NUMBER.fullmatch, value))
+
+
+def _are_flat_lists(values: list[Any]) -> bool:
+    """Of one length, as `to_dict("list")` gives."""
+    if not _all_of(list, values) or len({len(value) for value in values}) > 1 or len(values[0]) < 2:
+        return False
+    return not any(isinstance(item, dict) for value in values for item in value)
+
+
+def _rows_key(whole: Row) -> str | None:
+    """The one key that holds a list of objects."""
+    keys = [key for key, value in whole.items() if isinstance(value, list) and value and _all_of(dict, value)]
+    return keys[0] if len(keys) == 1 else None
+
+
+def _ambiguous() -> BadInput:
+    message = "The file is one JSON object, which could be a single row or a whole table."
+    remedy = "Set `orient` to `records` for one row, `columns` if its keys are columns, or `index` if they are rows."
+    return BadInput(f"{message} {remedy}", code="ambiguous_orient", line=1)
+
+
+@contextmanager
+def _fitting(orient: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise BadInput(f"The JSON object does not hold a table with the `orient` {orient!r}.") from None
+
+
+def _labelled(labels: Collection[Any], rows: Iterable[Row], orient: str) -> Iterator[Row]:
+    """The index becomes a column, unless it only counts the rows."""
+    counts = all(str(label) == str(n) for n, label in enumerate(labels))
+    with _fitting(orient):
+        for label, row in zip(labels, rows, strict=True):
+            name = "index"
+            while name in row:
+                name += "_"
+            yield {**row} if counts else {name: label, **row}
+
+
+def _columns(whole: Row) -> _Labelled:
+    columns = list(whole.values())
+    if _all_of(list, columns):
+        return range(len(columns[0])), _named(whole, zip(*columns, strict=True))
+    labels = list(columns[0])
+    if all(list(column) == labels for column in columns):
+        return labels, _named(whole, zip(*(column.values() for column in columns), strict=True))
+    rows: dict[str, Row] = {}
+    for name, column in whole.items():
+        for label, cell in column.items():
+            rows.setdefault(label, {})[name] = cell
+    return rows, rows.values()
+
+
+def _split(whole: Row) -> _Labelled:
+    names = [str(name) for name in whole["columns"]]
+    if len(set(names)) < len(names):
+        raise BadInput("The table's `columns` has a name twice, which a JSON row cannot.")
+    return whole.get("index", range(len(whole["data"]))), _named(names, whole["data"])
+
+
+def _table(whole: Row) -> _Labelled:
+    rows = whole[_rows_key(whole) or "data"]
+    return range(len(rows)), rows
+
+
+def _named(names: Collection[str], rows: Iterable[Iterable[Any]]) -> Iterator[Row]:
+    return (dict(zip(names, row, strict=True)) for row in rows)
+
+
+_READERS: dict[str, Callable[[Row], _Labelled]] = {
+    "columns": _columns,
+    "index": lambda whole: (whole, whole.values()),
+    "split": _split,
+    "table": _table,
+}

@@ -1,0 +1,147 @@
+"""JSON Lines, a JSON array, or objects one after another. Rows are kept as their own text."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from headrace.base.errors import BadInput
+from headrace.base.settings import Settings
+from headrace.formats import jsontext
+from headrace.formats.jsonscanner import Scanner, not_json
+from headrace.formats.tables import cells, sizes
+from headrace.formats.tables.json import orients
+from headrace.formats.tables.table import JSON_ROWS, Table, in_batches
+from headrace.formats.text import Text
+
+_MAX_COLUMNS = 10_000
+
+
+def looks_like_json(head: bytes) -> bool:
+    # JSON behind a comment or a code fence is still JSON, so that the error is about that line.
+    head = re.sub(rb"\A(```|//)[^\n]*\n", b"", head)
+    return re.match(rb'\s*(\{\s*["}]|\[\s*([{\]]|\[|"[^\n]*+\s*+$|$))', head) is not None
+
+
+def read_json(text: Text, names: Sequence[str], orient: str | None, settings: Settings) -> Table:
+    by_line = re.match(rb"\s*\{[^\r\n]*\}[ \t]*+([\r\n]\s*+\{|\s*+$)", text.head) is not None
+    values = text.json_lines() if by_line else _values(text)
+    detected = {"format": "jsonl" if by_line else "json"}
+    if re.match(rb"\s*\[\s*\[", text.head):
+        rows = (cells.as_json(_numbered(_parsed(line, value, list))) for line, value in values)
+        return _table(rows, detected | {"orient": "values"})
+    if orient == "records" or text.head.lstrip().startswith(b"["):
+        return _table(_checked(values), detected)
+    start = _first_two(values)
+    # Each object is a row, unless there is only one and it holds the table.
+    if len(start) == 1:
+        whole = _parsed(*start[0], dict)
+        orient = orient or orients.find_orient(whole, names)
+        if orient != "records":
+            return _held_table(whole, orient, settings)
+    # They are taken out, so that a long row is not held while the others are read.
+    return _table(_checked(chain((start.pop(0) for _ in range(len(start))), values)), detected)
+
+
+def _held_table(whole: dict[str, Any], orient: str, settings: Settings) -> Table:
+    count, rows = orients.rows_of(whole, orient)
+    detected: dict[str, Any] = {"format": "json", "orient": orient}
+    if skipped := orients.skipped_keys(whole, orient):
+        detected["skipped_keys"] = skipped
+    return _table(sizes.counted(map(cells.as_json, rows), len, settings), detected, count)
+
+
+def _table(rows: Iterator[bytes], detected: dict[str, Any], count: int | None = None) -> Table:
+    return Table(JSON_ROWS, in_batches(([row] for row in rows), JSON_ROWS), detected, count)
+
+
+def _first_two(values: Iterator[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+    try:
+        first = list(islice(values, 1))
+    except BadInput as error:
+        if error.code != "line_too_long":
+            raise
+        hint = 'If it is a whole table, write a row on each line: in pandas, with orient="records", lines=True.'
+        raise BadInput(f"{error.message} {hint}", code=error.code, line=error.line) from None
+    return [*first, *islice(values, 1)]
+
+
+def _checked(values: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
+    for line, value in values:
+        _parsed(line, value, dict)
+        yield value
+
+
+def _numbered(row: list[Any]) -> dict[str, Any]:
+    return {f"column_{number}": cell for number, cell in enumerate(row, 1)}
+
+
+def _parsed(line: int, text: bytes, kind: type) -> Any:
+    try:
+        row = jsontext.parse(text)
+    except ValueError as error:
+        raise not_json(line, str(error)) from None
+    if not isinstance(row, kind):
+        name = "array, as the first is" if kind is list else "object"
+        raise BadInput(f"Line {line} has a row that is not a JSON {name}.", code="invalid_json_line", line=line)
+    return row
+
+
+def _values(text: Text) -> Iterator[tuple[int, bytes]]:
+    scanner = Scanner(io.TextIOWrapper(text.stream, "utf-8", "surrogateescape"), text.max_line_bytes)
+    if scanner.peek() != "[":
+        while scanner.peek():
+            yield scanner.line, scanner.value()
+        return
+    for _ in scanner.items():
+        yield scanner.line, scanner.value()
+    scanner.finish("array")
+
+
+class ColumnKinds:
+    """The keys that JSON rows have, and for each the one Arrow type that holds all its values exactly."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, set[str]] = {}
+
+    def see(self, row: dict[str, Any]) -> None:
+        for name, value in row.items():
+            if name not in self._seen:
+                if len(self._seen) == _MAX_COLUMNS:
+                    raise BadInput(f"The rows have more than {_MAX_COLUMNS:,} different keys, the limit on keys.")
+                self._seen[name] = set()
+            if value is not None:
+                self._seen[name].add(_kind(value))
+
+    def kinds(self) -> dict[str, str]:
+        """`json` means JSON text, for nested or mixed values."""
+        return {
+            name: next((kind for kind, holds in _HOLDS.items() if seen <= holds), "json")
+            for name, seen in self._seen.items()
+        }
+
+
+_HOLDS = {
+    "string": {"text"},
+    "bool": {"bool"},
+    "int64": {"small", "small negative", "wide", "wide negative"},
+    "uint64": {"small", "wide", "unsigned"},
+    "float64": {"small", "small negative", "float"},
+}
+
+
+def _kind(value: Any) -> str:
+    match value:
+        case str():
+            return "text"
+        case bool():
+            return "bool"
+        case float():
+            return "float"
+        case int() if abs(value) < 2**63:
+            size = "small" if abs(value) <= 2**53 else "wide"
+            return f"{size} negative" if value < 0 else size
+        case int() if 0 < value < 2**64:
+            return "unsigned"
+    return "other"

@@ -1,0 +1,74 @@
+"""A table with columns added to it, as a writer takes it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.formats import jsontext
+from headrace.formats.tables import cells
+from headrace.formats.tables.output_column import Column
+
+
+@dataclass
+class Chunk:
+    """Some input rows, and the added columns' values for each. `typed` has the numbers behind a sheet's rows."""
+
+    batch: Any
+    added: list[list[Any]]
+    typed: Any = None
+
+
+@dataclass
+class ResultTable:
+    """`json_kinds` has the columns of an input that is JSON rows, and is None for any other."""
+
+    input_schema: Any
+    json_kinds: dict[str, str] | None
+    added_schema: Any
+    output: Column
+    chunks: Iterator[Chunk]
+    # The input's, if it was a workbook.
+    sheet: str | None = None
+    # That of each chunk's `typed`.
+    typed_field: Any = None
+    # Counted only in a part.
+    rows_read: int = 0
+
+    @property
+    def names(self) -> list[str]:
+        inputs = self.input_schema.names if self.json_kinds is None else self.json_kinds
+        return [cells.encodable(name) for name in [*inputs, *self.added_schema.names]]
+
+    def parts(self, rows: int) -> Iterator["ResultTable"]:
+        """Each ends with the chunk that brings it to `rows`, and is read before the next is taken."""
+        for first in self.chunks:
+            part = replace(self)
+            part.chunks = part._up_to(rows, chain([first], self.chunks))
+            yield part
+
+    def _up_to(self, rows: int, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        for chunk in chunks:
+            self.rows_read += len(chunk.added)
+            yield chunk
+            if self.rows_read >= rows:
+                return
+
+    def input_values(self, chunk: Chunk) -> list[list[Any]]:
+        """The input's columns, as JSON values."""
+        if self.json_kinds is None:
+            return list(map(cells.values_of, chunk.batch.columns, self.input_schema))
+        rows = [jsontext.parse(text) for text in chunk.batch.column(0).to_pylist()]
+        return [[row.get(name) for row in rows] for name in self.json_kinds]
+
+    def added_values(self, chunk: Chunk) -> Iterator[list[Any]]:
+        """The added columns of each row, as JSON values."""
+        for output, *rest in chunk.added:
+            yield [None if output is None else self.output.as_json(output), *rest]
+
+    def added_arrays(self, chunk: Chunk) -> list[Any]:
+        outputs, *others = zip(*chunk.added, strict=True)
+        output_type, *other_types = self.added_schema.types
+        return [self.output.as_array(outputs, output_type), *map(pa.array, others, other_types)]

@@ -1,0 +1,143 @@
+"""A table, whatever it was read from, and the copy of it that a job keeps."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import IO, Any
+
+import pyarrow as pa
+
+from headrace.base import versions
+from headrace.base.errors import BadInput
+from headrace.formats.frames import Sink
+from headrace.formats.tables.columns import Columns, unknown_column
+
+BATCH_ROWS = 4096
+BATCH_BYTES = 4 * 2**20
+# More than a spreadsheet can hold.
+MAX_COLUMNS = 20_000
+NOT_A_TABLE = "The file is not a table: CSV, TSV, JSONL, JSON, Parquet, Arrow and xlsx are read."
+
+# JSON rows stay as their text: no column type keeps every number, and the difference between null and absent.
+JSON_ROWS = pa.schema([("row", pa.large_binary())], metadata={"headrace.rows": "json"})
+OWN_METADATA = b"headrace."
+_VERSION_KEY = b"headrace.format"
+# It names a column that no user sees, with the numbers and formats behind each row of a sheet.
+TYPED_KEY = b"headrace.typed"
+# In `detected`, the columns in which an earlier job said why it has no answer for a row, and how an answer ended.
+ERRORS_IN = "error_column"
+FINISHES_IN = "finish_reason_column"
+
+
+@dataclass
+class Table:
+    schema: Any
+    batches: Iterator[Any]
+    detected: dict[str, Any]
+    # Where the format says.
+    stated_rows: int | None = None
+    # Like `detected`, it is whole only when the batches have been read.
+    warnings: set[str] = field(default_factory=set)
+    # How much of the input the batches so far have taken, from 0 to 1.
+    share_read: Callable[[], float] = lambda: 1
+    # A preview opens only a large folder's first files.
+    is_whole: bool = True
+
+    @property
+    def is_json(self) -> bool:
+        return b"headrace.rows" in (self.schema.metadata or {})
+
+    @property
+    def typed_column(self) -> str | None:
+        return (self.schema.metadata or {}).get(TYPED_KEY, b"").decode() or None
+
+    @property
+    def fields(self) -> list[Any]:
+        """The user's columns."""
+        hidden = self.typed_column
+        return [field for field in self.schema if field.name != hidden]
+
+    def positions(self, names: Iterable[str]) -> dict[str, int]:
+        """The columns that a prompt's names use. Every row has the same ones, so a fault here is the whole job's."""
+        columns = [field.name for field in self.fields]
+        index = Columns(columns)
+        first_at = {column: position for position, column in reversed(list(enumerate(self.schema.names)))}
+        positions = {}
+        for name in names:
+            place = index.locate(name)
+            if place is None:
+                line = self.detected.get("header_line")
+                hint = f" If line {line} is no header, set `header` to false, for `column_1` and so on." if line else ""
+                raise unknown_column(name, columns, hint)
+            column, _ = place
+            positions[column] = first_at[column]
+        return positions
+
+    def first(self, rows: int | None) -> "Table":
+        return replace(self, batches=self._up_to(rows or sys.maxsize))
+
+    def _up_to(self, left: int) -> Iterator[Any]:
+        for batch in self.batches:
+            yield batch.slice(0, min(left, len(batch)))
+            left -= len(batch)
+            if left <= 0:
+                return
+
+
+def no_rows() -> BadInput:
+    return BadInput("The table has no rows.", code="empty_file")
+
+
+def check_width(columns: int, line: int | None = None) -> None:
+    if columns > MAX_COLUMNS:
+        message = f"The table has {columns:,} columns, and the limit on columns is {MAX_COLUMNS:,}."
+        raise BadInput(message, code="too_many_columns", line=line)
+
+
+def in_batches(rows: Iterable[list[Any]], schema: Any) -> Iterator[Any]:
+    """Rows of text or bytes, as Arrow batches of bounded size."""
+
+    def batch_of(held: list[list[Any]]) -> Any:
+        columns = zip(zip(*held, strict=True), schema.types, strict=True)
+        return pa.record_batch([pa.array(cells, kind) for cells, kind in columns], schema=schema)
+
+    held: list[list[Any]] = []
+    size = 0
+    for row in rows:
+        held.append(row)
+        size += sum(map(len, row)) + 16 * len(row)
+        if len(held) == BATCH_ROWS or size >= BATCH_BYTES:
+            yield batch_of(held)
+            held, size = [], 0
+    if held:
+        yield batch_of(held)
+
+
+class _File:
+    """What pyarrow asks of a file that it writes."""
+
+    closed = False
+
+    def __init__(self, sink: Sink) -> None:
+        self.write = sink.write
+
+
+def arrow_sink(sink: Sink) -> Any:
+    return pa.PythonFile(_File(sink), "w")
+
+
+@contextmanager
+def saving(table: Table, sink: Sink) -> Iterator[Any]:
+    """A writer of the job's copy: an Arrow stream, with the format version in its schema."""
+    metadata = table.schema.metadata or {}
+    schema = table.schema.with_metadata(metadata | {_VERSION_KEY: str(versions.TABLE_COPY.version)})
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with pa.ipc.new_stream(arrow_sink(sink), schema, options=options) as writer:
+        yield writer
+
+
+def load(source: IO[bytes], detected: dict[str, Any]) -> Table:
+    reader = pa.ipc.open_stream(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+    versions.TABLE_COPY.check(int(reader.schema.metadata[_VERSION_KEY]))
+    return Table(reader.schema, iter(reader), detected)

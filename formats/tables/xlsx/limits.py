@@ -1,0 +1,59 @@
+"""What a workbook cannot hold."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from headrace.base.errors import PastXlsxLimit
+from headrace.formats import jsontext
+from headrace.formats.tables import cells
+from headrace.formats.tables.table import Table
+
+SHEET_ROWS = 2**20
+# One of a sheet's rows is the header.
+MAX_ROWS = SHEET_ROWS - 1
+_MAX_COLUMNS = 2**14
+_MAX_CHARACTERS = 2**15 - 1
+
+
+def check_rows(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise _past(f"The table has more than {MAX_ROWS:,} rows")
+
+
+def check_columns(columns: int) -> None:
+    if columns > _MAX_COLUMNS:
+        raise _past(f"The result has {columns:,} columns, more than {_MAX_COLUMNS:,}")
+
+
+def check_cell(text: str, row: int, column: str) -> None:
+    # Excel counts in UTF-16.
+    if len(text) * 2 > _MAX_CHARACTERS and len(text.encode("utf-16-le", "replace")) // 2 > _MAX_CHARACTERS:
+        raise _past(f"Row {row:,} has more than {_MAX_CHARACTERS:,} characters in the column {column!r:.100}")
+
+
+def checked_batches(table: Table, *, in_parts: bool) -> Iterator[Any]:
+    """The table's batches, until one would not fit in a workbook."""
+    check_columns(len(table.fields))
+    done = 0
+    for batch in table.batches:
+        if not in_parts:
+            check_rows(done + len(batch))
+        for number, name, value in _cells(table, batch):
+            check_cell(cells.as_text(value), done + number, name)
+        done += len(batch)
+        yield batch
+
+
+def _cells(table: Table, batch: Any) -> Iterator[tuple[int, str, Any]]:
+    if table.is_json:
+        for number, row in enumerate(batch.column(0).to_pylist(), 1):
+            if len(row) > _MAX_CHARACTERS:
+                yield from ((number, name, value) for name, value in jsontext.parse(row).items())
+        return
+    for column, field in zip(batch.columns, table.schema, strict=True):
+        if field.name != table.typed_column:
+            yield from ((number, field.name, value) for number, value in enumerate(cells.values_of(column, field), 1))
+
+
+def _past(what: str) -> PastXlsxLimit:
+    return PastXlsxLimit(f"{what}, which is Excel's limit. Choose Parquet, JSONL or CSV for the results.")

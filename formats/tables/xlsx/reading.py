@@ -1,0 +1,159 @@
+"""Excel workbooks. Cells become text as in a CSV export, and the numbers behind it can be kept too."""
+
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
+
+import msgspec
+import pyarrow as pa
+from openpyxl.utils import get_column_letter
+
+from headrace.base.errors import BadInput, is_disk_full
+from headrace.base.settings import Settings
+from headrace.formats.tables import sizes
+from headrace.formats.tables.columns import Columns
+from headrace.formats.tables.folders.archive import is_workbook
+from headrace.formats.tables.grid import Grid
+from headrace.formats.tables.header import Record
+from headrace.formats.tables.options import ReadOptions
+from headrace.formats.tables.table import TYPED_KEY, Table, in_batches
+from headrace.formats.tables.xlsx.layout import Merge, layout_of, unmerged
+from headrace.formats.tables.xlsx.sheet import SheetRow, rows_of
+from headrace.formats.tables.xlsx.sheet_header import choose_sheet, with_merges
+from headrace.formats.tables.xlsx.workbook import open_workbook
+from headrace.formats.text import expands_too_far, too_long
+
+# Sheets are streamed. Every other part is read whole before the first row, even for a preview.
+_MAX_PART_BYTES = 512 * 2**20
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, SyntaxError, OSError)
+# It begins with a code that is no character.
+_TYPED_COLUMN = "\uffff typed"
+_CALCULATE = "Open the workbook in a spreadsheet, and save it."
+_ROUNDED = (
+    "Some numbers are rounded as the sheet shows them, in prompts and in any result but a workbook. "
+    "Set `number_formats` to false for every digit."
+)
+_MOST_WARNINGS = 5
+
+warnings.filterwarnings("ignore", module="openpyxl")
+
+
+def read_xlsx(
+    source: IO[bytes], names: Sequence[str], options: ReadOptions, limit: int, settings: Settings, typed: bool
+) -> Table:
+    """`limit` is what its parts may expand to."""
+    with _reporting_damage():
+        _check_archive(source, limit)
+        book = open_workbook(source, settings.scratch_dir)
+        sheet, top = choose_sheet(book, names, options)
+        layout = layout_of(sheet, top.header.line, top.columns)
+    top = with_merges(top, layout.merges, names, options)
+    columns = sorted(top.columns | layout.columns)
+    detected: dict[str, Any] = {"format": "xlsx", "sheet": sheet.title}
+    if others := [other.title for other in book.worksheets if other is not sheet]:
+        detected["skipped_sheets"] = others
+    header = Record(top.header.line, top.header.under(columns))
+    grid = Grid(header, options, detected, columns)
+    merges = _without_banners([merge for merge in layout.merges if merge.top >= grid.first_line], columns, grid)
+    grid.count("empty_columns", columns[-1] - len(columns))
+    grid.count("merged_ranges", len(merges))
+    rows = _rows_from(sheet, grid, options.number_formats)
+    if merges:
+        rows = unmerged(rows, merges, columns)
+    records = grid.rows(_records(rows, columns, _used(grid.schema.names, columns, names), grid, settings))
+    if typed:
+        schema = pa.schema([*grid.schema, (_TYPED_COLUMN, pa.binary())], {TYPED_KEY: _TYPED_COLUMN})
+        batches = in_batches(_with_typed(records, grid.schema.names), schema)
+    else:
+        schema, batches = grid.schema, in_batches((record.cells for record in records), grid.schema)
+    return Table(schema, batches, detected, None, grid.warnings, lambda: min(1, grid.line / max(layout.rows, 1)))
+
+
+def _used(column_names: list[str], columns: list[int], names: Sequence[str]) -> set[int]:
+    index, numbers = Columns(column_names), dict(zip(column_names, columns, strict=True))
+    return {numbers[place[0]] for name in names if (place := index.locate(name))}
+
+
+def _check_archive(source: IO[bytes], limit: int) -> None:
+    parts = {part.filename: part.file_size for part in zipfile.ZipFile(source).infolist()}
+    if not is_workbook(parts):
+        raise BadInput("The file is a zip archive among other files. Unpack it.")
+    if sum(parts.values()) > limit:
+        raise expands_too_far(limit)
+    if any(size > _MAX_PART_BYTES for name, size in parts.items() if "/worksheets/" not in name):
+        message = f"The workbook holds more than {_MAX_PART_BYTES:,} bytes of text, the limit on a workbook's text."
+        raise BadInput(f"{message} Save it as CSV.")
+
+
+def _without_banners(merges: list[Merge], columns: list[int], grid: Grid) -> list[Merge]:
+    """A range across the whole table is a heading or a footnote, and no column's value."""
+    kept = []
+    for merge in merges:
+        if merge.left <= columns[0] < columns[-1] <= merge.right:
+            if merge.top not in grid.skipped and len(grid.warnings) < _MOST_WARNINGS:
+                grid.warn_of(merge.top, "a heading across the table")
+        else:
+            kept.append(merge)
+    return kept
+
+
+def _rows_from(sheet: Any, grid: Grid, formatted: bool) -> Iterator[SheetRow]:
+    """With the empty ones between them, where those are kept."""
+    following = grid.first_line
+    for row in rows_of(sheet, formatted):
+        if row.line < grid.first_line:
+            continue
+        if grid.keeps_empty_rows:
+            yield from (SheetRow.empty(line) for line in range(following, row.line))
+        else:
+            grid.count("empty_rows", max(row.line - following, 0))
+        grid.count("hidden_rows_read", row.is_hidden)
+        following = row.line + 1
+        yield row
+
+
+def _records(
+    rows: Iterator[SheetRow], columns: list[int], used: set[int], grid: Grid, settings: Settings
+) -> Iterator[Record]:
+    """`used` are the columns that the prompt reads."""
+    places = {column: place for place, column in enumerate(columns)}
+    total = 0
+    with _reporting_damage():
+        for row in rows:
+            if not row.cells.keys() <= places.keys():
+                raise ValueError(f"row {row.line} has a cell whose address cannot be read")
+            size = row.size()
+            if size > settings.max_line_bytes:
+                raise too_long(f"Row {row.line}", settings.max_line_bytes, row.line)
+            total += size
+            sizes.check_total(total, settings)
+            for column in () if row.line in grid.skipped else row.unsaved:
+                if column in used:
+                    message = f"The cell {get_column_letter(column)}{row.line} is a formula with no saved value."
+                    raise BadInput(f"{message} {_CALCULATE}", code="formula_without_value", line=row.line)
+                grid.count("formulas_without_value")
+                grid.warnings.add(f"Some formulas have no saved value, and are empty in the result. {_CALCULATE}")
+            if row.rounded:
+                grid.count("rounded_numbers", len(row.rounded))
+                grid.warnings.add(_ROUNDED)
+            typed = {places[column]: held for column, held in row.typed.items() if column in places}
+            yield Record(row.line, row.under(columns), typed)
+
+
+def _with_typed(records: Iterator[Record], names: list[str]) -> Iterator[list[Any]]:
+    for _, cells, typed in records:
+        by_name = {names[place]: held for place, held in typed.items()} if typed else {}
+        yield [*cells, msgspec.json.encode(by_name)]
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        if is_disk_full(error):
+            raise
+        raise BadInput(f"The xlsx file is damaged or cut short: {error}") from None

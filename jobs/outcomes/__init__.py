@@ -1,0 +1,1 @@
+"""What came of a job's rows: verdicts, counts and result columns."""

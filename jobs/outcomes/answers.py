@@ -1,0 +1,199 @@
+"""The columns that a job adds to a table, and each row's values for them."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from headrace.formats.tables.cells import encodable
+from headrace.jobs.endpoints.endpoint import Body, OddReply, Sample
+from headrace.jobs.options import TableSpec
+from headrace.jobs.outcomes.counts import AnswerCounts
+from headrace.jobs.outcomes.provenance import Provenance
+from headrace.jobs.outcomes.schema_columns import Fields
+from headrace.jobs.outcomes.verdicts import (
+    CUT_OFF,
+    CUT_OFF_REASON,
+    INVALID_CHOICE,
+    INVALID_JSON,
+    ODD_REPLY,
+    WHOLE,
+    Verdict,
+)
+from headrace.jobs.records import Reply, Result
+from headrace.jobs.tables.advice import LabelCounts
+
+# A table's rows are known by their numbers, so a row's id only says whether its prompt was cut.
+TRUNCATED = b"t"
+
+
+class _Answer(msgspec.Struct, gc=False):
+    """`typed` has a value for each of the schema's columns."""
+
+    output: Any
+    finish_reason: Any
+    error: str | None
+    typed: list[Any]
+    outcome: str
+    extras: list[Any] | None = None
+
+
+class Answers:
+    """`names` maps what each column means to its name, which has a suffix where the input has that name."""
+
+    def __init__(
+        self,
+        spec: TableSpec,
+        taken: Iterable[str],
+        width: int | None = None,
+        provenance: Provenance | None = None,
+        extras: Collection[str] = (),
+    ) -> None:
+        """`extras` names the columns that only some jobs have."""
+        self.output = spec.endpoint.column
+        # The rows so far that were answered, but not as the job asked.
+        self.flagged = 0
+        self.labels = LabelCounts(spec)
+        self.answer_counts = AnswerCounts()
+        self._least_confidence = spec.min_confidence or -math.inf
+        self._endpoint = spec.endpoint
+        self._width = width
+        self._provenance = provenance
+        self._several = spec.samples > 1
+        self._truncates = spec.truncate is not None or "truncated" in extras
+        self._extras = {name: extra for name, extra in spec.possible_extras().items() if name in extras}
+        self._extra_fields = Fields({"properties": {name: extra.schema for name, extra in self._extras.items()}})
+        self._choices = set(spec.choices or ())
+        self._gives_labels = bool(spec.choices) or spec.endpoint.gives_labels
+        self._fields = None if spec.answer_schema is None else Fields(spec.answer_schema)
+        typed = self._fields.types if self._fields else {}
+        self._untyped = [None] * len(typed)
+        each = pa.list_ if self._several else lambda kind: kind
+        types = {"output": each(self.output.type(width)), "finish_reason": each(pa.string()), "error": pa.string()}
+        types |= {f"schema.{name}": each(kind) for name, kind in typed.items()}
+        if self._truncates:
+            types["truncated"] = pa.bool_()
+        types |= dict.fromkeys(provenance.columns if provenance else (), pa.string())
+        # Last, so that a schema's own `reasoning` keeps its name.
+        types |= {name: each(self._extra_fields.types[name]) for name in self._extras}
+        self.names = _distinct_names(types, taken, spec.output_column or "output")
+        self.schema = pa.schema([(self.names[role], kind) for role, kind in types.items()])
+
+    def is_whole(self, reply: Reply) -> bool:
+        """Whether a retry would keep this row."""
+        verdict = self.verdict(reply)
+        is_doubtful = verdict.confidence is not None and verdict.confidence < self._least_confidence
+        return verdict.outcome == WHOLE and not is_doubtful
+
+    def verdict(self, reply: Reply) -> Verdict:
+        return self._verdict(self._answer(reply))
+
+    def _verdict(self, answer: _Answer) -> Verdict:
+        if answer.error or not self._gives_labels:
+            return Verdict(answer.outcome, answer.error)
+        confidence = self._confidence(answer)
+        if not self._several:
+            return Verdict(answer.outcome, None, (answer.output,), confidence)
+        weighed = [each for each in confidence or () if each is not None]
+        return Verdict(answer.outcome, None, set(answer.output), min(weighed, default=None))
+
+    def _confidence(self, answer: _Answer) -> Any:
+        return dict(zip(self._extras, answer.extras or (), strict=False)).get("confidence")
+
+    def usual_width(self, replies: list[Reply]) -> int | None:
+        answers = [answer for answer in map(self._answer, replies) if answer.error is None]
+        widths = Counter(self.output.width(answer.output) for answer in answers)
+        return max(widths, key=widths.__getitem__, default=None)
+
+    def values(self, result: Result) -> list[Any]:
+        """A value for each column."""
+        answer = self._answer(result.reply)
+        # Most rows of most jobs have nothing to count.
+        if self._gives_labels or answer.outcome != WHOLE:
+            self.answer_counts.add(self._verdict(answer))
+        if answer.error and result.reply.ok:
+            self.flagged += 1
+        if self._choices and not answer.error:
+            self.labels.add(answer.output, self._confidence(answer))
+        values = [answer.output, answer.finish_reason, answer.error, *answer.typed]
+        if self._truncates:
+            values.append(result.id == TRUNCATED or result.reply.prompt_cut)
+        if self._provenance:
+            values += self._provenance.cells(result)
+        if self._extras:
+            values += answer.extras or [None] * len(self._extras)
+        return values
+
+    def _answer(self, reply: Reply) -> _Answer:
+        if not reply.ok:
+            return _Answer(None, None, encodable(reply.error), self._untyped, reply.cause or "error")
+        try:
+            answer = self._read_all(self._endpoint.read(reply.body))
+        except OddReply as error:
+            # The `openai` engine fails such a row itself. Earlier releases did not, and another engine may not.
+            return _Answer(None, None, error.as_cell, self._untyped, ODD_REPLY)
+        if self._extras:
+            try:
+                answer.extras = self._read_extras(msgspec.json.decode(reply.body))
+            except (ValueError, LookupError, TypeError, AttributeError) as fault:
+                if not answer.error:
+                    answer.error = OddReply(f"Part of the reply cannot be read: {fault}.").as_cell
+                    answer.outcome = ODD_REPLY
+        return answer
+
+    def _read_extras(self, reply: Body) -> list[Any]:
+        found = (
+            {name: extra.of(reply, sample) for name, extra in self._extras.items()}
+            for sample in reply[self._endpoint.answer_field]
+        )
+        samples = [self._extra_fields.values(each) for each in found]
+        return [list(column) for column in zip(*samples, strict=True)] if self._several else samples[0]
+
+    def _read_all(self, samples: list[Sample]) -> _Answer:
+        if not self._several:
+            return self._read(samples[0])
+        answers = [self._read(sample) for sample in samples]
+        worst = max(answers, key=lambda answer: (bool(answer.error), answer.outcome != WHOLE))
+        return _Answer(
+            [answer.output for answer in answers],
+            [answer.finish_reason for answer in answers],
+            worst.error,
+            [list(column) for column in zip(*(answer.typed for answer in answers), strict=True)],
+            worst.outcome,
+        )
+
+    def _read(self, sample: Sample) -> _Answer:
+        outcome, reason, typed = WHOLE, None, self._untyped
+        if self._fields:
+            try:
+                typed = self._fields.values(msgspec.json.decode(sample.output or ""))
+            except (msgspec.DecodeError, ValueError, RecursionError) as fault:
+                outcome, reason = INVALID_JSON, str(fault)
+        elif self._choices and sample.output not in self._choices:
+            outcome, reason = INVALID_CHOICE, "The answer is not one of the choices."
+        if sample.finish_reason == "length":
+            # What fits the job, as any free text does, is no error.
+            outcome, reason = CUT_OFF, reason and CUT_OFF_REASON
+        cell = self.output.cell(sample.output)
+        width = self.output.width(cell)
+        if self._width not in (None, width):
+            raise OddReply(f"The vector has {width} numbers, where the others have {self._width}.")
+        return _Answer(cell, sample.finish_reason, reason and f"{outcome}: {reason}", typed, outcome)
+
+
+def _distinct_names(roles: Iterable[str], taken: Iterable[str], output: str) -> dict[str, str]:
+    # Many readers of tables ignore letter case.
+    used = {name.casefold() for name in taken}
+    suffixes: Counter[str] = Counter()
+    names = {}
+    for role in roles:
+        name = base = output if role == "output" else role.removeprefix("schema.")
+        while name.casefold() in used:
+            suffixes[base.casefold()] += 1
+            name = f"{base}_{suffixes[base.casefold()]}"
+        used.add(name.casefold())
+        names[role] = name
+    return names

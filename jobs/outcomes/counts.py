@@ -1,0 +1,59 @@
+"""A job's answers, counted by what came of them. Its tally has the rows that failed."""
+
+from bisect import bisect_right
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from headrace.jobs.outcomes.verdicts import WHOLE, Verdict
+
+# Confidence is counted in thousandths. The last step holds only 1 itself.
+_STEPS = 1000
+_EDGES = [step / _STEPS for step in range(_STEPS + 1)]
+BANDS = 10
+
+
+def _step(confidence: float) -> int:
+    # Compared as a retry compares it. Multiplying could round it over an edge.
+    return max(bisect_right(_EDGES, confidence) - 1, 0)
+
+
+def is_counted_exactly(confidence: float) -> bool:
+    return _EDGES[_step(confidence)] == confidence
+
+
+@dataclass
+class AnswerCounts:
+    flaws: Counter[str] = field(default_factory=Counter)
+    labels: Counter[str] = field(default_factory=Counter)
+    # By step. The two are apart because a retry runs a flawed row again, however sure it is.
+    whole_confidences: Counter[int] = field(default_factory=Counter)
+    flawed_confidences: Counter[int] = field(default_factory=Counter)
+
+    def add(self, verdict: Verdict) -> None:
+        is_whole = verdict.outcome == WHOLE
+        if not is_whole and not verdict.failed:
+            self.flaws[verdict.outcome] += 1
+        for label in verdict.labels:
+            self.labels[label] += 1
+        if verdict.confidence is not None:
+            confidences = self.whole_confidences if is_whole else self.flawed_confidences
+            confidences[_step(verdict.confidence)] += 1
+
+    def doubtful(self, min_confidence: float) -> int:
+        """The whole rows below it. Between two steps, this is the most that there may be."""
+        return sum(rows for step, rows in self.whole_confidences.items() if _EDGES[step] < min_confidence)
+
+    def bands(self) -> list[int]:
+        """The rows in each tenth of confidence."""
+        bands = [0] * BANDS
+        for step, rows in (self.whole_confidences + self.flawed_confidences).items():
+            bands[min(step * BANDS // _STEPS, BANDS - 1)] += rows
+        return bands
+
+    def stored(self) -> dict[str, Any]:
+        return {name: list(counts.items()) for name, counts in vars(self).items()}
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{name: Counter(dict(stored[name])) for name in vars(cls())})

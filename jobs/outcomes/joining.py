@@ -1,0 +1,42 @@
+"""Joins a table with its results, a bounded chunk at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.formats.tables.results import Chunk, ResultTable
+from headrace.formats.tables.table import BATCH_BYTES, OWN_METADATA, Table
+from headrace.jobs.outcomes.answers import Answers
+from headrace.jobs.records import Result
+
+# A writer holds a place for every column in every row of a chunk, however few the row has, and may repeat its name.
+_CELL_BYTES = 8
+_GRID_BYTES = 16 * 2**20
+
+
+def of_table(table: Table, columns: dict[str, str], answers: Answers, results: Iterator[Result]) -> ResultTable:
+    most_rows = _GRID_BYTES // sum(len(name) + _CELL_BYTES for name in [*columns, *answers.schema.names])
+
+    hidden = table.typed_column
+
+    def chunk_of(rows: Any, added: list[list[Any]]) -> Chunk:
+        return Chunk(rows.drop_columns(hidden), added, rows[hidden]) if hidden else Chunk(rows, added)
+
+    def chunks() -> Iterator[Chunk]:
+        for batch in table.batches:
+            added: list[list[Any]] = []
+            size = 0
+            for end in range(1, len(batch) + 1):
+                result = next(results)
+                added.append(answers.values(result))
+                size += len(result.reply.body)
+                if size >= BATCH_BYTES or len(added) >= most_rows or end == len(batch):
+                    yield chunk_of(batch.slice(end - len(added), len(added)), added)
+                    added, size = [], 0
+
+    json_kinds = columns if table.is_json else None
+    metadata = {key: value for key, value in (table.schema.metadata or {}).items() if not key.startswith(OWN_METADATA)}
+    schema = pa.schema(table.fields, metadata or None)
+    sheet, typed = table.detected.get("sheet"), hidden and table.schema.field(hidden)
+    return ResultTable(schema, json_kinds, answers.schema, answers.output, chunks(), sheet, typed)

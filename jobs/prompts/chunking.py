@@ -1,0 +1,159 @@
+"""Makes a row of each piece of a long text."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from headrace.base.errors import BadInput, BadRequest, BadRow
+from headrace.base.settings import Settings
+from headrace.formats import jsontext
+from headrace.formats.tables import cells, sizes
+from headrace.formats.tables.columns import Columns
+from headrace.formats.tables.metadata import retyped
+from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS, Table, in_batches
+from headrace.jobs.options import Chunking
+from headrace.jobs.prompts.tokenizer import Tokenizer
+
+# In `detected`, the name of the column that numbers the pieces.
+NUMBERED_IN = "chunk_column"
+_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null())
+
+
+class _Piece(NamedTuple):
+    """`source` is the rest of its row, as a batch of one."""
+
+    source: Any
+    number: int
+    text: str | None
+
+
+class Chunker:
+    def __init__(self, asked: Chunking, tokenizer: Tokenizer) -> None:
+        self._asked = asked
+        self._tokenizer = tokenizer
+
+    def column_in(self, names: Iterable[str]) -> str | None:
+        """None if it could be several. Such a row fails alone, when its prompt is made."""
+        try:
+            column, path = Columns(names).locate(self._asked.column) or (None, [])
+        except BadRow:
+            return None
+        if path:
+            raise BadRequest(f"chunk.column must be a whole column, and not a path into {column!r}.", param="chunk")
+        return column
+
+    def pieces(self, cell: Any) -> Iterable[Any]:
+        """What is not text is one piece."""
+        if not isinstance(cell, str):
+            return [cell]
+        return self._tokenizer.pieces(cell, self._asked.max_tokens, self._asked.overlap)
+
+    def sample(self, text: str, most_pieces: int, most_characters: int) -> tuple[list[str], float]:
+        """Its first pieces, and how many each stands for."""
+        first: list[str] = []
+        size = 0
+        for piece in self.pieces(text):
+            if len(first) == most_pieces or size > most_characters:
+                new_share = 1 - self._asked.overlap / self._asked.max_tokens
+                repeated = (1 - new_share) * size / len(first)
+                return first, (len(text) - repeated) / (size * new_share)
+            first.append(piece)
+            size += len(piece)
+        return first, 1
+
+    def check(self, table: Table) -> None:
+        if not table.is_json:
+            field = table.schema.field(self._position(table))
+            kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+            if kind not in _TEXT:
+                raise BadRequest(f"chunk cuts text, and the column {field.name!r} holds {field.type}.", param="chunk")
+
+    def _position(self, table: Table) -> int:
+        self.column_in(table.schema.names)
+        (position,) = table.positions([self._asked.column]).values()
+        return position
+
+    def table(self, table: Table, settings: Settings) -> Table:
+        """Each row's piece takes the place of its text, since a copy of the whole beside each would be vast."""
+        self.check(table)
+        if table.is_json:
+            chunked = replace(table, batches=in_batches(self._json_rows(table), table.schema))
+        else:
+            chunked = self._of_columns(table)
+        return replace(chunked, batches=sizes.counted(chunked.batches, sizes.decoded_size, settings))
+
+    def _json_rows(self, table: Table) -> Iterator[list[bytes]]:
+        texts = chain.from_iterable(batch.column(0).to_pylist() for batch in table.batches)
+        for line, text in enumerate(texts, 1):
+            row = _fields(text)
+            name = table.detected.setdefault(NUMBERED_IN, free_name(row))
+            if name in row:
+                raise BadInput(f"Row {line:,} has a field {name!r}, the name for a piece's number. Rename it.")
+            column = self.column_in(row)
+            cell = column and jsontext.parse(cells.as_json(row[column]))
+            for number, piece in enumerate(self.pieces(cell), 1):
+                cut = {column: piece} if isinstance(piece, str) else {}
+                fields = (cells.as_json(key) + b":" + cells.as_json(value) for key, value in (row | cut).items())
+                yield [b"{%b}" % b",".join([*fields, b'"%b":%d' % (name.encode(), number)])]
+
+    def _of_columns(self, table: Table) -> Table:
+        position = self._position(table)
+        field = table.schema.field(position)
+        name = table.detected[NUMBERED_IN] = free_name(table.schema.names)
+        schema = table.schema.append(pa.field(name, pa.int64()))
+        if field.type not in (pa.string(), pa.large_string()):
+            schema = retyped(schema.set(position, pa.field(field.name, pa.large_string())), [field.name])
+        # No group spans two batches, whose dictionaries together might pass their index's type.
+        groups = chain.from_iterable(_bounded(self._pieces_of(batch, position, field)) for batch in table.batches)
+        return replace(table, schema=schema, batches=(_joined(some, position, schema) for some in groups))
+
+    def _pieces_of(self, batch: Any, position: int, field: Any) -> Iterator[_Piece]:
+        others = batch.set_column(position, field.name, pa.nulls(len(batch)))
+        for row, cell in enumerate(cells.values_of(batch.column(position), field, _as_text)):
+            source = others.slice(row, 1)
+            yield from (_Piece(source, number, text) for number, text in enumerate(self.pieces(cell), 1))
+
+
+def free_name(taken: Iterable[str]) -> str:
+    used = {name.casefold() for name in taken}
+    return next(name for name in chain(["chunk"], (f"chunk_{n}" for n in count(1))) if name not in used)
+
+
+def _as_text(data: bytes) -> str:
+    if isinstance(text := cells.text_or_binary(data), str):
+        return text
+    raise BadInput("chunk cuts text, and its column holds bytes that are not text.", param="chunk")
+
+
+def _fields(text: bytes) -> dict[str, Any]:
+    """A JSON row's values keep their exact text, unless it holds what only Python writes."""
+    try:
+        return msgspec.json.decode(jsontext.strict(text), type=dict[str, msgspec.Raw])
+    except msgspec.DecodeError:
+        return dict(json.loads(text))
+
+
+def _bounded(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
+    some: list[_Piece] = []
+    size = source_size = 0
+    for piece in pieces:
+        if piece.number == 1:
+            source_size = sizes.decoded_size(piece.source)
+        some.append(piece)
+        size += source_size + len(piece.text or "")
+        if len(some) == BATCH_ROWS or size >= BATCH_BYTES:
+            yield some
+            some, size = [], 0
+    if some:
+        yield some
+
+
+def _joined(pieces: list[_Piece], position: int, schema: Any) -> Any:
+    columns = pa.concat_batches([piece.source for piece in pieces]).columns
+    columns[position] = pa.array([piece.text for piece in pieces], schema.field(position).type)
+    return pa.record_batch([*columns, pa.array([piece.number for piece in pieces], pa.int64())], schema=schema)

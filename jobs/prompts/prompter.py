@@ -1,0 +1,220 @@
+"""Turns a table's rows into request bodies."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from headrace.base.errors import BadRequest, BadRow
+from headrace.formats import jsontext
+from headrace.formats.tables import cells
+from headrace.formats.tables.class_labels import class_labels, named
+from headrace.formats.tables.columns import ABSENT, Columns, lookup, loosely, unknown_column
+from headrace.formats.tables.json.reading import ColumnKinds
+from headrace.formats.tables.table import ERRORS_IN, FINISHES_IN, Table
+from headrace.formats.text import utf8_size
+from headrace.jobs.endpoints import Body, confidence
+from headrace.jobs.options import TableSpec
+from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
+from headrace.jobs.prompts.media_cells import urls_in
+from headrace.jobs.prompts.tokenizer import Tokenizer
+
+
+class Prompter:
+    """`max_bytes` bounds a row's messages, all together. With no `tokenizer`, nothing is cut by its tokens."""
+
+    def __init__(
+        self, spec: TableSpec, table: Table, max_bytes: int = sys.maxsize, tokenizer: Tokenizer | None = None
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._spec = spec
+        self._endpoint = spec.endpoint
+        self._table = table
+        self._templates = spec.templates()
+        self._max_bytes = max_bytes
+        self._literal_bytes = sum(utf8_size(text) for each in self._templates.values() for text in each.literals)
+        self._unseen = dict.fromkeys(spec.names())
+        self._json_kinds = ColumnKinds()
+        self._fixed = {"model": spec.model, **spec.params, **_constraint(spec)}
+        self._cut = loosely(spec.truncate.column) if spec.truncate else None
+        self._errors_in: str | None = table.detected.get(ERRORS_IN)
+        self._finishes_in: str | None = table.detected.get(FINISHES_IN)
+        needed = filter(None, [*spec.names(), self._errors_in, self._finishes_in])
+        self._needed = {} if table.is_json else table.positions(needed)
+        self._labels = class_labels(table.schema)
+        self._is_first_batch = True
+
+    def rows(self, batch: Any) -> Iterator[dict[str, Any]]:
+        """A batch's rows, with at least the columns that the prompt uses."""
+        if self._table.is_json:
+            texts = batch.column(0).to_pylist()[::-1]
+            while texts:
+                row = jsontext.parse(texts.pop())  # A long row's text is not held beside its values.
+                self._json_kinds.see(row)
+                yield row
+            return
+        columns = {name: self._values(batch, position) for name, position in self._needed.items()}
+        rows = [{name: values[n] for name, values in columns.items()} for n in range(len(batch))]
+        if self._is_first_batch:
+            self._is_first_batch = False
+            _check_not_binary(rows, self._spec.text_names())
+        yield from rows
+
+    def _values(self, batch: Any, position: int) -> list[Any]:
+        field = self._table.schema.field(position)
+        values = cells.values_of(batch.column(position), field, cells.text_or_binary)
+        labels = self._labels.get(field.name)
+        return [named(value, labels) for value in values] if labels else values
+
+    def columns(self) -> dict[str, str]:
+        """The columns of the rows read so far, and their types."""
+        if self._table.is_json:
+            return self._json_kinds.kinds()
+        return {field.name: str(field.type) for field in self._table.fields}
+
+    def check_all_seen(self) -> None:
+        """A field that no row has is a mistake in the prompt, and not in every row."""
+        for name in self._unseen:
+            raise unknown_column(name, self.columns())
+
+    def body(self, row: dict[str, Any]) -> tuple[Body, bool]:
+        """A row's request, and whether a cell was cut to make it. Raises BadRow."""
+        indexes: dict[int, Columns] = {}
+        if self._unseen:
+            self._unseen = {name: None for name in self._unseen if _lacks(row, name, indexes)}
+        if reason := self._earlier_fault(row):
+            raise BadRow(f"The row failed in the job before. {reason}", code="upstream_failed")
+        truncated = False
+        size = self._literal_bytes
+
+        def text_of(name: str) -> str:
+            nonlocal truncated, size
+            text = _text(row, name, indexes)
+            if self._cut and loosely(name) == self._cut:
+                whole, text = text, self._truncated(text)
+                truncated |= len(text) < len(whole)
+            # Cells are counted before they are joined, so a prompt that is too long is never built.
+            size += utf8_size(text)
+            if size > self._max_bytes:
+                raise self._too_long()
+            return text
+
+        def urls_of(names: list[str]) -> list[str]:
+            nonlocal size
+            urls = _urls(row, names, indexes)
+            size += sum(map(len, urls))
+            if size > self._max_bytes:
+                message = f"In base64, this row's media pass {self._max_bytes:,} bytes, the limit (max_line_bytes)."
+                raise BadRow(f"{message} Give an s3:// address instead.", code="media_too_large", param=names[0])
+            return urls
+
+        messages: list[Any] = [
+            {"role": role, "content": template.render(text_of)} for role, template in self._templates.items()
+        ]
+        if self._spec.images:
+            images = [{"type": "image_url", "image_url": {"url": url}} for url in urls_of(self._spec.images)]
+            # Models are trained with the images first.
+            messages[-1]["content"] = [*images, {"type": "text", "text": messages[-1]["content"]}]
+        if column := self._spec.audio:
+            sound, *others = urls_of([column])
+            if others:
+                raise BadRow(f"The field {column!r} holds several sounds, and not one.", code="bad_media", param=column)
+            messages.append({"role": "audio", "content": sound})
+        if column := self._spec.messages:
+            conversation = _text(row, column, indexes)
+            if size + utf8_size(conversation) > self._max_bytes:
+                raise self._too_long()
+            messages += _conversation(conversation, column)
+        return self._fixed | self._endpoint.table_request(messages), truncated
+
+    def _earlier_fault(self, row: dict[str, Any]) -> str | None:
+        """Where the table is a job's result, why this row's answer there is not whole."""
+        if self._errors_in and (error := row.get(self._errors_in)):
+            return str(error)
+        # Several samples have a list of them, which a batch's table holds as JSON text.
+        if self._finishes_in and "length" in (row.get(self._finishes_in) or ()):
+            return f"{CUT_OFF}: {CUT_OFF_REASON}"
+        return None
+
+    def _truncated(self, text: str) -> str:
+        cut = self._spec.truncate
+        assert cut
+        text = text[: cut.max_chars]
+        return self._tokenizer.first(text, cut.max_tokens) if cut.max_tokens and self._tokenizer else text
+
+    def _too_long(self) -> BadRow:
+        message = f"This row's prompt is longer than {self._max_bytes:,} bytes, the limit (max_line_bytes)."
+        return BadRow(message, code="prompt_too_long", param="prompt")
+
+
+def _check_not_binary(rows: list[dict[str, Any]], names: list[str]) -> None:
+    """A column of images is a mistake in the prompt. A few such cells among text fail only their own rows."""
+    for name in names:
+        given = _given(rows, name)
+        if cells.has_binary(next(given, None)) and all(map(cells.has_binary, given)):
+            raise BadRequest(_not_text(name), code="binary_column", param="prompt")
+
+
+def _given(rows: list[dict[str, Any]], name: str) -> Iterator[Any]:
+    for row in rows:
+        with suppress(BadRow):
+            if (value := lookup(row, name, {})) is not ABSENT and value is not None:
+                yield value
+
+
+def _not_text(name: str) -> str:
+    advice = "Name such a column in images, or in audio."
+    return (
+        f"The column {name!r} holds bytes that are not text, such as an image or a sound. A prompt takes only text. "
+        + advice
+    )
+
+
+def _constraint(spec: TableSpec) -> Body:
+    if spec.choices:
+        weighing = {confidence.FIELD: spec.weighs} if spec.weighs else {}
+        return {"structured_outputs": {"choice": spec.choices}, **weighing}
+    if spec.answer_schema is not None:
+        described = {"name": "answer", "schema": spec.answer_schema}
+        return {"response_format": {"type": "json_schema", "json_schema": described}}
+    return {}
+
+
+def _lacks(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> bool:
+    try:
+        return lookup(row, name, indexes) is ABSENT
+    except BadRow:
+        return False  # It has the field, in more than one spelling.
+
+
+def _text(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> str:
+    value = lookup(row, name, indexes)
+    if value is ABSENT or cells.is_missing(value):
+        state = "missing" if value is ABSENT else "null"
+        raise BadRow(f"The field {name!r} is {state} in this row.", code="missing_field", param=name)
+    if isinstance(value, str):
+        return value
+    if cells.has_binary(value):
+        raise BadRow(_not_text(name), code="binary_column", param=name)
+    return cells.as_text(value)
+
+
+def _urls(row: dict[str, Any], names: list[str], indexes: dict[int, Columns]) -> list[str]:
+    """Rows may have different numbers of images, so only a row with none is at fault."""
+    found = ((name, lookup(row, name, indexes)) for name in names)
+    urls = [url for name, cell in found if cell is not ABSENT for url in urls_in(cell, name)]
+    if not urls:
+        raise BadRow(f"This row has nothing in {' or '.join(map(repr, names))}.", code="missing_field", param=names[0])
+    return urls
+
+
+def _conversation(text: str, name: str) -> list[dict[str, Any]]:
+    try:
+        messages = jsontext.parse(text.encode("utf-8", "backslashreplace"))
+    except ValueError:
+        messages = None
+    if not messages or not isinstance(messages, list) or not all(isinstance(m, dict) and "role" in m for m in messages):
+        message = f"The field {name!r} is not a JSON list of messages, each with a role."
+        raise BadRow(message, code="invalid_messages", param=name)
+    # Parquet gives every message every other message's keys, as nulls.
+    return [{key: item for key, item in m.items() if item is not None or key == "content"} for m in messages]

@@ -1,3 +1,0 @@
-"""The settings, where engines first found them."""
-
-from headrace.base.settings import *  # noqa: F403

@@ -1,1 +1,0 @@
-"""Text as a model reads it, with no engine: counted, and cut by its tokens."""

@@ -1,0 +1,1 @@
+"""Installs vLLM and the servers on this machine."""

@@ -1,0 +1,217 @@
+"""Private Postgres, Redis and Garage servers, on loopback, with random secrets and their data in one folder."""
+
+import json
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import psycopg
+import redis
+
+from headrace.base import versions
+from headrace.base.errors import Misconfigured, Unavailable
+from headrace.local.home import home, write_private
+from headrace.local.install.programs import server_programs
+from headrace.local.stack.process import Process, free_port, stop_all
+
+_STARTS = 5
+
+
+class Servers:
+    """Each method starts one server, and returns the variables that reach it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.processes: dict[str, Process] = {}
+        self._folder = folder
+        (folder / "logs").mkdir(parents=True, exist_ok=True)
+        self._state_file = folder / "stack.json"
+        self._state: dict[str, Any] = {"format_version": versions.STACK.version}
+        if self._state_file.exists():
+            self._state = json.loads(self._state_file.read_text())
+        versions.STACK.check(self._state["format_version"])
+
+    @cached_property
+    def _programs(self) -> Path:
+        return server_programs()
+
+    def remember(self, name: str, value: Any) -> None:
+        self._state[name] = value
+        write_private(self._state_file, json.dumps(self._state, indent=2))
+
+    def secret(self, name: str, size: int = 24) -> str:
+        if name not in self._state:
+            self.remember(name, secrets.token_hex(size))
+        return str(self._state[name])
+
+    def handed_out(self) -> set[str]:
+        """The secrets by which this folder's servers can be told from an operator's own."""
+        names = ("postgres_password", "redis_password", "s3_secret_key")
+        return {self._state[name] for name in names if name in self._state}
+
+    def _port(self, name: str) -> int:
+        """The last run's port if it is free, so that an env file stays good."""
+        self.remember(f"{name}_port", free_port(self._state.get(f"{name}_port", 0)))
+        return int(self._state[f"{name}_port"])
+
+    def _start(self, name: str, describe: Callable[[], dict[str, Any]], ready: Callable[[], bool]) -> None:
+        # A killed run's server may still be exiting.
+        for attempt in range(1, _STARTS + 1):
+            process = self.processes[name] = Process(name, log=self._folder / "logs" / f"{name}.log", **describe())
+            process.start()
+            try:
+                process.wait_until(ready)
+                return
+            except Unavailable:
+                if attempt == _STARTS:
+                    raise
+                time.sleep(1)
+
+    def stop(self) -> None:
+        stop_all(list(self.processes.values()))
+
+    def postgres(self) -> dict[str, str]:
+        data, password = self._folder / "postgres", self.secret("postgres_password")
+        if not data.exists():
+            self._initdb(data, password)
+
+        def url() -> str:
+            return f"postgresql://headrace:{password}@127.0.0.1:{self._state['postgres_port']}/postgres"
+
+        def describe() -> dict[str, Any]:
+            options = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=200", "jit=off"]
+            # A failed statement's values may be users' text.
+            options += ["log_error_verbosity=terse", f"port={self._port('postgres')}"]
+            command = [self._programs / "postgres", "-D", _HERE, *(f"--{option}" for option in options)]
+            signals = {"stop_signal": signal.SIGINT, "orphan_signal": signal.SIGQUIT}
+            return {"command": command, "popen": _as_postgres(data), **signals}
+
+        def ready() -> bool:
+            try:
+                psycopg.connect(url(), connect_timeout=2).close()
+            except psycopg.OperationalError:
+                return False
+            return True
+
+        self._start("postgres", describe, ready)
+        return {"HEADRACE_DATABASE_URL": url()}
+
+    def _initdb(self, data: Path, password: str) -> None:
+        draft = data.with_suffix(".new")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(0o700)
+        write_private(draft / "password", password)
+        user = _as_postgres(draft)
+        if "user" in user:
+            for path in (draft, draft / "password"):
+                os.chown(path, user["user"], user["group"])
+        with (draft / "password").open() as secret:
+            # initdb wants an empty folder, so the password is read from a file that no longer has a name.
+            (draft / "password").unlink()
+            command = [str(self._programs / "initdb"), "-D", _HERE, "-U", "headrace", "-A", "scram-sha-256"]
+            command += ["--pwfile=/dev/stdin", "--encoding=UTF8", "--locale=C"]
+            try:
+                done = subprocess.run(command, stdin=secret, capture_output=True, text=True, **user)
+            except PermissionError:
+                message = f"Postgres runs as the user nobody, who cannot enter {home()}. Set HEADRACE_HOME elsewhere."
+                raise Misconfigured(message) from None
+        if done.returncode:
+            raise Unavailable(f"initdb failed: {done.stderr}")
+        draft.rename(data)
+
+    def redis(self) -> dict[str, str]:
+        password, config = self.secret("redis_password"), self._folder / "redis.conf"
+
+        def url() -> str:
+            return f"redis://:{password}@127.0.0.1:{self._state['redis_port']}/0"
+
+        def describe() -> dict[str, Any]:
+            # Nothing is saved: tickets are published again from Postgres.
+            write_private(config, f'bind 127.0.0.1\nport {self._port("redis")}\nrequirepass {password}\nsave ""\n')
+            return {"command": [self._programs / "redis-server", config], "popen": {"cwd": self._folder}}
+
+        def ready() -> bool:
+            try:
+                with redis.Redis.from_url(url(), socket_timeout=2, retry=None) as client:
+                    return bool(client.ping())
+            except redis.RedisError:
+                return False
+
+        self._start("redis", describe, ready)
+        return {"HEADRACE_REDIS_URL": url()}
+
+    def garage_admin(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        command = [str(self._programs / "garage"), "-c", str(self._folder / "garage.toml"), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, cwd=self._folder)
+
+    def s3(self) -> dict[str, str]:
+        config = self._folder / "garage.toml"
+
+        def describe() -> dict[str, Any]:
+            ports = {"rpc": self._port("garage_rpc"), "s3": self._port("garage")}
+            write_private(config, _GARAGE_CONFIG.format(secret=self.secret("garage_rpc_secret", 32), **ports))
+            command = [self._programs / "garage", "-c", config, "server"]
+            return {"command": command, "env": _GARAGE_ENV, "popen": {"cwd": self._folder}}
+
+        self._start("garage", describe, lambda: self.garage_admin("status").returncode == 0)
+        access_key, secret_key = f"GK{self.secret('s3_access_key', 12)}", self.secret("s3_secret_key", 32)
+        if not self._state.get("garage_ready"):
+            node = self.garage_admin("node", "id", "--quiet").stdout.partition("@")[0]
+            # These fail harmlessly where a killed first run has done them.
+            self.garage_admin("layout", "assign", "--zone", "local", "--capacity", "1T", node)
+            self.garage_admin("layout", "apply", "--version", "1")
+            self.garage_admin("key", "import", "--yes", access_key, secret_key)
+            allowed = self.garage_admin("key", "allow", "--create-bucket", access_key)
+            if allowed.returncode:
+                raise Unavailable(f"Garage could not be set up: {allowed.stderr}")
+            self.remember("garage_ready", True)
+        return {
+            "HEADRACE_S3_ENDPOINT": f"http://127.0.0.1:{self._state['garage_port']}",
+            "HEADRACE_S3_BUCKET": "headrace",
+            "HEADRACE_S3_REGION": "us-east-1",
+            "HEADRACE_S3_ACCESS_KEY": access_key,
+            "HEADRACE_S3_SECRET_KEY": secret_key,
+        }
+
+
+# Postgres reaches its data through its working folder, so its user need not be able to enter the parents.
+_HERE = "/proc/self/cwd"
+
+
+def _as_postgres(data: Path) -> dict[str, Any]:
+    if os.geteuid() != 0:
+        return {"cwd": data}
+    nobody = pwd.getpwnam("nobody")
+    return {"cwd": data, "user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+_GARAGE_ENV = {
+    # It logs every request otherwise.
+    "RUST_LOG": "warn",
+    # glibc would give each block's memory back to the kernel, and fault it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+}
+_GARAGE_CONFIG = """\
+metadata_dir = "garage/meta"
+data_dir = "garage/data"
+db_engine = "sqlite"
+metadata_fsync = true
+data_fsync = true
+replication_factor = 1
+compression_level = "none"
+rpc_bind_addr = "127.0.0.1:{rpc}"
+rpc_public_addr = "127.0.0.1:{rpc}"
+rpc_secret = "{secret}"
+
+[s3_api]
+s3_region = "us-east-1"
+api_bind_addr = "127.0.0.1:{s3}"
+"""

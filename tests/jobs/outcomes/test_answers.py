@@ -1,0 +1,99 @@
+"""A stored reply of any shape costs at most its row."""
+
+import base64
+import io
+import json
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from headrace.base.settings import Settings
+from headrace.jobs.endpoints import BY_PATH
+from headrace.jobs.options import TableSpec
+from headrace.jobs.outcomes.answers import Answers
+from headrace.jobs.outcomes.tally import Tally
+from headrace.jobs.planning.known import KnownAnswer
+from headrace.jobs.planning.planner import Planner
+from headrace.jobs.records import Reply, Result, Task
+from headrace.jobs.tables.planning import Earlier, plan_table
+from tests.formats.tables.test_reading import open_table
+
+VECTOR = base64.b64encode(bytes(8)).decode()
+SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
+# It answers every kind of row.
+GOOD = {
+    "choices": [{"message": {"content": '{"a": 1}', "tool_calls": []}, "finish_reason": "stop"}],
+    "data": [{"embedding": VECTOR}],
+    "output": [{"type": "message", "content": [{"text": "a"}]}],
+    "usage": {"prompt_tokens": 1, "input_tokens": 1, "prompt_tokens_details": {"cached_tokens": 0}},
+}
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["text", "content"]), inner),
+    max_leaves=4,
+)
+
+
+@st.composite
+def damaged(draw, value):
+    """One part of it is another value."""
+    if not isinstance(value, dict | list) or not value or draw(st.integers(0, 5)) == 0:
+        return draw(VALUES)
+    place = draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
+    copy = value.copy()
+    copy[place] = draw(damaged(value[place]))
+    return copy
+
+
+def reply_of(body):
+    return Reply(200, json.dumps(body).encode())
+
+
+def spec_of(**asked):
+    return TableSpec(input="file", model="model", prompt="{{ text }}", **asked)
+
+
+@pytest.mark.parametrize(
+    "asked", [{"choices": ["a"]}, {"answer_schema": SCHEMA, "params": {"n": 2}}, {"task": "embed"}]
+)
+@settings(max_examples=150)
+@given(body=damaged(GOOD))
+def test_any_reply_makes_a_row_of_the_table(asked, body):
+    spec, replies = spec_of(**asked), [reply_of(body), reply_of(GOOD), reply_of(GOOD)]
+    answers = Answers(spec, (), Answers(spec, ()).usual_width(replies))
+    outputs, *others = zip(*(answers.values(Result(1, b"", reply)) for reply in replies), strict=True)
+    output_type, *other_types = answers.schema.types
+    columns = [answers.output.as_array(outputs, output_type), *map(pa.array, others, other_types)]
+    assert pa.record_batch(columns, schema=answers.schema).num_rows == 3
+    assert outputs[1] in (bytes(8), '{"a": 1}', ['{"a": 1}'])
+
+
+@settings(max_examples=150)
+@given(body=damaged(GOOD))
+def test_any_reply_can_be_shown_and_counted(body):
+    for endpoint in BY_PATH.values():
+        output, _, error = endpoint.show(reply_of(body))
+        assert error is None or (output is None and error.startswith("engine_error: "))
+        tally = Tally()
+        tally.add(endpoint, Task([1], [b""], b"{}"), reply_of(body))
+        assert all(0 <= count < 2**31 for count in tally.counters().values())
+
+
+def test_a_shorter_vector_is_flagged_even_if_it_comes_first():
+    spec = spec_of(task="embed")
+    short, good = reply_of({"data": [{"embedding": [1.0]}]}), reply_of(GOOD)
+    answers = Answers(spec, (), Answers(spec, ()).usual_width([short, good, good]))
+    error = "engine_error: The vector has 1 numbers, where the others have 2."
+    assert answers.values(Result(1, b"", short)) == [None, None, error]
+    assert (answers.is_whole(short), answers.is_whole(good)) == (False, True)
+
+
+def test_a_retry_runs_a_shorter_vector_again():
+    spec = spec_of(task="embed")
+    replies = [reply_of({"data": [{"embedding": [1.0]}]}), reply_of(GOOD), reply_of(GOOD)]
+    earlier = Earlier((KnownAnswer(row, b"", reply) for row, reply in enumerate(replies, 1)), width=2)
+    table, planner = open_table("text\nx\ny\nz\n", spec.names()), Planner(spec.endpoint, io.BytesIO(), None)
+    plan = plan_table(table, spec, planner, io.BytesIO(), Settings(), earlier)
+    assert {bool(shard.known): shard.rows for shard in plan.shards} == {False: 1, True: 2}

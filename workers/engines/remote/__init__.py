@@ -1,0 +1,1 @@
+"""The `openai` engine: a remote OpenAI-compatible server."""

@@ -1,6 +1,0 @@
-"""Shares prompts' prefixes to the token, where vLLM shares only whole blocks."""
-
-from headrace.workers.engines.vllm.prefixes.installing import install
-from headrace.workers.engines.vllm.prefixes.rows import MARK
-
-__all__ = ["MARK", "install"]
