@@ -25,7 +25,7 @@ from headrace.formats.text import Text
 from headrace.jobs import endpoints
 from headrace.jobs.batches.reading import check_is_json_lines
 from headrace.jobs.batches.recognising import recognise
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import Reader, preview
 
 _FOR_A_BATCH_TOO = ("completion_window", "name")
@@ -96,7 +96,7 @@ class JobRequest:
             request.fields |= {name: table[name] for name in _FOR_A_BATCH_TOO if table.get(name)}
         return request
 
-    def spec(self) -> TableSpec:
+    def spec(self) -> JobOptions:
         if half := jsontext.lone_surrogate(self.fields):
             raise BadRequest(f"An option holds {half}, which is not text. Is the terminal set to UTF-8?")
         try:

@@ -39,7 +39,7 @@ class Output(Struct, frozen=True):
     uri: str | None = None
 
 
-class TableSpec(Struct, frozen=True):
+class JobOptions(Struct, frozen=True):
     input: str
     model: str
     prompt: str | None = None

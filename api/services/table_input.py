@@ -8,7 +8,7 @@ from headrace.formats.source import Source
 from headrace.formats.tables.table import Table
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.job import Job
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.tables import chains
 from headrace.storage import inputs
 from headrace.storage.folder import JobFolder
@@ -59,7 +59,7 @@ class _Results:
         return {"name": self.job.name, "input_job_id": self.job.id, "work_bytes": self.job.work_bytes}
 
 
-def input_of(services: Services, caller: Caller, spec: TableSpec) -> _Files | _Results:
+def input_of(services: Services, caller: Caller, spec: JobOptions) -> _Files | _Results:
     given = spec.input
     if given.startswith(inputs.HUB):
         inputs.check_dataset(services.settings, caller, given)
@@ -76,7 +76,7 @@ def input_of(services: Services, caller: Caller, spec: TableSpec) -> _Files | _R
     return _Files(services, caller, given, file.filename, inputs.of_file(file))
 
 
-def _results(services: Services, caller: Caller, spec: TableSpec) -> _Results:
+def _results(services: Services, caller: Caller, spec: JobOptions) -> _Results:
     job = catalog.get(services.db, caller, spec.input)
     chains.check_options(spec)
     if job.ended_at is None:

@@ -113,8 +113,8 @@ class TableSpec(Request):
     completion_window: Window = None
     name: Name = None
 
-    def as_spec(self, **changes: Any) -> spec.TableSpec:
-        return msgspec.convert(self.model_dump() | changes, spec.TableSpec)
+    def as_spec(self, **changes: Any) -> spec.JobOptions:
+        return msgspec.convert(self.model_dump() | changes, spec.JobOptions)
 
 
 class Retry(Request):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from headrace.formats.tables.cells import encodable
 from headrace.jobs.endpoints.endpoint import Body, OddReply, Sample
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.counts import AnswerCounts
 from headrace.jobs.outcomes.provenance import Provenance
 from headrace.jobs.outcomes.schema_columns import Fields
@@ -46,7 +46,7 @@ class Answers:
 
     def __init__(
         self,
-        spec: TableSpec,
+        spec: JobOptions,
         taken: Iterable[str],
         width: int | None = None,
         provenance: Provenance | None = None,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from headrace.formats.tables import cells
 from headrace.jobs.endpoints import Body
 from headrace.jobs.endpoints.usage import BYTES_PER_TOKEN
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.chat_template import text_of
 from headrace.jobs.prompts.tokenizer import Tokenizer
 
@@ -29,7 +29,7 @@ class _Prompt(NamedTuple):
 
 
 class Count:
-    def __init__(self, spec: TableSpec, tokenizer: Tokenizer | None, context: int | None) -> None:
+    def __init__(self, spec: JobOptions, tokenizer: Tokenizer | None, context: int | None) -> None:
         """With no tokenizer, it goes by bytes."""
         self.rows = self.tokens = self.too_long = 0.0
         self.longest = 0

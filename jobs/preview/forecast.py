@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from headrace.jobs.job import Job
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.tables.kind import TableKind
 
 # In prompt tokens: the price of a token written, of a request and of a step. One kind of job cannot tell them, so the
@@ -75,7 +75,7 @@ class History(NamedTuple):
     workers: int = 0
 
 
-def forecast(spec: TableSpec, estimate: dict[str, Any], history: History) -> dict[str, Any]:
+def forecast(spec: JobOptions, estimate: dict[str, Any], history: History) -> dict[str, Any]:
     """What to add to a preview's estimate."""
     if not history.spells:
         note = "The time is unknown, since this model has no history here. A trial with limit gives it one."
@@ -130,7 +130,7 @@ def _median(values: list[float], weights: list[float]) -> float:
     return max(values)
 
 
-def _written(spec: TableSpec, jobs: Sequence[Job]) -> tuple[float, bool]:
+def _written(spec: JobOptions, jobs: Sequence[Job]) -> tuple[float, bool]:
     """The tokens that a request will write, and whether that is more than a guess."""
     if not spec.endpoint.cap_fields:
         return 0, True
@@ -148,7 +148,7 @@ def _written(spec: TableSpec, jobs: Sequence[Job]) -> tuple[float, bool]:
     return min(cap or _USUAL_TOKENS, _USUAL_TOKENS) * spec.samples, False
 
 
-def _answer_form(spec: TableSpec) -> tuple[Any, ...]:
+def _answer_form(spec: JobOptions) -> tuple[Any, ...]:
     limits = spec.endpoint.token_cap(spec.params), spec.samples, spec.params.get("ignore_eos")
     return spec.task, spec.choices, spec.answer_schema, spec.weighs, *limits
 

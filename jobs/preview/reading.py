@@ -11,7 +11,7 @@ from headrace.formats.source import Source
 from headrace.formats.tables.reading import read_table
 from headrace.formats.tables.table import Table, no_rows
 from headrace.jobs.endpoints import media
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.counting import Count
 from headrace.jobs.prompts.chat_template import text_of
 from headrace.jobs.prompts.chunking import NUMBERED_IN, Chunker, free_name
@@ -40,7 +40,7 @@ class Reader(NamedTuple):
 
 
 def preview(
-    given: Sequence[Source] | Table, spec: TableSpec, settings: Settings, seconds: float, reader: Reader | None = None
+    given: Sequence[Source] | Table, spec: JobOptions, settings: Settings, seconds: float, reader: Reader | None = None
 ) -> dict[str, Any]:
     """Read for about `seconds`: what was detected, the first prompts, and an estimate of the whole."""
     if not isinstance(given, Table):
@@ -49,7 +49,7 @@ def preview(
 
 
 class _Preview:
-    def __init__(self, table: Table, spec: TableSpec, settings: Settings, reader: Reader) -> None:
+    def __init__(self, table: Table, spec: JobOptions, settings: Settings, reader: Reader) -> None:
         self._table = table
         self._spec = spec
         self._reader = reader
@@ -175,7 +175,7 @@ def _too_long(estimate: dict[str, Any]) -> list[str]:
     ]
 
 
-def _most_written(spec: TableSpec, rows: int) -> int | None:
+def _most_written(spec: JobOptions, rows: int) -> int | None:
     if not spec.endpoint.cap_fields:
         return 0
     cap: int | None = spec.endpoint.token_cap(spec.params)

@@ -14,7 +14,7 @@ from headrace.formats.tables.json.reading import ColumnKinds
 from headrace.formats.tables.table import ERRORS_IN, FINISHES_IN, Table
 from headrace.formats.text import utf8_size
 from headrace.jobs.endpoints import Body, confidence
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
 from headrace.jobs.prompts.media_cells import urls_in
 from headrace.jobs.prompts.tokenizer import Tokenizer
@@ -24,7 +24,7 @@ class Prompter:
     """`max_bytes` bounds a row's messages, all together. With no `tokenizer`, nothing is cut by its tokens."""
 
     def __init__(
-        self, spec: TableSpec, table: Table, max_bytes: int = sys.maxsize, tokenizer: Tokenizer | None = None
+        self, spec: JobOptions, table: Table, max_bytes: int = sys.maxsize, tokenizer: Tokenizer | None = None
     ) -> None:
         self._tokenizer = tokenizer
         self._spec = spec
@@ -170,7 +170,7 @@ def _not_text(name: str) -> str:
     )
 
 
-def _constraint(spec: TableSpec) -> Body:
+def _constraint(spec: JobOptions) -> Body:
     if spec.choices:
         weighing = {confidence.FIELD: spec.weighs} if spec.weighs else {}
         return {"structured_outputs": {"choice": spec.choices}, **weighing}

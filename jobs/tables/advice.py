@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 
 _LONG_SHARED_CHARS = 200
 _LOPSIDED_SHARE = 0.9
@@ -10,11 +10,11 @@ _LOPSIDED_ROWS = 20
 _FORCED_SHARE = 0.1
 
 
-def before_running(spec: TableSpec) -> list[str]:
+def before_running(spec: JobOptions) -> list[str]:
     return list(filter(None, [_cache_defeated(spec), _sampled_labels(spec), _mixed_capitals(spec)]))
 
 
-def _cache_defeated(spec: TableSpec) -> str | None:
+def _cache_defeated(spec: JobOptions) -> str | None:
     """Text after the first placeholder is computed again for every row."""
     first, shared = None, 0
     for template in spec.templates().values():
@@ -29,11 +29,11 @@ def _cache_defeated(spec: TableSpec) -> str | None:
     )
 
 
-def _is_greedy(spec: TableSpec) -> bool:
+def _is_greedy(spec: JobOptions) -> bool:
     return spec.params.get("temperature") == 0 or spec.params.get("top_k") == 1
 
 
-def _sampled_labels(spec: TableSpec) -> str | None:
+def _sampled_labels(spec: JobOptions) -> str | None:
     # Whoever asks for several answers means to sample.
     if not spec.choices or _is_greedy(spec) or spec.samples > 1:
         return None
@@ -43,7 +43,7 @@ def _sampled_labels(spec: TableSpec) -> str | None:
     )
 
 
-def _mixed_capitals(spec: TableSpec) -> str | None:
+def _mixed_capitals(spec: JobOptions) -> str | None:
     capital = [label for label in spec.choices or () if label[0].isupper()]
     small = [label for label in spec.choices or () if label[0].islower()]
     if not (capital and small):
@@ -57,7 +57,7 @@ def _mixed_capitals(spec: TableSpec) -> str | None:
 class LabelCounts:
     """What a job's labels show of it, once they are all in."""
 
-    def __init__(self, spec: TableSpec) -> None:
+    def __init__(self, spec: JobOptions) -> None:
         self._spec = spec
         self._given: Counter[str] = Counter()
         self._even_share = 1 / len(spec.choices or [None])

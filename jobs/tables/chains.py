@@ -12,7 +12,7 @@ from headrace.formats.tables.results import Chunk, ResultTable
 from headrace.formats.tables.table import ERRORS_IN, FINISHES_IN, JSON_ROWS, TYPED_KEY, Table, in_batches
 from headrace.jobs.folder import Folder
 from headrace.jobs.job import Job
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.records import OUTCOMES
 
 # A job may gain these as it ends.
@@ -43,7 +43,7 @@ def check_has_results(job: Job) -> None:
         raise BadInput(message, code="upstream_failed", param="input")
 
 
-def check_will_fit(job: Job, spec: TableSpec) -> None:
+def check_will_fit(job: Job, spec: JobOptions) -> None:
     """A mistake in the next step is best heard before this one has run all night."""
     if "columns" not in job.report:
         return
@@ -52,7 +52,7 @@ def check_will_fit(job: Job, spec: TableSpec) -> None:
     check_columns(spec.names(), names, _LATE_COLUMNS)
 
 
-def check_options(spec: TableSpec) -> None:
+def check_options(spec: JobOptions) -> None:
     if spec.read != type(spec.read)():
         raise BadRequest("read is for files. A job's results need no such options.", param="read")
 

@@ -20,7 +20,7 @@ from headrace.formats.tables.table import Table, load
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.job import Collected, Job, JobKind, Written
-from headrace.jobs.options import Output, TableSpec
+from headrace.jobs.options import JobOptions, Output
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.outcomes.joining import of_table
 from headrace.jobs.outcomes.tally import Tally
@@ -43,17 +43,17 @@ class TableKind(JobKind):
     keeps_its_input = True
     checks_answers = True
 
-    spec: TableSpec
+    spec: JobOptions
 
     @classmethod
-    def asked(cls, spec: TableSpec) -> Self:
+    def asked(cls, spec: JobOptions) -> Self:
         """A new job's, or BadRequest. Its format is fixed now, so that no later default changes it."""
         spec.check()
         return cls(msgspec.structs.replace(spec, output=Output(spec.format, spec.output.uri)))
 
     @classmethod
     def load(cls, spec: dict[str, Any]) -> Self:
-        return cls(msgspec.convert(spec, TableSpec))
+        return cls(msgspec.convert(spec, JobOptions))
 
     def stored(self) -> dict[str, Any]:
         return dict(msgspec.to_builtins(self.spec))
@@ -101,7 +101,7 @@ class TableKind(JobKind):
         kept = self.stored() | _FOR_ONE_RUN | {"output": {"format": self.format}}
         params = job.endpoint.overlaid(self.spec.params, changes["params"])
         budget = changes.get("max_total_tokens", self.token_budget) or None
-        retry = self.asked(msgspec.convert(kept | changes | {"params": params, "max_total_tokens": budget}, TableSpec))
+        retry = self.asked(msgspec.convert(kept | changes | {"params": params, "max_total_tokens": budget}, JobOptions))
         if retry.spec.samples != self.spec.samples:
             raise BadRequest("A retry cannot change n, since its result has the same columns.", param="params.n")
         job.endpoint.check_retry(retry.spec.model == job.model, changes["params"])

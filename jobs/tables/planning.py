@@ -8,7 +8,7 @@ from headrace.base.settings import Settings
 from headrace.formats.frames import Sink
 from headrace.formats.tables.table import Table, no_rows, saving
 from headrace.formats.tables.xlsx.limits import checked_batches
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import TRUNCATED, Answers
 from headrace.jobs.planning.known import KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
@@ -28,7 +28,7 @@ class Earlier(NamedTuple):
 
 def plan_table(
     table: Table,
-    spec: TableSpec,
+    spec: JobOptions,
     planner: Planner,
     copy: Sink,
     settings: Settings,
@@ -67,14 +67,14 @@ def plan_table(
     return plan
 
 
-def batches_for(spec: TableSpec, table: Table) -> Iterator[Any]:
+def batches_for(spec: JobOptions, table: Table) -> Iterator[Any]:
     """The table's batches. A job whose workbook could not hold them fails here, before any inference."""
     if spec.format != "xlsx":
         return table.batches
     return checked_batches(table, in_parts=spec.output.uri is not None)
 
 
-def report(table: Table, spec: TableSpec, prompter: Prompter) -> dict[str, Any]:
+def report(table: Table, spec: JobOptions, prompter: Prompter) -> dict[str, Any]:
     columns = prompter.columns()
     spec.check_output_column(columns)
     return {

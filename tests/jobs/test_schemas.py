@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.base.errors import BadRequest
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.schema_columns import Fields
 
 DRAFTS = [f"http://json-schema.org/draft-0{n}/schema#" for n in (3, 4, 7)]
@@ -23,7 +23,7 @@ PLACES = {
 
 
 def check(**asked):
-    TableSpec(input="", model="", prompt="{{ a }}", **asked).check()
+    JobOptions(input="", model="", prompt="{{ a }}", **asked).check()
 
 
 def nested(levels):

@@ -6,7 +6,7 @@ import pytest
 
 from headrace.base.errors import NoTokenizer
 from headrace.base.settings import Settings
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.tables.kind import TableKind
 from headrace.local.stack.process import free_port
 from headrace.storage import readers
@@ -64,7 +64,7 @@ def test_a_preview_does_without_a_tokenizer_that_is_slow_to_come(tmp_path, monke
     monkeypatch.setattr(loading, "load", lambda model: came.wait() and load(model))
     monkeypatch.setattr(readers, "_PREVIEW_WAITS_SECONDS", 0.01)
     settings = Settings(models={"m": {"source": word_tokenizer(tmp_path)}})
-    kind = TableKind(TableSpec(input="", model="m", prompt="{{ a }}"))
+    kind = TableKind(JobOptions(input="", model="m", prompt="{{ a }}"))
     try:
         assert "has not come" in readers.to_count(settings, kind).doubt
     finally:

@@ -14,7 +14,7 @@ from headrace.formats.tables import results, writing
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.reading import read_table
 from headrace.formats.tables.table import load, saving
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.prompts.prompter import Prompter
 from headrace.jobs.records import Reply, Result
@@ -34,7 +34,7 @@ def sources(given):
 
 def tried(given, prompt="{{ text }}", **options):
     """A row that fails has its error's code in place of a prompt."""
-    spec = TableSpec(input="", model="", prompt=prompt, read=ReadOptions(**options))
+    spec = JobOptions(input="", model="", prompt=prompt, read=ReadOptions(**options))
     table = read_table(sources(given), spec.names(), spec.read, Settings(), typed=True)
     prompter, prompts = Prompter(spec, table), []
     with saving(table, copy := io.BytesIO()) as writer:

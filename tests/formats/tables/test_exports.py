@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from headrace.base.errors import BadInput, BadRequest
 from headrace.base.settings import MIB, Settings
 from headrace.formats.tables.arrow import ipc
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import preview
 from tests.formats.tables.test_reading import as_parquet, as_xlsx, open_table, read
 from tests.support.tables import sources, tried
@@ -230,7 +230,7 @@ def test_an_arrow_batch_is_limited_by_what_it_expands_to(monkeypatch, new, compr
     ids=["csv", "frame", "xlsx", "arrow"],
 )
 def test_a_hurried_preview_estimates_the_rows(write):
-    spec = TableSpec(input="", model="", prompt="{{ text }}")
+    spec = JobOptions(input="", model="", prompt="{{ text }}")
     estimate = preview(sources(write(["a" * 500] * 20_000)), spec, Settings(), 0)["estimate"]
     assert (estimate["rows_exact"], 18_000 < estimate["rows"] < 21_000) == (False, True)
 

@@ -12,7 +12,7 @@ import pytest
 from headrace.base.errors import BadInput, BadRequest
 from headrace.base.settings import Settings
 from headrace.client.folders import write_archive
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import preview
 from tests.formats.tables.test_reading import as_parquet, as_xlsx, read
 from tests.support.tables import sources, tried
@@ -166,7 +166,7 @@ def test_a_preview_of_many_parts_opens_only_the_first(kind):
     opened = set()
     many = sources({f"{n:03}": WRITERS[kind]("x") for n in range(100)})
     watched = [each._replace(open=lambda each=each: opened.add(each.name) or each.open()) for each in many]
-    spec = TableSpec(input="", model="", prompt="{{ text }}")
+    spec = JobOptions(input="", model="", prompt="{{ text }}")
     estimate = preview(watched, spec, Settings(), 0)["estimate"]
     assert (len(opened), estimate["rows_exact"]) == (8, False)
     assert 50 <= estimate["rows"] <= 100

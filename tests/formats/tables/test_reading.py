@@ -19,7 +19,7 @@ from headrace.formats.source import Source
 from headrace.formats.tables import results, writing
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.reading import read_table
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.preview.reading import preview
 from headrace.jobs.prompts.prompter import Prompter
@@ -130,7 +130,7 @@ def test_a_guessed_encoding_is_warned_of(codec, options, guess):
     # Only the second file, and only its end, is not ASCII.
     contents = [b"text\nplain\n", f"text\n{'plain ' * 400_000}\nCafé\n".encode(codec)]
     parts = [Source("", len(content), partial(io.BytesIO, content)) for content in contents]
-    spec = TableSpec(input="", model="", prompt="{{ text }}", read=ReadOptions(**options))
+    spec = JobOptions(input="", model="", prompt="{{ text }}", read=ReadOptions(**options))
     seen = preview(parts, spec, Settings(), 60)
     assert seen["prompts"][2]["messages"][0]["content"] == "Café"
     warning = "The text is not UTF-8, and its encoding is a guess: cp1252. If it reads wrongly, set `read.encoding`."
@@ -219,7 +219,7 @@ def test_spreadsheet_values_read_as_they_show():
 
 
 def rendered(content, prompt):
-    spec = TableSpec(input="", model="", prompt=prompt)
+    spec = JobOptions(input="", model="", prompt=prompt)
     table = open_table(content, spec.names())
     prompter = Prompter(spec, table)
     return [prompter.body(row)[0]["messages"][0]["content"] for batch in table.batches for row in prompter.rows(batch)]
@@ -246,7 +246,7 @@ def test_a_placeholder_that_fits_two_columns_is_refused():
 
 
 def exported(content, format_name):
-    spec = TableSpec(input="", model="", prompt="")
+    spec = JobOptions(input="", model="", prompt="")
     prompter = Prompter(spec, table := open_table(content))
     count = sum(1 for batch in table.batches for _ in prompter.rows(batch))
     answers = (Result(n, b"", Reply.missing("code", "why")) for n in range(count))

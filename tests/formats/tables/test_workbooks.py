@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from headrace.base.errors import BadInput, PastXlsxLimit
 from headrace.base.settings import Settings
 from headrace.formats.tables.xlsx import limits as xlsx_limits
-from headrace.jobs.options import Output, TableSpec
+from headrace.jobs.options import JobOptions, Output
 from headrace.jobs.preview.reading import preview
 from tests.formats.tables.test_reading import as_parquet, as_xlsx
 from tests.support.tables import sources, tried
@@ -184,7 +184,7 @@ def test_only_what_excel_holds_exactly_becomes_a_number_or_a_date():
 
 @pytest.mark.parametrize("write", [json.dumps, lambda row: f"text,more\na,{row['more']}\n"], ids=["jsonl", "csv"])
 def test_a_cell_past_excels_limit_is_refused_before_inference(write):
-    spec = TableSpec(input="", model="", prompt="{{ text }}", output=Output("xlsx"))
+    spec = JobOptions(input="", model="", prompt="{{ text }}", output=Output("xlsx"))
     fits, long = (write({"text": "a", "more": "😀" * 16_383 + "a" * extra}) for extra in (1, 2))
     assert preview(sources(fits), spec, Settings(), 0)["estimate"]["rows"] == 1
     assert len(sheet_of(tried(fits).result("xlsx"))["B2"].value) == 16_384
@@ -198,7 +198,7 @@ def test_rows_past_excels_limit_are_refused_unless_they_go_in_parts(monkeypatch)
     content = "text\na\nb\nc\n"
 
     def rows(**asked):
-        spec = TableSpec(input="", model="", prompt="{{ text }}", **{"output": Output("xlsx"), **asked})
+        spec = JobOptions(input="", model="", prompt="{{ text }}", **{"output": Output("xlsx"), **asked})
         return preview(sources(content), spec, Settings(), 9)["estimate"]["rows"]
 
     assert (rows(limit=2), rows(output=Output("xlsx", "s3://lake/out/"))) == (2, 3)

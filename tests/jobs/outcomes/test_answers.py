@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from headrace.base.settings import Settings
 from headrace.jobs.endpoints import BY_PATH
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning.known import KnownAnswer
@@ -52,7 +52,7 @@ def reply_of(body):
 
 
 def spec_of(**asked):
-    return TableSpec(input="file", model="model", prompt="{{ text }}", **asked)
+    return JobOptions(input="file", model="model", prompt="{{ text }}", **asked)
 
 
 @pytest.mark.parametrize(

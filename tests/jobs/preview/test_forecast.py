@@ -1,6 +1,6 @@
 import pytest
 
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.forecast import History, Spell, forecast
 
 
@@ -15,7 +15,7 @@ def spell(requests, read, written):
 def predicted(spells, read, written, workers=1):
     params = {"max_tokens": written, "ignore_eos": True}
     estimate = {"rows": 1000, "rows_to_run": 1000, "input_tokens": 1000 * read, "unshared_input_tokens": 0}
-    return forecast(TableSpec(input="", model="", params=params), estimate, History(spells, [], workers))["seconds"]
+    return forecast(JobOptions(input="", model="", params=params), estimate, History(spells, [], workers))["seconds"]
 
 
 def test_a_job_like_an_earlier_one_goes_at_its_pace_on_each_worker():
@@ -38,6 +38,6 @@ def test_a_trial_with_a_long_cached_prompt_outweighs_a_longer_history_without():
     plain = Spell(seconds=10, requests=10_000, input_tokens=200_000, cached_tokens=0, output_tokens=10_000)
     trial = Spell(seconds=3, requests=1000, input_tokens=500_000, cached_tokens=480_000, output_tokens=1000)
     estimate = {"rows": 10_000, "rows_to_run": 10_000, "input_tokens": 5_000_000, "unshared_input_tokens": 200_000}
-    spec = TableSpec(input="", model="", params={"max_tokens": 1})
+    spec = JobOptions(input="", model="", params={"max_tokens": 1})
     assert forecast(spec, estimate, History([plain, trial], [], 1))["seconds"] == pytest.approx(30, rel=0.05)
     assert "guess" in forecast(spec, estimate, History([plain], [], 1))["time_note"]

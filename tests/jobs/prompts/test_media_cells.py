@@ -11,7 +11,7 @@ from headrace.base.errors import BadRequest, BadRow
 from headrace.base.settings import Settings
 from headrace.formats.tables.reading import read_table
 from headrace.jobs.endpoints.media import content_of, data_url
-from headrace.jobs.options import TableSpec
+from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.prompter import Prompter
 from tests.support.batches import jsonl
 from tests.support.media import picture
@@ -27,7 +27,7 @@ def parquet(*cells, **others):
 
 
 def first_body(content, most=2**20, **fields):
-    spec = TableSpec(input="", model="", **fields)
+    spec = JobOptions(input="", model="", **fields)
     spec.check()
     table = read_table(sources(content), spec.names(), spec.read, Settings(), typed=True)
     prompter = Prompter(spec, table, most)

@@ -7,7 +7,7 @@ import pytest
 
 from headrace.base.errors import BadRow
 from headrace.base.settings import Settings
-from headrace.jobs.options import TableSpec, Truncation
+from headrace.jobs.options import JobOptions, Truncation
 from headrace.jobs.planning.planner import Planner
 from headrace.jobs.preview.reading import preview
 from headrace.jobs.prompts.prompter import Prompter
@@ -23,7 +23,7 @@ def jsonl(*rows):
 
 def planned(content, max_line_bytes=1000, **asked):
     """Each row's last message, or its error."""
-    spec, sink = TableSpec(input="", model="", **asked), io.BytesIO()
+    spec, sink = JobOptions(input="", model="", **asked), io.BytesIO()
     table, settings = open_table(content, spec.names()), Settings(max_line_bytes=max_line_bytes)
     rows = {}
     for shard in plan_table(table, spec, Planner(spec.endpoint, sink, None), io.BytesIO(), settings).shards:
@@ -45,7 +45,7 @@ def test_a_json_row_with_two_spellings_of_a_key_fails_alone():
     rows = [both, {"Text": "c"}, both, {"text": "d", **both}]
     assert planned(jsonl(*rows), prompt="{{ text }}") == [fault, "c", fault, "d"]
     assert planned(jsonl(both), prompt="{{ text }}") == [fault]
-    seen = preview(sources(jsonl(*rows)), TableSpec(input="", model="", prompt="{{ text }}"), Settings(), 0)
+    seen = preview(sources(jsonl(*rows)), JobOptions(input="", model="", prompt="{{ text }}"), Settings(), 0)
     assert [bool(entry["error"]) for entry in seen["prompts"]] == [True, False, True, False]
 
 
@@ -77,7 +77,7 @@ def test_the_limit_counts_a_cut_cell_as_cut_and_a_conversation_with_its_system()
 
 
 def test_a_prompt_past_the_limit_is_never_built():
-    prompter = Prompter(TableSpec(input="", model="", prompt="{{ a }}" * 1000), open_table("{}"), 10**6)
+    prompter = Prompter(JobOptions(input="", model="", prompt="{{ a }}" * 1000), open_table("{}"), 10**6)
     row = {"a": "x" * 100_000}
     tracemalloc.start()
     try:
@@ -91,6 +91,6 @@ def test_a_prompt_past_the_limit_is_never_built():
 
 def test_a_preview_shows_and_renders_few_prompts_when_they_are_long():
     content = jsonl(*[{"a": "x" * 3000}] * 100)
-    seen = preview(sources(content), TableSpec(input="", model="", prompt="{{ a }}" * 1000), Settings(), 0)
+    seen = preview(sources(content), JobOptions(input="", model="", prompt="{{ a }}" * 1000), Settings(), 0)
     assert [entry["messages"][0]["content"] for entry in seen["prompts"]] == ["x" * 3_000_000] * 2
     assert (seen["estimate"]["rows"], seen["estimate"]["input_tokens"]) == (100, 100 * 750_005)
