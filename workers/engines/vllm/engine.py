@@ -175,7 +175,7 @@ class VllmEngine:
 
     def _late(self, maker: str) -> Callable[[], Shortcut]:
         """It imports late, so that a name that vLLM has moved costs only that shortcut."""
-        return lambda: resolve_name(f"{__package__}.{maker}")(self._serving)
+        return lambda: resolve_name(f"{__package__}.shortcuts.{maker}")(self._serving)
 
 
 def _commit(model: Any) -> str | None:
