@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from headrace.jobs.prompts.encoder import Encoder
-from headrace.workers.engines.choices import Choices
 from headrace.workers.engines.vllm import VllmEngine
+from headrace.workers.engines.vllm.shortcuts.label_grammar import Choices
 from headrace.workers.engines.vllm.shortcuts.prefixes.scheduler import SharingScheduler
 from headrace.workers.engines.vllm.shortcuts.replies import CompletionReplies
 

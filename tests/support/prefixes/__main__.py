@@ -8,8 +8,7 @@ from unittest import mock
 
 from vllm import SamplingParams
 
-from headrace.workers.engines import donors
-from headrace.workers.engines.vllm.shortcuts.prefixes import MARK, lending, scheduler
+from headrace.workers.engines.vllm.shortcuts.prefixes import MARK, copying, scheduler, sources
 from headrace.workers.engines.vllm.shortcuts.prefixes.rows import parent_of, takes_part
 from tests.support.prefixes import workloads
 from tests.support.prefixes.driver import Engine, Row, Run
@@ -84,13 +83,13 @@ def sabotage():
     """Whether the runner notices each fault."""
 
     def one_too_many(entries, text):
-        shared, block = donors.nearest(entries, text)
-        return shared + (0 < shared < len(text) // donors.TOKEN_BYTES), block
+        shared, block = sources.nearest(entries, text)
+        return shared + (0 < shared < len(text) // sources.TOKEN_BYTES), block
 
     faults = {
-        "a reused block is still lent": (lending.Lender, "_reused", lambda *_: None),
-        "a token too many": (lending, "nearest", one_too_many),
-        "salts and adapters are ignored": (lending, "parent_of", lambda row, n: n and parent_of(row, n)),
+        "a reused block is still lent": (copying.Lender, "_reused", lambda *_: None),
+        "a token too many": (copying, "nearest", one_too_many),
+        "salts and adapters are ignored": (copying, "parent_of", lambda row, n: n and parent_of(row, n)),
         "media and embeddings are ignored": (scheduler, "takes_part", lambda _: True),
     }
     noticed = dict.fromkeys(faults, True)

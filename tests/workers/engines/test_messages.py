@@ -6,7 +6,7 @@ from types import SimpleNamespace as Object
 import pytest
 
 from headrace.jobs.endpoints.endpoint import OddReply
-from headrace.workers.engines import messages
+from headrace.workers.engines.vllm import messages
 
 
 def inputs(finish_reason, *arguments):

@@ -7,7 +7,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre
 from tokenizers.decoders import DecodeStream
 
 from headrace.jobs.prompts.encoder import Encoder
-from headrace.workers.engines.decoding import decode
+from headrace.workers.engines.vllm.shortcuts.detokenizing import decode
 
 WORDS = ["the", "mill", "wheel", "turns", " ", "  ", "\n", ".", "'s", "é", "水", "🌊", "<", ">", "|", "▁"]
 MARKERS = ["<s>", "<|end|>", "[INST]", "<s><x>", "|><"]

@@ -1,5 +1,9 @@
-"""The vLLM adapter, and the only package that imports vLLM."""
+"""The vLLM engine. Only `compat` imports vLLM, so a module that does not use `compat` can be imported without it."""
 
-from headrace.workers.engines.vllm.engine import VllmEngine
+from importlib import import_module
 
-__all__ = ["VllmEngine"]
+
+def __getattr__(name: str) -> object:
+    if name == "VllmEngine":
+        return import_module(f"{__name__}.engine").VllmEngine
+    raise AttributeError(name)

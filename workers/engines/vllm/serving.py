@@ -17,14 +17,13 @@ from headrace.jobs.endpoints import CHAT, COMPLETIONS, MESSAGES, TRANSCRIPTIONS,
 from headrace.jobs.endpoints.endpoint import OddReply
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
-from headrace.workers.engines import messages
-from headrace.workers.engines.apart import Apart
-from headrace.workers.engines.invalid import explain
 from headrace.workers.engines.protocol import refusal
 from headrace.workers.engines.tuning import MEDIA_LIMITS
-from headrace.workers.engines.vllm import speech
+from headrace.workers.engines.vllm import messages, speech
+from headrace.workers.engines.vllm.label_scoring import Weigher, Weighing, kind_of
 from headrace.workers.engines.vllm.limits import Limits, has_old_runner
-from headrace.workers.engines.vllm.weighing import Weigher, Weighing, kind_of
+from headrace.workers.engines.vllm.logprobs_lock import Apart
+from headrace.workers.engines.vllm.validation_errors import explain
 
 _FLAG = re.compile(r"--([a-z][a-z0-9-]+)")
 _UNREADABLE = re.compile(r"cannot identify image file <.*>")

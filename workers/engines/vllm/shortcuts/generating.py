@@ -5,10 +5,10 @@ from typing import Any
 
 from headrace.jobs.endpoints import BY_PATH, COMPLETIONS, Body
 from headrace.jobs.records import Reply
-from headrace.workers.engines import decoding
 from headrace.workers.engines.protocol import Unsuitable
 from headrace.workers.engines.stages import Groups
 from headrace.workers.engines.vllm.serving import Serving
+from headrace.workers.engines.vllm.shortcuts import detokenizing
 from headrace.workers.engines.vllm.shortcuts.prompts import ChatPrompts, Prompts, TextPrompts
 from headrace.workers.engines.vllm.shortcuts.replies import ChatReplies, CompletionReplies, Replies, Written
 from headrace.workers.engines.vllm.shortcuts.sampling import Sampling
@@ -53,7 +53,7 @@ class Generating:
     async def _decode(self, outputs: list[Any]) -> list[Any]:
         samples = [sample for output in outputs for sample in output.outputs]
         answers = [(output.prompt_token_ids, _spoken(sample)) for output in outputs for sample in output.outputs]
-        for sample, text in zip(samples, decoding.decode(self._prompts.backend, answers), strict=True):
+        for sample, text in zip(samples, detokenizing.decode(self._prompts.backend, answers), strict=True):
             sample.text = text
         return outputs
 

@@ -12,14 +12,14 @@ from vllm.sampling_params import RequestOutputKind
 
 from headrace.jobs.endpoints import BY_PATH, CHAT, Body, confidence
 from headrace.jobs.records import Reply
-from headrace.workers.engines.choices import Vocabulary
-from headrace.workers.engines.choosing import Answer, Chooser, plain_choices
 from headrace.workers.engines.protocol import Unsuitable
+from headrace.workers.engines.vllm.label_scoring import Weighing
 from headrace.workers.engines.vllm.serving import Serving, as_input
+from headrace.workers.engines.vllm.shortcuts.label_decoding import Answer, Chooser, plain_choices
+from headrace.workers.engines.vllm.shortcuts.label_grammar import Vocabulary
 from headrace.workers.engines.vllm.shortcuts.prompts import ChatPrompts
 from headrace.workers.engines.vllm.shortcuts.replies import ChatReplies, Written
 from headrace.workers.engines.vllm.shortcuts.sampling import Sampling
-from headrace.workers.engines.vllm.weighing import Weighing
 
 # Any model has a clear favourite here, so rounding decides nothing. The second takes several turns, and forced text.
 _PROBES = {

@@ -9,9 +9,9 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.request import RequestStatus
 
-from headrace.workers.engines.following import Step
 from headrace.workers.engines.protocol import Unsuitable
-from headrace.workers.engines.vllm.shortcuts.prefixes.lending import Lender
+from headrace.workers.engines.vllm.shortcuts.prefixes.copying import Lender
+from headrace.workers.engines.vllm.shortcuts.prefixes.forecast import Step
 from headrace.workers.engines.vllm.shortcuts.prefixes.rows import takes_part
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.workers.engines.apart import Apart
-from headrace.workers.engines.weighing import LabelTree
+from headrace.workers.engines.vllm.label_tree import LabelTree
+from headrace.workers.engines.vllm.logprobs_lock import Apart
 
 ENDS = [0, 1]
 

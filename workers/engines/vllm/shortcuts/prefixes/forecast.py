@@ -8,7 +8,7 @@ from bisect import insort
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
-from headrace.workers.engines.donors import TOKEN_BYTES, Entry, nearest
+from headrace.workers.engines.vllm.shortcuts.prefixes.sources import TOKEN_BYTES, Entry, nearest
 
 # Waiting may add a step, whose fixed cost is taken to be that of this many tokens.
 _STEP_TOKENS = 64

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.workers.engines.choices import Choices, Vocabulary
+from headrace.workers.engines.vllm.shortcuts.label_grammar import Choices, Vocabulary
 
 PIECES = dict(enumerate([b"a", b"b", b"_", b"ab", b"ba", b"a_", b"\xc3", b"\xa9", b"\xa8"]))
 END = 99

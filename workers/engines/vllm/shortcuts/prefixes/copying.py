@@ -6,9 +6,9 @@ No block is pinned. A donor is evicted like any cached block, and the pool says 
 from collections.abc import Hashable
 from typing import Any
 
-from headrace.workers.engines.donors import TOKEN_BYTES, Donors, nearest, pack
-from headrace.workers.engines.following import Outlook
+from headrace.workers.engines.vllm.shortcuts.prefixes.forecast import Outlook
 from headrace.workers.engines.vllm.shortcuts.prefixes.rows import parent_of
+from headrace.workers.engines.vllm.shortcuts.prefixes.sources import TOKEN_BYTES, Donors, nearest, pack
 
 # The pool reuses a block with no hash first, and keeps one that has any. No lookup finds this one.
 _PARTIAL = b"partial block\0\0\0\0"

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from headrace.jobs.endpoints import Body, confidence
-from headrace.workers.engines.choices import Choices, Vocabulary
+from headrace.workers.engines.vllm.shortcuts.label_grammar import Choices, Vocabulary
 
 # Any other field (samples, seeds, penalties, logprobs, tools) acts across steps, and is left to the grammar.
 _FIELDS = {"model", "messages", "structured_outputs", "chat_template_kwargs", "max_tokens", "max_completion_tokens"}

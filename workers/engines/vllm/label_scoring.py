@@ -13,9 +13,9 @@ from headrace.base.errors import BadRow
 from headrace.jobs.endpoints import Body, confidence
 from headrace.jobs.endpoints.extras import OF_CHAT
 from headrace.jobs.records import Reply
-from headrace.workers.engines.apart import Apart
+from headrace.workers.engines.vllm.label_tree import LabelTree
 from headrace.workers.engines.vllm.limits import end_tokens
-from headrace.workers.engines.weighing import LabelTree
+from headrace.workers.engines.vllm.logprobs_lock import Apart
 
 # The kinds of request that `Apart` is told of.
 _LISTED_TOKENS = "listed tokens"
