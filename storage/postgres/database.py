@@ -1,44 +1,97 @@
-"""The connection to Postgres."""
+"""The connection to Postgres, and the one way in which its rows become types."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
+from enum import IntEnum
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, get_origin
 
+import msgspec
 import psycopg
 import sqlalchemy as sa
 from sqlalchemy import exc
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from headrace.base.errors import Misconfigured, Unavailable
 
-Row = Any
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
+Row = Any
+Statement = str | sa.Executable
+T = TypeVar("T")
+
+# A connection that was checked this recently is not checked again.
 _TRUST_SECONDS = 0.2
 _READ_ONLY = "Postgres is read-only: it is a standby, or default_transaction_read_only is on."
 _text = cache(sa.text)
+
+
+class Lock(IntEnum):
+    """The kinds of advisory lock. Processes of two releases may run together, so a number never changes."""
+
+    SEGMENT_ORDER = 0
+    NEW_JOB = 1
+    OUTPUT_PREFIX = 2
+    NEW_WEBHOOK = 3
+    BUDGET = 4
 
 
 class Transaction:
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
 
-    def all(self, statement: str | sa.Executable, /, **values: Any) -> list[Row]:
+    def all(self, statement: Statement, /, **values: object) -> list[Row]:
+        """Run a statement, and return any rows as the driver gives them. To use their values, call `fetch`."""
         if isinstance(statement, str):
             statement = _text(statement)
         result = self.connection.execute(statement, values)
         return list(result) if result.returns_rows else []
 
-    def first(self, statement: str | sa.Executable, /, **values: Any) -> Row | None:
+    def first(self, statement: Statement, /, **values: object) -> Row | None:
         return next(iter(self.all(statement, **values)), None)
 
-    def one(self, statement: str | sa.Executable, /, **values: Any) -> Row:
+    def one(self, statement: Statement, /, **values: object) -> Row:
         (row,) = self.all(statement, **values)
         return row
 
-    def number(self, statement: str | sa.Executable, /, **values: Any) -> int:
+    def execute(self, statement: Statement, /, **values: object) -> None:
+        self.all(statement, **values)
+
+    def fetch(self, kind: "TypeForm[T]", statement: Statement, /, **values: object) -> list[T]:
+        """Read each row as a `kind`, and check the types of its values.
+
+        A row of one column is read as that value. Otherwise a tuple takes the columns in order, and a Struct or a
+        dataclass takes the columns that its fields name.
+        """
+        rows = self.all(statement, **values)
+        if rows and len(rows[0]) == 1:
+            return [msgspec.convert(row[0], kind) for row in rows]
+        origin = get_origin(kind) or kind
+        if isinstance(origin, type) and issubclass(origin, tuple):
+            return [msgspec.convert(tuple(row), kind) for row in rows]
+        return [msgspec.convert(row._mapping, kind) for row in rows]
+
+    def fetch_first(self, kind: "TypeForm[T]", statement: Statement, /, **values: object) -> T | None:
+        return next(iter(self.fetch(kind, statement, **values)), None)
+
+    def fetch_one(self, kind: "TypeForm[T]", statement: Statement, /, **values: object) -> T:
+        (row,) = self.fetch(kind, statement, **values)
+        return row
+
+    def number(self, statement: Statement, /, **values: object) -> int:
+        """A count or a sum. Postgres gives a sum as a decimal."""
         (value,) = self.one(statement, **values)
         return int(value)
+
+    def now(self) -> datetime:
+        return self.fetch_one(datetime, "SELECT now()")
+
+    def lock(self, kind: Lock, name: str) -> None:
+        """Wait for an advisory lock, and hold it until the transaction ends."""
+        self.execute("SELECT pg_advisory_xact_lock(hashtextextended(:name, :kind))", name=name, kind=kind.value)
 
 
 class Database(Transaction):
@@ -73,7 +126,7 @@ class Database(Transaction):
         sa.event.listen(self.engine, "checkout", _check_connection)
         sa.event.listen(self.engine, "handle_error", _drop_if_read_only)
 
-    def all(self, statement: str | sa.Executable, /, **values: Any) -> list[Row]:
+    def all(self, statement: Statement, /, **values: object) -> list[Row]:
         with _outages(), self.engine.connect() as connection:
             return Transaction(connection).all(statement, **values)
 
@@ -90,25 +143,24 @@ class Database(Transaction):
         self.engine.dispose()
 
 
-def _seek_primary(_dialect: object, _record: object, _arguments: object, options: dict[str, Any]) -> None:
-    """Of several hosts, take the one that can write. One host is not asked, since a pooler's answer may be stale."""
+def _seek_primary(_dialect: object, _record: object, _arguments: object, options: dict[str, str]) -> None:
+    """Of several hosts, take the one that can write. A lone host may be a pooler, whose answer can be stale."""
     if "," in options.get("host", ""):
         options.setdefault("target_session_attrs", "read-write")
 
 
-def _choose_preparing(prepared: object, connection: Any, _record: object) -> None:
+def _choose_preparing(prepared: object, connection: psycopg.Connection, _record: object) -> None:
     """A prepared statement lives in one server process, and a pooler may send each transaction to another."""
     if prepared == "auto":
         # A pooler greets its client with a process id of its own making.
-        (process_id,) = connection.execute("SELECT pg_backend_pid()").fetchone()
-        safe = process_id == connection.info.backend_pid
+        safe = connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,)
     else:
         safe = prepared == "on"
     if not safe:
         connection.prepare_threshold = None
 
 
-def _check_connection(connection: Any, record: Any, _proxy: object) -> None:
+def _check_connection(connection: psycopg.Connection, record: ConnectionPoolEntry, _proxy: object) -> None:
     """Replace a connection that Postgres has closed, or whose server is no longer the primary.
 
     Even reads are kept from a read-only server, because it may be behind.
@@ -117,13 +169,13 @@ def _check_connection(connection: Any, record: Any, _proxy: object) -> None:
     if checked_at and time.monotonic() - checked_at < _TRUST_SECONDS:
         return
     try:
-        (read_only,) = connection.execute("SHOW transaction_read_only").fetchone()
+        is_read_only = connection.execute("SHOW transaction_read_only").fetchone() == ("on",)
     except psycopg.Error as error:
         if checked_at:
             raise exc.DisconnectionError from error
         raise
-    if read_only == "on":
-        # A new connection may reach the new primary. If this one is new, there is none yet.
+    if is_read_only:
+        # Connecting again may reach a new primary. If this connection is already new, there is no primary yet.
         raise exc.InvalidatePoolError if checked_at else Unavailable(_READ_ONLY)
     record.info["checked_at"] = time.monotonic()
 
@@ -138,9 +190,14 @@ def _drop_if_read_only(context: sa.engine.ExceptionContext) -> None:
 def _outages() -> Iterator[None]:
     try:
         yield
-    except (exc.DBAPIError, exc.TimeoutError) as error:
-        passing = isinstance(error, exc.OperationalError | exc.InterfaceError | exc.TimeoutError)
-        if not passing and not getattr(error, "connection_invalidated", False):
-            raise
-        cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        raise Unavailable(f"Postgres is unavailable: {cause}") from error
+    except exc.TimeoutError as error:
+        raise _unavailable(error) from error
+    except exc.DBAPIError as error:
+        if error.connection_invalidated or isinstance(error, exc.OperationalError | exc.InterfaceError):
+            raise _unavailable(error.orig) from error
+        raise
+
+
+def _unavailable(cause: BaseException | None) -> Unavailable:
+    first_line = str(cause).partition("\n")[0]
+    return Unavailable(f"Postgres is unavailable: {first_line}")
