@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from functools import cached_property
@@ -20,8 +19,7 @@ from headrace.local.stack.servers import Servers
 from headrace.storage.postgres import keys
 from headrace.storage.services import Services
 from headrace.storage.startup import prepare
-from tests.support import fake_engine
-from tests.support.forks import Fork
+from tests.support import fake_engine, forks
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("api", "base", "cli", "client", "formats", "jobs", "local", "migrations", "storage", "workers")
@@ -154,14 +152,7 @@ class Cluster:
         return keys.create(self.db, owner, admin=admin)[1]
 
     def command(self, *arguments, cwd=None, **env):
-        return subprocess.run(
-            [*HEADRACE, *map(str, arguments)],
-            env=outside_env() | self.env | env,
-            cwd=cwd or self.folder,
-            capture_output=True,
-            text=True,
-            timeout=240,
-        )
+        return forks.run([*HEADRACE, *arguments], outside_env() | self.env | env, cwd or self.folder)
 
     def upload(self, content, name="input", client=None):
         content = content.encode() if isinstance(content, str) else content
@@ -193,16 +184,10 @@ class Cluster:
         return "".join(log.read_text(errors="replace") for log in (self.folder / "logs").iterdir())
 
 
-class ForkedRole(Process):
-    def start(self):
-        self.child = Fork(self.command, os.environ | self.env, self.log)
-        self.started_at = time.monotonic()
-
-
 class WarmCluster(Cluster):
-    """For tests that start many roles. What is measured, or runs on another Python or source, needs a cold start."""
+    """Its roles are forks, which start in a fraction of the time. What is measured needs a cold start."""
 
-    role_class = ForkedRole
+    role_class = forks.ForkedProcess
 
 
 def kill(process):

@@ -1,0 +1,149 @@
+"""A process that imports Headrace and its libraries once, and then forks for each command. `forks.py` is its client.
+
+Its stdin is a socket. A request is JSON, with four file descriptors: the command's three standard streams, and a pipe
+on which the server writes the fork's pid and later its exit code.
+"""
+
+import atexit
+import gc
+import json
+import os
+import pkgutil
+import runpy
+import select
+import socket
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+
+from headrace.workers.lifetime import die_with_parent
+
+# Headrace imports these only when it first needs them.
+_LIBRARIES = (
+    "boto3.s3.inject",
+    "celery.apps.worker",
+    "celery.concurrency.thread",
+    "celery.worker.consumer",
+    "kombu.transport.redis",
+    "psycopg",
+    "sqlalchemy.dialects.postgresql",
+)
+_PACKAGES = ("headrace.api", "headrace.cli", "headrace.workers.coordinator", "headrace.workers.supervisor")
+_REQUEST_BYTES = 2**17
+
+
+def import_roles():
+    for library in _LIBRARIES:
+        import_module(library)
+    for package in _PACKAGES:
+        for module in pkgutil.iter_modules(import_module(package).__path__, f"{package}."):
+            # A module that runs as a program must not be imported first.
+            if not module.name.endswith(".main"):
+                import_module(module.name)
+
+
+def import_vllm():
+    """As a worker does before it forks an engine, so that torch is imported with the same variables."""
+    from headrace.base.settings import ModelSettings
+    from headrace.workers.engines import tuning
+
+    if tuning.set_before_imports([ModelSettings(source="any")]):
+        os.execv(sys.executable, sys.orig_argv)
+    import_module("headrace.workers.engines.vllm").VllmEngine.warm_up()
+
+
+def serve():
+    requests, server = socket.socket(fileno=0), os.getpid()
+    forks = {}
+    while True:
+        ready = select.select([requests, *forks], [], [])[0][0]
+        if ready in forks:
+            pid, reports = forks.pop(ready)
+            _report(reports, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            os.close(reports)
+            os.close(ready)
+            continue
+        request, descriptors, *_ = socket.recv_fds(requests, _REQUEST_BYTES, 4)
+        if not request:
+            os._exit(0)
+        *streams, reports = descriptors
+        pid = os.fork()
+        if pid == 0:
+            die_with_parent(server)
+            requests.detach()
+            for number, stream in enumerate(streams):
+                os.dup2(stream, number)
+            for descriptor in [*descriptors, *forks, *(other for _, other in forks.values())]:
+                os.close(descriptor)
+            _become(**json.loads(request))
+        for stream in streams:
+            os.close(stream)
+        forks[os.pidfd_open(pid)] = pid, reports
+        _report(reports, pid)
+
+
+def _report(reports, number):
+    with suppress(BrokenPipeError):
+        os.write(reports, b"%d\n" % number)
+
+
+def _become(command, added, removed, cwd):
+    """Runs the command and exits as Python would, but without the slow freeing of every module."""
+    code = 0
+    try:
+        os.setsid()
+        os.chdir(cwd)
+        _follow_exec()
+        _run(command, {name: value for name, value in os.environ.items() if name not in removed} | added)
+    except SystemExit as stop:
+        code = stop.code or 0
+    except BaseException:
+        code = traceback.format_exc()
+    try:
+        if not isinstance(code, int):
+            print(code, file=sys.stderr)
+            code = 1
+        threading._shutdown()
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+    finally:
+        os._exit(code)
+
+
+def _follow_exec():
+    """`headrace worker` executes another module, which would lose the imports. A restart is meant to lose them."""
+    execve = os.execve
+
+    def follow(path, command, env):
+        if path != sys.executable or command == sys.orig_argv:
+            execve(path, command, env)
+        _run(command, env)
+
+    os.execve = follow
+
+
+def _run(command, env):
+    os.environ.clear()
+    os.environ.update(env)
+    sys.orig_argv, sys.argv = command, command[command.index("-m") + 1 :]
+    if sys.argv[0] == "tests.support.sabotage":
+        # A trap must be set before other modules import the function by its name.
+        for name in [name for name in sys.modules if name.startswith("headrace.")]:
+            del sys.modules[name]
+        del sys.modules["headrace"]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    sys.exit()
+
+
+if __name__ == "__main__":
+    gc.disable()
+    if find_spec("vllm"):
+        import_vllm()
+    import_roles()
+    # A collection would write to every page that the forks share.
+    gc.freeze()
+    gc.enable()
+    serve()
