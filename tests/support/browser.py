@@ -1,6 +1,5 @@
 """A browser, and what a user does on the page."""
 
-import os
 import shutil
 import uuid
 from contextlib import contextmanager
@@ -17,11 +16,9 @@ expect.set_options(timeout=20_000)
 
 @contextmanager
 def chromium():
-    """The system's Chromium if there is one, else Playwright's."""
+    """The system's headless shell if there is one, else Playwright's."""
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--no-sandbox"] if os.geteuid() == 0 else []
-        )
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium-headless-shell"))
 
 
 @contextmanager
