@@ -4,39 +4,39 @@ import codecs
 import io
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING
 
 from headrace.base.errors import BadInput
 from headrace.formats.checkpoints import checkpoint
 from headrace.formats.frames import Readable
 
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
 _CHUNK = 2**20
-_SHORTLIST = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "mac-roman", "cp850", "koi8-r"),
-    *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
+# chardet's narrowest era would add cp1250, cp1257, cp874 and Big5, which it often picks for cp1252 with few accents.
+_CANDIDATES = (
+    *("ascii", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "koi8-r"),
+    *("cp932", "euc-jp", "gb18030", "cp949"),
 )
-# English with a few signs, such as £, fits many code pages alike. Excel writes this one.
-_LEADS = {"cp1252": 0.02}
+# chardet scores no more than this. With a longer sample, a later stray byte would rule out UTF-8 for the whole file.
+_SAMPLE_BYTES = 16 * 2**10
+# The sample starts this far before the first byte that is not ASCII, since the words before it tell the language.
+_CONTEXT_BYTES = 2**10
 _ASCII = bytes(range(128))
 
 
-def _detect(data: bytes) -> str:
+def _detect(sample: bytes) -> str:
     import chardet
 
-    guesses = chardet.detect_all(data, ignore_threshold=True, include_encodings=_SHORTLIST, compat_names=False)
-    best = max(guesses, key=lambda guess: guess["confidence"] + _LEADS.get(guess["encoding"] or "", 0))
-    return best["encoding"] or "utf-8"
-
-
-def _mostly_utf8(data: bytes) -> bool:
-    """A stray byte costs its own line. To chardet, it would rule out UTF-8 for every line."""
-    text = data.decode(errors="ignore")
-    return len(data) - len(text.encode()) <= len(text) - len(text.encode("ascii", "ignore"))
+    result = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_CANDIDATES, compat_names=False)
+    found = result["encoding"]
+    return "utf-8" if found is None or found == "ascii" else found
 
 
 class Utf8Stream(io.RawIOBase):
-    """ASCII is the same in every code page, so the choice waits for the first byte that is not ASCII."""
+    """A binary file, recoded to UTF-8. A BOM overrides the `encoding` that is given."""
 
     def __init__(self, source: Readable, encoding: str | None = None) -> None:
         self.encoding = "utf-8"
@@ -48,36 +48,38 @@ class Utf8Stream(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         if not self._ready:
             checkpoint()
             chunk = next(filter(None, self._chunks), b"")
             # Removing a byte is many times quicker than counting it.
             self._lines += len(chunk) - len(chunk.replace(b"\n", b""))
             self._ready = memoryview(chunk)
-        size = min(len(buffer), len(self._ready))
-        buffer[:size] = self._ready[:size]
+        target = memoryview(buffer)
+        size = min(len(target), len(self._ready))
+        target[:size] = self._ready[:size]
         self._ready = self._ready[size:]
         return size
 
-    def _as_utf8(self, chunks: Iterator[bytes], given: str | None) -> Iterator[bytes]:
+    def _as_utf8(self, chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
         head = next(chunks, b"")
-        if head.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            given = None
-        wide = b"\0" in head[:4096]
-        while head and head.isascii() and not given and not wide:
-            yield head
-            head = next(chunks, b"")
-        # The first such byte may be the chunk's last.
-        head += next(chunks, b"")
-        if not given and (wide or not _mostly_utf8(head)):
-            # chardet reads only the start of what it is given.
-            telling = 0 if wide else len(head) - len(head.lstrip(_ASCII))
-            given = _detect(head[max(telling - 100, 0) :])
-            self.is_guess = not given.startswith("utf")
-        self.encoding = codecs.lookup(given or "utf-8").name.removesuffix("-sig")
+        if head.startswith(codecs.BOM_UTF8):
+            encoding = "utf-8"
+        elif not encoding or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            # ASCII reads the same in every code page, so detection waits for another byte. UTF-16 has NULs.
+            has_nul = b"\0" in head[:4096]
+            while head.isascii() and not has_nul:
+                yield head
+                head = next(chunks, b"")
+                if not head:
+                    return
+            ascii_bytes = 0 if has_nul else len(head) - len(head.lstrip(_ASCII))
+            head += next(chunks, b"")  # The sample may cross the chunk's end.
+            encoding = _detect(head[max(ascii_bytes - _CONTEXT_BYTES, 0) :])
+            self.is_guess = not encoding.startswith("utf")
+        self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
         chunks = chain([head.removeprefix(codecs.BOM_UTF8)], chunks)
-        # UTF-8 passes unchecked, so that a bad byte is reported with its own line.
+        # UTF-8 passes unchecked, so that the reader of lines can report a bad byte with its own line.
         yield from chunks if self.encoding == "utf-8" else self._recoded(chunks)
 
     def _recoded(self, chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
-from headrace.formats.tables import results
 from headrace.formats.tables.table import MAX_COLUMNS
 from headrace.formats.text import Text
 from headrace.jobs.options import JobOptions
+from headrace.jobs.outcomes import joining
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.records import Reply, Result
 from tests.formats.tables.test_reading import SETTINGS, as_csv, as_parquet, as_xlsx, exported, open_table, read
@@ -143,7 +143,7 @@ def test_a_chunk_of_results_has_fewer_rows_when_there_are_many_columns():
     columns = dict.fromkeys((f"key{n}" for n in range(10_000)), "string")
     answers = Answers(JobOptions(input="", model=""), columns)
     replies = (Result(n, b"", Reply.missing("code", "why")) for n in range(500))
-    chunks = results.of_table(open_table("{}\n" * 500), columns, answers, replies).chunks
+    chunks = joining.of_table(open_table("{}\n" * 500), columns, answers, replies).chunks
     assert [len(chunk.batch) for chunk in chunks] == [112, 112, 112, 112, 52]
 
 

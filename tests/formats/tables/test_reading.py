@@ -1,3 +1,4 @@
+import codecs
 import csv
 import datetime
 import gzip
@@ -16,15 +17,16 @@ from hypothesis import strategies as st
 from headrace.base.errors import BadInput, BadRequest
 from headrace.base.settings import Settings
 from headrace.formats.source import Source
-from headrace.formats.tables import results, writing
+from headrace.formats.tables import writing
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.reading import read_table
 from headrace.jobs.options import JobOptions
+from headrace.jobs.outcomes import joining
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.preview.reading import preview
 from headrace.jobs.prompts.prompter import Prompter
 from headrace.jobs.records import Reply, Result
-from tests.support.tables import sources
+from tests.support.tables import sources, tried
 
 ROWS = [{"id": "001", "text": "Café, 3,50 €"}, {"id": "2", "text": 'a "b"; c|d'}]
 
@@ -111,9 +113,7 @@ def test_any_bytes_are_a_table_or_a_clear_error(content, start):
     [
         ("cp1251", "Здравствуйте, моя карта не работает уже второй день, пожалуйста помогите мне с этим вопросом"),
         ("cp932", "こんにちは、私のカードが使えません。確認をお願いできますでしょうか。よろしくお願いします。"),
-        ("cp1250", "Łódź była kiedyś największym ośrodkiem włókienniczym"),
         ("cp1252", "I was charged £1 for it"),
-        ("mac_roman", "Ma carte a été refusée à la caisse, et je ne sais pas où réclamer"),
         ("gb18030", "你好，我的银行卡无法使用，请帮我查询一下是什么原因，非常感谢你们的帮助和支持。"),
     ],
 )
@@ -143,6 +143,47 @@ def test_the_option_settles_an_encoding_unless_the_file_has_a_bom():
         assert read("text\ncafé\n".encode(codec), encoding="cp1251") == [{"text": "café"}]
     with pytest.raises(BadInput, match="Line 3 is not cp1252"):
         read(b"text\nfine\n\x81\n", encoding="cp1252")
+
+
+@pytest.mark.parametrize("word", ["£5", "€20", "José", "Émile", "Müller", "Muñoz", "Hélène", "Søren", "O’Neil"])
+@pytest.mark.parametrize("other", ["Anna Smith", "My card has not arrived and I want to know why"])
+def test_a_lone_accent_in_a_short_excel_csv_arrives(word, other):
+    rows = [{"id": str(n), "text": text} for n, text in enumerate([other, word, "David Brown"])]
+    assert read(as_csv(rows).encode("cp1252")) == rows
+
+
+@pytest.mark.parametrize("codec", ["cp1252", "utf-8"])
+def test_accents_arrive_when_the_first_comes_megabytes_in(codec):
+    plain = "My card has not arrived and I want to know why. " * 50_000
+    rows = [{"id": str(n), "text": text} for n, text in enumerate([plain, "Café", plain, "Muñoz, crème, £5"])]
+    assert read(as_csv(rows).encode(codec)) == rows
+
+
+@pytest.mark.parametrize(
+    ("codec", "text"),
+    [
+        ("cp1250", "Łódź była kiedyś największym ośrodkiem włókienniczym"),
+        ("mac_roman", "Ma carte a été refusée à la caisse, et je ne sais pas où réclamer"),
+    ],
+)
+def test_a_code_page_that_is_not_detected_is_warned_of_and_the_option_reads_it(codec, text):
+    content = as_csv([{"id": "1", "text": text}]).encode(codec)
+    assert "set `read.encoding`" in tried(content).warnings[0]
+    assert tried(content, encoding=codec).prompts == [text]
+
+
+def test_a_stray_byte_in_utf8_is_never_passed_over():
+    content = "text\nCafé\n".encode() + b"caf\xe9\n"
+    assert "its encoding is a guess" in tried(content).warnings[0]
+    for declared, options in ((content, {"encoding": "utf-8"}), (codecs.BOM_UTF8 + content, {})):
+        with pytest.raises(BadInput, match="Line 3 is not UTF-8"):
+            read(declared, **options)
+
+
+def test_a_nul_does_not_keep_a_late_accent_from_being_utf8():
+    texts = ["a\0b", "plain " * 50_000, "Café"]
+    seen = tried("\n".join(["text", *texts]))
+    assert (seen.prompts, seen.warnings) == (texts, [])
 
 
 def test_a_cell_that_names_a_charset_does_not_choose_the_files():
@@ -183,7 +224,7 @@ def test_awkward_but_clear_files(content, wanted):
         ('id,text\n1,fine\n2,"never closed\n3,x\n', 3, "quotes", False),
         ("id,text,tag\n1,a,b\n2,a\n", 3, "pad_short_rows", True),
         ("id,text;tag\n1,a;b\n", 1, "separator", ";"),
-        ("id,text\n1,é é\n2,".encode() + b"caf\xe9\n", 3, "encoding", "latin-1"),
+        (f"id,text\n1,{'é ' * 10_000}\n2,".encode() + b"caf\xe9\n", 3, "encoding", "latin-1"),
         (as_xlsx(A=[["text"], ["a"]], B=[["text"], ["b"]]), None, "sheet", "B"),
     ],
     ids=["quote", "short row", "separator", "mixed encodings", "sheets"],
@@ -250,7 +291,7 @@ def exported(content, format_name):
     prompter = Prompter(spec, table := open_table(content))
     count = sum(1 for batch in table.batches for _ in prompter.rows(batch))
     answers = (Result(n, b"", Reply.missing("code", "why")) for n in range(count))
-    joined = results.of_table(open_table(content), prompter.columns(), Answers(spec, prompter.columns()), answers)
+    joined = joining.of_table(open_table(content), prompter.columns(), Answers(spec, prompter.columns()), answers)
     return b"".join(writing.write(joined, format_name))
 
 
