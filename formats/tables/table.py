@@ -123,17 +123,13 @@ class _File:
         self.write = sink.write
 
 
-def arrow_sink(sink: Sink) -> Any:
-    return pa.PythonFile(_File(sink), "w")
-
-
 @contextmanager
 def saving(table: Table, sink: Sink) -> Iterator[Any]:
     """A writer of the job's copy: an Arrow stream, with the format version in its schema."""
     metadata = table.schema.metadata or {}
     schema = table.schema.with_metadata(metadata | {_VERSION_KEY: str(versions.TABLE_COPY.version)})
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    with pa.ipc.new_stream(arrow_sink(sink), schema, options=options) as writer:
+    with pa.ipc.new_stream(pa.PythonFile(_File(sink), "w"), schema, options=options) as writer:
         yield writer
 
 

@@ -29,7 +29,7 @@ _FIRST_DAY = datetime.datetime(1900, 3, 1)
 _WIDTHS = (12, 60)
 
 
-def workbook(table: ResultTable, scratch: Path | None) -> Iterator[bytes]:
+def write_xlsx(table: ResultTable, scratch: Path | None) -> Iterator[bytes]:
     """Nothing comes until it is whole, so a table past Excel's limits raises before the first byte."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         path = Path(folder, "results.xlsx")

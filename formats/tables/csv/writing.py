@@ -1,0 +1,34 @@
+"""Writes a result table as CSV."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from headrace.formats.tables import cells
+from headrace.formats.tables.results import ResultTable
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?")
+
+
+def write_csv(table: ResultTable) -> Iterator[bytes]:
+    yield _csv_lines([table.names])
+    for chunk in table.chunks:
+        added = zip(*table.added_values(chunk), strict=True)
+        yield _csv_lines(zip(*table.input_values(chunk), *added, strict=True))
+
+
+def _csv_cell(value: object) -> str:
+    """Quotes as the csv module does. That module holds four bytes for each character, and is slow on long text."""
+    if cells.is_missing(value):
+        return ""
+    text = cells.as_text(value)
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = f"'{text}"  # A spreadsheet would run the cell as a formula.
+    if '"' in text or "," in text or "\n" in text or "\r" in text:
+        escaped = text.replace('"', '""')
+        return f'"{escaped}"'
+    return text
+
+
+def _csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
+    return "".join([",".join(map(_csv_cell, row)) + "\r\n" for row in rows]).encode("utf-8", "backslashreplace")
