@@ -1,1 +1,1 @@
-"""Bytes to rows and back, with no idea of a job."""
+"""Turns bytes into rows, and rows into bytes."""

@@ -1,4 +1,4 @@
-"""Places where long work may be stopped. Whoever runs the work decides, by raising."""
+"""Points at which long work can be interrupted. The caller supplies a check, which raises to stop the work."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ _check: ContextVar[Callable[[], None]] = ContextVar("check", default=lambda: Non
 
 
 def checkpoint() -> None:
-    """Called for each block that is read or stored, so that no loop runs long without it."""
+    """Called for each block that is read or stored, so that no loop runs for long unchecked."""
     _check.get()()
 
 

@@ -1,17 +1,13 @@
 """Reads text in any usual encoding as UTF-8, in one pass."""
 
 import codecs
-import io
 from collections.abc import Iterator
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from headrace.base.errors import BadInput
 from headrace.formats.checkpoints import checkpoint
 from headrace.formats.frames import Readable
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
+from headrace.formats.source import RawReader
 
 _CHUNK = 2**20
 # chardet's narrowest era would add cp1250, cp1257, cp874 and Big5, which it often picks for cp1252 with few accents.
@@ -35,7 +31,7 @@ def _detect(sample: bytes) -> str:
     return "utf-8" if found is None or found == "ascii" else found
 
 
-class Utf8Stream(io.RawIOBase):
+class Utf8Stream(RawReader):
     """A binary file, recoded to UTF-8. A BOM overrides the `encoding` that is given."""
 
     def __init__(self, source: Readable, encoding: str | None = None) -> None:
@@ -45,21 +41,15 @@ class Utf8Stream(io.RawIOBase):
         self._chunks = self._as_utf8(iter(lambda: source.read(_CHUNK), b""), encoding)
         self._ready = memoryview(b"")
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
+    def _read(self, size: int) -> memoryview:
         if not self._ready:
             checkpoint()
             chunk = next(filter(None, self._chunks), b"")
             # Removing a byte is many times quicker than counting it.
             self._lines += len(chunk) - len(chunk.replace(b"\n", b""))
             self._ready = memoryview(chunk)
-        target = memoryview(buffer)
-        size = min(len(target), len(self._ready))
-        target[:size] = self._ready[:size]
-        self._ready = self._ready[size:]
-        return size
+        data, self._ready = self._ready[:size], self._ready[size:]
+        return data
 
     def _as_utf8(self, chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
         head = next(chunks, b"")

@@ -60,7 +60,7 @@ class Frames(Generic[T]):
 
 
 def grouped(records: Iterable[T], size: Callable[[T], int], frame_bytes: int = 2**20) -> Iterator[list[T]]:
-    """Any number of records, a frame's worth at a time."""
+    """Groups of about `frame_bytes`. Each record counts 100 bytes more than its `size`, to bound their number."""
     group: list[T] = []
     held = 0
     for record in records:

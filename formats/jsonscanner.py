@@ -1,4 +1,4 @@
-"""Walks a JSON text of any size, and gives each value of it as the text that was written."""
+"""Walks a JSON text of any size, and gives each value as the text that was written."""
 
 import json
 import re
@@ -19,7 +19,7 @@ def not_json(line: int, reason: str) -> BadInput:
 
 
 class Scanner:
-    """A byte that is not UTF-8 must reach it as a lone surrogate. No one value may pass `most_bytes`."""
+    """`source` must decode with `surrogateescape`. A value longer than `most_bytes` is refused."""
 
     def __init__(self, source: IO[str], most_bytes: int) -> None:
         self.line = 1
@@ -32,7 +32,7 @@ class Scanner:
     def _fill(self) -> bool:
         rest = self._buffer[self._at :]
         if len(rest) > self._most_bytes:
-            raise self._too_long(self.line)
+            raise too_long(f"Line {self.line}", self._most_bytes, self.line)
         # Doubling keeps the decoder's attempts few, and no row needs more than the limit.
         more = self._source.read(max(_CHUNK, min(len(rest), self._most_bytes - len(rest))))
         self._buffer, self._at = rest + more, 0
@@ -60,8 +60,8 @@ class Scanner:
                 raise not_json(self.line, f"it nests deeper than {jsontext.MAX_DEPTH} levels") from None
             except json.JSONDecodeError as error:
                 line = self.line + self._buffer.count("\n", self._at, error.pos)
-                cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 20
-                if not (cut and self._fill()):
+                is_cut_off = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 20
+                if not (is_cut_off and self._fill()):
                     raise not_json(line, error.msg.removesuffix(" at")) from None
             except ValueError as error:
                 raise not_json(self.line, str(error)) from None
@@ -75,12 +75,9 @@ class Scanner:
         line = self.line
         row = self._advance(length).encode("utf-8", "surrogateescape")
         if len(row) > self._most_bytes:
-            raise self._too_long(line)
-        # Looking is far quicker than replacing.
+            raise too_long(f"Line {line}", self._most_bytes, line)
+        # Testing for a line break is far quicker than running the pattern.
         return _LINE_BREAK.sub(b"", row) if b"\n" in row or b"\r" in row else row
-
-    def _too_long(self, line: int) -> BadInput:
-        return too_long(f"Line {line}", self._most_bytes, line)
 
     def items(self) -> Iterator[int]:
         """At an array: each item's index, with the scanner at that item, which the caller must read."""

@@ -33,7 +33,7 @@ def too_deep(data: bytes) -> bool:
 def parse(data: bytes, *, finite: bool = False) -> Any:
     """Parse one value, or raise ValueError with a reason that a user can act on.
 
-    Python's own writer emits lone surrogates and NaN, so both pass here, the second unless `finite` is set.
+    Python's own writer emits lone surrogates and NaN, so both are accepted. With `finite`, NaN is refused.
     """
     if too_deep(data):
         raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
@@ -51,31 +51,32 @@ def parse(data: bytes, *, finite: bool = False) -> Any:
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text:.20} is not a finite number")
     return number
 
 
-def dump(value: Any) -> bytes:
+def dump(value: object) -> bytes:
     """Compact JSON in ASCII, which holds any string."""
     return _compact(value).encode()
 
 
 def strict(data: bytes) -> bytes:
-    """The same text, less the numbers that only Python takes: NaN becomes null, and an infinity text."""
+    """Replace the numbers that only Python accepts: NaN becomes null, and an infinity becomes a string."""
     if b"NaN" not in data and b"Infinity" not in data:
         return data
     return _STRING_OR_CONSTANT.sub(lambda found: _CONSTANTS.get(found[0], found[0]), data)
 
 
 def to_ascii(data: bytes) -> bytes:
-    """Escape all else: clients split results with `splitlines()`, which also breaks at U+2028."""
+    """Escape all but ASCII, since clients split results with `splitlines()`, which also breaks at U+2028."""
     if data.isascii():
         return data
     return _NON_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], data.decode()).encode()
 
 
-def lone_surrogate(value: Any) -> str | None:
-    """Name the first half of a surrogate pair that stands alone in `value`, if one does."""
+def lone_surrogate(value: object) -> str | None:
+    """The first unpaired surrogate in `value`, as an escape, or None."""
     found = _SURROGATE.search(json.dumps(value, ensure_ascii=False))
     return f"\\u{ord(found[0]):04x}" if found else None

@@ -1,20 +1,20 @@
-"""Overlaps Python's work with work that frees the interpreter, such as compressing."""
+"""Overlaps Python's work with work that releases the GIL, such as compressing."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Made = TypeVar("Made")
+Result = TypeVar("Result")
 
 
-def overlapped(work: Callable[[Item], Made], items: Iterable[Item]) -> Iterator[Made]:
-    """Like `map`, but each item is worked on by another thread while this one draws the next."""
+def overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, but a second thread works on each item while the caller's thread produces the next."""
     with ThreadPoolExecutor(1, "overlap") as pool:
-        coming: list[Future[Made]] = []
+        futures: list[Future[Result]] = []
         for item in items:
-            coming.append(pool.submit(work, item))
-            del item  # Or it would be held until the next has been drawn.
-            if len(coming) > 1:
-                yield coming.pop(0).result()
-        yield from (future.result() for future in coming)
+            futures.append(pool.submit(work, item))
+            del item  # Otherwise the item stays in memory until the next has been produced.
+            if len(futures) > 1:
+                yield futures.pop(0).result()
+        yield from (future.result() for future in futures)

@@ -1,11 +1,10 @@
-"""A sort that holds any number of items in flat memory: sorted runs on disk, then a merge."""
+"""An external merge sort, which holds any number of items in flat memory."""
 
 import heapq
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -21,34 +20,15 @@ _FAN_IN = 256
 # A merge holds an item of every run, so large items are merged from fewer runs at a time.
 _MERGE_BYTES = 64 * 2**20
 _RUN = Format("A sorted run", 1)
-# A run is read once. This level takes out long repeats, such as a shared prompt, in a seventh of the usual time.
+# A run is read once. This zstd level removes long repeats, such as a shared prompt, in a seventh of the usual time.
 _ZSTD_LEVEL = -20
 
 T = TypeVar("T")
 
 
-class _Level:
-    """Runs of about one size, end to end. Their file has no name, so a killed process leaves nothing on disk."""
-
-    def __init__(self, scratch: Path | None) -> None:
-        self.file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-        self.ends: list[int] = []
-        self._largest: list[int] = []
-
-    def write(self, frames: Iterable[bytes], largest: int) -> None:
-        self.file.writelines(frames)
-        self.file.flush()
-        self.ends.append(self.file.tell())
-        self._largest.append(largest)
-
-    def runs(self) -> list["_Run"]:
-        spans = zip(pairwise([0, *self.ends]), self._largest, strict=True)
-        return [_Run(self.file.fileno(), start, end, largest) for (start, end), largest in spans]
-
-
 @dataclass
 class _Run:
-    """`largest` is the size of its largest item."""
+    """A sorted byte range of a level's file, which is read once. `largest` is the size of its largest item."""
 
     descriptor: int
     at: int
@@ -61,8 +41,22 @@ class _Run:
         return data
 
 
+class _Level:
+    """Runs of about one size, end to end. Their file has no name, so a killed process leaves nothing on disk."""
+
+    def __init__(self, scratch: Path | None) -> None:
+        self.file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        self.runs: list[_Run] = []
+
+    def write(self, frames: Iterable[bytes], largest: int) -> None:
+        start = self.file.tell()
+        self.file.writelines(frames)
+        self.file.flush()
+        self.runs.append(_Run(self.file.fileno(), start, self.file.tell(), largest))
+
+
 def _merges(runs: list[_Run]) -> list[list[_Run]]:
-    """Neighbouring runs, in groups that one merge has the memory for. It takes two at the least."""
+    """Neighbouring runs, in groups that one merge has the memory for. A merge takes at least two runs."""
     groups: list[list[_Run]] = [[]]
     held = 0
     for run in runs:
@@ -75,14 +69,11 @@ def _merges(runs: list[_Run]) -> list[list[_Run]]:
 
 
 def _oldest_first(levels: list[_Level]) -> list[_Run]:
-    return [run for level in reversed(levels) for run in level.runs()]
+    return [run for level in reversed(levels) for run in level.runs]
 
 
 class Sorter(Generic[T]):
-    """Takes items that MessagePack can hold, and gives them back once, in order. Equal ones keep their order.
-
-    `size` counts an item's bytes.
-    """
+    """A stable sort of items that MessagePack can hold, to be iterated once. `size` counts an item's bytes."""
 
     def __init__(
         self,
@@ -115,7 +106,7 @@ class Sorter(Generic[T]):
         if self._levels:
             self._spill()
             while len(_merges(_oldest_first(self._levels))) > 1:
-                self._promote(next(depth for depth, level in enumerate(self._levels) if level.ends))
+                self._promote(next(depth for depth, level in enumerate(self._levels) if level.runs))
             levels, self._levels = self._levels, []
             return self._drain(levels)
         items, self._items = sorted(self._items, key=self._key), []
@@ -126,7 +117,7 @@ class Sorter(Generic[T]):
         self._write_run(self._items, self._largest, 0)
         self._items, self._bytes, self._largest = [], 0, 0
         depth = 0
-        while len(self._levels[depth].ends) >= _FAN_IN:
+        while len(self._levels[depth].runs) >= _FAN_IN:
             self._promote(depth)
             depth += 1
 
@@ -134,7 +125,7 @@ class Sorter(Generic[T]):
         """Merge a level's runs into fewer runs of the next."""
         level, self._levels[depth] = self._levels[depth], _Level(self._scratch)
         with level.file:
-            for runs in _merges(level.runs()):
+            for runs in _merges(level.runs):
                 self._write_run(self._merge(runs), max(run.largest for run in runs), depth + 1)
 
     def _write_run(self, items: Iterable[T], largest: int, depth: int) -> None:

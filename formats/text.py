@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
+from headrace.formats.damage import reporting_damage
 from headrace.formats.encoding import Utf8Stream
 
 _BUFFER = MIB
@@ -41,7 +42,7 @@ def utf8_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
 
 
-class _Expanded:
+class _Decompressed:
     def __init__(self, source: IO[bytes], compression: str, limit: int) -> None:
         self._compression = compression
         self._limit = self._left = limit
@@ -49,10 +50,8 @@ class _Expanded:
         self._stream = gzip.GzipFile(fileobj=source) if gzipped else pa.CompressedInputStream(source, "zstd")
 
     def read(self, size: int) -> bytes:
-        try:
+        with reporting_damage(self._compression, (OSError, EOFError, zlib.error)):
             data: bytes = self._stream.read(size)
-        except (OSError, EOFError, zlib.error) as error:
-            raise BadInput(f"The {self._compression} file is damaged or cut short: {error}") from None
         self._left -= len(data)
         if self._left < 0:
             raise expands_too_far(self._limit)
@@ -62,7 +61,7 @@ class _Expanded:
 def _compression(magic: bytes) -> str | None:
     if magic[:2] == b"\x1f\x8b":
         return "gzip"
-    if magic == b"\x28\xb5\x2f\xfd" or magic[1:] == b"\x2a\x4d\x18":
+    if magic == b"\x28\xb5\x2f\xfd" or magic[1:] == b"\x2a\x4d\x18":  # A frame, or a skippable frame.
         return "zstd"
     return None
 
@@ -76,7 +75,7 @@ def _stripped(line: bytes) -> bytes:
 
 
 class Text:
-    """A seekable binary file, read as UTF-8. Given its `size`, it need not seek to its end."""
+    """A seekable binary file, read as UTF-8. Passing `size` saves a seek to the end."""
 
     def __init__(
         self, source: IO[bytes], settings: Settings, encoding: str | None = None, size: int | None = None
@@ -87,7 +86,7 @@ class Text:
         source.seek(0)
         self.compression = _compression(magic)
         limit = expansion_limit(size, settings)
-        plain = _Expanded(source, self.compression, limit) if self.compression else source
+        plain = _Decompressed(source, self.compression, limit) if self.compression else source
         self._utf8 = Utf8Stream(plain, encoding)
         self.max_line_bytes = settings.max_line_bytes
         self.stream = io.BufferedReader(self._utf8, _BUFFER)
@@ -98,7 +97,7 @@ class Text:
         return self._utf8.encoding
 
     def warnings(self, remedy: str) -> list[str]:
-        """About what has been read so far."""
+        """The warnings for the text that has been read so far."""
         if not self._utf8.is_guess:
             return []
         return [f"The text is not UTF-8, and its encoding is a guess: {self.encoding}. If it reads wrongly, {remedy}."]
@@ -111,7 +110,7 @@ class Text:
         while line := reader.readline(self.max_line_bytes + 1):
             number += 1
             if len(line) > surely_fits and utf8_size(line) > self.max_line_bytes:
-                raise self.too_long(number)
+                raise self._too_long(number)
             yield line
 
     def json_lines(self) -> Iterator[tuple[int, bytes]]:
@@ -121,14 +120,14 @@ class Text:
             for line in lines:
                 number += 1
                 if len(line) > self.max_line_bytes:
-                    raise self.too_long(number)
+                    raise self._too_long(number)
                 if stripped := _stripped(line):
                     yield number, stripped
 
     def _byte_lines(self) -> Iterator[list[bytes]]:
-        """As `lines`, but many at a time and undecoded. The last may be only the start of one that is too long."""
+        """Undecoded lines, a chunk at a time. A line that is too long may be cut just past the limit."""
         while data := self.stream.read(_CHUNK):
-            # The first finds an end far quicker, and knows only LF.
+            # `readlines` is far quicker than `splitlines`, but knows only LF.
             lines = data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data).readlines()
             lines[-1] = self._completed(lines[-1])
             yield lines
@@ -147,5 +146,5 @@ class Text:
             pieces.append(self.stream.read(1))
         return b"".join(pieces)
 
-    def too_long(self, line: int) -> BadInput:
+    def _too_long(self, line: int) -> BadInput:
         return too_long(f"Line {line}", self.max_line_bytes, line)

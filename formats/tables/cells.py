@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from headrace.base.errors import BadInput
 from headrace.formats import jsontext
-from headrace.formats.tables.periods import period_writer
+from headrace.formats.tables.periods import period_formatter
 
 _encoder = msgspec.json.Encoder(decimal_format="number")
 _PLAIN = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
@@ -43,18 +43,19 @@ def text_or_binary(data: bytes) -> str | Binary:
     return Binary(data)
 
 
-def has_binary(value: Any) -> bool:
+def has_binary(value: object) -> bool:
     if isinstance(value, dict | list):
         return any(map(has_binary, value.values() if isinstance(value, dict) else value))
     return isinstance(value, Binary)
 
 
-def values_of(column: Any, field: Any, of_bytes: Callable[[bytes], Any] = _bytes_as_text) -> list[Any]:
+def values_of(column: pa.Array, field: pa.Field, of_bytes: Callable[[bytes], object] = _bytes_as_text) -> list[Any]:
     """A column's cells, as values that JSON can hold."""
-    if write := _pandas_writer(field):
-        stored = values_of(getattr(column, "storage", column), pa.field("", pa.null()))
+    if formatter := _pandas_formatter(field):
+        storage = column.storage if isinstance(column, pa.ExtensionArray) else column
+        stored = values_of(storage, pa.field("", pa.null()))
         try:
-            return [None if cell is None else write(cell) for cell in stored]
+            return [None if cell is None else formatter(cell) for cell in stored]
         except (OverflowError, TypeError, LookupError):
             raise BadInput(f"The column {field.name!r} holds a pandas value that cannot be written as text.") from None
     if any(is_plain(column.type) for is_plain in _PLAIN):
@@ -70,22 +71,22 @@ def values_of(column: Any, field: Any, of_bytes: Callable[[bytes], Any] = _bytes
     return [_plain(cell, of_bytes) for cell in cells]
 
 
-def _pandas_writer(field: Any) -> Callable[[Any], str] | None:
-    """Arrow knows pandas' types only in a process that has pandas. Elsewhere they are in the field's metadata."""
+def _pandas_formatter(field: pa.Field) -> Callable[[Any], str] | None:
+    """Prints a pandas Period or Interval. In a process without pandas, only the field's metadata names the type."""
     metadata = field.metadata or {}
     name, about = metadata.get(b"ARROW:extension:name"), metadata.get(b"ARROW:extension:metadata", b"")
     if isinstance(field.type, pa.ExtensionType):
         name, about = field.type.extension_name.encode(), field.type.__arrow_ext_serialize__()
     with suppress(ValueError, LookupError, TypeError):
         if name == b"pandas.period":
-            return period_writer(jsontext.parse(about)["freq"])
+            return period_formatter(jsontext.parse(about)["freq"])
         if name == b"pandas.interval":
             opening, closing = tuple(_BRACKETS[jsontext.parse(about)["closed"]])
             return lambda cell: f"{opening}{cell['left']}, {cell['right']}{closing}"
     return None
 
 
-def _times_as_text(kind: Any) -> Any:
+def _times_as_text(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_temporal(kind):
         return pa.string()
     if pa.types.is_struct(kind):
@@ -97,7 +98,7 @@ def _times_as_text(kind: Any) -> Any:
     return kind
 
 
-def _plain(value: Any, of_bytes: Callable[[bytes], Any]) -> Any:
+def _plain(value: object, of_bytes: Callable[[bytes], object]) -> object:
     match value:
         case None | str() | int() | Decimal():
             return value
@@ -116,7 +117,7 @@ def _plain(value: Any, of_bytes: Callable[[bytes], Any]) -> Any:
     return str(value)
 
 
-def as_json(value: Any) -> bytes:
+def as_json(value: object) -> bytes:
     try:
         return _encoder.encode(value)
     except UnicodeEncodeError:
@@ -124,12 +125,12 @@ def as_json(value: Any) -> bytes:
 
 
 def joined_objects(first: bytes, second: bytes) -> bytes:
-    """Two JSON objects as one, with the first's text as it was. The second is not empty."""
+    """Two JSON objects as one, keeping the exact text of `first`. `second` must not be empty."""
     start = first[:-1].rstrip()
     return b"".join((start, b"" if start == b"{" else b",", second[1:]))
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, float) and math.isinf(value):
@@ -137,7 +138,7 @@ def as_text(value: Any) -> str:
     return as_json(value).decode()
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     return value is None or value != value
 
 

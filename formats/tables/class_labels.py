@@ -3,24 +3,26 @@
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+import pyarrow as pa
+
 from headrace.formats import jsontext
 
-# A label's names, or those of an object's fields. Lists are not marked, since the library has nested them two ways.
+# A ClassLabel's names, or the labels of a struct's fields. Lists are left out, since `datasets` nests them two ways.
 Labels: TypeAlias = list[str] | dict[str, "Labels"]
 
 
-def class_labels(schema: Any) -> dict[str, Labels]:
-    """By column, for those that hold any."""
+def class_labels(schema: pa.Schema) -> dict[str, Labels]:
+    """The labels of each column that has any."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         return _of_fields(jsontext.parse(schema.metadata[b"huggingface"])["info"]["features"])
     return {}
 
 
-def _of_fields(features: dict[str, Any]) -> dict[str, Labels]:
+def _of_fields(features: dict[str, object]) -> dict[str, Labels]:
     return {name: labels for name, feature in features.items() if (labels := _of_feature(feature))}
 
 
-def _of_feature(feature: Any) -> Labels:
+def _of_feature(feature: object) -> Labels:
     match feature:
         case {"_type": "ClassLabel", "names": list(names)}:
             return [str(name) for name in names]
@@ -32,7 +34,7 @@ def _of_feature(feature: Any) -> Labels:
 
 
 def named(value: Any, labels: Labels | None) -> Any:
-    """A cell with its labels' names. One that has none, such as -1 for unknown, is null."""
+    """A cell with names in place of label numbers. A number with no name, such as -1 for unknown, becomes null."""
     match value, labels:
         case list(), list() | dict():
             return [named(item, labels) for item in value]

@@ -8,7 +8,7 @@ from headrace.base.errors import BadRequest, BadRow
 
 _POSITION = re.compile(r"\d{1,18}")
 
-ABSENT: Any = object()
+ABSENT = object()
 
 
 def loosely(name: str) -> str:
@@ -16,20 +16,20 @@ def loosely(name: str) -> str:
 
 
 class Columns:
-    """Names, indexed so that finding one takes no longer when there are many."""
+    """An index of column names, which finds a name as quickly among many as among few."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._exact = dict.fromkeys(names)
         self._loose: dict[str, list[str]] = {}
         for name in self._exact:
             self._loose.setdefault(loosely(name), []).append(name)
-        # How many steps of a path a name can cover, since it may hold dots itself.
+        # How many steps of a path a name can cover, since a name may hold dots itself.
         self._lengths = sorted({name.count(".") + 1 for name in self._exact}, reverse=True)
 
     def locate(self, name: str) -> tuple[str, list[str]] | None:
         """The column that a placeholder means, and the path into it. An exact name wins over a loose one.
 
-        Raises BadRow if it could mean several.
+        Raises BadRow if the placeholder could mean several columns.
         """
         steps = name.split(".")
         heads = [(".".join(steps[:length]), length) for length in self._lengths if length <= len(steps)]
@@ -47,7 +47,7 @@ class Columns:
 
 
 def lookup(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> Any:
-    """A placeholder's value in a row, or ABSENT. `indexes` starts empty for each row, and keeps its objects' keys."""
+    """A placeholder's value in a row, or ABSENT. `indexes` caches each object's keys, and starts empty for a row."""
     if name in row:
         return row[name]
     if id(row) not in indexes:

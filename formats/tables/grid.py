@@ -1,4 +1,4 @@
-"""Rows of text cells, from CSV or a spreadsheet, held to their header."""
+"""Turns the records of a CSV file or a sheet into rows that fit the header."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,15 +12,13 @@ from headrace.formats.tables.header import Record, is_second_header, is_total
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.table import check_width
 
-_JUDGED_ROWS = 20
-_JUDGED_CHARS = 40
+# How much is kept of the first rows, to look for a second header row. Only a short cell can be a number.
+_SAMPLE_ROWS = 20
+_SAMPLE_CHARS = 40
 
 
 class Grid:
-    """`header` is the first row, if the options say that there is none.
-
-    `numbers` has the columns' places in the file, if some are left out.
-    """
+    """For a table with no header, `header` is the first row. `numbers` has each column's position in the file."""
 
     def __init__(
         self, header: Record, options: ReadOptions, detected: dict[str, Any], numbers: Sequence[int] | None = None
@@ -33,7 +31,7 @@ class Grid:
         self.warnings: set[str] = set()
         self.skipped = set(options.skip_lines or ())
         self.first_line = header.line + 1 if options.header else options.header_line or 1
-        # About as far as it has been read.
+        # Roughly the last line that has been read.
         self.line = self.first_line
         # With one column, an empty row is a missing value, and the rows after it would move up.
         self.keeps_empty_rows = self._width == 1 if options.keep_empty_rows is None else options.keep_empty_rows
@@ -41,7 +39,7 @@ class Grid:
         names = _column_names(given, numbers or range(1, self._width + 1))
         self.schema = pa.schema([(name, pa.string()) for name in names])
         # A separator that ends the header makes a column that rows need not have.
-        self._least = max(n for n, name in enumerate(header.cells, 1) if name.strip())
+        self._min_width = max(n for n, name in enumerate(header.cells, 1) if name.strip())
         if not options.header:
             detected["no_header"] = True
             return
@@ -55,10 +53,10 @@ class Grid:
 
     def rows(self, records: Iterable[Record]) -> Iterator[Record]:
         """The rows among the records from `first_line` on. A blank line is a record with no cells."""
-        rows, first, row = self._rows(records), [], None
-        for row in islice(rows, _JUDGED_ROWS):
-            # Only short cells can be figures, and long ones would be held.
-            first.append(Record(row.line, [cell[:_JUDGED_CHARS] for cell in row.cells]))
+        rows = self._rows(records)
+        first, row = [], None
+        for row in islice(rows, _SAMPLE_ROWS):
+            first.append(Record(row.line, [cell[:_SAMPLE_CHARS] for cell in row.cells]))
             yield row
         if first and self._options.header and self._width > 1 and is_second_header(first):
             self.warn_of(first[0].line, "a second row of the header")
@@ -102,7 +100,7 @@ class Grid:
 
     def _repeats_header(self, cells: list[str]) -> bool:
         names = self._header.cells
-        # Files joined with `cat` keep their BOMs, and one of those hides an opening quote.
+        # Files joined with `cat` keep their BOMs, and a BOM hides an opening quote.
         joined = cells[0] in (f"\ufeff{names[0]}", f'\ufeff"{names[0]}"')
         if not self._options.header or cells[1:] != names[1:] or not (joined or cells[0] == names[0]):
             return False
@@ -113,12 +111,12 @@ class Grid:
 
     def _fitted(self, record: Record) -> Record:
         line, cells, width = record.line, record.cells, self._width
-        model = "the header on line" if self._options.header else "line"
-        found = f"Line {line} has {len(cells)} cells, but {model} {self._header.line} has {width}."
+        reference = "the header on line" if self._options.header else "line"
+        found = f"Line {line} has {len(cells)} cells, but {reference} {self._header.line} has {width}."
         if "".join(cells[width:]).strip():
             hint = "Quote any cell that holds the separator, or set `separator` or `header_line`."
             raise BadInput(f"{found} {hint}", code="ragged_row", line=line)
-        if len(cells) < self._least and "".join(cells).strip() and not self._options.pad_short_rows:
+        if len(cells) < self._min_width and "".join(cells).strip() and not self._options.pad_short_rows:
             hint = "Quote any cell that holds a line break, or set `pad_short_rows` if its last cells are empty."
             raise BadInput(f"{found} {hint}", code="ragged_row", line=line)
         return Record(line, [*cells[:width], *[""] * (width - len(cells))])

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headrace.formats.tables.columns import loosely
 from headrace.formats.tables.options import ReadOptions
@@ -14,14 +14,16 @@ _MADE_UP_NAME = re.compile(r"column_\d+")
 # A number, a date or a time.
 _FIGURE = re.compile(r"\W*+\d[\d\W]*+")
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt|totale|totaal|итого|合計|合计):?\s*", re.IGNORECASE)
+# A sheet cell's number or boolean, and its number format as a built-in id or a code.
+TypedCell = tuple[float, int | str]
 
 
 class Record(NamedTuple):
-    """`typed` has what a sheet's cells hold where that is not text, by their place in `cells`."""
+    """`typed` has those of a sheet's cells that are not text, by their index in `cells`."""
 
     line: int
     cells: list[str]
-    typed: dict[int, Any] | None = None
+    typed: dict[int, TypedCell] | None = None
 
 
 def has_names(cells: Sequence[str], names: Sequence[str]) -> bool:
@@ -31,9 +33,9 @@ def has_names(cells: Sequence[str], names: Sequence[str]) -> bool:
 
 
 def find_header(sample: Sequence[Record], names: Sequence[str], options: ReadOptions) -> Record | None:
-    """The first record with the prompt's names; or else the first that looks whole, as a title does not.
+    """The first record that has `names`, or else the first that fills the usual columns, which a title does not.
 
-    For a table with no header, its first row.
+    For a table with no header, the first row.
     """
     records = [record for record in sample if _filled(record)]
     if options.header_line is not None:
@@ -47,12 +49,12 @@ def find_header(sample: Sequence[Record], names: Sequence[str], options: ReadOpt
     whole = [record for record in records if needed <= _filled(record)]
     named = [record for record in records if has_names(record.cells, names)]
     if len(named) > 1 and len(_filled(named[0])) == 1 < len(_filled(named[1])) and named[1] in whole:
-        return named[1]  # A title that happens to be a column's name.
+        return named[1]  # The first is a title that happens to be a column's name.
     if named or not whole:
         return (named or records)[0]
     if _could_be_names(whole[0], records):
         return whole[0]
-    # A header that leaves a column unnamed is not whole, and the first row that fills that column is.
+    # A header that leaves a column unnamed is not in `whole`, so look above the first row that is.
     above = (record for record in records if record.line < whole[0].line)
     wide = (record for record in above if len(_filled(record)) * 2 > len(needed) + 1)
     return next((record for record in wide if _could_be_names(record, records)), whole[0])
@@ -77,7 +79,7 @@ def _filled(record: Record) -> set[int]:
 
 
 def _could_be_names(header: Record, records: Sequence[Record]) -> bool:
-    """Names are seldom figures, and their columns seldom hold them."""
+    """A column's name is seldom a figure, and seldom appears among the column's own values."""
     if any(_FIGURE.fullmatch(cell) for cell in header.cells):
         return False
     below = [record.cells for record in records if record.line > header.line and record.cells != header.cells]

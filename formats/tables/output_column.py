@@ -12,18 +12,18 @@ class Column:
     default_format: ResultFormat = "jsonl"
 
     def cell(self, output: Any) -> Any:
-        """This and `width` may raise OddReply."""
+        """The value to store for an output. `cell` and `width` may raise OddReply."""
         return output
 
     def width(self, cell: Any) -> int | None:
-        """What the type depends on, where only an answer can tell."""
+        """The length of a vector, for a type that depends on it."""
         return None
 
-    def type(self, width: int | None) -> Any:
+    def type(self, width: int | None) -> pa.DataType:
         return pa.string()
 
     def as_json(self, cell: Any) -> Any:
         return cell
 
-    def as_array(self, cells: Sequence[Any], type: Any) -> Any:
+    def as_array(self, cells: Sequence[Any], type: pa.DataType) -> pa.Array:
         return pa.array(cells, type)

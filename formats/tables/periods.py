@@ -6,23 +6,24 @@ from datetime import date, datetime, timedelta
 
 _START = datetime(1970, 1, 1)
 _DAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
-# A multiple does not change what is counted.
+# A multiple, as in `2M`, does not change the unit that is counted.
 _FREQUENCY = re.compile(r"\d*([A-Za-z]+)(?:-(\w+))?")
 _OLD_NAMES = {"A": "Y", "H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 _DIGITS = {"ms": 3, "us": 6, "ns": 9}
 
 
-def period_writer(frequency: str) -> Callable[[int], str] | None:
-    """None for a frequency that pandas does not have. The writer raises OverflowError past the year 9999."""
+def period_formatter(frequency: str) -> Callable[[int], str] | None:
+    """None for a frequency that pandas does not have. The formatter raises OverflowError past the year 9999."""
     found = _FREQUENCY.fullmatch(frequency)
     if not found:
         return None
-    unit, anchor = _OLD_NAMES.get(found[1], found[1]), found[2] or "SUN"
+    unit, anchor = found.groups("SUN")
+    unit = _OLD_NAMES.get(unit, unit)
     if unit in _DIGITS:
         return lambda count: _instant(count, _DIGITS[unit])
     if unit == "W" and anchor in _DAYS:
         return lambda count: _week(count, _DAYS.index(anchor))
-    return _WRITERS.get(unit)
+    return _FORMATTERS.get(unit)
 
 
 def _day(count: int) -> date:
@@ -45,7 +46,7 @@ def _instant(count: int, digits: int) -> str:
     return f"{_START + timedelta(seconds=seconds)}.{rest:0{digits}}"
 
 
-_WRITERS: dict[str, Callable[[int], str]] = {
+_FORMATTERS: dict[str, Callable[[int], str]] = {
     "Y": lambda count: str(1970 + count),
     "Q": lambda count: f"{1970 + count // 4}Q{count % 4 + 1}",
     "M": lambda count: f"{1970 + count // 12}-{count % 12 + 1:02}",

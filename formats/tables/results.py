@@ -16,25 +16,25 @@ from headrace.formats.tables.output_column import Column
 class Chunk:
     """Some input rows, and the added columns' values for each. `typed` has the numbers behind a sheet's rows."""
 
-    batch: Any
+    batch: pa.RecordBatch
     added: list[list[Any]]
-    typed: Any = None
+    typed: pa.Array | None = None
 
 
 @dataclass
 class ResultTable:
-    """`json_kinds` has the columns of an input that is JSON rows, and is None for any other."""
+    """`json_kinds` has each key's type if the input is JSON rows, and is None for any other input."""
 
-    input_schema: Any
+    input_schema: pa.Schema
     json_kinds: dict[str, str] | None
-    added_schema: Any
+    added_schema: pa.Schema
     output: Column
     chunks: Iterator[Chunk]
-    # The input's, if it was a workbook.
+    # The sheet's name, if the input was a workbook.
     sheet: str | None = None
-    # That of each chunk's `typed`.
-    typed_field: Any = None
-    # Counted only in a part.
+    # The field of each chunk's `typed`.
+    typed_field: pa.Field | None = None
+    # Only the tables that `parts` yields count their rows.
     rows_read: int = 0
 
     @property
@@ -43,7 +43,7 @@ class ResultTable:
         return [cells.encodable(name) for name in [*inputs, *self.added_schema.names]]
 
     def parts(self, rows: int) -> Iterator["ResultTable"]:
-        """Each ends with the chunk that brings it to `rows`, and is read before the next is taken."""
+        """Split into tables of whole chunks, with at least `rows` rows but the last. Read each before the next."""
         for first in self.chunks:
             part = replace(self)
             part.chunks = part._up_to(rows, chain([first], self.chunks))
@@ -68,7 +68,7 @@ class ResultTable:
         for output, *rest in chunk.added:
             yield [None if output is None else self.output.as_json(output), *rest]
 
-    def added_arrays(self, chunk: Chunk) -> list[Any]:
+    def added_arrays(self, chunk: Chunk) -> list[pa.Array]:
         outputs, *others = zip(*chunk.added, strict=True)
         output_type, *other_types = self.added_schema.types
         return [self.output.as_array(outputs, output_type), *map(pa.array, others, other_types)]

@@ -1,7 +1,7 @@
-"""Bounds Arrow batches by what their cells hold. A dictionary can make that far more than the batch itself does."""
+"""Bounds Arrow batches by their decoded size, which a dictionary can make far larger than their stored size."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -16,8 +16,8 @@ _KEPT_DICTIONARY_BYTES = MIB
 T = TypeVar("T")
 
 
-def leaf_types(kind: Any) -> list[Any]:
-    """The types that a nested one is made of, in the order that Parquet stores them."""
+def leaf_types(kind: pa.DataType) -> list[pa.DataType]:
+    """The types that a nested type is made of, in the order that Parquet stores them."""
     if isinstance(kind, pa.BaseExtensionType):
         return leaf_types(kind.storage_type)
     if not kind.num_fields:
@@ -25,27 +25,23 @@ def leaf_types(kind: Any) -> list[Any]:
     return [leaf for n in range(kind.num_fields) for leaf in leaf_types(kind.field(n).type)]
 
 
-def _is_view(kind: Any) -> bool:
+def _is_view(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
 
 
-def _shares_values(kind: Any) -> bool:
-    return pa.types.is_dictionary(kind) or _is_view(kind)
-
-
-def decoded_size(batch: Any) -> int:
+def decoded_size(batch: pa.RecordBatch) -> int:
     """A batch's bytes, once every cell has its own copy of its value."""
     return sum(map(_decoded_size, batch.columns))
 
 
-def _decoded_size(array: Any) -> int:
-    if any(map(_shares_values, leaf_types(array.type))):
+def _decoded_size(array: pa.Array) -> int:
+    if any(pa.types.is_dictionary(leaf) or _is_view(leaf) for leaf in leaf_types(array.type)):
         return _size_when_copied(array)
     return int(array.nbytes)
 
 
-def _size_when_copied(array: Any) -> int:
-    import pyarrow.compute as pc  # Large, and most tables never need it.
+def _size_when_copied(array: pa.Array) -> int:
+    import pyarrow.compute as pc  # The module is large, and most tables never need it.
 
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
@@ -54,18 +50,18 @@ def _size_when_copied(array: Any) -> int:
         lengths = pc.binary_length(array.dictionary).take(array.indices)
         return int(array.indices.nbytes + pc.sum(lengths, min_count=0).as_py())
     if _is_view(kind):
-        # A view is four numbers, and the first is its length. A cast would make the copies that this is to count.
-        numbers = pa.Array.from_buffers(
-            pa.uint32(), 4 * len(array), [None, array.buffers()[1]], offset=4 * array.offset
-        )
-        return int(8 * len(array) + pc.sum(numbers[::4].filter(array.is_valid()), min_count=0).as_py())
+        # A view is four numbers, and the first is its length. A cast would make the very copies being counted.
+        views = array.buffers()[1]
+        numbers = pa.Array.from_buffers(pa.uint32(), 4 * len(array), [None, views], offset=4 * array.offset)
+        lengths = numbers[::4].filter(array.is_valid())
+        return int(8 * len(array) + pc.sum(lengths, min_count=0).as_py())
     if pa.types.is_struct(kind):
         return sum(map(_decoded_size, array.flatten()))
     return _decoded_size(pc.list_flatten(array))
 
 
-def bounded(batches: Iterable[Any], settings: Settings) -> Iterator[Any]:
-    """The same rows in batches of bounded size, as far as the limits on a row and on a file allow."""
+def bounded(batches: Iterable[pa.RecordBatch], settings: Settings) -> Iterator[pa.RecordBatch]:
+    """The same rows in batches of bounded size. Raises past `max_line_bytes` or `max_file_bytes`."""
     most = min(2 * BATCH_BYTES, settings.max_line_bytes)
     rows = total = 0
     for batch in batches:
@@ -79,7 +75,7 @@ def bounded(batches: Iterable[Any], settings: Settings) -> Iterator[Any]:
 
 
 def counted(items: Iterable[T], size_of: Callable[[T], int], settings: Settings) -> Iterator[T]:
-    """The same items, as far as the limit on a file allows."""
+    """The same items. Raises once their total size passes `max_file_bytes`."""
     total = 0
     for item in items:
         total += size_of(item)
@@ -88,13 +84,13 @@ def counted(items: Iterable[T], size_of: Callable[[T], int], settings: Settings)
 
 
 def check_total(size: int, settings: Settings) -> None:
-    """For a format that stores a repeated value once. That is ordinary, so `max_expansion` does not count it."""
+    """Limit the decoded size. Storing a repeated value once is ordinary, so `max_expansion` does not apply."""
     if size > settings.max_file_bytes:
         message = f"The table's rows hold more than {settings.max_file_bytes:,} bytes, the limit (max_file_bytes)."
         raise BadInput(f"{message} Send it in pieces.", code="too_large")
 
 
-def _halved(batch: Any, most: int) -> Iterator[tuple[Any, int]]:
+def _halved(batch: pa.RecordBatch, most: int) -> Iterator[tuple[pa.RecordBatch, int]]:
     """Pieces with their sizes. Only a single row is larger than `most`."""
     size = decoded_size(batch)
     if size <= most or len(batch) == 1:
@@ -105,7 +101,7 @@ def _halved(batch: Any, most: int) -> Iterator[tuple[Any, int]]:
     yield from _halved(batch.slice(half), most)
 
 
-def _compact(column: Any) -> Any:
+def _compact(column: pa.Array) -> pa.Array:
     """A slice without the values that only other rows use, which would be stored again with every slice."""
     kind = column.type
     if _is_view(kind):

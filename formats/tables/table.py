@@ -1,9 +1,10 @@
-"""A table, whatever it was read from, and the copy of it that a job keeps."""
+"""A table, whatever it was read from, and its stored copy."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import IO, Any
 
 import pyarrow as pa
@@ -23,21 +24,22 @@ NOT_A_TABLE = "The file is not a table: CSV, TSV, JSONL, JSON, Parquet, Arrow an
 JSON_ROWS = pa.schema([("row", pa.large_binary())], metadata={"headrace.rows": "json"})
 OWN_METADATA = b"headrace."
 _VERSION_KEY = b"headrace.format"
-# It names a column that no user sees, with the numbers and formats behind each row of a sheet.
+# This metadata key names the hidden column that has the numbers and formats behind each row of a sheet.
 TYPED_KEY = b"headrace.typed"
-# In `detected`, the columns in which an earlier job said why it has no answer for a row, and how an answer ended.
+# For a table that is itself a result, these keys of `detected` name its error and finish reason columns.
 ERRORS_IN = "error_column"
 FINISHES_IN = "finish_reason_column"
 
 
 @dataclass
 class Table:
-    schema: Any
-    batches: Iterator[Any]
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+    # What the reader found out about the file, as JSON. The API shows it, and it is stored.
     detected: dict[str, Any]
-    # Where the format says.
+    # The row count, for a format that states it.
     stated_rows: int | None = None
-    # Like `detected`, it is whole only when the batches have been read.
+    # `warnings` and `detected` are complete only once the batches have been read.
     warnings: set[str] = field(default_factory=set)
     # How much of the input the batches so far have taken, from 0 to 1.
     share_read: Callable[[], float] = lambda: 1
@@ -53,13 +55,13 @@ class Table:
         return (self.schema.metadata or {}).get(TYPED_KEY, b"").decode() or None
 
     @property
-    def fields(self) -> list[Any]:
+    def fields(self) -> list[pa.Field]:
         """The user's columns."""
         hidden = self.typed_column
         return [field for field in self.schema if field.name != hidden]
 
     def positions(self, names: Iterable[str]) -> dict[str, int]:
-        """The columns that a prompt's names use. Every row has the same ones, so a fault here is the whole job's."""
+        """The position of each column that `names` use. An unknown name is refused, since no row can have it."""
         columns = [field.name for field in self.fields]
         index = Columns(columns)
         first_at = {column: position for position, column in reversed(list(enumerate(self.schema.names)))}
@@ -77,7 +79,7 @@ class Table:
     def first(self, rows: int | None) -> "Table":
         return replace(self, batches=self._up_to(rows or sys.maxsize))
 
-    def _up_to(self, left: int) -> Iterator[Any]:
+    def _up_to(self, left: int) -> Iterator[pa.RecordBatch]:
         for batch in self.batches:
             yield batch.slice(0, min(left, len(batch)))
             left -= len(batch)
@@ -95,14 +97,14 @@ def check_width(columns: int, line: int | None = None) -> None:
         raise BadInput(message, code="too_many_columns", line=line)
 
 
-def in_batches(rows: Iterable[list[Any]], schema: Any) -> Iterator[Any]:
+def in_batches(rows: Iterable[Sequence[str | bytes]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Rows of text or bytes, as Arrow batches of bounded size."""
 
-    def batch_of(held: list[list[Any]]) -> Any:
+    def batch_of(held: list[Sequence[str | bytes]]) -> pa.RecordBatch:
         columns = zip(zip(*held, strict=True), schema.types, strict=True)
         return pa.record_batch([pa.array(cells, kind) for cells, kind in columns], schema=schema)
 
-    held: list[list[Any]] = []
+    held: list[Sequence[str | bytes]] = []
     size = 0
     for row in rows:
         held.append(row)
@@ -114,22 +116,14 @@ def in_batches(rows: Iterable[list[Any]], schema: Any) -> Iterator[Any]:
         yield batch_of(held)
 
 
-class _File:
-    """What pyarrow asks of a file that it writes."""
-
-    closed = False
-
-    def __init__(self, sink: Sink) -> None:
-        self.write = sink.write
-
-
 @contextmanager
-def saving(table: Table, sink: Sink) -> Iterator[Any]:
-    """A writer of the job's copy: an Arrow stream, with the format version in its schema."""
+def saving(table: Table, sink: Sink) -> Iterator[pa.RecordBatchStreamWriter]:
+    """A writer of the table's stored copy: an Arrow stream, with the format version in its schema."""
     metadata = table.schema.metadata or {}
     schema = table.schema.with_metadata(metadata | {_VERSION_KEY: str(versions.TABLE_COPY.version)})
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    with pa.ipc.new_stream(pa.PythonFile(_File(sink), "w"), schema, options=options) as writer:
+    file = SimpleNamespace(write=sink.write, closed=False)  # pyarrow asks no more of a file that it writes.
+    with pa.ipc.new_stream(pa.PythonFile(file, "w"), schema, options=options) as writer:
         yield writer
 
 

@@ -3,14 +3,15 @@
 import io
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
+from headrace.formats.damage import reporting_damage
 from headrace.formats.tables import sizes
-from headrace.formats.tables.metadata import described
+from headrace.formats.tables.metadata import with_valid_metadata
 from headrace.formats.tables.table import BATCH_ROWS, Table, check_width
 
 FILE_MAGIC = b"ARROW1\0\0"
@@ -18,18 +19,19 @@ STREAM_MAGIC = b"\xff\xff\xff\xff"
 
 # A record batch can only be read whole.
 _MAX_BATCH_BYTES = 256 * MIB
-# A compressed buffer is its length, which is below 2**40 if it can be allocated, and an LZ4 or zstd frame.
+# A compressed buffer is its 8-byte length and then an LZ4 or zstd frame. A real length ends in three zero bytes.
 _FRAME = re.compile(rb"\0\0\0(?:\x04\x22\x4d\x18|\x28\xb5\x2f\xfd)")
-_OTHER_TYPES = (
+_UNSTORABLE_TYPES = (
     *(pa.types.is_union, pa.types.is_run_end_encoded, pa.types.is_interval),
     *(pa.types.is_list_view, pa.types.is_large_list_view),
 )
 _DAMAGE = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
-def read_arrow(source: IO[bytes], is_stream: bool, settings: Settings) -> Table:
-    file, options = pa.PythonFile(_Bounded(source), "r"), pa.ipc.IpcReadOptions(use_threads=False)
-    try:
+def read_arrow(source: IO[bytes], settings: Settings, *, is_stream: bool) -> Table:
+    file = pa.PythonFile(_Bounded(source), "r")
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    with reporting_damage("Arrow", _DAMAGE):
         if is_stream:
             reader = pa.ipc.open_stream(file, options=options)
             stored, rows = iter(reader), None
@@ -38,52 +40,48 @@ def read_arrow(source: IO[bytes], is_stream: bool, settings: Settings) -> Table:
             stored, rows = map(reader.get_batch, range(reader.num_record_batches)), reader.count_rows()
         check_width(len(reader.schema))
         schema = pa.schema(map(_as_in_parquet, reader.schema), reader.schema.metadata)
-    except _DAMAGE as error:
-        raise _damaged(error) from None
     batches = sizes.bounded(_batches(stored, schema.remove_metadata()), settings)
-    return described(Table(schema, batches, {"format": "arrow"}, rows))
+    return with_valid_metadata(Table(schema, batches, {"format": "arrow"}, rows))
 
 
-def _as_in_parquet(field: Any) -> Any:
-    """A result may be Parquet, which has categories only of text, and holds a column to having no nulls."""
-    kind = _with_plain_categories(field.type)
+def _as_in_parquet(field: pa.Field) -> pa.Field:
+    """The field as a Parquet result can hold it. Parquet has dictionaries only of text, and enforces not-null."""
+    kind = _with_text_dictionaries(field.type)
     if not _is_storable(kind):
         raise BadInput(f"The column {field.name!r} has the type {kind}, which is not read. Cast it, or leave it out.")
     return field.with_type(kind).with_nullable(True)
 
 
-def _with_plain_categories(kind: Any) -> Any:
+def _with_text_dictionaries(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
         return pa.dictionary(kind.index_type, pa.large_string(), kind.ordered)
     if pa.types.is_dictionary(kind) and pa.types.is_primitive(kind.value_type):
         return kind.value_type
     if pa.types.is_large_list(kind):
-        return pa.large_list(kind.value_field.with_type(_with_plain_categories(kind.value_type)))
+        return pa.large_list(kind.value_field.with_type(_with_text_dictionaries(kind.value_type)))
     if pa.types.is_struct(kind):
-        return pa.struct(field.with_type(_with_plain_categories(field.type)) for field in kind)
+        return pa.struct(field.with_type(_with_text_dictionaries(field.type)) for field in kind)
     return kind
 
 
-def _is_storable(kind: Any) -> bool:
+def _is_storable(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         return kind.value_type in (pa.string(), pa.large_string())
-    if any(is_other(kind) for is_other in _OTHER_TYPES) or kind == pa.struct([]):
+    if any(is_type(kind) for is_type in _UNSTORABLE_TYPES) or kind == pa.struct([]):
         return False
     return all(_is_storable(kind.field(n).type) for n in range(kind.num_fields))
 
 
-def _batches(stored: Iterator[Any], schema: Any) -> Iterator[Any]:
-    try:
+def _batches(stored: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    with reporting_damage("Arrow", _DAMAGE):
         for batch in stored:
             batch.validate(full=True)
             for start in range(0, len(batch), BATCH_ROWS):
                 yield batch.slice(start, BATCH_ROWS).cast(schema)
-    except _DAMAGE as error:
-        raise _damaged(error) from None
 
 
 class _Bounded(io.RawIOBase):
-    """pyarrow reads a batch in one call, and has no limit on what that may hold."""
+    """Limits a batch's stored and decompressed size. pyarrow reads a batch in one call, and has no limit."""
 
     def __init__(self, source: IO[bytes]) -> None:
         self._source = source
@@ -106,7 +104,3 @@ def _check_batch(size: int) -> None:
     if size > _MAX_BATCH_BYTES:
         message = f"The Arrow file has a record batch of more than {_MAX_BATCH_BYTES:,} bytes, the limit on one."
         raise BadInput(f"{message} Save it as Parquet.", code="too_large")
-
-
-def _damaged(error: Exception) -> BadInput:
-    return BadInput(f"The Arrow file is damaged or cut short: {error}")

@@ -6,24 +6,27 @@ decoded a cautious step at a time, and the steps are joined into batches.
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 import pyarrow as pa
 
-from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
+from headrace.formats.damage import reporting_damage
 from headrace.formats.tables import sizes
-from headrace.formats.tables.metadata import described
+from headrace.formats.tables.metadata import with_valid_metadata
 from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS, Table, check_width
 from headrace.formats.text import expands_too_far
 
-# What a step takes of the heaviest column, on average. Rows may then be a thousand times their average length.
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
+
+# A step's average share of the largest column. It is so small that rows a thousand times the average length still fit.
 _STEP_BYTES = 32 * 2**10
-# What a step may take if all its cells repeat the longest value.
+# A step's size if every cell repeats its column's longest value.
 _MOST_STEP_BYTES = 8 * MIB
-# Assumed of a repeated value that is in no dictionary, unless a column's first rows are longer.
+# The assumed length of a delta-encoded value, unless the column's first rows are longer.
 _UNKNOWN_VALUE_BYTES = 64 * 2**10
-# Where writers end a dictionary, so few of its values are longer.
+# Writers end a dictionary at about this size, so few of its values are longer.
 _DICTIONARY_PAGE_BYTES = MIB
 _PROBED_ROWS = 16
 _NUMBER_BYTES = 8
@@ -31,20 +34,18 @@ _DAMAGE = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
 def read_parquet(source: IO[bytes], limit: int, settings: Settings) -> Table:
-    """`limit` is what its pages may expand to."""
-    try:
+    """`limit` is the most that the file's pages may expand to."""
+    with reporting_damage("Parquet", _DAMAGE):
         file = _File(source)
-    except _DAMAGE as error:
-        raise _damaged(error) from None
     if file.stored_size > limit:
         raise expands_too_far(limit)
     batches = sizes.bounded(file.batches(), settings)
-    return described(Table(file.schema, batches, {"format": "parquet"}, file.rows))
+    return with_valid_metadata(Table(file.schema, batches, {"format": "parquet"}, file.rows))
 
 
 class _File:
     def __init__(self, source: IO[bytes]) -> None:
-        import pyarrow.parquet as pq  # Large, and a worker never needs it.
+        import pyarrow.parquet as pq  # The module is large, and a worker never needs it.
 
         # With a buffer size, a column is read in pieces, and not a whole row group at once.
         # Spark's timestamps have microseconds. As nanoseconds, those after 2262 would wrap around.
@@ -60,17 +61,15 @@ class _File:
         self.schema = self._file.schema_arrow
         self._leaves = [leaf for kind in self.schema.types for leaf in sizes.leaf_types(kind)]
 
-    def batches(self) -> Iterator[Any]:
-        try:
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        with reporting_damage("Parquet", _DAMAGE):
             for number in range(len(self._groups)):
                 for batch in _joined(self._steps(number)):
                     batch.validate(full=True)
                     yield batch.replace_schema_metadata()
-        except _DAMAGE as error:
-            raise _damaged(error) from None
 
-    def _steps(self, number: int) -> Iterator[Any]:
-        # One row is read first. That reports a column's damaged metadata, where asking for it would abort the process.
+    def _steps(self, number: int) -> Iterator[pa.RecordBatch]:
+        # Reading a row first raises for damaged column metadata. Asking for that metadata would abort the process.
         steps = self._file.iter_batches(1, [number], use_threads=False)
         for first in islice(steps, 1):
             self._file.reader.set_batch_size(self._step_rows(number))
@@ -90,7 +89,7 @@ class _File:
             heaviest = max(heaviest, size)
             total += size
             if pa.types.is_dictionary(leaf):
-                # It stays a dictionary, which is copied at every step, so steps must be few.
+                # The column stays a dictionary, which is copied at every step, so steps must be few.
                 step_bytes = max(step_bytes, stored)
             elif chunk.physical_type == "BYTE_ARRAY":
                 repeated += chunk.num_values * self._longest_repeat(number, column)
@@ -113,14 +112,14 @@ class _File:
         return int(next((length for length in lengths if length is not None), unseen))
 
 
-def _first_cells(file: Any, group: int, column: int) -> Iterator[Any]:
+def _first_cells(file: "ParquetFile", group: int, column: int) -> Iterator[pa.Array]:
     # The public `iter_batches` picks columns by name, and names may repeat.
     rows = file.reader.iter_batches(1, [group], [column], use_threads=False)
     return (row.column(0) for row in islice(rows, _PROBED_ROWS))
 
 
-def _longest_entry(array: Any) -> int | None:
-    """Of the dictionary at the heart of a column, if it has one with any values."""
+def _longest_entry(array: pa.Array) -> int | None:
+    """The length of the longest value in a column's innermost dictionary, or None if there is no such value."""
     import pyarrow.compute as pc
 
     while array.type.num_fields:
@@ -131,8 +130,8 @@ def _longest_entry(array: Any) -> int | None:
     return longest
 
 
-def _joined(steps: Iterable[Any]) -> Iterator[Any]:
-    held: list[Any] = []
+def _joined(steps: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    held: list[pa.RecordBatch] = []
     rows = size = 0
     for step in steps:
         held.append(step)
@@ -143,7 +142,3 @@ def _joined(steps: Iterable[Any]) -> Iterator[Any]:
             held, rows, size = [], 0, 0
     if held:
         yield pa.concat_batches(held)
-
-
-def _damaged(error: Exception) -> BadInput:
-    return BadInput(f"The Parquet file is damaged or cut short: {error}")

@@ -54,13 +54,13 @@ class Dialect:
 
     def sample(self, head: str, count: int) -> list[Record]:
         records: list[Record] = []
-        with suppress(BadInput):  # The full reading reports it.
+        with suppress(BadInput):  # Reading the whole file reports the error.
             for record in islice(self.records(io.StringIO(head, newline="")), count):
                 records.append(record)
         return records
 
     def fit(self, head: str) -> tuple[int, int]:
-        """Greater where a bad quote comes later, and then where rows have fewer widths."""
+        """A score that is higher when the first bad quote comes later, and then when rows have fewer widths."""
         try:
             return sys.maxsize, -len({len(record.cells) for record in self.records(io.StringIO(head, newline=""))})
         except BadInput as error:
@@ -82,8 +82,9 @@ class Dialect:
                 if is_inside:
                     found = _INSIDE_QUOTES.match(line, at)
                     assert found
-                    pieces += (_ESCAPED.sub(_doubled, found[1]), found[2])
-                    at, is_inside = found.end(), not found[2]
+                    text, closing_quote = found.groups()
+                    pieces += (_ESCAPED.sub(_doubled, text), closing_quote)
+                    at, is_inside = found.end(), not closing_quote
                     if line.startswith('"', at):
                         raise self._bad_quote(number, "has two quotes in a row")
                 else:

@@ -17,16 +17,17 @@ from headrace.formats.tables.table import NOT_A_TABLE, Table, in_batches
 from headrace.formats.text import Text
 
 _SEPARATORS = ",\t;|"
-# For a file of one column, whose cells may hold any of the others.
+# Stands for the separator of a file with one column, whose cells may hold any real separator.
 _NO_SEPARATOR = "\x1f"
-# A head that is shorter is the whole file.
+# A head shorter than this is the whole file.
 _SHORT_HEAD_CHARS = 2**16
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_TWO_BACKSLASHES = "`\\\\` inside quotes is read as one backslash, as Spark writes it. If it is two, set `escape`."
 
 
 def read_delimited(text: Text, by_spark: bool, names: Sequence[str], options: ReadOptions) -> Table:
-    # The reader's own limit is process-wide. `records` bounds a whole row instead.
+    # The csv module's limit is process-wide. `Dialect.records` limits a whole row instead.
     csv.field_size_limit(2**31 - 1)
     head = text.head.decode("utf-8", "replace")
     if head.count("\0") * 20 > len(head):
@@ -34,7 +35,7 @@ def read_delimited(text: Text, by_spark: bool, names: Sequence[str], options: Re
     dialect, found = _detect(_whole_lines(head), by_spark, names, options)
     records = dialect.records(_valid_lines(text), text.max_line_bytes)
     if "\r\r\n" in head:
-        # Python's csv module can end lines so on Windows, and that is no blank line.
+        # On Windows, Python's csv module can end lines with CR CR LF, which is not a blank line.
         records = (record for record in records if record.cells)
     above = []
     while (header := next(records)).line != found.line:
@@ -46,10 +47,8 @@ def read_delimited(text: Text, by_spark: bool, names: Sequence[str], options: Re
     if dialect.backslashes:
         detected["escape"] = "backslash"
     grid = Grid(header, options, detected)
-    if by_spark and not options.escape and _could_be_either(dialect, head):
-        grid.warnings.add(
-            "`\\\\` inside quotes is read as one backslash, as Spark writes it. If it is two, set `escape`."
-        )
+    if by_spark and not options.escape and _is_escape_ambiguous(dialect, head):
+        grid.warnings.add(_TWO_BACKSLASHES)
     if not options.header:
         empty = (record for record in above if record.line >= grid.first_line and not "".join(record.cells).strip())
         records = chain(empty, [header], records)
@@ -57,7 +56,7 @@ def read_delimited(text: Text, by_spark: bool, names: Sequence[str], options: Re
     return Table(grid.schema, in_batches((row.cells for row in rows), grid.schema), detected, warnings=grid.warnings)
 
 
-def _could_be_either(dialect: Dialect, head: str) -> bool:
+def _is_escape_ambiguous(dialect: Dialect, head: str) -> bool:
     if not dialect.backslashes or "\\\\" not in head:
         return False
     other = replace(dialect, backslashes=False)
@@ -126,15 +125,14 @@ def _quoting(dialect: Dialect, head: str, options: ReadOptions) -> Dialect:
     if options.quotes is not None:
         return replace(dialect, quotes=options.quotes)
     separator = dialect.separator
-    # Only a file that has a space or a quote after every separator, as in `a, b`, means it as layout.
+    # Only a file that has a space or a quote after every separator, as in `a, b`, means the spaces as layout.
     unquoted = re.sub(r'"[^"]*"?', '"', head[: 2**16])
-    spaced = f"{separator} " in unquoted.partition("\n")[0] and not re.search(
-        rf'{re.escape(separator)}[^\s"]', unquoted
-    )
+    first_line, _, _ = unquoted.partition("\n")
+    spaced = f"{separator} " in first_line and not re.search(rf'{re.escape(separator)}[^\s"]', unquoted)
     if spaced and separator != "\t":
         return replace(dialect, spaced=True)
     if separator == "\t" and '"' in head and not options.escape:
-        # Many TSV writers never quote. If quotes break the file and every line is whole without them, it is one.
+        # Many TSV writers never quote. Quotes are plain text if they break rows that are all whole without them.
         bare = replace(dialect, quotes=False)
         lines = bare.sample(head, SAMPLE_RECORDS)
         quoted = _escaping(dialect, head, False, options).sample(head, SAMPLE_RECORDS)
@@ -150,7 +148,8 @@ def _escaping(dialect: Dialect, head: str, by_spark: bool, options: ReadOptions)
         return dialect
     if options.escape:
         return replace(dialect, backslashes=options.escape == "backslash")
-    usual, other = (replace(dialect, backslashes=by_spark == first) for first in (True, False))
-    if ('""' if by_spark else '\\"') not in head:
+    usual = replace(dialect, backslashes=by_spark)
+    other_escape = '""' if by_spark else '\\"'
+    if other_escape not in head:
         return usual
-    return max(usual, other, key=lambda each: each.fit(head))
+    return max(usual, replace(dialect, backslashes=not by_spark), key=lambda each: each.fit(head))

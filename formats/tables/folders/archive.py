@@ -6,15 +6,15 @@ import struct
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import partial
-from typing import IO, Any
+from typing import IO
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
 from headrace.formats.checkpoints import checkpoint
-from headrace.formats.source import MAX_FILES, Source
+from headrace.formats.damage import reporting_damage
+from headrace.formats.source import MAX_FILES, RawReader, Source
 from headrace.formats.text import expands_too_far
 
 MAGIC = b"PK\x03\x04"
@@ -23,10 +23,11 @@ MAGIC = b"PK\x03\x04"
 _HEADER = struct.Struct("<26xHH")
 _ENCRYPTED = 1
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError, ValueError, OSError)
+_reporting_damage = partial(reporting_damage, "xlsx or zip", _DAMAGE)
 
 
 def members(file: IO[bytes], limit: int) -> list[Source]:
-    """None, if the file is no archive or is a workbook. `limit` is what they may expand to."""
+    """The archive's files, or none if `file` is no archive or is a workbook. `limit` bounds their total size."""
     is_zip = file.read(len(MAGIC)) == MAGIC
     file.seek(0)
     if not is_zip:
@@ -34,9 +35,8 @@ def members(file: IO[bytes], limit: int) -> list[Source]:
     with _reporting_damage():
         archive = zipfile.ZipFile(file)
     file.seek(0)
-    infos = sorted(
-        (info for info in archive.infolist() if not info.filename.endswith("/")), key=lambda info: info.filename
-    )
+    infos = [info for info in archive.infolist() if not info.filename.endswith("/")]
+    infos.sort(key=lambda info: info.filename)
     names = {info.filename for info in infos}
     if is_workbook(names):
         return []
@@ -53,9 +53,9 @@ def is_workbook(names: Iterable[str]) -> bool:
     return any(name.startswith("xl/") and name.endswith(".xml") for name in names)
 
 
-def quick_to_seek(file: IO[bytes], settings: Settings) -> IO[bytes]:
-    """A compressed member is copied to the scratch disk, since each step back in it would start it again."""
-    if not isinstance(getattr(file, "raw", None), _Compressed):
+def with_quick_seeks(file: IO[bytes], settings: Settings) -> IO[bytes]:
+    """Copy a compressed member to the scratch disk, since each backward seek would decompress it from the start."""
+    if not (isinstance(file, io.BufferedReader) and isinstance(file.raw, _Compressed)):
         return file
     copy = tempfile.TemporaryFile(dir=settings.scratch_dir)  # noqa: SIM115
     shutil.copyfileobj(file, copy, MIB)
@@ -76,10 +76,7 @@ def _open(file: IO[bytes], archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> I
     return io.BufferedReader(_Stored(file, start, info.file_size))
 
 
-class _Member(io.RawIOBase):
-    def readable(self) -> bool:
-        return True
-
+class _Member(RawReader):
     def seekable(self) -> bool:
         return True
 
@@ -92,16 +89,14 @@ class _Compressed(_Member):
         with _reporting_damage():
             return self._member.seek(offset, whence)
 
-    def readinto(self, buffer: Any) -> int:
+    def _read(self, size: int) -> bytes:
         checkpoint()
         with _reporting_damage():
-            data = self._member.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+            return self._member.read(size)
 
 
 class _Stored(_Member):
-    """Before Python 3.12, zipfile seeks even in an uncompressed member by reading it."""
+    """An uncompressed member. Before Python 3.12, zipfile seeks even in such a member by reading it."""
 
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:
         self._file = file
@@ -110,20 +105,12 @@ class _Stored(_Member):
         self._at = 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        origin = {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: self._size}[whence]
+        self._at = max(0, origin + offset)
         return self._at
 
-    def readinto(self, buffer: Any) -> int:
+    def _read(self, size: int) -> bytes:
         self._file.seek(self._start + self._at)
-        data = self._file.read(max(0, min(len(buffer), self._size - self._at)))
-        buffer[: len(data)] = data
+        data = self._file.read(max(0, min(size, self._size - self._at)))
         self._at += len(data)
-        return len(data)
-
-
-@contextmanager
-def _reporting_damage() -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise BadInput(f"The xlsx or zip file is damaged or cut short: {error}") from None
+        return data

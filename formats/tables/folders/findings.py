@@ -1,7 +1,9 @@
-"""A folder's `detected`: its first part's, with every part's counts, and how the others differ."""
+"""A folder's `detected`: what was detected in the first part, the counts of all parts, and how later parts differ."""
 
 from collections import Counter
 from typing import Any
+
+import pyarrow as pa
 
 from headrace.formats.tables.folders.parts import listed
 
@@ -12,8 +14,8 @@ _COUNTS = {
 
 
 class Findings:
-    def __init__(self, detected: dict[str, Any], files: int) -> None:
-        self.detected = {"format": None, "files": files, **detected}
+    def __init__(self, detected: dict[str, object], files: int) -> None:
+        self.detected: dict[str, Any] = {"format": None, "files": files, **detected}
         self._lists: dict[str, dict[str, None]] = {}
         self._parts = 0
         # What the latest part has added to the counts.
@@ -24,7 +26,7 @@ class Findings:
         self._counted.clear()
 
     def update(self, found: dict[str, Any]) -> None:
-        """Called again as a part is read, since its `detected` grows."""
+        """Called after each batch, since a part's `detected` grows as the part is read."""
         for key, value in found.items():
             if key in _COUNTS:
                 self.detected[key] = self.detected.get(key, 0) + value - self._counted[key]
@@ -37,7 +39,7 @@ class Findings:
     def add_empty(self, name: str) -> None:
         self._add("empty_files", name)
 
-    def add_schemas(self, earlier: Any, other: Any, merged: Any) -> None:
+    def add_schemas(self, earlier: pa.Schema, other: pa.Schema, merged: pa.Schema) -> None:
         ours, theirs = (dict(zip(each.names, each.types, strict=True)) for each in (earlier, other))
         for field in merged:
             if field.name not in ours or field.name not in theirs:

@@ -1,7 +1,6 @@
 """One schema for parts whose types are compatible."""
 
 from contextlib import suppress
-from typing import Any
 
 import pyarrow as pa
 
@@ -12,13 +11,12 @@ _EXTENSION = (b"ARROW:extension:name", b"ARROW:extension:metadata")
 _CHOOSE = "If the folder holds several tables, set `files` to a pattern for one."
 
 
-def is_alike(schema: Any, other: Any) -> bool:
-    fields = zip(schema, other, strict=True)
-    return schema.names == other.names and all(_meaning(ours) == _meaning(theirs) for ours, theirs in fields)
+def is_alike(schema: pa.Schema, other: pa.Schema) -> bool:
+    return schema.names == other.names and all(map(_same_type, schema, other))
 
 
-def merged(schema: Any, other: Any) -> Any:
-    """`schema` holds the earlier parts. A later one may add columns or lack some, but not both."""
+def merged(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
+    """`schema` holds the earlier parts. A later part may add columns or lack some, but not both."""
     ours, theirs = set(schema.names), set(other.names)
     if not (ours <= theirs or theirs <= ours) or len(ours) + len(theirs) < len(schema) + len(other):
         raise differing(f"Its columns, {other.names!s:.500}, differ from the earlier files', {schema.names!s:.500}.")
@@ -28,7 +26,7 @@ def merged(schema: Any, other: Any) -> Any:
     return pa.schema(fields.values(), (other.metadata or {}) | (schema.metadata or {}))
 
 
-def check_labels(schema: Any, other: Any) -> None:
+def check_labels(schema: pa.Schema, other: pa.Schema) -> None:
     ours = class_labels(schema)
     for name, labels in class_labels(other).items():
         if ours.get(name, labels) != labels:
@@ -39,7 +37,7 @@ def differing(what: str) -> BadInput:
     return BadInput(f"{what} {_CHOOSE}", code="parts_differ")
 
 
-def for_any_part(field: Any) -> Any:
+def for_any_part(field: pa.Field) -> pa.Field:
     """Any part may hold nulls, and pandas numbers each part's categories with as few bits as it can."""
     kind = field.type
     if pa.types.is_dictionary(kind) and kind.index_type in (pa.int8(), pa.int16()):
@@ -47,35 +45,39 @@ def for_any_part(field: Any) -> Any:
     return field.with_type(kind).with_nullable(True)
 
 
-def conformed(batch: Any, schema: Any) -> Any:
+def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     if batch.schema.names == schema.names:
         columns = batch.columns
     else:
         by_name = dict(zip(batch.schema.names, batch.columns, strict=True))
         columns = [by_name.get(name, pa.nulls(len(batch))) for name in schema.names]
-    return pa.record_batch([_cast(*pair) for pair in zip(columns, schema, strict=True)], schema=schema)
+    return pa.record_batch(list(map(_cast, columns, schema)), schema=schema)
 
 
-def _meaning(field: Any) -> tuple[Any, ...]:
-    """A pandas Period is a plain number to Arrow."""
-    return field.type, *map((field.metadata or {}).get, _EXTENSION)
+def _extension(field: pa.Field) -> list[bytes | None]:
+    """Only this metadata tells a pandas Period from a plain number."""
+    return [(field.metadata or {}).get(key) for key in _EXTENSION]
 
 
-def _wider(ours: Any, theirs: Any) -> Any:
-    if _meaning(ours) == _meaning(theirs) or pa.types.is_null(theirs.type):
+def _same_type(ours: pa.Field, theirs: pa.Field) -> bool:
+    return bool(ours.type == theirs.type) and _extension(ours) == _extension(theirs)
+
+
+def _wider(ours: pa.Field, theirs: pa.Field) -> pa.Field:
+    if _same_type(ours, theirs) or pa.types.is_null(theirs.type):
         return ours
     if pa.types.is_null(ours.type):
         return theirs
-    if _meaning(ours)[1:] == _meaning(theirs)[1:] and (kind := _common(ours.type, theirs.type)):
+    if _extension(ours) == _extension(theirs) and (kind := _common(ours.type, theirs.type)):
         return pa.field(ours.name, kind)
-    # pandas makes floats of a column with no values. `_cast` checks that it has none.
+    # pandas makes floats of a column with no values. `_cast` checks that the column is indeed empty.
     for empty, other in ((ours, theirs), (theirs, ours)):
         if empty.type == pa.float64():
             return other
     raise _mismatch(theirs.type, ours)
 
 
-def _common(*kinds: Any) -> Any:
+def _common(*kinds: pa.DataType) -> pa.DataType | None:
     for candidates in (kinds, map(_plain, kinds)):
         with suppress(pa.ArrowException):
             schemas = [pa.schema({"": kind}) for kind in candidates]
@@ -83,13 +85,13 @@ def _common(*kinds: Any) -> Any:
     return None
 
 
-def _plain(kind: Any) -> Any:
+def _plain(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
         return _plain(kind.value_type)
     return pa.large_string() if pa.types.is_string_view(kind) else kind
 
 
-def _cast(column: Any, field: Any) -> Any:
+def _cast(column: pa.Array, field: pa.Field) -> pa.Array:
     if column.type == field.type:
         return column
     if column.null_count == len(column):
@@ -103,6 +105,6 @@ def _cast(column: Any, field: Any) -> Any:
         raise BadInput(message, code="parts_differ") from None
 
 
-def _mismatch(kind: Any, field: Any) -> BadInput:
+def _mismatch(kind: pa.DataType, field: pa.Field) -> BadInput:
     other = "another kind of value" if kind == field.type else field.type
     return differing(f"Its column {field.name!r} is {kind}, but {other} in another file.")

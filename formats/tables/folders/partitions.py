@@ -1,7 +1,6 @@
-"""Gives a part the columns that its path holds."""
+"""Adds the columns of Hive partitions, whose values are in a part's path."""
 
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 
@@ -11,7 +10,7 @@ from headrace.formats.tables.table import JSON_ROWS, Table
 
 
 def with_columns(table: Table, columns: dict[str, str | None]) -> Table:
-    """A column that the file has too keeps the file's values."""
+    """If the file has a column of the same name, the file's values win."""
     if table.is_json:
         return replace(table, batches=(_with_keys(batch, columns) for batch in table.batches)) if columns else table
     added = {name: pa.scalar(value, pa.string()) for name, value in columns.items() if name not in table.schema.names}
@@ -23,7 +22,7 @@ def with_columns(table: Table, columns: dict[str, str | None]) -> Table:
     return replace(table, schema=metadata.retyped(schema, added), batches=batches)
 
 
-def _with_keys(batch: Any, columns: dict[str, str | None]) -> Any:
+def _with_keys(batch: pa.RecordBatch, columns: dict[str, str | None]) -> pa.RecordBatch:
     rows = []
     for row in batch.column(0).to_pylist():
         own = jsontext.parse(row)

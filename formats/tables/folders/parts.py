@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from headrace.base.errors import BadInput
@@ -37,7 +37,7 @@ class Part(NamedTuple):
 
 class Choice(NamedTuple):
     parts: list[Part]
-    detected: dict[str, Any]
+    detected: dict[str, object]
     warnings: set[str]
 
 
@@ -48,21 +48,23 @@ def could_be_part(path: str) -> bool:
 def choose(sources: Sequence[Source], options: ReadOptions) -> Choice:
     if options.config and not any("config" in source.about for source in sources):
         raise BadInput("`config` is for a dataset on the hub that has them. Set `files` instead.", param="read.config")
-    chosen = _of_table(sources, options.files)
+    chosen = _table_files(sources, options.files)
     names = {source.name for source in chosen}
     skipped = list(dict.fromkeys(hidden_step(each.name) or each.name for each in sources if each.name not in names))
     if not chosen:
         which = f"fits `files` ({options.files!r:.100})" if options.files else "is a table"
         raise BadInput(f"No file of the folder {which}. It has: {', '.join(listed(skipped))}.", code="empty_file")
-    detected: dict[str, Any] = {key: value for key, value in chosen[0].about.items() if key != "split"}
+    detected: dict[str, object] = {key: value for key, value in chosen[0].about.items() if key != "split"}
     if skipped:
         detected["skipped_files"] = listed(skipped)
     parts = [Part(source, _partitions(source.name)) for source in chosen]
-    parts = _by_split(parts, {source.name for source in sources}, options.split, detected)
+    parts, splits = _by_split(parts, {source.name for source in sources}, options.split)
+    if splits:
+        detected["splits"] = splits
     if keys := list(dict.fromkeys(key for part in parts for key in part.columns)):
         detected["columns_from_paths"] = keys
         parts = [Part(source, {key: columns.get(key) for key in keys}) for source, columns in parts]
-    return Choice(parts, detected, _warnings(skipped, detected.get("splits", ())))
+    return Choice(parts, detected, _warnings(skipped, splits))
 
 
 def listed(names: Collection[str]) -> list[str]:
@@ -70,20 +72,16 @@ def listed(names: Collection[str]) -> list[str]:
     return [*islice(names, _LISTED), *more]
 
 
-def _of_table(sources: Sequence[Source], pattern: str | None) -> list[Source]:
-    # On the hub, they are already chosen.
+def _table_files(sources: Sequence[Source], pattern: str | None) -> list[Source]:
+    # A hub dataset's files were chosen when it was listed.
     of_hub = [source for source in sources if source.about]
     visible = of_hub or [source for source in sources if not hidden_step(source.name)]
     if pattern:
-        return [source for source in visible if fnmatchcase(source.name, pattern) or _ends_in(source.name, pattern)]
+        return [each for each in visible if fnmatchcase(each.name, pattern) or fnmatchcase(each.name, f"*/{pattern}")]
     chosen = [source for source in visible if of_hub or could_be_part(source.name)]
     if any(source.name.endswith(_TYPED_ENDINGS) for source in chosen):
         return [source for source in chosen if not source.name.endswith((".txt", ".log"))]
     return chosen
-
-
-def _ends_in(path: str, pattern: str) -> bool:
-    return fnmatchcase(path, f"*/{pattern}")
 
 
 def _partitions(path: str) -> dict[str, str | None]:
@@ -98,8 +96,8 @@ def _split_of(part: Part, paths: set[str]) -> str | None:
     return given or stated_split(part.source.name, paths) or implied_split(part.source.name)
 
 
-def _by_split(parts: list[Part], paths: set[str], wanted: str | None, detected: dict[str, Any]) -> list[Part]:
-    """One split's parts, or all with a column that keeps a test set apart from a training set."""
+def _by_split(parts: list[Part], paths: set[str], wanted: str | None) -> tuple[list[Part], list[str]]:
+    """The parts to read, and their splits. If there are several splits, a `split` column tells them apart."""
     splits = [_split_of(part, paths) for part in parts]
     known = list(dict.fromkeys(filter(None, splits)))
     if wanted:
@@ -107,13 +105,11 @@ def _by_split(parts: list[Part], paths: set[str], wanted: str | None, detected: 
         if name not in known:
             message = f"There is no split {wanted!r:.100}. The splits are: {', '.join(listed(known)) or 'none'}."
             raise BadInput(message, param="read.split")
-        detected["splits"] = [name]
-        return [part for part, split in zip(parts, splits, strict=True) if split == name]
-    if len(known) > 1 or None not in splits:
-        detected["splits"] = known
+        return [part for part, split in zip(parts, splits, strict=True) if split == name], [name]
     if len(known) < 2:
-        return parts
-    return [Part(source, columns | {"split": split}) for (source, columns), split in zip(parts, splits, strict=True)]
+        return parts, [] if None in splits else known
+    pairs = zip(parts, splits, strict=True)
+    return [Part(part.source, part.columns | {"split": split}) for part, split in pairs], known
 
 
 def _warnings(skipped: list[str], splits: Sequence[str]) -> set[str]:

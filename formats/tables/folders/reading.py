@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import pyarrow as pa
 
@@ -21,6 +20,7 @@ from headrace.formats.tables.table import Table, check_width, no_rows
 
 ReadFile = Callable[[Source, Sequence[str]], Table]
 
+# This many parts are opened even when time has run out.
 _LEAST_PARTS = 8
 _MOST_WARNINGS = 10
 
@@ -28,14 +28,14 @@ _MOST_WARNINGS = 10
 def read_folder(
     sources: Sequence[Source], read: ReadFile, names: Sequence[str], options: ReadOptions, until: float
 ) -> Table:
-    """Every part's schema is read first, since the job's copy of the table has only one."""
+    """Every part's schema is read first, since the table has one schema for all its parts."""
     choice = parts.choose(sources, options)
     folder = _Folder(choice, read, names)
     left = iter(choice.parts)
     for part in left:
         checkpoint()
         with _naming(part):
-            folder.survey(part)
+            folder.add_schema(part)
         if len(folder.parts) >= _LEAST_PARTS and time.monotonic() > until:
             break
     return folder.table(is_whole=next(left, None) is None)
@@ -43,7 +43,7 @@ def read_folder(
 
 class _Folder:
     def __init__(self, choice: parts.Choice, read: ReadFile, names: Sequence[str]) -> None:
-        # Those surveyed so far that may have rows.
+        # The parts that have been added so far and may have rows.
         self.parts: list[Part] = []
         self._read = read
         self._names = names
@@ -52,16 +52,16 @@ class _Folder:
         from_paths = set(map(loosely, choice.parts[0].columns))
         self._names_in_files = [name for name in names if loosely(name) not in from_paths]
         self._bytes = sum(part.source.size for part in choice.parts)
-        self._schema: Any = None
+        self._schema = pa.schema([])
         self._is_json = False
         self._retyped: set[str] = set()
-        self._stated: list[int | None] = []
+        self._row_counts: list[int | None] = []
         self._share_read: Callable[[], float] = lambda: 0
 
-    def survey(self, part: Part) -> None:
-        if self._is_json:  # Its rows have no schema to learn.
+    def add_schema(self, part: Part) -> None:
+        if self._is_json:  # JSON rows have no schema to learn.
             self.parts.append(part)
-            self._stated.append(None)
+            self._row_counts.append(None)
             return
         table = self._open(part)
         is_alike = table and self.parts and merging.is_alike(self._schema, table.schema)
@@ -75,9 +75,9 @@ class _Folder:
         if self.parts and not is_alike:
             self._widen(table.schema)
         if not (is_alike or table.is_json):
-            table.positions(self._names)  # It refuses a part that lacks one of the prompt's columns.
+            table.positions(self._names)  # Raises if the part lacks one of the named columns.
         self.parts.append(part)
-        self._stated.append(table.stated_rows)
+        self._row_counts.append(table.stated_rows)
 
     def _has_rows(self, table: Table) -> bool:
         if table.stated_rows or any(table.batches):
@@ -86,7 +86,7 @@ class _Folder:
             table.positions(self._names)  # A lone line that is not the header is a row, and must not be lost.
         return False
 
-    def _widen(self, other: Any) -> None:
+    def _widen(self, other: pa.Schema) -> None:
         before, self._schema = self._schema, merging.merged(self._schema, other)
         check_width(len(self._schema))
         self._retyped.update(field.name for field in before if self._schema.field(field.name).type != field.type)
@@ -99,22 +99,21 @@ class _Folder:
             widened = pa.schema(map(merging.for_any_part, self._schema), self._schema.metadata)
             self._schema = metadata.retyped(metadata.of_several_files(widened), self._retyped)
         stated = None
-        if all(self._stated):
+        if all(self._row_counts):
             share = 1 if is_whole else sum(part.source.size for part in self.parts) / self._bytes
-            stated = round(sum(filter(None, self._stated)) / share)
+            stated = round(sum(filter(None, self._row_counts)) / share)
         detected = self._findings.detected
-        return Table(
-            self._schema, self._batches(), detected, stated, self._warnings, lambda: self._share_read(), is_whole
-        )
+        batches = self._batches()
+        return Table(self._schema, batches, detected, stated, self._warnings, lambda: self._share_read(), is_whole)
 
-    def _batches(self) -> Iterator[Any]:
+    def _batches(self) -> Iterator[pa.RecordBatch]:
         done = 0
         for part in self.parts:
             with _naming(part):
                 yield from self._batches_of(part, done)
             done += part.source.size
 
-    def _batches_of(self, part: Part, done: int) -> Iterator[Any]:
+    def _batches_of(self, part: Part, done: int) -> Iterator[pa.RecordBatch]:
         table, rows = self._open(part), 0
         if table:
             self._share_read = lambda: (done + part.source.size * table.share_read()) / self._bytes

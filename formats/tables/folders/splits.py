@@ -18,7 +18,7 @@ def usual_name(split: str) -> str:
 
 
 def stated_split(path: str, paths: Container[str] = ()) -> str | None:
-    """As `push_to_hub` and `save_to_disk` write it, where it may have any name. `paths` are all of the folder's."""
+    """A split of any name, as `push_to_hub` and `save_to_disk` lay it out. `paths` are all the folder's files."""
     above, folder = posixpath.split(posixpath.dirname(path))
     if folder and posixpath.join(above, "dataset_dict.json") in paths:
         return folder
@@ -27,7 +27,7 @@ def stated_split(path: str, paths: Container[str] = ()) -> str | None:
 
 
 def implied_split(path: str) -> str | None:
-    """By the last step that has the word for just one."""
+    """The split named by the path's last component that names exactly one, as `imdb_train.csv` does."""
     for step in reversed(path.lower().split("/")):
         named = {_USUAL_NAMES[word] for word in _WORD.findall(step) if word in _USUAL_NAMES}
         if len(named) == 1:

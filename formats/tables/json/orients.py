@@ -14,12 +14,12 @@ _LISTED = 20
 _NUMBER = re.compile(r"-?\d+")
 
 Row = dict[str, Any]
-# The index, and the rows.
-_Labelled = tuple[Collection[Any], Iterable[Row]]
+# The index labels, and the rows.
+_Labelled = tuple[Collection[object], Iterable[Row]]
 
 
 def find_orient(whole: Row, names: Sequence[str]) -> str:
-    """`records` if the object is itself the only row. Raises BadInput if it could be either."""
+    """`records` if the object is itself the only row. Raises BadInput if it could be a row or a table."""
     values = list(whole.values())
     if {"columns", "data"} <= whole.keys() <= {"columns", "index", "data"} and _all_of(list, values):
         return "split"
@@ -44,7 +44,7 @@ def find_orient(whole: Row, names: Sequence[str]) -> str:
 
 
 def rows_of(whole: Row, orient: str) -> tuple[int, Iterator[Row]]:
-    """How many there are, and each in turn."""
+    """The number of rows, and the rows."""
     with _fitting(orient):
         labels, rows = _READERS[orient](whole)
         return len(labels), _labelled(labels, rows, orient)
@@ -62,23 +62,26 @@ def _paths(keys: Iterable[str], names: Sequence[str]) -> list[list[str]]:
     columns, paths = Columns(keys), []
     for name in names:
         try:
-            paths += [place[1]] if (place := columns.locate(name)) else []
-        except BadRow:  # It means several.
-            paths.append([])
+            place = columns.locate(name)
+        except BadRow:  # The name means several keys.
+            place = name, []
+        if place:
+            _, path = place
+            paths.append(path)
     return paths
 
 
-def _all_of(kind: type, values: Iterable[Any]) -> bool:
+def _all_of(kind: type, values: Iterable[object]) -> bool:
     return all(isinstance(value, kind) for value in values)
 
 
-def _is_numbered(value: Any) -> bool:
-    """As pandas' default index is, and one of dates."""
+def _is_numbered(value: object) -> bool:
+    """Whether the keys are all numbers, as those of pandas' default index and of an index of dates are."""
     return isinstance(value, dict) and bool(value) and all(map(_NUMBER.fullmatch, value))
 
 
 def _are_flat_lists(values: list[Any]) -> bool:
-    """Of one length, as `to_dict("list")` gives."""
+    """Whether the values are lists of one length, as `to_dict("list")` gives."""
     if not _all_of(list, values) or len({len(value) for value in values}) > 1 or len(values[0]) < 2:
         return False
     return not any(isinstance(item, dict) for value in values for item in value)
@@ -104,7 +107,7 @@ def _fitting(orient: str) -> Iterator[None]:
         raise BadInput(f"The JSON object does not hold a table with the `orient` {orient!r}.") from None
 
 
-def _labelled(labels: Collection[Any], rows: Iterable[Row], orient: str) -> Iterator[Row]:
+def _labelled(labels: Collection[object], rows: Iterable[Row], orient: str) -> Iterator[Row]:
     """The index becomes a column, unless it only counts the rows."""
     counts = all(str(label) == str(n) for n, label in enumerate(labels))
     with _fitting(orient):
@@ -141,7 +144,7 @@ def _table(whole: Row) -> _Labelled:
     return range(len(rows)), rows
 
 
-def _named(names: Collection[str], rows: Iterable[Iterable[Any]]) -> Iterator[Row]:
+def _named(names: Collection[str], rows: Iterable[Iterable[object]]) -> Iterator[Row]:
     return (dict(zip(names, row, strict=True)) for row in rows)
 
 

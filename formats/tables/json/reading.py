@@ -16,6 +16,8 @@ from headrace.formats.tables.table import JSON_ROWS, Table, in_batches
 from headrace.formats.text import Text
 
 _MAX_COLUMNS = 10_000
+# A whole object on the first line, and then another object or the end.
+_JSON_LINES = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*+([\r\n]\s*+\{|\s*+$)")
 
 
 def looks_like_json(head: bytes) -> bool:
@@ -25,9 +27,9 @@ def looks_like_json(head: bytes) -> bool:
 
 
 def read_json(text: Text, names: Sequence[str], orient: str | None, settings: Settings) -> Table:
-    by_line = re.match(rb"\s*\{[^\r\n]*\}[ \t]*+([\r\n]\s*+\{|\s*+$)", text.head) is not None
+    by_line = _JSON_LINES.match(text.head)
     values = text.json_lines() if by_line else _values(text)
-    detected = {"format": "jsonl" if by_line else "json"}
+    detected: dict[str, object] = {"format": "jsonl" if by_line else "json"}
     if re.match(rb"\s*\[\s*\[", text.head):
         rows = (cells.as_json(_numbered(_parsed(line, value, list))) for line, value in values)
         return _table(rows, detected | {"orient": "values"})
@@ -39,20 +41,20 @@ def read_json(text: Text, names: Sequence[str], orient: str | None, settings: Se
         whole = _parsed(*start[0], dict)
         orient = orient or orients.find_orient(whole, names)
         if orient != "records":
-            return _held_table(whole, orient, settings)
-    # They are taken out, so that a long row is not held while the others are read.
+            return _table_in_object(whole, orient, settings)
+    # The first rows are popped, so that a long one is not kept in memory while the others are read.
     return _table(_checked(chain((start.pop(0) for _ in range(len(start))), values)), detected)
 
 
-def _held_table(whole: dict[str, Any], orient: str, settings: Settings) -> Table:
+def _table_in_object(whole: dict[str, Any], orient: str, settings: Settings) -> Table:
     count, rows = orients.rows_of(whole, orient)
-    detected: dict[str, Any] = {"format": "json", "orient": orient}
+    detected: dict[str, object] = {"format": "json", "orient": orient}
     if skipped := orients.skipped_keys(whole, orient):
         detected["skipped_keys"] = skipped
     return _table(sizes.counted(map(cells.as_json, rows), len, settings), detected, count)
 
 
-def _table(rows: Iterator[bytes], detected: dict[str, Any], count: int | None = None) -> Table:
+def _table(rows: Iterator[bytes], detected: dict[str, object], count: int | None = None) -> Table:
     return Table(JSON_ROWS, in_batches(([row] for row in rows), JSON_ROWS), detected, count)
 
 
@@ -73,7 +75,7 @@ def _checked(values: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
         yield value
 
 
-def _numbered(row: list[Any]) -> dict[str, Any]:
+def _numbered(row: list[object]) -> dict[str, object]:
     return {f"column_{number}": cell for number, cell in enumerate(row, 1)}
 
 
@@ -105,7 +107,7 @@ class ColumnKinds:
     def __init__(self) -> None:
         self._seen: dict[str, set[str]] = {}
 
-    def see(self, row: dict[str, Any]) -> None:
+    def see(self, row: dict[str, object]) -> None:
         for name, value in row.items():
             if name not in self._seen:
                 if len(self._seen) == _MAX_COLUMNS:
@@ -122,6 +124,7 @@ class ColumnKinds:
         }
 
 
+# The kinds of value that each Arrow type holds exactly. A float holds a "small" integer, but not a "wide" one.
 _HOLDS = {
     "string": {"text"},
     "bool": {"bool"},
@@ -131,7 +134,7 @@ _HOLDS = {
 }
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     match value:
         case str():
             return "text"

@@ -1,12 +1,12 @@
 """What has to be known of a whole sheet before its first row: the columns that it uses, and its merged cells.
 
-It searches the XML and does not parse it, which would double the time that every workbook takes.
+This module searches the XML with patterns, since parsing it would double the time that every workbook takes.
 """
 
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from openpyxl.utils import column_index_from_string, get_column_letter
 
@@ -14,6 +14,7 @@ from headrace.base.errors import BadInput
 from headrace.base.settings import MIB
 from headrace.formats.checkpoints import checkpoint
 from headrace.formats.tables.xlsx.sheet import SheetRow, rows_of
+from headrace.formats.tables.xlsx.workbook import Sheet
 
 _MAX_MERGES = 500_000
 _CELL = rb"([A-Z]{1,3})(\d{1,10})"
@@ -29,15 +30,15 @@ class Merge(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """`rows` counts those that have only a format too."""
+    """`rows` includes the rows that have formatting but no values."""
 
     rows: int
     columns: set[int]
     merges: list[Merge]
 
 
-def layout_of(sheet: Any, first_line: int, known: Collection[int]) -> Layout:
-    """Its columns are the known ones, and any other that has a cell from this line on."""
+def layout_of(sheet: Sheet, first_line: int, known: Collection[int]) -> Layout:
+    """The layout's columns are those in `known`, and any other that has a cell from `first_line` on."""
     columns = set(known)
     merges: list[Merge] = []
     other_cell = _other_cell(known)
@@ -50,7 +51,8 @@ def layout_of(sheet: Any, first_line: int, known: Collection[int]) -> Layout:
             elif int(address[2]) >= first_line:
                 columns.add(_column(address[1]))
         if b"mergeCell" in text:
-            merges += (Merge(int(t), _column(a), int(b), _column(z)) for a, t, z, b in _MERGE.findall(text))
+            for left, top, right, bottom in _MERGE.findall(text):
+                merges.append(Merge(int(top), _column(left), int(bottom), _column(right)))
             if len(merges) > _MAX_MERGES:
                 raise BadInput(f"The sheet has more than {_MAX_MERGES:,} merged ranges, the limit. Unmerge them.")
     if not has_addresses:
@@ -61,11 +63,11 @@ def layout_of(sheet: Any, first_line: int, known: Collection[int]) -> Layout:
 
 
 def unmerged(rows: Iterable[SheetRow], merges: list[Merge], columns: list[int]) -> Iterator[SheetRow]:
-    """Each cell of a merged range with the value that shows across it. The file has that only in the first."""
-    # By column: the range that last began in it, and its first row.
+    """Give every cell of a merged range the range's value, which the file stores only in the first cell."""
+    # By column: the range that covers the column, and that range's first row.
     covering: dict[int, tuple[Merge, SheetRow]] = {}
     for row in rows:
-        covering = {column: found for column, found in covering.items() if found[0].bottom >= row.line}
+        covering = {column: (merge, first) for column, (merge, first) in covering.items() if merge.bottom >= row.line}
         for merge in merges[bisect_left(merges, (row.line,)) : bisect_left(merges, (row.line + 1,))]:
             if merge.left not in covering:
                 spanned = columns[bisect_left(columns, merge.left) : bisect_right(columns, merge.right)]
@@ -91,9 +93,9 @@ def _other_cell(known: Collection[int]) -> re.Pattern[bytes]:
     return re.compile(rf'<(?:\w++:)?c(?! r="(?:{columns})\d)((?:\s[^<>]*+)?)(?<!/)>'.encode())
 
 
-def _whole_tags(sheet: Any) -> Iterator[bytes]:
+def _whole_tags(sheet: Sheet) -> Iterator[bytes]:
     """The sheet's XML, in pieces that do not end inside a tag."""
-    with sheet._get_source() as xml:
+    with sheet.open_xml() as xml:
         rest = b""
         while chunk := xml.read(max(MIB, len(rest))):
             checkpoint()

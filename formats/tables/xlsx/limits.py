@@ -1,7 +1,8 @@
 """What a workbook cannot hold."""
 
 from collections.abc import Iterator
-from typing import Any
+
+import pyarrow as pa
 
 from headrace.base.errors import PastXlsxLimit
 from headrace.formats import jsontext
@@ -31,8 +32,8 @@ def check_cell(text: str, row: int, column: str) -> None:
         raise _past(f"Row {row:,} has more than {_MAX_CHARACTERS:,} characters in the column {column!r:.100}")
 
 
-def checked_batches(table: Table, *, in_parts: bool) -> Iterator[Any]:
-    """The table's batches, until one would not fit in a workbook."""
+def checked_batches(table: Table, *, in_parts: bool) -> Iterator[pa.RecordBatch]:
+    """The table's batches. Raises at the first that would not fit in a workbook."""
     check_columns(len(table.fields))
     done = 0
     for batch in table.batches:
@@ -44,7 +45,7 @@ def checked_batches(table: Table, *, in_parts: bool) -> Iterator[Any]:
         yield batch
 
 
-def _cells(table: Table, batch: Any) -> Iterator[tuple[int, str, Any]]:
+def _cells(table: Table, batch: pa.RecordBatch) -> Iterator[tuple[int, str, object]]:
     if table.is_json:
         for number, row in enumerate(batch.column(0).to_pylist(), 1):
             if len(row) > _MAX_CHARACTERS:

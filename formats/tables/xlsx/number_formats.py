@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from openpyxl.styles.numbers import BUILTIN_FORMATS, BUILTIN_FORMATS_MAX_SIZE, is_timedelta_format
+from openpyxl.styles.numbers import BUILTIN_FORMATS, is_timedelta_format
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
 from xlfmt import format_value
 
@@ -21,7 +21,6 @@ _BUILT_IN = {
     47: "mm:ss.0",
 }
 _PLAIN = ("general", "@")
-_LONGEST_CODE = 255
 _LITERAL = r'"[^"]*"|[\\_*].|\[[^\]]*\]'
 _BARE_WORD = re.compile(rf"({_LITERAL}|e[+-]|general)|[a-z]+\.?", re.IGNORECASE)
 _LOCALE = re.compile(r"\[\$-[^\]]*\]")
@@ -29,7 +28,7 @@ _DAYS_TO_1904 = (MAC_EPOCH - WINDOWS_EPOCH).days
 
 
 class Style(NamedTuple):
-    """`stored` is the format as a workbook names it. A built-in one is a number, and follows its reader's locale."""
+    """`stored` is the format as the workbook has it: a code, or the id of a built-in format that follows the locale."""
 
     stored: int | str
     code: str
@@ -39,23 +38,20 @@ class Style(NamedTuple):
     in_1904: bool
 
     @classmethod
-    def of(cls, book: Any, style_id: int) -> "Style":
-        stored = book._cell_styles[style_id].numFmtId
-        code = _BUILT_IN.get(stored, "General")
-        if stored >= BUILTIN_FORMATS_MAX_SIZE:
-            stored = code = book._number_formats[stored - BUILTIN_FORMATS_MAX_SIZE][:_LONGEST_CODE]
+    def of(cls, stored: int | str, epoch: datetime.datetime) -> "Style":
+        code = stored if isinstance(stored, str) else _BUILT_IN.get(stored, "General")
         # xlfmt takes a locale for a dollar sign.
         code = _LOCALE.sub("", code)
         letters = set(re.sub(rf"(?i){_LITERAL}|general|(?<=s)\.0+", "", code).lower())
         if letters & set("0#"):
-            # Excel quotes the letters of `0.00 USD`. Other writers do not, and they are no date.
+            # Excel quotes the letters of `0.00 USD`. Other writers do not, and those letters are not a date.
             code = _BARE_WORD.sub(lambda found: found[1] or f'"{found[0]}"', code)
             letters.clear()
         is_date = bool(letters & set("dmy")) and not is_timedelta_format(code)
         if is_date:
             # xlfmt drops a date's bare dots.
             code = re.sub(rf"({_LITERAL})|\.(?!0)", lambda found: found[1] or '"."', code)
-        return cls(stored, code, is_date, letters >= set("dy"), "h" in letters, book.epoch == MAC_EPOCH)
+        return cls(stored, code, is_date, letters >= set("dy"), "h" in letters, epoch == MAC_EPOCH)
 
     def in_1900(self, number: float) -> float:
         """The number that shows the same in a workbook of the usual date system."""
@@ -69,7 +65,7 @@ class Shown(NamedTuple):
 
 @lru_cache(4096)
 def shown(number: float, style: Style, formatted: bool) -> Shown:
-    """Without `formatted`, only dates and times follow their format. Nor does a number that its format cannot show."""
+    """Without `formatted`, only dates and times are formatted. A number that its format cannot show stays plain."""
     with suppress(ArithmeticError, ValueError):
         if style.is_whole_date and number >= 1:
             return _whole_date(number, style, formatted)
@@ -77,7 +73,8 @@ def shown(number: float, style: Style, formatted: bool) -> Shown:
             text = str(format_value(number, style.code, style.in_1904)).strip()
             if not text.startswith("###"):
                 digits = _digits(f"{number:.15g}".partition("e")[0]).strip("0")
-                return Shown(text, ":" not in text and not style.is_date and digits not in _digits(text))
+                is_time = style.is_date or ":" in text
+                return Shown(text, not is_time and digits not in _digits(text))
     return Shown(_plain(number))
 
 

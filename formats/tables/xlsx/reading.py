@@ -1,18 +1,18 @@
-"""Excel workbooks. Cells become text as in a CSV export, and the numbers behind it can be kept too."""
+"""Excel workbooks. Cells become text as in a CSV export, and the numbers behind the text can be kept too."""
 
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 import pyarrow as pa
 from openpyxl.utils import get_column_letter
 
-from headrace.base.errors import BadInput, is_disk_full
+from headrace.base.errors import BadInput
 from headrace.base.settings import Settings
+from headrace.formats.damage import reporting_damage
 from headrace.formats.tables import sizes
 from headrace.formats.tables.columns import Columns
 from headrace.formats.tables.folders.archive import is_workbook
@@ -23,13 +23,13 @@ from headrace.formats.tables.table import TYPED_KEY, Table, in_batches
 from headrace.formats.tables.xlsx.layout import Merge, layout_of, unmerged
 from headrace.formats.tables.xlsx.sheet import SheetRow, rows_of
 from headrace.formats.tables.xlsx.sheet_header import choose_sheet, with_merges
-from headrace.formats.tables.xlsx.workbook import open_workbook
+from headrace.formats.tables.xlsx.workbook import Sheet, open_sheets
 from headrace.formats.text import expands_too_far, too_long
 
 # Sheets are streamed. Every other part is read whole before the first row, even for a preview.
 _MAX_PART_BYTES = 512 * 2**20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, SyntaxError, OSError)
-# It begins with a code that is no character.
+# The name starts with a Unicode noncharacter, so that no user's column has it.
 _TYPED_COLUMN = "\uffff typed"
 _CALCULATE = "Open the workbook in a spreadsheet, and save it."
 _ROUNDED = (
@@ -44,18 +44,19 @@ warnings.filterwarnings("ignore", module="openpyxl")
 def read_xlsx(
     source: IO[bytes], names: Sequence[str], options: ReadOptions, limit: int, settings: Settings, typed: bool
 ) -> Table:
-    """`limit` is what its parts may expand to."""
-    with _reporting_damage():
+    """`limit` is the most that the workbook's parts may expand to."""
+    with reporting_damage("xlsx", _DAMAGE):
         _check_archive(source, limit)
-        book = open_workbook(source, settings.scratch_dir)
-        sheet, top = choose_sheet(book, names, options)
-        layout = layout_of(sheet, top.header.line, top.columns)
-    top = with_merges(top, layout.merges, names, options)
-    columns = sorted(top.columns | layout.columns)
-    detected: dict[str, Any] = {"format": "xlsx", "sheet": sheet.title}
-    if others := [other.title for other in book.worksheets if other is not sheet]:
+        sheets = open_sheets(source, settings.scratch_dir)
+        head = choose_sheet(sheets, names, options)
+        sheet = head.sheet
+        layout = layout_of(sheet, head.header.line, head.columns)
+    head = with_merges(head, layout.merges, names, options)
+    columns = sorted(head.columns | layout.columns)
+    detected: dict[str, object] = {"format": "xlsx", "sheet": sheet.title}
+    if others := [other.title for other in sheets if other is not sheet]:
         detected["skipped_sheets"] = others
-    header = Record(top.header.line, top.header.under(columns))
+    header = Record(head.header.line, head.header.cells_in(columns))
     grid = Grid(header, options, detected, columns)
     merges = _without_banners([merge for merge in layout.merges if merge.top >= grid.first_line], columns, grid)
     grid.count("empty_columns", columns[-1] - len(columns))
@@ -63,7 +64,7 @@ def read_xlsx(
     rows = _rows_from(sheet, grid, options.number_formats)
     if merges:
         rows = unmerged(rows, merges, columns)
-    records = grid.rows(_records(rows, columns, _used(grid.schema.names, columns, names), grid, settings))
+    records = grid.rows(_records(rows, columns, _used_columns(grid.schema.names, columns, names), grid, settings))
     if typed:
         schema = pa.schema([*grid.schema, (_TYPED_COLUMN, pa.binary())], {TYPED_KEY: _TYPED_COLUMN})
         batches = in_batches(_with_typed(records, grid.schema.names), schema)
@@ -72,9 +73,10 @@ def read_xlsx(
     return Table(schema, batches, detected, None, grid.warnings, lambda: min(1, grid.line / max(layout.rows, 1)))
 
 
-def _used(column_names: list[str], columns: list[int], names: Sequence[str]) -> set[int]:
-    index, numbers = Columns(column_names), dict(zip(column_names, columns, strict=True))
-    return {numbers[place[0]] for name in names if (place := index.locate(name))}
+def _used_columns(column_names: list[str], columns: list[int], names: Sequence[str]) -> set[int]:
+    numbers = dict(zip(column_names, columns, strict=True))
+    places = map(Columns(column_names).locate, names)
+    return {numbers[column] for column, _ in filter(None, places)}
 
 
 def _check_archive(source: IO[bytes], limit: int) -> None:
@@ -100,8 +102,8 @@ def _without_banners(merges: list[Merge], columns: list[int], grid: Grid) -> lis
     return kept
 
 
-def _rows_from(sheet: Any, grid: Grid, formatted: bool) -> Iterator[SheetRow]:
-    """With the empty ones between them, where those are kept."""
+def _rows_from(sheet: Sheet, grid: Grid, formatted: bool) -> Iterator[SheetRow]:
+    """The rows from the grid's first line on, with the empty rows between them if the grid keeps those."""
     following = grid.first_line
     for row in rows_of(sheet, formatted):
         if row.line < grid.first_line:
@@ -121,7 +123,7 @@ def _records(
     """`used` are the columns that the prompt reads."""
     places = {column: place for place, column in enumerate(columns)}
     total = 0
-    with _reporting_damage():
+    with reporting_damage("xlsx", _DAMAGE):
         for row in rows:
             if not row.cells.keys() <= places.keys():
                 raise ValueError(f"row {row.line} has a cell whose address cannot be read")
@@ -140,20 +142,10 @@ def _records(
                 grid.count("rounded_numbers", len(row.rounded))
                 grid.warnings.add(_ROUNDED)
             typed = {places[column]: held for column, held in row.typed.items() if column in places}
-            yield Record(row.line, row.under(columns), typed)
+            yield Record(row.line, row.cells_in(columns), typed)
 
 
-def _with_typed(records: Iterator[Record], names: list[str]) -> Iterator[list[Any]]:
+def _with_typed(records: Iterator[Record], names: list[str]) -> Iterator[list[str | bytes]]:
     for _, cells, typed in records:
         by_name = {names[place]: held for place, held in typed.items()} if typed else {}
         yield [*cells, msgspec.json.encode(by_name)]
-
-
-@contextmanager
-def _reporting_damage() -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        if is_disk_full(error):
-            raise
-        raise BadInput(f"The xlsx file is damaged or cut short: {error}") from None

@@ -4,7 +4,7 @@ import datetime
 import math
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache
@@ -15,22 +15,23 @@ import msgspec
 import pyarrow as pa
 from xlsxwriter import Workbook
 from xlsxwriter.exceptions import FileCreateError
+from xlsxwriter.format import Format
 
 from headrace.base.settings import MIB
 from headrace.formats.checkpoints import checkpoint
 from headrace.formats.tables import cells
 from headrace.formats.tables.results import Chunk, ResultTable
-from headrace.formats.tables.xlsx import limits as xlsx_limits
+from headrace.formats.tables.xlsx import limits
 
 _SHEET_NAME = re.compile(r"(?!')[^\[\]:*?/\\\x00-\x1f]{1,31}(?<!')")
 _DIGITS = 15
-# Before it, Excel's calendar is a day out.
+# Before this day, Excel's calendar is one day off.
 _FIRST_DAY = datetime.datetime(1900, 3, 1)
-_WIDTHS = (12, 60)
+_MIN_WIDTH, _MAX_WIDTH = 12, 60
 
 
 def write_xlsx(table: ResultTable, scratch: Path | None) -> Iterator[bytes]:
-    """Nothing comes until it is whole, so a table past Excel's limits raises before the first byte."""
+    """Nothing is yielded until the workbook is whole, so a table past Excel's limits raises before the first byte."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         path = Path(folder, "results.xlsx")
         book = Workbook(path, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
@@ -41,21 +42,19 @@ def write_xlsx(table: ResultTable, scratch: Path | None) -> Iterator[bytes]:
         try:
             book.close()
         except FileCreateError as error:
-            raise error.args[0] from None  # A full disk is known by its own error.
+            raise error.args[0] from None  # Callers know a full disk by the OSError inside.
         with path.open("rb") as file:
             yield from iter(lambda: file.read(MIB), b"")
 
 
 class _Sheet:
-    def __init__(self, book: Any, table: ResultTable) -> None:
+    def __init__(self, book: Workbook, table: ResultTable) -> None:
         self._table = table
         self._names = table.names
-        xlsx_limits.check_columns(len(self._names))
+        limits.check_columns(len(self._names))
         self._sheet = book.add_worksheet(table.sheet if _SHEET_NAME.fullmatch(table.sheet or "") else "Results")
         self._style = cache(lambda number_format: book.add_format({"num_format": number_format}))
-        self._date_formats = {
-            n: code for n, kind in enumerate(table.input_schema.types) if (code := _date_format(kind))
-        }
+        self._date_formats = dict(enumerate(map(_date_format, table.input_schema.types)))
         self._rows = 0
         self._sheet.freeze_panes(1, 0)
         bold = book.add_format({"bold": True})
@@ -64,7 +63,7 @@ class _Sheet:
 
     def add(self, chunk: Chunk) -> None:
         table = self._table
-        xlsx_limits.check_rows(self._rows + len(chunk.added))
+        limits.check_rows(self._rows + len(chunk.added))
         columns = [*table.input_values(chunk), *zip(*table.added_values(chunk), strict=True)]
         if not self._rows:
             self._fit_widths(columns)
@@ -75,12 +74,11 @@ class _Sheet:
             for column, (name, value) in enumerate(zip(self._names, values, strict=True)):
                 self._write(column, *numbers.get(name, (value, None)))
 
-    def _fit_widths(self, columns: list[Any]) -> None:
+    def _fit_widths(self, columns: Iterable[Iterable[object]]) -> None:
         """A number that is too wide for its column shows as ####."""
-        least, most = _WIDTHS
         for column, (name, values) in enumerate(zip(self._names, columns, strict=True)):
             longest = max(len(cells.as_text(value)) for value in (name, *values))
-            self._sheet.set_column(column, column, min(max(longest + 3, least), most))
+            self._sheet.set_column(column, column, min(max(longest + 3, _MIN_WIDTH), _MAX_WIDTH))
 
     def _write(self, column: int, value: Any, number_format: int | str | None) -> None:
         if cells.is_missing(value) or value == "":
@@ -91,19 +89,19 @@ class _Sheet:
             self._sheet.write_number(self._rows, column, value, self._style(number_format or "General"))
         elif _is_exact_in_excel(value):
             self._sheet.write_number(self._rows, column, value)
-        elif column in self._date_formats and (when := _as_date(value)):
+        elif self._date_formats.get(column) and (when := _as_date(value)):
             self._sheet.write_datetime(self._rows, column, when, self._style(self._date_formats[column]))
         else:
             self._write_text(column, cells.encodable(cells.as_text(value)))
 
-    def _write_text(self, column: int, text: str, style: Any = None) -> None:
-        """Never as a formula, a link or a number."""
-        xlsx_limits.check_cell(text, self._rows, self._names[column])
+    def _write_text(self, column: int, text: str, style: Format | None = None) -> None:
+        """`write_string` never turns text into a formula, a link or a number."""
+        limits.check_cell(text, self._rows, self._names[column])
         self._sheet.write_string(self._rows, column, text, style)
 
 
-def _is_exact_in_excel(value: Any) -> bool:
-    """It keeps 15 digits, so a longer id stays text."""
+def _is_exact_in_excel(value: object) -> bool:
+    """Excel keeps 15 digits, so a longer id stays text."""
     match value:
         case int():
             return len(str(abs(value))) <= _DIGITS
@@ -114,7 +112,7 @@ def _is_exact_in_excel(value: Any) -> bool:
     return False
 
 
-def _date_format(kind: Any) -> str | None:
+def _date_format(kind: pa.DataType) -> str | None:
     """Excel has no time zones."""
     if pa.types.is_date(kind):
         return "yyyy-mm-dd"
@@ -123,6 +121,6 @@ def _date_format(kind: Any) -> str | None:
 
 def _as_date(text: str) -> datetime.datetime | None:
     with suppress(ValueError):
-        if (when := datetime.datetime.fromisoformat(text)) >= _FIRST_DAY:
-            return when
+        when = datetime.datetime.fromisoformat(text)
+        return when if when >= _FIRST_DAY else None
     return None

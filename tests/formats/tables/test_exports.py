@@ -16,6 +16,7 @@ from headrace.formats.tables.arrow import ipc
 from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import preview
 from tests.formats.tables.test_reading import as_parquet, as_xlsx, open_table, read
+from tests.formats.tables.test_xlsx import with_shared_strings
 from tests.support.tables import sources, tried
 
 SPARK_PART = "part-00000-89ae77fb-0feb-4d35-9682-8c80bbce48ca-c000.csv"
@@ -224,7 +225,7 @@ def test_an_arrow_batch_is_limited_by_what_it_expands_to(monkeypatch, new, compr
     [
         lambda texts: "text\n" + "\n".join(texts),
         lambda texts: json.dumps({"text": dict(enumerate(texts))}),
-        lambda texts: as_xlsx(A=[["text"], *([text] for text in texts)]),
+        with_shared_strings,
         lambda texts: as_arrow(pa.table({"text": texts}), pa.ipc.new_file),
     ],
     ids=["csv", "frame", "xlsx", "arrow"],

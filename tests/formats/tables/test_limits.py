@@ -139,6 +139,14 @@ def test_a_large_dictionary_keeps_its_type_and_is_not_copied_into_every_batch():
     assert (written.type, written.to_pylist()) == (column.type, texts)
 
 
+def test_a_parquet_result_is_written_a_row_group_at_a_time(monkeypatch):
+    monkeypatch.setattr("headrace.formats.tables.arrow.writing._ROW_GROUP_BYTES", 1)
+    rows = [{"text": f"row {n}"} for n in range(5000)]
+    written = pq.ParquetFile(io.BytesIO(exported(as_csv(rows), "parquet")))
+    assert written.num_row_groups > 1
+    assert written.read(["text"]).to_pylist() == rows
+
+
 def test_a_chunk_of_results_has_fewer_rows_when_there_are_many_columns():
     columns = dict.fromkeys((f"key{n}" for n in range(10_000)), "string")
     answers = Answers(JobOptions(input="", model=""), columns)
