@@ -2,21 +2,48 @@
 
 import json
 import os
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer import Option
+from typer.core import TyperCommand
 
 from headrace.base.errors import BadRequest
 from headrace.cli import display, exits, options
 from headrace.cli.connecting import connect
 
 if TYPE_CHECKING:
+    from headrace.cli.job_flags import JobFlags
     from headrace.client import Client, Job
 
 app = typer.Typer()
+
+
+class JobCommand(TyperCommand):
+    """A command that also has a flag for each option of a job. `context.obj` has them as the fields of a request.
+
+    The flags are made only for the command that is run, since JobOptions is slow to import.
+    """
+
+    @cached_property
+    def _flags(self) -> "JobFlags":
+        from headrace.cli.job_flags import JobFlags
+
+        return JobFlags(for_retry=self.name == "retry")
+
+    @cached_property
+    def _flag_params(self) -> list[Any]:
+        return list(typer.main.get_command(self._flags.as_command()).params)
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return [*self._flag_params, *super().get_params(ctx)]
+
+    def invoke(self, ctx: Any) -> object:
+        ctx.obj = self._flags.fields({param.name: ctx.params.pop(param.name) for param in self._flag_params})
+        return super().invoke(ctx)
 
 
 def _report(job: "Job", as_json: bool) -> None:
@@ -42,57 +69,29 @@ def _created(client: "Client", job: "Job", watch: bool, as_json: bool) -> None:
     print(json.dumps(job.raw) if as_json else job.id)
 
 
-@app.command("submit", help="Submit a job to a running service, and print its id.")
-@app.command("run", help="Run a job and save its results. With no HEADRACE_URL, on a private service.")
+@app.command("submit", cls=JobCommand, help="Submit a job to a running service, and print its id.")
+@app.command("run", cls=JobCommand, help="Run a job and save its results. With no HEADRACE_URL, on a private service.")
 def run_or_submit(
     context: typer.Context,
     input: options.Input,
     output: Annotated[
         str | None, Option("--output", "-o", help="A .jsonl, .csv, .parquet or .xlsx file, or s3://bucket/prefix/.")
     ] = None,
-    model: options.Model = None,
-    prompt: options.Prompt = None,
-    system: options.System = None,
-    messages: options.Messages = None,
-    choices: options.Choices = None,
-    schema: options.Schema = None,
-    embed: options.Embed = False,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    samples: options.Samples = None,
-    params: options.Params = None,
-    truncate: options.Truncate = None,
-    limit: options.Limit = None,
-    read: options.Read = None,
-    priority: options.Priority = 0,
     skip_invalid_lines: options.SkipInvalid = False,
     preview: options.Preview = False,
     watch: options.Watch = False,
     config: options.Config = None,
     as_json: options.AsJson = False,
-    classify: options.Classify = False,
-    query: options.Query = None,
-    audio: options.Audio = None,
-    images: options.Images = None,
-    confidence: options.Confidence = False,
-    scores: options.Scores = False,
-    reuse: options.Reuse = None,
-    output_column: options.OutputColumn = None,
-    truncate_tokens: options.TruncateTokens = None,
-    chunk: options.Chunk = None,
-    overlap: options.Overlap = None,
-    max_total_tokens: options.MaxTotalTokens = None,
-    completion_window: options.Window = None,
-    name: options.Name = None,
 ) -> None:
     from headrace.base.settings import load_settings
     from headrace.cli import roles
     from headrace.cli.job_request import JobRequest
     from headrace.cli.previews import previewed
     from headrace.cli.run import run
-    from headrace.cli.values import output_format, table_fields
+    from headrace.cli.values import output_format
 
-    table = table_fields(context.params)
+    table = dict(context.obj)
+    model, priority = table.pop("model", None), table.pop("priority", 0)
     path = Path(output) if output and not output.startswith("s3://") else None
     format_name = path and output_format(path)
     if output:
@@ -130,7 +129,7 @@ def run_or_submit(
 @app.command()
 def jobs(
     status: Annotated[str | None, Option(help="A status, or 'active'.")] = None,
-    model: options.Model = None,
+    model: Annotated[str | None, Option("--model", "-m", help="Only this model's jobs.")] = None,
     limit: Annotated[int, Option(min=1, help="The most jobs to list.")] = 20,
     as_json: options.AsJson = False,
     name: Annotated[str | None, Option(help="Any part of a job's name, in any case.")] = None,
@@ -167,35 +166,20 @@ def cancel(job_id: options.JobId, as_json: options.AsJson = False) -> None:
     _report(connect().cancel(job_id), as_json)
 
 
-@app.command()
+@app.command(cls=JobCommand)
 def retry(
     context: typer.Context,
     job_id: options.JobId,
-    model: options.Model = None,
-    prompt: options.Prompt = None,
-    system: options.System = None,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    params: options.Params = None,
-    truncate: options.Truncate = None,
     output: Annotated[str | None, Option("--output", "-o", help="A new s3://bucket/prefix/ for the result.")] = None,
     watch: options.Watch = False,
     as_json: options.AsJson = False,
-    query: options.Query = None,
-    min_confidence: options.MinConfidence = None,
-    reuse: options.Reuse = None,
-    truncate_tokens: options.TruncateTokens = None,
-    max_total_tokens: Annotated[int | None, Option(help="Its budget of tokens. Default: the job's. 0 is none.")] = None,
-    completion_window: options.Window = None,
-    name: options.Name = None,
     preview: Annotated[bool, Option("--preview", help="Say how many rows would run. Run nothing.")] = False,
 ) -> None:
     """Run a job's failed, cancelled, cut-off or doubtful rows again, into one merged result."""
-    from headrace.cli.values import table_fields
-
     client = connect()
-    changes: dict[str, Any] = table_fields(context.params) | {"model": model, "output": output and {"uri": output}}
-    changes.pop("task", None)  # It keeps its task.
+    changes = dict(context.obj)
+    if output:
+        changes["output"] = {"uri": output}
     if preview:
         seen = client.preview_retry(job_id, **changes)
         display.show(json.dumps(seen) if as_json else display.describe_retry(seen))

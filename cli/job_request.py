@@ -9,9 +9,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from headrace.api.wire import requests
 from headrace.base.errors import BadRequest, HeadraceError
 from headrace.base.ids import is_id
 from headrace.base.settings import Settings
@@ -27,6 +26,7 @@ from headrace.jobs.batches.reading import check_is_json_lines
 from headrace.jobs.batches.recognising import recognise
 from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import Reader, preview
+from headrace.jobs.tables.checks import check_options
 
 _FOR_A_BATCH_TOO = ("completion_window", "name")
 
@@ -85,7 +85,7 @@ class JobRequest:
             if skip_invalid:
                 raise BadRequest("--skip-invalid-lines is for batch files. A table's bad rows fail on their own.")
             request.fields |= table
-            request.spec().check()
+            check_options(request.spec())
         elif not (request.path and request.path.is_file()):
             raise BadRequest(f"{source} is read as a table, which needs --prompt or --messages.")
         elif table.keys() - {"output", *_FOR_A_BATCH_TOO} or "uri" in table.get("output", {}):
@@ -101,7 +101,7 @@ class JobRequest:
             raise BadRequest(f"An option holds {half}, which is not text. Is the terminal set to UTF-8?")
         try:
             fields = {"input": self.input, "model": self.model or "", **self.fields}
-            return requests.TableSpec.model_validate(fields).as_spec()
+            return TypeAdapter(JobOptions).validate_python(fields)
         except ValidationError as error:
             fault = error.errors()[0]
             raise BadRequest(f"Invalid {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None

@@ -1,6 +1,7 @@
 """Reads the values of a job's options."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,43 +11,6 @@ from headrace.formats import jsontext
 from headrace.formats.text import Text
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet", ".xlsx": "xlsx"}
-_TASKS = {"embed": "embed", "classify": "classify", "query": "rerank", "audio": "transcribe"}
-_AS_TYPED = ("name", "reuse", "output_column", "max_total_tokens", "completion_window", "min_confidence")
-_TEXT_OPTIONS = ("encoding", "separator", "sheet", "files", "split", "config")
-
-
-def table_fields(given: dict[str, Any]) -> dict[str, Any]:
-    """A command's table options, as the fields of a request."""
-    cap = "max_completion_tokens" if given.get("audio") else "max_tokens"
-    named = {cap: given["max_tokens"], "temperature": given["temperature"], "n": given.get("samples")}
-    params = {key: value for key, value in named.items() if value is not None}
-    fields = {
-        "prompt": text_option(given["prompt"]),
-        "system": text_option(given["system"]),
-        "messages": given.get("messages"),
-        "task": _task(given),
-        "query": text_option(given.get("query")),
-        "audio": given.get("audio"),
-        "images": list(given.get("images") or ()) or None,
-        "params": params | pairs_option(given["params"], "--param") or None,
-        "choices": given.get("choices") and choices_option(given["choices"]),
-        "schema": given.get("schema") and json_option(given["schema"], "--schema"),
-        "truncate": _truncation(given["truncate"], given["truncate_tokens"]),
-        "chunk": _chunking(given.get("chunk"), given.get("overlap")),
-        "confidence": given.get("confidence") or None,
-        "scores": given.get("scores") or None,
-        **{name: given.get(name) for name in _AS_TYPED},
-        "limit": given.get("limit"),
-        "read": pairs_option(given.get("read"), "--read", _TEXT_OPTIONS) or None,
-    }
-    return {key: value for key, value in fields.items() if value is not None}
-
-
-def _task(given: dict[str, Any]) -> str | None:
-    flags = [flag for flag in _TASKS if given.get(flag)]
-    if len(flags) > 1:
-        raise BadRequest(f"--{flags[0]} and --{flags[1]} are different tasks. Give one.")
-    return _TASKS[flags[0]] if flags else None
 
 
 def output_format(path: Path) -> str:
@@ -58,9 +22,9 @@ def output_format(path: Path) -> str:
     return _FORMATS[path.suffix.lower()]
 
 
-def text_option(value: str | None) -> str | None:
+def text_option(value: str) -> str:
     """`@name` means the text of that file."""
-    if value and value.startswith("@") and "{{" not in value:
+    if value.startswith("@") and "{{" not in value:
         return _read_text(Path(value[1:])).removesuffix("\n")
     return value
 
@@ -85,17 +49,17 @@ def json_option(value: str, name: str) -> Any:
 
 def choices_option(value: str) -> Any:
     """Labels between commas, a JSON list, or a file with such a list or a label on each line."""
-    text = text_option(value) or ""
+    text = text_option(value)
     if text.lstrip().startswith("["):
         return json_option(text, "--choices")
     separator = "\n" if value.startswith("@") else ","
     return [label.strip() for label in text.split(separator) if label.strip()]
 
 
-def pairs_option(pairs: list[str] | None, name: str, text_keys: tuple[str, ...] = ()) -> dict[str, Any]:
+def pairs_option(pairs: list[str], name: str, text_keys: Collection[str] = ()) -> dict[str, Any]:
     """`key=value` pairs. A value is JSON if it can be, and otherwise text."""
     found = {}
-    for pair in pairs or ():
+    for pair in pairs:
         key, equals, value = pair.partition("=")
         if not equals:
             raise BadRequest(f"{name} takes key=value, and not {pair!r}.")
@@ -106,7 +70,7 @@ def pairs_option(pairs: list[str] | None, name: str, text_keys: tuple[str, ...] 
     return found
 
 
-def _truncation(characters: str | None, tokens: str | None) -> dict[str, Any] | None:
+def truncation(characters: str | None, tokens: str | None) -> dict[str, Any] | None:
     if characters and tokens:
         raise BadRequest("Give --truncate or --truncate-tokens, and not both.")
     if tokens:
@@ -114,7 +78,7 @@ def _truncation(characters: str | None, tokens: str | None) -> dict[str, Any] | 
     return _length_option(characters, "max_chars", "--truncate takes COLUMN=CHARACTERS") if characters else None
 
 
-def _chunking(value: str | None, overlap: int | None) -> dict[str, Any] | None:
+def chunking(value: str | None, overlap: int | None) -> dict[str, Any] | None:
     if value:
         return _length_option(value, "max_tokens", "--chunk takes COLUMN=TOKENS") | {"overlap": overlap or 0}
     if overlap is not None:

@@ -4,21 +4,25 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import msgspec
 
 from headrace.formats.tables.output_column import ResultFormat
 from headrace.formats.tables.results import ResultTable
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.outcomes import verdicts
-from headrace.jobs.outcomes.provenance import Kept, Provenance
+from headrace.jobs.outcomes.provenance import Provenance
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.outcomes.verdicts import Judge
+from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Origin, Reply, Result
+from headrace.jobs.report import JobReport
 from headrace.jobs.waits import Wait
 
 
@@ -67,7 +71,7 @@ class Job:
     known: int
     # Empty until it ends. Its shards hold the counts meanwhile.
     tally: Tally
-    report: dict[str, Any]
+    report: JobReport
     errors: list[dict[str, Any]] | None
     plan_key: str | None
     table_key: str | None
@@ -96,7 +100,30 @@ class Job:
 
     @property
     def provenance(self) -> Provenance:
-        return Provenance(self.origin, [Kept(*kept) for kept in self.report.get("kept", ())], self.kind.is_cascade)
+        return Provenance(self.origin, self.report.kept, self.kind.is_cascade)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewJob:
+    """A job that has been asked for, and is not yet stored. A batch's model is unknown until its file is read."""
+
+    owner: str
+    kind: "JobKind"
+    endpoint: Endpoint
+    model: str | None = None
+    name: str | None = None
+    priority: int = 0
+    # The stored files that it reads, and their size.
+    inputs: Sequence[object] | None = None
+    work_bytes: int = 0
+    input_file_id: str | None = None
+    input_job_id: str | None = None
+    parent_id: str | None = None
+    reuse_id: str | None = None
+    custom_ids: list[str] | None = None
+    pin: str | None = None
+    window: timedelta | None = None
+    window_enforced: bool = False
 
 
 class Collected(NamedTuple):
@@ -125,7 +152,7 @@ class Written:
     """It has no `download` if the job's format cannot hold the result."""
 
     download: Writer | None
-    report: dict[str, Any]
+    report: JobReport
     files: dict[str, ResultFile] = field(default_factory=dict)
 
 
@@ -145,23 +172,23 @@ class JobKind(ABC):
     @abstractmethod
     def load(cls, spec: dict[str, Any]) -> Self: ...
 
-    @abstractmethod
-    def stored(self) -> dict[str, Any]: ...
+    def stored(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self.settings))
 
     @abstractmethod
     def shown(self) -> dict[str, Any]:
         """Its `metadata`, `settings` and `warnings`, where it has them."""
 
     @abstractmethod
-    def retried(self, job: Job, changes: dict[str, Any]) -> Self:
-        """What a retry asks, or BadRequest. `changes` always has `model`, `priority` and `params`."""
+    def retried(self, job: Job, changes: dict[str, Any]) -> NewJob:
+        """A retry of `job`, or BadRequest. `changes` always has `model`, `priority` and `params`."""
 
     @abstractmethod
     def plan(self, job: Job, planner: Planner, folder: Folder) -> Plan: ...
 
     @abstractmethod
-    def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: Iterator[Result]) -> Plan:
-        """Keep the whole answers among `earlier`, and run the other rows again."""
+    def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: EarlierAnswers) -> Plan:
+        """Keep the parent's answers that `earlier` accepts, and run the other rows again."""
 
     @abstractmethod
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written: ...
@@ -201,9 +228,18 @@ class JobKind(ABC):
         return []
 
     @property
+    def min_confidence(self) -> float | None:
+        return None
+
+    @property
     def is_cascade(self) -> bool:
-        """Whether it is a retry of the doubtful rows."""
-        return False
+        """Whether the job is a retry of the doubtful rows."""
+        return self.min_confidence is not None
+
+    @property
+    def settings(self) -> object:
+        """The dataclass of what was asked."""
+        return self
 
     @property
     def labels(self) -> list[str] | None:

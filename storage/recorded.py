@@ -111,8 +111,8 @@ def _number_segments(db: Database, job_id: str) -> None:
 
 def answer_counts_of(services: Services, job: Job) -> AnswerCounts:
     """Of an ended job. Assembly takes it, so only one of an earlier release, or a failed one, is read here."""
-    if "census" in job.report:
-        return AnswerCounts.load(job.report["census"])
+    if job.report.answer_counts:
+        return AnswerCounts.load(job.report.answer_counts)
     if not job.kind.checks_answers:
         return AnswerCounts(flaws=+Counter({CUT_OFF: job.tally.cut_off}))
     answer_counts = AnswerCounts()

@@ -53,7 +53,7 @@ def _invalid(request: Request, error: Exception) -> Response:
     param = ".".join(str(step)[:100] for step in fault["loc"][1:] if step != "[key]") or None
     if fault["type"] == "missing":
         code, message = "missing_required_parameter", f"Missing required parameter: '{param or 'body'}'."
-    elif fault["type"] == "extra_forbidden":
+    elif fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         code, message = "unknown_parameter", f"Unknown parameter: '{param}'."
     else:
         code = "invalid_type" if fault["type"].endswith(("_type", "_parsing")) else "invalid_value"

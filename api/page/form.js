@@ -14,7 +14,10 @@ export const number = (label, limits, hint) => ({
   tag: "input",
   attributes: { type: "number", ...limits },
 });
-export const tick = (label, hint) => line(label, hint, "checkbox");
+export const tick = (label, hint, checked = false) => ({
+  ...line(label, hint),
+  attributes: { type: "checkbox", checked },
+});
 export const menu = (label, options = [], hint = "") => ({ label, hint, options, tag: "select" });
 
 export const sideBySide = (...fields) => h("div", { class: "columns" }, fields);
@@ -90,7 +93,8 @@ export class Form {
 // It is open from the start if anything in it is set, so that no setting is out of sight.
 export function moreSettings(...fields) {
   const details = h("details", {}, h("summary", {}, "More settings"), h("div", { class: "form" }, fields));
-  details.open = [...details.querySelectorAll("input, textarea, select")].some(typed);
+  const isSet = (input) => (input.type === "checkbox" ? input.checked !== input.defaultChecked : input.value);
+  details.open = [...details.querySelectorAll("input, textarea, select")].some(isSet);
   return details;
 }
 

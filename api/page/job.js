@@ -8,9 +8,10 @@ import { finishedRows } from "./finished.js";
 import { whatCameOut } from "./outcomes.js";
 import { action, ago, jobBadge, jobLink, notice, showError, showMissing, terms, warnings } from "./parts.js";
 import { call, eventually, get, poll } from "./service.js";
-import { FORMATS } from "./settings.js";
 import { countsOf, retriedAs } from "./standing.js";
 import { detected, dotted, neverRan, percent, plural } from "./words.js";
+
+const FORMATS = ["JSONL", "CSV", "Parquet", "xlsx"];
 
 const CHART_MS = 4000;
 // The service reads every answer of a job that an earlier release ended, once.

@@ -4,12 +4,11 @@ import { address, recall, remember } from "./address.js";
 import { launch } from "./creating.js";
 import { h, update } from "./dom.js";
 import { named, onEdit } from "./form.js";
-import { batchRequest, laidOut, newForm, showFields, tableRequest, wholeTableRequest } from "./new-form.js";
+import { NewJobForm } from "./new-form.js";
+import { listOf, loadOptions } from "./options.js";
 import { action, heading, showError, small } from "./parts.js";
 import { livePreview } from "./preview.js";
 import { SAMPLE_ROWS, sampler } from "./sample.js";
-import { eventually } from "./service.js";
-import { listOf } from "./settings.js";
 import { addressed, sourceChooser } from "./source.js";
 import { plural } from "./words.js";
 
@@ -17,7 +16,7 @@ const MOST_LABELS = 30;
 
 function labelsAsRead(typed) {
   try {
-    const labels = listOf(typed, "Choices") ?? [];
+    const labels = listOf(typed, "Choices");
     const shown = labels.slice(0, MOST_LABELS).map((label) => h("span", { class: "badge" }, String(label)));
     return labels.length > 0 && [small(`${plural(labels.length, "label")}:`), shown];
   } catch {
@@ -30,16 +29,17 @@ function firstDraft() {
   return recall("draft") ?? { source: input ? addressed(input) : null, values: {} };
 }
 
-function showForm(view, signal, models) {
+function showForm(view, signal, described) {
   const draft = firstDraft();
-  const form = newForm(models, draft.values);
+  const job = new NewJobForm(described, draft.values);
+  const { form } = job;
   const [problem, labels] = [h("div"), h("div", { class: "chips" })];
   let source = draft.source;
   // What the service made of the last file. The user's correction stands for as long as that does.
   let verdict = source ?? {};
 
   const isTable = () => form.values().runAs === "table";
-  const previewed = () => source && isTable() && tableRequest(source.input, form.shownValues());
+  const previewed = () => source && isTable() && job.previewRequest(source.input);
 
   function chosenInput() {
     if (!source) throw new Error("Choose an input first, or wait for its upload.");
@@ -47,7 +47,7 @@ function showForm(view, signal, models) {
   }
 
   function arrange() {
-    showFields(form);
+    job.showFields();
     form.offer("endpoint", named(verdict.endpoints ?? []));
     form.inputs.name.placeholder = source?.title ?? "";
     update(labels, !form.fields.choices.hidden && labelsAsRead(form.values().choices));
@@ -81,20 +81,19 @@ function showForm(view, signal, models) {
   }
 
   async function runSample() {
-    await sample.run(wholeTableRequest(chosenInput(), form.shownValues()), source.title);
+    await sample.run(job.tableRequest(chosenInput()), source.title);
   }
 
   async function runJob() {
-    if (isTable()) await launch(signal, "v1/jobs", wholeTableRequest(chosenInput(), form.shownValues()));
-    else await launch(signal, "v1/batches", batchRequest(chosenInput(), form.shownValues()));
+    if (isTable()) await launch(signal, "v1/jobs", job.tableRequest(chosenInput()));
+    else await launch(signal, "v1/batches", job.batchRequest(chosenInput()));
   }
 
-  showFields(form);
   const preview = livePreview(signal, previewed, insert);
   const sample = sampler(signal);
   const trySample = action(`Try ${SAMPLE_ROWS} rows`, "", problem, runSample);
   const buttons = h("div", { class: "actions" }, trySample, action("Launch", "primary", problem, runJob));
-  const fields = laidOut(form, preview.columns, labels);
+  const fields = job.laidOut(preview.columns, labels);
   const card = h("div", { class: "card form", oninput: arrange }, fields, buttons, problem);
   const beside = h("div", { "aria-live": "polite" }, sample.element, preview.element);
   const editor = h("div", { class: "split" }, card, beside);
@@ -105,6 +104,5 @@ function showForm(view, signal, models) {
 
 export async function showNewJob(view, signal) {
   view.append(heading("New job"));
-  const models = await eventually(signal, "v1/models", showError(view));
-  showForm(view, signal, models.data);
+  showForm(view, signal, await loadOptions(signal, showError(view)));
 }

@@ -1,23 +1,22 @@
 """OpenAI's Batches and Models."""
 
-from typing import Any
+from dataclasses import replace
 
-import sqlalchemy as sa
 from fastapi import APIRouter
 
 from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.queries import Id, Limit
+from headrace.api.http.repetition import RepetitionDep
 from headrace.api.services import submission
-from headrace.api.services.submission import RepetitionDep, Submission
+from headrace.api.services.submission import Submission, identity_of
 from headrace.api.wire import openai as wire
 from headrace.base.errors import NotFound
 from headrace.jobs import endpoints
 from headrace.jobs.batches.kind import BatchKind
-from headrace.jobs.job import Job
+from headrace.jobs.job import Job, NewJob
 from headrace.jobs.window import window_of
 from headrace.storage import inputs
 from headrace.storage.postgres import catalog, files, progress
-from headrace.storage.postgres.database import Transaction
 from headrace.storage.services import Services
 
 router = APIRouter(tags=["batches"])
@@ -31,30 +30,28 @@ def _view(services: Services, job: Job) -> wire.Batch:
 def create_batch(
     body: wire.NewBatch, caller: CallerDep, services: ServicesDep, repetition: RepetitionDep
 ) -> wire.Batch:
-    window = window_of(body.completion_window)
     kind = BatchKind(
         **body.model_dump(include={"input_file_id", "completion_window", "metadata", "skip_invalid_lines"}),
         output_seconds=body.output_expires_after.seconds if body.output_expires_after else None,
         ignored=[name[:100] for name in body.model_extra or ()][:20],
     )
-
-    def values(tx: Transaction) -> dict[str, Any]:
-        # As at OpenAI, a missing file fails the batch, and not this request.
-        file = files.find(tx, caller, body.input_file_id, hold=True)
-        return {
-            "endpoint": endpoints.BY_URL[body.endpoint].path,
-            "priority": body.priority,
-            "name": body.name or (file and file.filename),
-            "inputs": file and inputs.of_file(file),
-            "input_file_id": file and file.id,
-            "work_bytes": file.bytes if file else 0,
-            "expires_at": sa.func.now() + window,
-            # The SDK makes everyone send 24h, so that one says nothing about what they want.
-            "window_enforced": body.completion_window != "24h" or services.settings.enforce_24h_window,
-        }
-
-    request = Submission(services, caller, repetition, body)
-    return _view(services, request.earlier or request.create(kind, values))
+    # As at OpenAI, a missing file fails the batch, and not this request.
+    file = files.find(services.db, caller, body.input_file_id)
+    new = NewJob(
+        owner=caller.owner,
+        kind=kind,
+        endpoint=endpoints.BY_URL[body.endpoint],
+        name=body.name,
+        priority=body.priority,
+        window=window_of(body.completion_window),
+        # The SDK makes everyone send 24h, so that value says nothing about what they want.
+        window_enforced=body.completion_window != "24h" or services.settings.enforce_24h_window,
+    )
+    if file:
+        name = body.name or file.filename
+        new = replace(new, name=name, inputs=inputs.of_file(file), input_file_id=file.id, work_bytes=file.bytes)
+    request = Submission(services, caller.owner, repetition, identity_of(new))
+    return _view(services, request.earlier or request.create(new))
 
 
 @router.get("/batches")

@@ -1,24 +1,24 @@
 """Anthropic's Message Batches."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any
 
 import fastapi
-import sqlalchemy as sa
 from fastapi import APIRouter, Depends, Query, Response
 from starlette.concurrency import run_in_threadpool
 
 from headrace.api.http.access import CallerDep, ServicesDep, storage_full, storage_left
 from headrace.api.http.downloads import attachment, chunks
 from headrace.api.http.queries import Id
+from headrace.api.http.repetition import RepetitionDep
 from headrace.api.http.spooling import Spooled, spooled
 from headrace.api.routes.jobs import delete_job
 from headrace.api.routes.results import get_results
 from headrace.api.services import submission
-from headrace.api.services.submission import Repetition, RepetitionDep, Submission, check_model_does
+from headrace.api.services.submission import Repetition, Submission, check_job
 from headrace.api.wire import openai as wire
 from headrace.api.wire.anthropic import WINDOW, DeletedMessageBatch, MessageBatch, MessageErrorEnvelope
-from headrace.api.wire.request import Request
 from headrace.base.errors import BadRequest, Conflict, OverLimit
 from headrace.base.ids import new_id
 from headrace.formats import jsontext
@@ -27,12 +27,11 @@ from headrace.jobs import endpoints
 from headrace.jobs.batches.anthropic.kind import MessageBatchKind
 from headrace.jobs.batches.anthropic.reading import MOST_BYTES, check_create
 from headrace.jobs.batches.anthropic.writing import reply_to_all
-from headrace.jobs.job import Job
+from headrace.jobs.job import Job, NewJob
 from headrace.jobs.naming import download_name
 from headrace.jobs.records import Result
 from headrace.storage import inputs
 from headrace.storage.postgres import catalog, files
-from headrace.storage.postgres.database import Transaction
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.s3.streams import ObjectWriter, Piece
 from headrace.storage.services import Services
@@ -72,12 +71,6 @@ async def _base_url(request: fastapi.Request, services: ServicesDep) -> str:
 BaseUrlDep = Annotated[str, Depends(_base_url)]
 
 
-class _Sent(Request):
-    """Stands for a body, in telling whether it has been sent before."""
-
-    sha256: str
-
-
 @router.post("", openapi_extra=_CREATE_BODY)
 async def create_message_batch(
     request: fastapi.Request, caller: CallerDep, services: ServicesDep, repetition: RepetitionDep, base_url: BaseUrlDep
@@ -88,32 +81,28 @@ async def create_message_batch(
 
 
 def _create(services: Services, caller: Caller, repetition: Repetition, body: Spooled) -> Job:
-    submitted = Submission(services, caller, repetition, _Sent(sha256=body.sha256), _KIND)
+    submitted = Submission(services, caller.owner, repetition, [_KIND, {"sha256": body.sha256}])
     if submitted.earlier:
         return submitted.earlier
     if body.size > storage_left(services, caller.owner):
         raise storage_full(services, caller.owner)
     checked = check_create(body.file, services.settings)
-    kind = MessageBatchKind(len(checked.custom_ids))
-    check_model_does(services, checked.model, endpoints.BY_PATH[endpoints.MESSAGES], kind)
+    new = NewJob(
+        owner=caller.owner,
+        kind=MessageBatchKind(len(checked.custom_ids)),
+        endpoint=endpoints.BY_PATH[endpoints.MESSAGES],
+        model=checked.model,
+        priority=checked.priority,
+        custom_ids=checked.custom_ids,
+        work_bytes=body.size,
+        window=WINDOW,
+        window_enforced=services.settings.enforce_24h_window,
+    )
+    check_job(services, caller, new)
     stored = _store(services, caller.owner, body)
-
-    def values(tx: Transaction) -> dict[str, Any]:
-        file = files.add(tx, stored)
-        return {
-            "endpoint": endpoints.MESSAGES,
-            "model": checked.model,
-            "priority": checked.priority,
-            "inputs": inputs.of_file(file),
-            "input_file_id": file.id,
-            "custom_ids": checked.custom_ids,
-            "work_bytes": body.size,
-            "expires_at": sa.func.now() + WINDOW,
-            "window_enforced": services.settings.enforce_24h_window,
-        }
-
+    requests = inputs.Stored(stored["filename"], None, stored["pieces"])
     try:
-        return submitted.create(kind, values)
+        return submitted.create(replace(new, inputs=[requests], input_file_id=stored["id"]), stored)
     except OverLimit:
         # After any other error the job may exist, so those are left to the sweep.
         services.store.delete_under(files.folder(stored["id"]))

@@ -75,7 +75,7 @@ class JobViews:
                 "retries": None if brief else self._retries(job),
                 "request_counts": wire.RequestCounts(total=job.total, completed=tally.completed, failed=tally.failed),
                 "rows_not_run": tally.not_run,
-                "rows_flagged": job.report.get("flagged", 0),
+                "rows_flagged": job.report.flagged,
                 "usage": wire.Usage.of(tally),
                 "speed": wire_jobs.Speed.of(tally, job.folded, job.provenance.kept_rows),
                 "rows_per_second": rate,
@@ -86,8 +86,8 @@ class JobViews:
                 "errors": errors[:5] if brief else errors,
                 "warnings": [*asked.get("warnings", ()), *_warnings(job, tally)],
                 "metadata": asked.get("metadata"),
-                "detected": job.report.get("detected"),
-                "output_columns": job.report.get("output_columns"),
+                "detected": job.report.detected,
+                "output_columns": job.report.output_columns or None,
                 "has_results": job.outcomes_key is not None,
                 "download_url": self._download_url(job),
                 "settings": None if brief else asked.get("settings"),
@@ -125,24 +125,24 @@ def _cause(cause: str, count: int) -> wire_jobs.JobError:
 
 def _warnings(job: Job, tally: Tally) -> list[str]:
     report = job.report
-    warnings = list(report.get("warnings", ()))
+    warnings = list(report.warnings)
     if tally.ran_away:
         warnings.append(
             f"Rows with no max_tokens wrote until a limit stopped them ({tally.ran_away:,} so far). Set "
             "max_tokens, or the model's default_max_tokens."
         )
-    if report.get("flagged"):
+    if report.flagged:
         warnings.append(
-            f"Some answers ({report['flagged']:,}) were cut off, or do not fit the schema or choices. Their "
+            f"Some answers ({report.flagged:,}) were cut off, or do not fit the schema or choices. Their "
             "error column says so, and a retry runs them again."
         )
-    if report.get("prompts_cut"):
+    if report.prompts_cut:
         warnings.append(
-            f"Some prompts ({report['prompts_cut']:,}) came to truncate_prompt_tokens, and the model saw only that "
+            f"Some prompts ({report.prompts_cut:,}) came to truncate_prompt_tokens, and the model saw only that "
             "much of them. In a table's result, the truncated column says which."
         )
-    if report.get("unwritten"):
-        warnings.append(f"No workbook was written, and no answer is lost. {report['unwritten']}")
+    if report.unwritten:
+        warnings.append(f"No workbook was written, and no answer is lost. {report.unwritten}")
     columns = job.provenance.columns
     # A cascade mixes models on purpose.
     if columns and not (job.kind.is_cascade and columns == ["model"]):

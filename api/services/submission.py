@@ -1,70 +1,64 @@
 """What creating and cancelling have in common, for batches and tables."""
 
 import hashlib
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+import json
+from dataclasses import MISSING, fields, is_dataclass
+from typing import Any, NamedTuple
 
-import fastapi
-import sqlalchemy as sa
-from fastapi import Depends, Header
-
-from headrace.api.http.access import CallerDep, storage_left
-from headrace.api.services.table_input import check_reuse
-from headrace.api.wire.request import Request
-from headrace.api.wire.requests import Retry, TableSpec
-from headrace.base.errors import BadRequest, Conflict, OverLimit
-from headrace.formats import jsontext
+from headrace.api.http.access import storage_left
+from headrace.base.errors import BadRequest, Conflict, NotFound, OverLimit
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.endpoints.kinds import check_kinds
-from headrace.jobs.job import Job, JobKind, Status
-from headrace.jobs.window import window_of
+from headrace.jobs.job import Job, JobKind, NewJob, Status
 from headrace.storage import inputs
-from headrace.storage.postgres import catalog, keys, replicas
+from headrace.storage.postgres import catalog, files, keys, replicas
 from headrace.storage.postgres.database import Transaction
-from headrace.storage.postgres.keys import Caller
+from headrace.storage.postgres.keys import OPERATOR, Caller
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
 from headrace.storage.tickets import COORDINATOR
 
-# OpenAI's SDK waits ten minutes for a reply.
-_REPEAT_SECONDS = 15 * 60
+# These change nothing that a job does: its name, and the names of a batch's unknown fields.
+_NOT_COMPARED = ("name", "ignored")
 
 
 class Repetition(NamedTuple):
-    """How a request says that it may have been sent before: by a key, or as a repeat of one within `seconds`.
-
-    `input` names the content of a table's input, for a caller who uploads it afresh each time.
-    """
+    """A request may have been sent before: with the same idempotency key, or with none in the last `seconds`."""
 
     key: str | None
     seconds: float
-    input: str | None = None
 
 
-async def _repetition(
-    request: fastapi.Request, caller: CallerDep, idempotency_key: Annotated[str | None, Header(max_length=255)] = None
-) -> Repetition:
-    # The SDK sends no key, and only counts its tries.
-    if request.headers.get("x-stainless-retry-count", "0") == "0":
-        return Repetition(idempotency_key, 0)
-    # After a 429 it tries again too, and a job from before then is not this request's.
-    since_refusal = request.app.state.limiter.seconds_since_refused_post(caller.owner)
-    return Repetition(idempotency_key, min(_REPEAT_SECONDS, since_refusal))
+def identity_of(job: NewJob) -> object:
+    """What two requests share if they ask for the same job.
+
+    Its digest is stored. Defaults are left out, so that a request still finds its job after a release adds an option.
+    """
+    retry_model = job.model if job.parent_id else None
+    return [job.parent_id, job.endpoint.path, retry_model, job.priority, _without_defaults(job.kind.settings)]
 
 
-RepetitionDep = Annotated[Repetition, Depends(_repetition)]
+def _without_defaults(settings: object) -> object:
+    if not is_dataclass(settings):
+        return settings
+    kept = {}
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if value != default and field.name not in _NOT_COMPARED:
+            kept[field.name] = _without_defaults(value)
+    return kept
 
 
 class Submission:
-    """One request to create a job. `earlier` is the job that it has already made."""
+    """One request to create a job. `earlier` is the job that the same request has already made."""
 
-    def __init__(self, services: Services, caller: Caller, repetition: Repetition, body: Request, *scope: str) -> None:
+    def __init__(self, services: Services, owner: str, repetition: Repetition, identity: object) -> None:
         self._services = services
-        self._owner = caller.owner
+        self._owner = owner
         self._key = keys.digest(repetition.key) if repetition.key else None
         self._repeat_seconds = repetition.seconds
-        identity = body.identity() | ({"input": repetition.input} if repetition.input else {})
-        self._digest = hashlib.sha256(jsontext.dump([*scope, identity])).digest()
+        self._digest = hashlib.sha256(json.dumps(identity, sort_keys=True, separators=(",", ":")).encode()).digest()
         self._began_at = services.db.one("SELECT now()").now
         self.earlier = self._earlier(services.db)
 
@@ -75,26 +69,33 @@ class Submission:
             return catalog.latest_like(db, self._owner, self._digest, self._repeat_seconds)
         return None
 
-    def create(self, kind: JobKind, values: Callable[[Transaction], dict[str, Any]]) -> Job:
-        """`values` runs in the job's transaction, where it can hold what the job will read."""
+    def create(self, new: NewJob, own_file: dict[str, Any] | None = None) -> Job:
+        """`own_file` is an input file that exists only for this job, and is added with it."""
         services, owner = self._services, self._owner
         limit = services.settings.limit(owner, "max_queued_jobs")
         storage_left(services, owner)
         with services.db.transaction() as tx:
-            # Looked for and counted under a lock, so that requests sent together cannot all pass.
+            # Without the lock, requests that were sent together could all pass the next two checks.
             tx.all("SELECT pg_advisory_xact_lock(hashtextextended(:owner, 1))", owner=owner)
             if earlier := self._earlier(tx):
                 return earlier
             if catalog.open_count(tx, owner) >= limit:
                 message = f"You have {limit:,} unfinished jobs, your limit (max_queued_jobs). Wait, or cancel some."
                 raise OverLimit(message, code="job_limit_exceeded")
-            identity = {"owner": owner, "idempotency_key": self._key, "request_digest": self._digest}
-            job = catalog.add(tx, kind, identity | values(tx) | {"output_prefix": self._free_prefix(tx, kind)})
+            # What the job will read cannot be deleted before its row is there to prevent that.
+            for job_id in filter(None, (new.parent_id, new.input_job_id, new.reuse_id)):
+                catalog.get(tx, OPERATOR, job_id, hold=True)
+            if own_file:
+                files.add(tx, own_file)
+            elif new.input_file_id:
+                files.get(tx, OPERATOR, new.input_file_id, hold=True)
+            prefix = self._free_prefix(tx, new.kind)
+            job = catalog.add(tx, new, idempotency_key=self._key, request_digest=self._digest, output_prefix=prefix)
         services.tickets.offer(COORDINATOR)
         return job
 
     def _free_prefix(self, tx: Transaction, kind: JobKind) -> str | None:
-        """The prefix was seen to be empty, which says nothing of a job that has yet to write."""
+        """An empty prefix may still be taken, by a job that has yet to write there."""
         prefix = kind.output_uri and inputs.as_folder(kind.output_uri)
         if prefix and catalog.writes_under(tx, prefix, self._began_at):
             message = f"Another job is to write to {kind.output_uri}, and the results would mix. Choose a new prefix."
@@ -102,32 +103,40 @@ class Submission:
         return prefix
 
 
-def known_model(services: Services, name: str) -> str:
-    names = services.settings.model_names()
-    if name not in names:
-        message = f"There is no model {name!r:.100}. {services.settings.missing_model(name)}."
+def root_model(services: Services, name: str) -> str:
+    """The model that an alias means. `check_job` refuses an unknown name."""
+    return services.settings.model_names().get(name, name)
+
+
+def check_job(services: Services, caller: Caller, job: NewJob) -> None:
+    """Refuse a job that this service cannot run as it stands now. A repeated request is not checked again."""
+    settings, model = services.settings, job.model or ""
+    if model not in settings.model_names():
+        message = f"There is no model {model!r:.100}. {settings.missing_model(model)}."
         raise BadRequest(message, code="model_not_found", param="model")
-    return names[name]
+    # Only a worker that has loaded the model knows what it does. Without one, the first to load it refuses the job.
+    check_kinds(model, [job.endpoint.path, *job.kind.needs], replicas.kinds_of(services.db, model))
+    if job.reuse_id:
+        _check_reuse(services.db, job.owner, job.reuse_id, job.endpoint)
+    if job.kind.output_uri is not None:
+        inputs.check_output(services.store, settings, caller, job.kind.output_uri)
 
 
-def check_model_does(services: Services, model: str, endpoint: Endpoint, kind: JobKind) -> None:
-    """Only a worker that has loaded the model knows. Without one, the first to load it refuses the job."""
-    check_kinds(model, [endpoint.path, *kind.needs], replicas.kinds_of(services.db, model))
-
-
-def check_output(services: Services, caller: Caller, kind: JobKind) -> None:
-    if kind.output_uri is not None:
-        inputs.check_output(services.store, services.settings, caller, kind.output_uri)
-
-
-def for_one_run(tx: Transaction, owner: str, body: TableSpec | Retry, endpoint: Endpoint) -> dict[str, Any]:
-    """A job's columns for what a retry does not inherit."""
-    values: dict[str, Any] = {"reuse_id": body.reuse}
-    if body.reuse:
-        check_reuse(tx, owner, body.reuse, endpoint)
-    if body.completion_window:
-        values |= {"expires_at": sa.func.now() + window_of(body.completion_window), "window_enforced": True}
-    return values
+def _check_reuse(db: Transaction, owner: str, job_id: str, endpoint: Endpoint) -> None:
+    try:
+        # Not even an admin's job takes another owner's answers.
+        job = catalog.get(db, Caller(owner, admin=False), job_id)
+    except NotFound as error:
+        raise BadRequest(f"{error.message} reuse takes the id of a job of your own.", param="reuse") from None
+    if job.ended_at is None:
+        raise BadRequest(
+            f"reuse names {job.id}, which is {job.status}. Wait for it to end, or cancel it.", param="reuse"
+        )
+    if job.plan_key is None:
+        raise BadRequest(f"reuse names {job.id}, which ended before its input was read.", param="reuse")
+    if job.endpoint != endpoint:
+        message = f"reuse names {job.id}, whose rows were for {job.endpoint.path}, and these are for {endpoint.path}."
+        raise BadRequest(message, param="reuse")
 
 
 def cancel(services: Services, caller: Caller, job_id: str, kind: str | None = None) -> Job:

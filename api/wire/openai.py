@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVa
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
-from headrace.api.wire.request import Name, Priority, Request
 from headrace.jobs import endpoints
 from headrace.jobs.batches.kind import LONGEST_EXPIRY_SECONDS
 from headrace.jobs.job import Job, Status
+from headrace.jobs.options import Name, Priority
 from headrace.jobs.outcomes.tally import Tally
 from headrace.storage.postgres.database import Row
 
@@ -31,6 +31,10 @@ def unix(time: datetime | None) -> int | None:
 
 def unix_times(source: Any, *names: str) -> dict[str, int | None]:
     return {name: unix(getattr(source, name)) for name in names}
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
 
 
 class ErrorDetail(BaseModel):
@@ -68,8 +72,6 @@ class Deleted(BaseModel):
 
 
 class Expiry(Request):
-    first_fields = "anchor seconds"
-
     anchor: Literal["created_at"]
     seconds: int = Field(ge=3600, le=LONGEST_EXPIRY_SECONDS)
 
@@ -141,7 +143,6 @@ class NewBatch(Request):
     """Unknown fields are kept, to be warned of: clients add their own."""
 
     model_config = ConfigDict(extra="allow")
-    first_fields = "input_file_id endpoint completion_window metadata output_expires_after skip_invalid_lines priority"
 
     input_file_id: str = Field(max_length=200)
     endpoint: Endpoint

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, StrictBool
 
-from headrace.api.wire.openai import unix_times
-from headrace.api.wire.request import Request
+from headrace.api.wire.openai import Request, unix_times
 from headrace.storage.postgres.database import Row
 from headrace.storage.postgres.webhooks import EVENT_TYPES
 

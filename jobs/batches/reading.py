@@ -110,7 +110,7 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
     if faults:
         raise BadLines(sorted(faults, key=lambda fault: fault.line or 0))
     plan = planner.finish(checker.model, repeats if repeats.any else ())
-    plan.report["warnings"] = [*text.warnings("save the file as UTF-8"), *checker.warnings.values()]
+    plan.report.warnings = [*text.warnings("save the file as UTF-8"), *checker.warnings.values()]
     return plan
 
 

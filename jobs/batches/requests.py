@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import msgspec
@@ -16,12 +16,12 @@ from headrace.formats.tables.results import ResultTable
 from headrace.jobs.batches.writing import as_table
 from headrace.jobs.endpoints.params import check_params
 from headrace.jobs.folder import Folder
-from headrace.jobs.job import Job, JobKind
-from headrace.jobs.outcomes.verdicts import WHOLE
-from headrace.jobs.planning.known import KnownAnswer
+from headrace.jobs.job import Job, JobKind, NewJob
+from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
 
+RETRY_OPTIONS = ("name", "model", "params", "priority")
 _CHUNK_BYTES = 256 * 2**10
 
 
@@ -38,26 +38,25 @@ class RequestsKind(JobKind):
     def load(cls, spec: dict[str, Any]) -> Self:
         return msgspec.convert(spec, cls)
 
-    def stored(self) -> dict[str, Any]:
-        return asdict(self)
-
     @property
     def row_params(self) -> dict[str, Any]:
         return self.params
 
-    def retried(self, job: Job, changes: dict[str, Any]) -> Self:
+    def retried(self, job: Job, changes: dict[str, Any]) -> NewJob:
         for name in changes:
-            if name not in ("model", "params", "priority"):
+            if name not in RETRY_OPTIONS:
                 raise BadRequest("A batch's retry can change only name, model, params and priority.", param=name)
         check_params(job.endpoint, changes["params"])
-        return replace(self, params=changes["params"])
+        kind = replace(self, params=changes["params"])
+        return NewJob(
+            owner=job.owner, kind=kind, endpoint=job.endpoint, model=changes["model"], priority=changes["priority"]
+        )
 
-    def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: Iterator[Result]) -> Plan:
-        origin, judge = parent.origin, self.judge(job)
-        for result in earlier:
+    def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: EarlierAnswers) -> Plan:
+        for result in earlier.results:
             # A row that was refused while planning has no request to run.
-            if not result.request or judge(result.reply).outcome == WHOLE:
-                planner.add_known(KnownAnswer.kept(result, origin))
+            if not result.request or earlier.accepts(result.reply):
+                planner.add_known(earlier.known(result))
                 continue
             body = job.endpoint.overlaid(jsontext.parse(result.request), self.params)
             planner.add(result.row, result.id, body | {"model": job.model})

@@ -1,11 +1,12 @@
 """Checks a job's `params`, so that a mistake is refused once and not by every row."""
 
 from difflib import get_close_matches
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from headrace.base.errors import BadRequest
+from headrace.base.options import option
 from headrace.formats import jsontext
 from headrace.jobs.endpoints import Endpoint, guided
 from headrace.jobs.schemas import check_engine_schema
@@ -22,16 +23,18 @@ _SCHEMA_PATHS = (
 )
 
 
-class _Ranges(BaseModel):
+class SamplingParams(BaseModel):
+    """The settings whose ranges are known. An `option` among them has its own flag, and field on the page."""
+
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
-    temperature: float | None = Field(None, ge=0, le=2)
+    max_tokens: Annotated[int | None, option("Max tokens", "The longest answer, in tokens.", ge=1)] = None
+    temperature: Annotated[float | None, option("Temperature", "0 picks the likeliest token.", ge=0, le=2)] = None
+    n: Annotated[int | None, option("Samples", "Answers for each row.", ge=1, le=1024)] = None
     top_p: float | None = Field(None, gt=0, le=1)
     top_k: int | None = Field(None, ge=-1)
     min_p: float | None = Field(None, ge=0, le=1)
-    n: int | None = Field(None, ge=1, le=1024)
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
-    max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     max_output_tokens: int | None = Field(None, ge=1)
     min_tokens: int | None = Field(None, ge=0)
@@ -63,7 +66,7 @@ def check_params(endpoint: Endpoint, params: dict[str, Any]) -> None:
             hint = _hint(key, allowed)
             raise BadRequest(f"params has {key!r:.100}, which this job cannot use.{hint}", param=f"params.{key:.100}")
     try:
-        ranges = _Ranges.model_validate(params)
+        ranges = SamplingParams.model_validate(params)
     except ValidationError as error:
         fault = error.errors()[0]
         param = f"params.{fault['loc'][0]}"

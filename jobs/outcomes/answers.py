@@ -1,6 +1,5 @@
 """The columns that a job adds to a table, and each row's values for them."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -58,7 +57,6 @@ class Answers:
         self.flagged = 0
         self.labels = LabelCounts(spec)
         self.answer_counts = AnswerCounts()
-        self._least_confidence = spec.min_confidence or -math.inf
         self._endpoint = spec.endpoint
         self._width = width
         self._provenance = provenance
@@ -68,7 +66,7 @@ class Answers:
         self._extra_fields = Fields({"properties": {name: extra.schema for name, extra in self._extras.items()}})
         self._choices = set(spec.choices or ())
         self._gives_labels = bool(spec.choices) or spec.endpoint.gives_labels
-        self._fields = None if spec.answer_schema is None else Fields(spec.answer_schema)
+        self._fields = None if spec.schema is None else Fields(spec.schema)
         typed = self._fields.types if self._fields else {}
         self._untyped = [None] * len(typed)
         each = pa.list_ if self._several else lambda kind: kind
@@ -81,12 +79,6 @@ class Answers:
         types |= {name: each(self._extra_fields.types[name]) for name in self._extras}
         self.names = _distinct_names(types, taken, spec.output_column or "output")
         self.schema = pa.schema([(self.names[role], kind) for role, kind in types.items()])
-
-    def is_whole(self, reply: Reply) -> bool:
-        """Whether a retry would keep this row."""
-        verdict = self.verdict(reply)
-        is_doubtful = verdict.confidence is not None and verdict.confidence < self._least_confidence
-        return verdict.outcome == WHOLE and not is_doubtful
 
     def verdict(self, reply: Reply) -> Verdict:
         return self._verdict(self._answer(reply))

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from headrace.jobs.outcomes.verdicts import WHOLE, Verdict
 
@@ -11,6 +11,9 @@ from headrace.jobs.outcomes.verdicts import WHOLE, Verdict
 _STEPS = 1000
 _EDGES = [step / _STEPS for step in range(_STEPS + 1)]
 BANDS = 10
+
+# Each counter as a list of pairs, since the keys of a JSON object cannot be numbers.
+StoredCounts = dict[str, list[tuple[str | int, int]]]
 
 
 def _step(confidence: float) -> int:
@@ -51,9 +54,12 @@ class AnswerCounts:
             bands[min(step * BANDS // _STEPS, BANDS - 1)] += rows
         return bands
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> StoredCounts:
         return {name: list(counts.items()) for name, counts in vars(self).items()}
 
     @classmethod
-    def load(cls, stored: dict[str, Any]) -> Self:
-        return cls(**{name: Counter(dict(stored[name])) for name in vars(cls())})
+    def load(cls, stored: StoredCounts) -> Self:
+        loaded = cls()
+        for name, counts in vars(loaded).items():
+            counts.update(dict(stored[name]))
+        return loaded

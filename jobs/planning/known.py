@@ -1,14 +1,16 @@
-"""A row that needs no inference."""
+"""Rows that need no inference."""
 
-from typing import Self
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import msgspec
 
+from headrace.jobs.outcomes.verdicts import WHOLE, Judge
 from headrace.jobs.records import Origin, Reply, Result
 
 
 class KnownAnswer(msgspec.Struct, array_like=True, gc=False):
-    """With no `origin`, this job's own planning refused the row."""
+    """A row's answer from the job `origin`. With no origin, it is the error with which planning refused the row."""
 
     row: int
     id: bytes
@@ -20,7 +22,26 @@ class KnownAnswer(msgspec.Struct, array_like=True, gc=False):
     def size(self) -> int:
         return len(self.id) + len(self.reply.body) + len(self.request)
 
-    @classmethod
-    def kept(cls, result: Result, origin: Origin) -> Self:
-        """An earlier job's result. One that it had kept itself is still credited to the job that answered."""
-        return cls(result.row, result.id, result.reply, result.origin or origin, result.fingerprint, result.request)
+
+@dataclass(frozen=True)
+class EarlierAnswers:
+    """An earlier job's results, as a source of known answers. A retry matches them by row, and reuse by request."""
+
+    results: Iterator[Result]
+    origin: Origin
+    judge: Judge
+    # The same request would cut free text off again, so only a retry runs such a row anew.
+    keeps_cut_off_text: bool = False
+    min_confidence: float | None = None
+
+    def accepts(self, reply: Reply) -> bool:
+        """Whether the new job can keep this answer."""
+        verdict = self.judge(reply)
+        if self.min_confidence and verdict.confidence is not None and verdict.confidence < self.min_confidence:
+            return False
+        return verdict.outcome == WHOLE or (self.keeps_cut_off_text and verdict.error is None)
+
+    def known(self, result: Result) -> KnownAnswer:
+        """An answer that the earlier job had itself kept still names the job that gave it."""
+        origin = result.origin or self.origin
+        return KnownAnswer(result.row, result.id, result.reply, origin, result.fingerprint, result.request)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headrace.base.errors import BadRow
 from headrace.formats.frames import Sink
@@ -22,6 +22,7 @@ from headrace.jobs.planning.ordering import Entry
 from headrace.jobs.planning.reuse import Reuse
 from headrace.jobs.planning.rows import Row, Splitter
 from headrace.jobs.records import PLAN, SEGMENT, Origin, Outcome, Reply, Task
+from headrace.jobs.report import JobReport
 
 # Some seconds of a GPU's work. Cost is counted in tokens written.
 _SHARD_COST = 50_000
@@ -70,9 +71,8 @@ class Plan:
     shards: list[PlannedShard]
     rows: int
     folded: int
-    report: dict[str, Any] = field(default_factory=dict)
+    report: JobReport = field(default_factory=JobReport)
     table_key: str | None = None
-    kept: list[Kept] = field(default_factory=list)
     # The revision and sampling defaults that its reused answers have, and that its other rows must.
     pin: str | None = None
 
@@ -129,7 +129,7 @@ class Planner:
         tail_share = min(workers * _TAIL_SHARE_A_WORKER, _TAIL_SHARE) or _TAIL_SHARE
         shards = [*self._write_known(), *self._write_open(withdrawn, tail_share)]
         kept = [Kept(*origin, rows) for origin, rows in self._kept.items()]
-        return Plan(model, shards, sum(shard.rows for shard in shards), self._folded, kept=kept)
+        return Plan(model, shards, sum(shard.rows for shard in shards), self._folded, JobReport(kept=kept))
 
     def _write(self, data: bytes) -> tuple[int, int]:
         """Its start and its length."""

@@ -11,9 +11,9 @@ import msgspec
 
 from headrace.formats.sorting import Sorter
 from headrace.jobs.endpoints import Body, Endpoint, media
-from headrace.jobs.planning.known import KnownAnswer
+from headrace.jobs.planning.known import EarlierAnswers, KnownAnswer
 from headrace.jobs.planning.rows import Row
-from headrace.jobs.records import Origin, Reply, Result
+from headrace.jobs.records import Result
 
 _FINGERPRINT = attrgetter("fingerprint")
 EARLIER_ORDER = attrgetter("fingerprint", "row")
@@ -61,21 +61,16 @@ class Reuse:
         self,
         endpoint: Endpoint,
         fingerprints: Fingerprints,
-        earlier: Iterator[Result],
-        origin: Origin,
+        earlier: EarlierAnswers,
         scratch: Path | None,
-        *,
-        accepts: Callable[[Reply], bool],
         version_of: Callable[[str], str | None],
     ) -> None:
-        """`earlier` is in EARLIER_ORDER, and `origin` is its job. `version_of` takes an address of media."""
+        """`earlier` is in EARLIER_ORDER. `version_of` gives the ETag of the image or sound at an address."""
         self.found = 0
         self._endpoint = endpoint
         self._fingerprints = fingerprints
         self._earlier = earlier
-        self._origin = origin
         self._held = Sorter(_Held, _Held.size, scratch, _FINGERPRINT)
-        self._accepts = accepts
         self._version_of = version_of
         # Rows that wait for the versions at their addresses.
         self._unpinned: list[tuple[Row, Body, list[str]]] = []
@@ -103,13 +98,13 @@ class Reuse:
     def sort_out(self) -> Iterator[KnownAnswer | Row]:
         """For each row that was held, its answer, or the row itself."""
         self._pin()
-        groups = groupby(self._earlier, _FINGERPRINT)
+        groups = groupby(self._earlier.results, _FINGERPRINT)
         group = next(groups, None)
         for fingerprint, held in groupby(self._held, _FINGERPRINT):
             while group and group[0] < fingerprint:
                 group = next(groups, None)
             results = group[1] if group and group[0] == fingerprint else iter(())
-            answers = (result for result in results if self._accepts(result.reply))
+            answers = (result for result in results if self._earlier.accepts(result.reply))
             yield from self._paired((each.row for each in held), answers)
 
     def _paired(self, rows: Iterator[Row], answers: Iterator[Result]) -> Iterator[KnownAnswer | Row]:
@@ -121,5 +116,6 @@ class Reuse:
                 yield row
             else:
                 self.found += 1
-                origin = answer.origin or self._origin
-                yield KnownAnswer(row.number, row.id, answer.reply, origin, answer.fingerprint, row.request())
+                known = self._earlier.known(answer)
+                known.row, known.id, known.request = row.number, row.id, row.request()
+                yield known

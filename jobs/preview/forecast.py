@@ -143,14 +143,14 @@ def _written(spec: JobOptions, jobs: Sequence[Job]) -> tuple[float, bool]:
     if closest := same or [job for _, job in alike]:
         return sum(job.tally.output_tokens for job in closest) / sum(map(_requests, closest)), True
     if spec.choices:
-        forks = len(spec.choices) / 2 if spec.scores else _LABEL_TOKENS * bool(spec.weighs)
+        forks = len(spec.choices) / 2 if spec.scores else _LABEL_TOKENS * bool(spec.scored_labels)
         return _LABEL_TOKENS * spec.samples + forks, False
     return min(cap or _USUAL_TOKENS, _USUAL_TOKENS) * spec.samples, False
 
 
 def _answer_form(spec: JobOptions) -> tuple[Any, ...]:
     limits = spec.endpoint.token_cap(spec.params), spec.samples, spec.params.get("ignore_eos")
-    return spec.task, spec.choices, spec.answer_schema, spec.weighs, *limits
+    return spec.task, spec.choices, spec.schema, spec.scored_labels, *limits
 
 
 def _requests(job: Job) -> int:

@@ -77,8 +77,14 @@ class _Preview:
             self._table.detected[NUMBERED_IN] = free_name(self._prompter.columns())
         found = report(self._table, self._spec, self._prompter)
         estimate = self._estimate(has_every_row)
-        found["warnings"] += _too_long(estimate)
-        return {**found, "prompts": self._shown, "estimate": estimate}
+        return {
+            "detected": found.detected,
+            "columns": found.columns,
+            "output_columns": found.output_columns,
+            "warnings": found.warnings + _too_long(estimate),
+            "prompts": self._shown,
+            "estimate": estimate,
+        }
 
     def _read_rows(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -180,7 +186,7 @@ def _most_written(spec: JobOptions, rows: int) -> int | None:
         return 0
     cap: int | None = spec.endpoint.token_cap(spec.params)
     # Weighing writes a token at each fork, and labels have fewer forks than there are labels.
-    forks = len(spec.choices) - 1 if spec.choices and spec.weighs else 0
+    forks = len(spec.choices) - 1 if spec.choices and spec.scored_labels else 0
     return cap and (cap * spec.samples + forks) * rows
 
 

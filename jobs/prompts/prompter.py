@@ -172,10 +172,10 @@ def _not_text(name: str) -> str:
 
 def _constraint(spec: JobOptions) -> Body:
     if spec.choices:
-        weighing = {confidence.FIELD: spec.weighs} if spec.weighs else {}
+        weighing = {confidence.FIELD: spec.scored_labels} if spec.scored_labels else {}
         return {"structured_outputs": {"choice": spec.choices}, **weighing}
-    if spec.answer_schema is not None:
-        described = {"name": "answer", "schema": spec.answer_schema}
+    if spec.schema is not None:
+        described = {"name": "answer", "schema": spec.schema}
         return {"response_format": {"type": "json_schema", "json_schema": described}}
     return {}
 

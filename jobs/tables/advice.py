@@ -99,6 +99,6 @@ class LabelCounts:
         )
 
     def _lacking(self) -> str | None:
-        if not (self._spec.weighs and self._unweighed):
+        if not (self._spec.scored_labels and self._unweighed):
             return None
         return f"Some answers ({self._unweighed:,}) have no confidence, since their engine gives none."

@@ -14,6 +14,7 @@ from headrace.jobs.folder import Folder
 from headrace.jobs.job import Job
 from headrace.jobs.options import JobOptions
 from headrace.jobs.records import OUTCOMES
+from headrace.jobs.tables.checks import check_output_column
 
 # A job may gain these as it ends.
 _LATE_COLUMNS = ("model", "model_revision", "reasoning", "truncated")
@@ -29,7 +30,7 @@ def as_input(job: Job, folder: Folder) -> Table:
     else:
         schema = JSON_ROWS
         batches = in_batches(([row] for chunk in results.chunks for row in writing.json_rows(results, chunk)), schema)
-    names = job.report.get("output_columns", {})
+    names = job.report.output_columns
     verdicts = {ERRORS_IN: names.get("error", "error"), FINISHES_IN: names.get("finish_reason", "finish_reason")}
     return Table(schema, batches, {"job": job.id, **verdicts, "sheet": results.sheet}, job.total)
 
@@ -45,14 +46,14 @@ def check_has_results(job: Job) -> None:
 
 def check_will_fit(job: Job, spec: JobOptions) -> None:
     """A mistake in the next step is best heard before this one has run all night."""
-    if "columns" not in job.report:
+    if not job.report.output_columns:
         return
-    names = [*job.report["columns"], *job.report["output_columns"].values()]
-    spec.check_output_column(names)
+    names = [*job.report.columns, *job.report.output_columns.values()]
+    check_output_column(spec, names)
     check_columns(spec.names(), names, _LATE_COLUMNS)
 
 
-def check_options(spec: JobOptions) -> None:
+def check_no_read_options(spec: JobOptions) -> None:
     if spec.read != type(spec.read)():
         raise BadRequest("read is for files. A job's results need no such options.", param="read")
 

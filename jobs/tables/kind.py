@@ -3,13 +3,14 @@
 import json
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import msgspec
 
 from headrace.base import versions
 from headrace.base.errors import BadRequest, PastXlsxLimit
+from headrace.base.options import Retry
 from headrace.formats.tables import writing
 from headrace.formats.tables.columns import check_columns
 from headrace.formats.tables.metadata import of_first_rows
@@ -19,20 +20,21 @@ from headrace.formats.tables.results import ResultTable
 from headrace.formats.tables.table import Table, load
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.folder import Folder, Writer
-from headrace.jobs.job import Collected, Job, JobKind, Written
+from headrace.jobs.job import Collected, Job, JobKind, NewJob, Written
+from headrace.jobs.option_info import retried_as
 from headrace.jobs.options import JobOptions, Output
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.outcomes.joining import of_table
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.outcomes.verdicts import Judge
-from headrace.jobs.planning.known import KnownAnswer
+from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
-from headrace.jobs.tables.planning import Earlier, added_columns, plan_table
+from headrace.jobs.tables.checks import check_options
+from headrace.jobs.tables.planning import added_columns, plan_table
+from headrace.jobs.window import window_of
 
 PART_ROWS = 250_000
-# A retry has these only if it sets them itself.
-_FOR_ONE_RUN = dict.fromkeys(("reuse", "completion_window", "min_confidence"))
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,30 @@ class TableKind(JobKind):
     @classmethod
     def asked(cls, spec: JobOptions) -> Self:
         """A new job's, or BadRequest. Its format is fixed now, so that no later default changes it."""
-        spec.check()
-        return cls(msgspec.structs.replace(spec, output=Output(spec.format, spec.output.uri)))
+        check_options(spec)
+        return cls(replace(spec, output=Output(spec.format, spec.output.uri)))
 
     @classmethod
     def load(cls, spec: dict[str, Any]) -> Self:
         return cls(msgspec.convert(spec, JobOptions))
 
-    def stored(self) -> dict[str, Any]:
-        return dict(msgspec.to_builtins(self.spec))
+    @property
+    def settings(self) -> JobOptions:
+        return self.spec
+
+    def new_job(self, owner: str) -> NewJob:
+        spec = self.spec
+        return NewJob(
+            owner=owner,
+            kind=self,
+            endpoint=spec.endpoint,
+            model=spec.model,
+            name=spec.name,
+            priority=spec.priority,
+            reuse_id=spec.reuse,
+            window=window_of(spec.completion_window) if spec.completion_window else None,
+            window_enforced=bool(spec.completion_window),
+        )
 
     def shown(self) -> dict[str, Any]:
         return {"settings": self.stored()}
@@ -90,15 +107,17 @@ class TableKind(JobKind):
         return "confidence" in self.spec.extras()
 
     @property
-    def is_cascade(self) -> bool:
-        return self.spec.min_confidence is not None
+    def min_confidence(self) -> float | None:
+        return self.spec.min_confidence
 
     def judge(self, job: Job) -> Judge:
-        return Answers(self.spec, (), job.report.get("vector_width"), extras=self.spec.extras()).verdict
+        return Answers(self.spec, (), job.report.vector_width, extras=self.spec.extras()).verdict
 
-    def retried(self, job: Job, changes: dict[str, Any]) -> Self:
-        # The earlier job's prefix holds the earlier result.
-        kept = self.stored() | _FOR_ONE_RUN | {"output": {"format": self.format}}
+    def retried(self, job: Job, changes: dict[str, Any]) -> NewJob:
+        stored = self.stored()
+        kept = {name: stored[name] for name in retried_as(Retry.FIXED, Retry.INHERITED)}
+        # The format stays, but the earlier job's prefix holds the earlier result.
+        kept["output"] = {"format": self.format}
         params = job.endpoint.overlaid(self.spec.params, changes["params"])
         budget = changes.get("max_total_tokens", self.token_budget) or None
         retry = self.asked(msgspec.convert(kept | changes | {"params": params, "max_total_tokens": budget}, JobOptions))
@@ -107,8 +126,8 @@ class TableKind(JobKind):
         job.endpoint.check_retry(retry.spec.model == job.model, changes["params"])
         # A mistake in the new prompt is best heard now.
         added = [name for name in retry.spec.names() if name not in self.spec.names()]
-        check_columns(added, job.report["columns"])
-        return retry
+        check_columns(added, job.report.columns)
+        return retry.new_job(job.owner)
 
     def plan(self, job: Job, planner: Planner, folder: Folder) -> Plan:
         if job.input_job_id:
@@ -117,12 +136,10 @@ class TableKind(JobKind):
             table = read_table(folder.inputs(), self.spec.names(), self.spec.read, folder.settings, typed=True)
         return self._plan(table, planner, folder, None)
 
-    def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: Iterator[Result]) -> Plan:
-        origin = parent.origin
-        known = (KnownAnswer.kept(result, origin) for result in earlier)
-        return self._plan(_copy(parent, folder), planner, folder, Earlier(known, parent.report.get("vector_width")))
+    def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: EarlierAnswers) -> Plan:
+        return self._plan(_copy(parent, folder), planner, folder, earlier)
 
-    def _plan(self, table: Table, planner: Planner, folder: Folder, earlier: Earlier | None) -> Plan:
+    def _plan(self, table: Table, planner: Planner, folder: Folder, earlier: EarlierAnswers | None) -> Plan:
         tokenizer = folder.tokenizer() if self.needs_tokenizer(is_retry=earlier is not None) else None
         with folder.write("table") as copy:
             plan = plan_table(table, self.spec, planner, copy, folder.settings, earlier, tokenizer)
@@ -135,16 +152,12 @@ class TableKind(JobKind):
         return bool((truncate and truncate.max_tokens) or (self.spec.chunk and not is_retry))
 
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written:
-        columns = job.report["columns"]
+        columns = job.report.columns
         width = Answers(self.spec, columns).usual_width(collected.some_answers)
         extras = {*self.spec.extras(), *collected.extras, *["truncated"] * bool(collected.prompts_cut)}
         answers = Answers(self.spec, columns, width, job.provenance, extras)
         table = of_table(_copy(job, folder), columns, answers, collected.results)
-        found: dict[str, Any] = {
-            "vector_width": width,
-            "output_columns": added_columns(answers, job.report["detected"]),
-        }
-        download = None
+        download = unwritten = None
         try:
             if self.output_uri is None:
                 download = self._write(folder.write("results"), table, folder)
@@ -152,11 +165,18 @@ class TableKind(JobKind):
                 download = self._write_under(self.output_uri, job, table, collected.tally, width, folder)
         except PastXlsxLimit as error:
             # The job still ends well, and any other format gives its answers.
-            found["unwritten"] = error.message
+            unwritten = error.message
             deque(table.chunks, 0)  # A result is stored, and its flag counted, as it is read.
-        found["warnings"] = [*job.report["warnings"], *answers.labels.warnings()]
-        found |= {"flagged": answers.flagged, "census": answers.answer_counts.stored()}
-        return Written(download, job.report | found)
+        report = msgspec.structs.replace(
+            job.report,
+            vector_width=width,
+            output_columns=added_columns(answers, job.report.detected or {}),
+            warnings=[*job.report.warnings, *answers.labels.warnings()],
+            flagged=answers.flagged,
+            answer_counts=answers.answer_counts.stored(),
+            unwritten=unwritten,
+        )
+        return Written(download, report)
 
     def _write_under(
         self, uri: str, job: Job, table: ResultTable, tally: Tally, width: int | None, folder: Folder
@@ -196,13 +216,11 @@ class TableKind(JobKind):
     def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable:
         report = job.report
         # It has the columns that it ended with, though a later release may know more.
-        answers = Answers(
-            self.spec, report["columns"], report.get("vector_width"), job.provenance, report["output_columns"]
-        )
-        return of_table(_copy(job, folder), report["columns"], answers, results)
+        answers = Answers(self.spec, report.columns, report.vector_width, job.provenance, report.output_columns)
+        return of_table(_copy(job, folder), report.columns, answers, results)
 
 
 def _copy(job: Job, folder: Folder) -> Table:
-    table = load(folder.read(job.table_key), job.report["detected"])
+    table = load(folder.read(job.table_key), job.report.detected or {})
     table.schema = of_first_rows(table.schema, job.total)
     return table

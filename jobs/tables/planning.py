@@ -1,7 +1,9 @@
 """Plans a table job."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec.structs import replace
 
 from headrace.base.errors import BadRow
 from headrace.base.settings import Settings
@@ -10,20 +12,15 @@ from headrace.formats.tables.table import Table, no_rows, saving
 from headrace.formats.tables.xlsx.limits import checked_batches
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import TRUNCATED, Answers
-from headrace.jobs.planning.known import KnownAnswer
+from headrace.jobs.planning.known import EarlierAnswers, KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.prompts.chunking import NUMBERED_IN, Chunker
 from headrace.jobs.prompts.prompter import Prompter
 from headrace.jobs.prompts.tokenizer import Tokenizer
 from headrace.jobs.records import Reply
+from headrace.jobs.report import JobReport
 from headrace.jobs.tables import advice
-
-
-class Earlier(NamedTuple):
-    """The job that is retried: an answer for each row, and its vectors' width."""
-
-    answers: Iterator[KnownAnswer]
-    width: int | None
+from headrace.jobs.tables.checks import check_output_column
 
 
 def plan_table(
@@ -32,26 +29,26 @@ def plan_table(
     planner: Planner,
     copy: Sink,
     settings: Settings,
-    earlier: Earlier | None = None,
+    earlier: EarlierAnswers | None = None,
     tokenizer: Tokenizer | None = None,
 ) -> Plan:
-    """Plan every row, and save the table to `copy`. A retry keeps the whole answers among the earlier ones."""
+    """Plan every row, and save the table to `copy`. A retry has the `earlier` job's answers, in the table's order."""
     if earlier is None:  # A retry's table is the earlier job's copy, which has had this done.
         table = table.first(spec.limit)
         if spec.chunk and tokenizer:
             table = Chunker(spec.chunk, tokenizer).table(table, settings)
     prompter = Prompter(spec, table, settings.max_line_bytes, tokenizer)
-    answers = Answers(spec, (), earlier.width if earlier else None, extras=spec.extras())
     number = 0
     with saving(table, copy) as writer:
         for batch in batches_for(spec, table):
             writer.write_batch(batch)
             for row in prompter.rows(batch):
                 number += 1
-                known = next(earlier.answers) if earlier else None
-                if known and answers.is_whole(known.reply):
-                    planner.add_known(known)
-                    continue
+                if earlier:
+                    result = next(earlier.results)
+                    if earlier.accepts(result.reply):
+                        planner.add_known(earlier.known(result))
+                        continue
                 try:
                     body, truncated = prompter.body(row)
                 except BadRow as error:
@@ -63,7 +60,7 @@ def plan_table(
     if earlier is None:
         prompter.check_all_seen()
     plan = planner.finish(spec.model)
-    plan.report = report(table, spec, prompter)
+    plan.report = replace(report(table, spec, prompter), kept=plan.report.kept)
     return plan
 
 
@@ -74,15 +71,15 @@ def batches_for(spec: JobOptions, table: Table) -> Iterator[Any]:
     return checked_batches(table, in_parts=spec.output.uri is not None)
 
 
-def report(table: Table, spec: JobOptions, prompter: Prompter) -> dict[str, Any]:
+def report(table: Table, spec: JobOptions, prompter: Prompter) -> JobReport:
     columns = prompter.columns()
-    spec.check_output_column(columns)
-    return {
-        "detected": table.detected,
-        "columns": columns,
-        "output_columns": added_columns(Answers(spec, columns, extras=spec.extras()), table.detected),
-        "warnings": [*sorted(table.warnings), *advice.before_running(spec)],
-    }
+    check_output_column(spec, columns)
+    return JobReport(
+        detected=table.detected,
+        columns=columns,
+        output_columns=added_columns(Answers(spec, columns, extras=spec.extras()), table.detected),
+        warnings=[*sorted(table.warnings), *advice.before_running(spec)],
+    )
 
 
 def added_columns(answers: Answers, detected: dict[str, Any]) -> dict[str, str]:

@@ -13,9 +13,10 @@ from headrace.base.ids import SORT_KEY_LENGTH, is_id, new_id
 from headrace.jobs import endpoints
 from headrace.jobs.batches.anthropic.kind import MessageBatchKind
 from headrace.jobs.batches.kind import BatchKind
-from headrace.jobs.job import Job, JobKind, Status
+from headrace.jobs.job import Job, JobKind, NewJob, Status
 from headrace.jobs.outcomes.counts import AnswerCounts
 from headrace.jobs.outcomes.tally import COUNTERS, Tally
+from headrace.jobs.report import JobReport
 from headrace.jobs.tables.kind import TableKind
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres import files, replicas
@@ -50,7 +51,7 @@ def as_job(row: Row) -> Job:
         "status": Status(row.status),
         "ending": row.ending and Status(row.ending),
         "tally": as_tally(row),
-        "report": row.report or {},
+        "report": JobReport.load(row.report),
         "wait": row.wait and Wait(*row.wait),
     }
     return Job(**{field.name: values[field.name] for field in fields(Job)})
@@ -68,12 +69,30 @@ def folder(job_id: str) -> str:
     return f"{FOLDER}{job_id}/"
 
 
-def add(db: Transaction, kind: JobKind, values: dict[str, Any]) -> Job:
-    limits = {"token_budget": kind.token_budget, "retention_seconds": kind.retention_seconds}
-    statement = jobs.insert().values(id=new_id(kind.id_prefix), kind=kind.name, spec=kind.stored(), **limits, **values)
-    if name := values.get("name"):
-        statement = statement.values(name_key=_name_key(name))
-    return as_job(db.one(statement.returning(*COLUMNS)))
+def add(
+    db: Transaction,
+    job: NewJob,
+    *,
+    idempotency_key: bytes | None = None,
+    request_digest: bytes | None = None,
+    output_prefix: str | None = None,
+) -> Job:
+    # Most of a new job's fields are columns as they are.
+    values = {name: value for name, value in vars(job).items() if name != "window"}
+    values.update(
+        id=new_id(job.kind.id_prefix),
+        kind=job.kind.name,
+        spec=job.kind.stored(),
+        endpoint=job.endpoint.path,
+        name_key=_name_key(job.name) if job.name else None,
+        token_budget=job.kind.token_budget,
+        retention_seconds=job.kind.retention_seconds,
+        expires_at=sa.func.now() + job.window if job.window else None,
+        idempotency_key=idempotency_key,
+        request_digest=request_digest,
+        output_prefix=output_prefix,
+    )
+    return as_job(db.one(jobs.insert().values(values).returning(*COLUMNS)))
 
 
 def _name_key(name: str) -> str:
@@ -84,7 +103,8 @@ def _name_key(name: str) -> str:
 
 def keep_answer_counts(db: Database, job: Job, answer_counts: AnswerCounts) -> None:
     """Of an ended job, whose report nothing else changes."""
-    db.all(jobs.update().where(jobs.c.id == job.id).values(report=job.report | {"census": answer_counts.stored()}))
+    job.report.answer_counts = answer_counts.stored()
+    db.all(jobs.update().where(jobs.c.id == job.id).values(report=job.report.stored()))
 
 
 def retries_of(db: Database, job_id: str) -> list[str]:

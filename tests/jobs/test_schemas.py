@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from headrace.base.errors import BadRequest
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.schema_columns import Fields
+from headrace.jobs.tables.checks import check_options
 
 DRAFTS = [f"http://json-schema.org/draft-0{n}/schema#" for n in (3, 4, 7)]
 PLACES = {
-    "schema": lambda schema: {"answer_schema": schema},
+    "schema": lambda schema: {"schema": schema},
     "params.response_format.json_schema.schema": lambda schema: {
         "params": {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}}
     },
@@ -23,7 +24,7 @@ PLACES = {
 
 
 def check(**asked):
-    JobOptions(input="", model="", prompt="{{ a }}", **asked).check()
+    check_options(JobOptions(input="", model="", prompt="{{ a }}", **asked))
 
 
 def nested(levels):
@@ -75,7 +76,7 @@ def test_an_odd_or_oversized_schema_is_refused_wherever_it_is_given(case, param)
         ({"params": {"response_format": {"json_schema": []}}}, "params.response_format.json_schema is not a JSON obj"),
         ({"params": {"structured_outputs": {"json": "{"}}}, "structured_outputs.json is not valid JSON"),
         ({"params": {"structured_outputs": {"json": 5}}}, "structured_outputs.json is not a JSON object"),
-        ({"answer_schema": {"type": "string", "pattern": "a{99999999999}"}}, "cannot be read: the repetition number"),
+        ({"schema": {"type": "string", "pattern": "a{99999999999}"}}, "cannot be read: the repetition number"),
     ],
 )
 def test_what_cannot_be_read_as_a_schema_is_refused(asked, words):
@@ -100,7 +101,7 @@ JSON_TEXT = pa.large_string()
     ids=["deepest", "fan", "recursive", "largest enum", "third draft", "$ref as data"],
 )
 def test_a_demanding_schema_within_the_limits_gives_columns(schema, types):
-    check(answer_schema=schema)
+    check(schema=schema)
     assert Fields(schema).types == types
 
 
@@ -119,7 +120,7 @@ VALUES = st.recursive(WORDS, lambda inner: st.lists(inner, max_size=2) | st.dict
 def test_any_schema_is_refused_clearly_or_gives_columns_that_can_be_written(part, is_aside):
     schema = aside(part) if is_aside else part
     try:
-        check(answer_schema=schema)
+        check(schema=schema)
     except BadRequest as error:
         assert error.message.startswith("The schema ")
         return

@@ -99,7 +99,7 @@ def _stated(schema, limit):
 
 def _commands(name, command):
     yield name
-    for parameter in command.params:
+    for parameter in command.get_params(typer.Context(command)):
         for flag in (*parameter.opts, *parameter.secondary_opts):
             yield f"{name} {flag} defaults to {parameter.default!r}"
         if parameter.required:

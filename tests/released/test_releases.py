@@ -109,6 +109,15 @@ def test_a_repeated_request_gives_the_job_that_it_made(release):
         assert (reply.status_code, reply.json().get("id")) == (200, request["id"]), reply.text
 
 
+def test_another_request_with_the_same_key_is_refused(release):
+    for key in ("batch", "table"):
+        request = release.requests[key]
+        reply = release.http.post(
+            request["path"], json=request["body"] | {"priority": 77}, headers={"idempotency-key": key}
+        )
+        assert (reply.status_code, reply.json()["error"]["code"]) == (409, "idempotency_key_reused")
+
+
 @pytest.mark.parametrize("kind", ["batch", "table"])
 def test_unfinished_jobs_go_on_and_repeat_no_row(release, kind):
     half_done, unplanned = (release.requests[f"{state} {kind}"]["id"] for state in ("half-done", "unplanned"))

@@ -3,16 +3,18 @@
 from types import SimpleNamespace
 
 from headrace.jobs.batches.kind import BatchKind
-from headrace.jobs.job import Written
+from headrace.jobs.endpoints import BY_PATH
+from headrace.jobs.job import NewJob, Written
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning.planner import Plan, PlannedShard
+from headrace.jobs.report import JobReport
 from headrace.storage.postgres import catalog
 from headrace.storage.postgres.transitions import jobs
 
 
 def new_job(db, owner="ana", priority=0):
-    values = {"owner": owner, "endpoint": "/v1/completions", "priority": priority}
-    return catalog.add(db, BatchKind("file-0", "24h"), values)
+    kind, endpoint = BatchKind("file-0", "24h"), BY_PATH["/v1/completions"]
+    return catalog.add(db, NewJob(owner=owner, kind=kind, endpoint=endpoint, priority=priority))
 
 
 def publish(db, job, shards, rows=10, cost=100):
@@ -21,7 +23,7 @@ def publish(db, job, shards, rows=10, cost=100):
 
 
 def publish_results(db, job):
-    written = Written(SimpleNamespace(bucket=None, key="results"), {})
+    written = Written(SimpleNamespace(bucket=None, key="results"), JobReport())
     return jobs.publish_results(db, job, jobs.Assembled(written, Tally(completed=job.total), "outcomes", 0))
 
 

@@ -19,8 +19,7 @@ def assemble(services: Services, job: Job, collector: Collector) -> None:
     with folder.write("outcomes") as kept:
         results = _keeping(collected.results, kept)
         written = job.kind.write_results(job, collected._replace(results=results), folder)
-    if collected.prompts_cut:
-        written.report = written.report | {"prompts_cut": collected.prompts_cut}
+    written.report.prompts_cut = collected.prompts_cut
     stored_bytes = job.stored_bytes + folder.written_bytes + outcomes.segment_bytes(services.db, job.id)
     jobs.publish_results(services.db, job, jobs.Assembled(written, collected.tally, kept.key, stored_bytes))
 

@@ -3,10 +3,9 @@
 from functools import cache, partial
 
 from headrace.jobs.job import Job
-from headrace.jobs.outcomes.verdicts import WHOLE
+from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.planning.reuse import EARLIER_ORDER, Fingerprints, Reuse
-from headrace.jobs.records import Reply
 from headrace.storage.collector import Collector
 from headrace.storage.folder import JobFolder
 from headrace.storage.media import OwnersMedia
@@ -42,8 +41,9 @@ def _plan_rows(services: Services, job: Job, planner: Planner, folder: JobFolder
     if job.parent_id is None:
         return job.kind.plan(job, planner, folder)
     parent = catalog.get(services.db, OPERATOR, job.parent_id)
-    collector = Collector(services, parent, requests=True, fingerprints=True)
-    return job.kind.plan_retry(job, planner, folder, parent, collector.finish(parent).results)
+    results = Collector(services, parent, requests=True, fingerprints=True).finish(parent).results
+    earlier = EarlierAnswers(results, parent.origin, job.kind.judge(parent), min_confidence=job.kind.min_confidence)
+    return job.kind.plan_retry(job, planner, folder, parent, earlier)
 
 
 class _Reusing:
@@ -52,7 +52,6 @@ class _Reusing:
     def __init__(self, services: Services, job: Job) -> None:
         self._services = services
         self._job = job
-        self._judge = job.kind.judge(job)
         self._earlier = catalog.get(services.db, OPERATOR, str(job.reuse_id))
         pins = [job.pin] if job.pin else replicas.pins_of(services.db, str(job.model))
         self.pin = self._earlier.pin if self._earlier.pin in pins else next(iter(pins), None)
@@ -65,26 +64,14 @@ class _Reusing:
         fingerprints = Fingerprints(job.endpoint, job.model, self.pin)
         settings = self._services.settings
         version_of = OwnersMedia(self._services.store, settings, job.owner).version
-        return Reuse(
-            job.endpoint,
-            fingerprints,
-            results,
-            earlier.origin,
-            settings.scratch_dir,
-            accepts=self._accepts,
-            version_of=version_of,
-        )
-
-    def _accepts(self, reply: Reply) -> bool:
-        """Free text that was cut off is what the same request would get again, but a retry is there to run it."""
-        verdict = self._judge(reply)
-        return verdict.outcome == WHOLE or (verdict.error is None and self._job.parent_id is None)
+        answers = EarlierAnswers(results, earlier.origin, job.kind.judge(job), keeps_cut_off_text=not job.parent_id)
+        return Reuse(job.endpoint, fingerprints, answers, settings.scratch_dir, version_of)
 
     def note(self, planned: Plan, found: int) -> None:
         if found:
             planned.pin = self.pin
         else:
-            planned.report["warnings"].append(f"No answer of {self._earlier.id} was reused: {self._why_none()}.")
+            planned.report.warnings.append(f"No answer of {self._earlier.id} was reused: {self._why_none()}.")
 
     def _why_none(self) -> str:
         if self._earlier.model != self._job.model:

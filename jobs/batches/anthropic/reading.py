@@ -141,5 +141,5 @@ def plan_requests(source: IO[bytes], endpoint: Endpoint, planner: Planner, setti
         else:
             planner.add(row, row_id, params)
     plan = planner.finish(checker.model)
-    plan.report["warnings"] = list(checker.warnings.values())
+    plan.report.warnings = list(checker.warnings.values())
     return plan

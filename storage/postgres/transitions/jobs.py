@@ -88,7 +88,7 @@ def postpone(
 def publish_plan(db: Database, job: Job, plan: Plan, key: str, stored_bytes: int) -> bool:
     """Make a plan's shards claimable."""
     with db.transaction() as tx:
-        report = plan.report | {"kept": plan.kept}
+        report = plan.report.stored()
         planned = {"model": plan.model, "total": plan.rows, "folded": plan.folded, "report": report}
         stored = {"plan_key": key, "table_key": plan.table_key, "stored_bytes": stored_bytes}
         planned["known"] = sum(shard.rows for shard in plan.shards if shard.known)
@@ -243,7 +243,7 @@ def publish_results(db: Database, job: Job, assembled: Assembled) -> bool:
         "completed": tally.completed,
         "failed": tally.failed,
         "causes": dict(tally.causes),
-        "report": written.report,
+        "report": written.report.stored(),
         "outcomes_key": assembled.outcomes_key,
         "download_bucket": written.download and written.download.bucket,
         "download_key": written.download and written.download.key,

@@ -99,11 +99,11 @@ def test_a_batch_warns_of_a_guessed_encoding_and_a_stray_byte_costs_only_its_lin
         return plan_batch(io.BytesIO(content), Chat(), Planner(Chat(), io.BytesIO(), None), SETTINGS, True)
 
     first, second = (json.dumps(request(name, "Café"), ensure_ascii=False) + "\n" for name in "ab")
-    (warning,) = plan((first + second).encode("cp1252")).report["warnings"]
+    (warning,) = plan((first + second).encode("cp1252")).report.warnings
     assert warning.endswith("a guess: cp1252. If it reads wrongly, save the file as UTF-8.")
     mixed = plan(first.encode("cp1252") + second.encode())
     assert [shard.known.causes for shard in mixed.shards if shard.known] == [{"invalid_json_line": 1}]
-    assert mixed.report["warnings"] == []
+    assert mixed.report.warnings == []
 
 
 def test_a_file_that_expands_too_far_or_ends_early_is_refused():

@@ -14,10 +14,10 @@ from headrace.jobs.endpoints import BY_PATH
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.outcomes.tally import Tally
-from headrace.jobs.planning.known import KnownAnswer
+from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Planner
-from headrace.jobs.records import Reply, Result, Task
-from headrace.jobs.tables.planning import Earlier, plan_table
+from headrace.jobs.records import Origin, Reply, Result, Task
+from headrace.jobs.tables.planning import plan_table
 from tests.formats.tables.test_reading import open_table
 
 VECTOR = base64.b64encode(bytes(8)).decode()
@@ -55,9 +55,7 @@ def spec_of(**asked):
     return JobOptions(input="file", model="model", prompt="{{ text }}", **asked)
 
 
-@pytest.mark.parametrize(
-    "asked", [{"choices": ["a"]}, {"answer_schema": SCHEMA, "params": {"n": 2}}, {"task": "embed"}]
-)
+@pytest.mark.parametrize("asked", [{"choices": ["a"]}, {"schema": SCHEMA, "params": {"n": 2}}, {"task": "embed"}])
 @settings(max_examples=150)
 @given(body=damaged(GOOD))
 def test_any_reply_makes_a_row_of_the_table(asked, body):
@@ -87,13 +85,14 @@ def test_a_shorter_vector_is_flagged_even_if_it_comes_first():
     answers = Answers(spec, (), Answers(spec, ()).usual_width([short, good, good]))
     error = "engine_error: The vector has 1 numbers, where the others have 2."
     assert answers.values(Result(1, b"", short)) == [None, None, error]
-    assert (answers.is_whole(short), answers.is_whole(good)) == (False, True)
+    assert (answers.verdict(short).outcome, answers.verdict(good).outcome) == ("odd_reply", "whole")
 
 
 def test_a_retry_runs_a_shorter_vector_again():
     spec = spec_of(task="embed")
     replies = [reply_of({"data": [{"embedding": [1.0]}]}), reply_of(GOOD), reply_of(GOOD)]
-    earlier = Earlier((KnownAnswer(row, b"", reply) for row, reply in enumerate(replies, 1)), width=2)
+    results = (Result(row, b"", reply) for row, reply in enumerate(replies, 1))
+    earlier = EarlierAnswers(results, Origin("job_0", "m", None), Answers(spec, (), width=2).verdict)
     table, planner = open_table("text\nx\ny\nz\n", spec.names()), Planner(spec.endpoint, io.BytesIO(), None)
     plan = plan_table(table, spec, planner, io.BytesIO(), Settings(), earlier)
     assert {bool(shard.known): shard.rows for shard in plan.shards} == {False: 1, True: 2}

@@ -13,6 +13,7 @@ from headrace.formats.tables.reading import read_table
 from headrace.jobs.endpoints.media import content_of, data_url
 from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.prompter import Prompter
+from headrace.jobs.tables.checks import check_options
 from tests.support.batches import jsonl
 from tests.support.media import picture
 from tests.support.tables import sources
@@ -28,7 +29,7 @@ def parquet(*cells, **others):
 
 def first_body(content, most=2**20, **fields):
     spec = JobOptions(input="", model="", **fields)
-    spec.check()
+    check_options(spec)
     table = read_table(sources(content), spec.names(), spec.read, Settings(), typed=True)
     prompter = Prompter(spec, table, most)
     return prompter.body(next(prompter.rows(next(iter(table.batches)))))[0]

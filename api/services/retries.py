@@ -1,0 +1,83 @@
+"""Retrying a job, and saying beforehand what that would run."""
+
+from dataclasses import replace
+from typing import Any
+
+from headrace.api.services.submission import Repetition, Submission, check_job, identity_of, root_model
+from headrace.api.wire.jobs import RetryPreview
+from headrace.base.errors import Conflict
+from headrace.jobs.job import Job, NewJob
+from headrace.jobs.outcomes.counts import is_counted_exactly
+from headrace.jobs.outcomes.verdicts import CUT_OFF
+from headrace.jobs.tables.kind import TableKind
+from headrace.storage import readers, recorded
+from headrace.storage.postgres import catalog, progress
+from headrace.storage.postgres.keys import Caller
+from headrace.storage.services import Services
+
+
+def retry_job(services: Services, caller: Caller, job_id: str, changes: dict[str, Any], repetition: Repetition) -> Job:
+    parent = _parent(services, caller, job_id)
+    retry = _retry(services, parent, changes)
+    submission = Submission(services, parent.owner, repetition, identity_of(retry))
+    if submission.earlier:
+        return submission.earlier
+    _check(services, caller, retry)
+    return submission.create(replace(retry, custom_ids=catalog.custom_ids_of(services.db, job_id)))
+
+
+def preview_retry(services: Services, caller: Caller, job_id: str, changes: dict[str, Any]) -> RetryPreview:
+    parent = _parent(services, caller, job_id)
+    retry = _retry(services, parent, changes)
+    _check(services, caller, retry)
+    counts = recorded.answer_counts_of(services, parent)
+    min_confidence = retry.kind.min_confidence or 0
+    doubtful = counts.doubtful(min_confidence)
+    whole = parent.tally.completed - counts.flaws.total()
+    cut_off = counts.flaws[CUT_OFF]
+    invalid = 0 if parent.kind.keeps_its_input else progress.refused_rows(services.db, job_id)
+    warnings = []
+    if cut_off and not retry.kind.allows_longer_answers(parent):
+        warnings.append(f"Some answers ({cut_off:,}) were cut off, and may be again. Raise the cap on their tokens.")
+    if doubtful and retry.model == parent.model and not (changes.get("prompt") or changes.get("system")):
+        warnings.append("The same model is likely to doubt the same rows. Try a larger one, or another prompt.")
+    if invalid:
+        warnings.append(f"Some requests ({invalid:,}) are invalid, and stay so. Mend them, and submit them again.")
+    return RetryPreview(
+        rows=parent.total,
+        rows_to_run=parent.total - whole - invalid + doubtful,
+        rows_doubtful=doubtful,
+        rows_exact=is_counted_exactly(min_confidence) and not retry.reuse_id,
+        warnings=warnings,
+    )
+
+
+def _parent(services: Services, caller: Caller, job_id: str) -> Job:
+    parent = catalog.get(services.db, caller, job_id)
+    if parent.ended_at is None:
+        raise Conflict(f"The job is {parent.status}. It can be retried once it has ended.")
+    if parent.plan_key is None or parent.model is None:
+        raise Conflict("The job ended before its input was read, so it has no rows to retry. Submit it again.")
+    # The model may have been renamed since.
+    return replace(parent, model=root_model(services, parent.model))
+
+
+def _retry(services: Services, parent: Job, changes: dict[str, Any]) -> NewJob:
+    model = root_model(services, changes.get("model") or parent.model or "")
+    params = parent.endpoint.with_own_cap(changes.get("params", {}))
+    retry = parent.kind.retried(parent, {"priority": parent.priority, **changes, "model": model, "params": params})
+    # Vectors from two revisions of a model cannot be compared.
+    keeps_pin = parent.endpoint.has_one_shape and parent.tally.completed and model == parent.model
+    return replace(
+        retry,
+        name=changes.get("name") or parent.name,
+        parent_id=parent.id,
+        pin=parent.pin if keeps_pin else None,
+        work_bytes=parent.work_bytes,
+    )
+
+
+def _check(services: Services, caller: Caller, retry: NewJob) -> None:
+    check_job(services, caller, retry)
+    if isinstance(retry.kind, TableKind):
+        readers.to_check(services.settings, retry.kind, is_retry=True)

@@ -1,0 +1,52 @@
+"""How an option of a job is declared. `jobs/options.py` has the options themselves."""
+
+from enum import StrEnum
+from typing import Literal, TypedDict, Unpack
+
+from pydantic import ConfigDict, Field
+
+# How a person types a value, where its type does not say. `pairs` are KEY=VALUE flags, and JSON on the page.
+Entry = Literal["template", "column", "job", "labels", "schema", "pairs"]
+
+
+class Retry(StrEnum):
+    """What a retry does with an option."""
+
+    FIXED = "fixed"  # It has the job's value, and cannot change it.
+    INHERITED = "inherited"  # It has the job's value, unless it sets another.
+    RESET = "reset"  # It has the default, unless it sets another.
+    ONLY = "only"  # As RESET, and a new job cannot set it.
+
+
+class Limits(TypedDict, total=False):
+    ge: float
+    le: float
+    lt: float
+    min_length: int
+    max_length: int
+    pattern: str
+
+
+class Options:
+    """The base of a dataclass of options. A request with an unknown one is refused."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+
+def option(
+    label: str,
+    help: str,
+    *,
+    retry: Retry = Retry.FIXED,
+    entry: Entry | None = None,
+    beside: str | None = None,
+    **limits: Unpack[Limits],
+) -> object:
+    """An annotation for a field. The page shows the field only when it shows the one that `beside` names.
+
+    Pydantic holds a request to the limits. msgspec, which loads a stored job, ignores them, so a limit may be
+    tightened without making an old job unreadable.
+    """
+    extra = {"x-retry": retry.value, "x-entry": entry, "x-beside": beside}
+    stated = {name: value for name, value in extra.items() if value}
+    return Field(title=label, description=help, json_schema_extra=dict(stated), **limits)

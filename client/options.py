@@ -1,0 +1,53 @@
+"""A job's fields, for editors and type checkers. `scripts/job-options` writes this file."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypedDict
+
+from headrace.client.job import Job
+
+
+class JobFields(TypedDict, total=False):
+    """The options of a table job, beside its input."""
+
+    name: str | None
+    model: str | None
+    task: str
+    prompt: str | None
+    system: str | None
+    messages: str | None
+    images: Iterable[str] | None
+    query: str | None
+    audio: str | None
+    truncate: Mapping[str, object] | None
+    chunk: Mapping[str, object] | None
+    choices: Iterable[str] | None
+    confidence: bool
+    scores: bool
+    schema: Mapping[str, object] | type | None
+    params: Mapping[str, object]
+    limit: int | None
+    reuse: str | Job | None
+    max_total_tokens: int | None
+    completion_window: str | None
+    priority: int
+    output_column: str | None
+    output: Mapping[str, object]
+    read: Mapping[str, object]
+
+
+class RetryFields(TypedDict, total=False):
+    """The options that a retry may change."""
+
+    name: str | None
+    model: str | None
+    prompt: str | None
+    system: str | None
+    query: str | None
+    truncate: Mapping[str, object] | None
+    params: Mapping[str, object]
+    reuse: str | Job | None
+    min_confidence: float | None
+    max_total_tokens: int | None
+    completion_window: str | None
+    priority: int
+    output: Mapping[str, object]

@@ -1,0 +1,87 @@
+"""The options as plain data, for what is built from them: the flags, the page's form and the manual's table."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+
+from headrace.base.options import Entry, Retry
+from headrace.jobs.endpoints import TASKS_OF
+from headrace.jobs.endpoints.params import SamplingParams
+from headrace.jobs.options import JobOptions
+
+_JsonSchema = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionInfo:
+    name: str
+    label: str
+    help: str
+    type: Literal["string", "integer", "number", "boolean", "array", "object"]
+    entry: Entry | None
+    # The only values that it may have, if it has few.
+    values: list[str] | None
+    required: bool
+    default: str | float | bool | None
+    # The bounds of a number, or of the length of a text or a list.
+    least: int | float | None
+    most: int | float | None
+    retry: Retry
+    beside: str | None
+    # The only tasks that take it, if not all do.
+    tasks: list[str] | None = None
+    # An object's own options.
+    parts: list["OptionInfo"]
+
+
+def describe_options() -> list[OptionInfo]:
+    """The fields of JobOptions, in their order. The parts of `params` are only its commonest settings."""
+    described = []
+    for info in _describe(JobOptions):
+        parts = _describe(SamplingParams) if info.name == "params" else info.parts
+        described.append(replace(info, tasks=TASKS_OF.get(info.name), parts=parts))
+    return described
+
+
+def _describe(options: type) -> list[OptionInfo]:
+    schema = TypeAdapter(options).json_schema()
+    return _parts(schema, schema.get("$defs", {}))
+
+
+def _parts(schema: _JsonSchema, definitions: dict[str, _JsonSchema]) -> list[OptionInfo]:
+    return [
+        _info(name, field, name in schema.get("required", ()), definitions)
+        for name, field in schema.get("properties", {}).items()
+        if "x-retry" in field
+    ]
+
+
+def _info(name: str, field: _JsonSchema, required: bool, definitions: dict[str, _JsonSchema]) -> OptionInfo:
+    # An optional field's first type is its own, and the last is null.
+    value = field.get("anyOf", [field])[0]
+    if "$ref" in value:
+        value = definitions[value["$ref"].rpartition("/")[2]]
+    return OptionInfo(
+        name=name,
+        # Pydantic leaves out a title that the field's type has already.
+        label=field.get("title") or value["title"],
+        help=field["description"],
+        type=value["type"],
+        entry=field.get("x-entry"),
+        values=value.get("enum"),
+        required=required,
+        default=None if value["type"] == "object" else field.get("default"),
+        least=value.get("minimum"),
+        most=value.get("maximum") or value.get("maxItems") or value.get("maxLength"),
+        retry=Retry(field["x-retry"]),
+        beside=field.get("x-beside"),
+        parts=_parts(value, definitions),
+    )
+
+
+@cache
+def retried_as(*retries: Retry) -> list[str]:
+    """The names of the options that a retry treats in any of these ways."""
+    return [info.name for info in _describe(JobOptions) if info.retry in retries]

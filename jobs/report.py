@@ -1,0 +1,38 @@
+"""What a job came to, beside its counts. Planning begins the report, and assembly finishes it."""
+
+from typing import Any, Self
+
+import msgspec
+
+from headrace.jobs.outcomes.counts import StoredCounts
+from headrace.jobs.outcomes.provenance import Kept
+
+
+class JobReport(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """It is stored as JSON. A new field needs a default, for the jobs of earlier releases."""
+
+    warnings: list[str] = []
+    # The answers that came from earlier jobs.
+    kept: list[Kept] = []
+    # The rows whose prompt came to `truncate_prompt_tokens`.
+    prompts_cut: int = 0
+
+    # The rest is only a table job's.
+    detected: dict[str, Any] | None = None
+    # The input's columns, and their types.
+    columns: dict[str, str] = {}
+    # The name of each added column, by what the column means.
+    output_columns: dict[str, str] = {}
+    vector_width: int | None = None
+    # The rows that were answered, but not as the job asked.
+    flagged: int = 0
+    answer_counts: StoredCounts | None = msgspec.field(default=None, name="census")
+    # Why a workbook could not hold the result.
+    unwritten: str | None = None
+
+    @classmethod
+    def load(cls, stored: object) -> Self:
+        return msgspec.convert(stored or {}, cls)
+
+    def stored(self) -> object:
+        return msgspec.to_builtins(self)
