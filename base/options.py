@@ -1,7 +1,8 @@
 """How an option of a job is declared. `jobs/options.py` has the options themselves."""
 
+from dataclasses import fields, is_dataclass
 from enum import StrEnum
-from typing import Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from pydantic import ConfigDict, Field
 
@@ -50,3 +51,10 @@ def option(
     extra = {"x-retry": retry.value, "x-entry": entry, "x-beside": beside}
     stated = {name: value for name, value in extra.items() if value}
     return Field(title=label, description=help, json_schema_extra=dict(stated), **limits)
+
+
+def as_json(options: object) -> dict[str, Any]:
+    """Every field of a dataclass. Unlike `asdict`, this does not copy the user's own lists and objects."""
+    assert is_dataclass(options)
+    values = {field.name: getattr(options, field.name) for field in fields(options)}
+    return {name: as_json(value) if is_dataclass(value) else value for name, value in values.items()}

@@ -9,8 +9,7 @@ from enum import StrEnum
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-import msgspec
-
+from headrace.base.options import as_json
 from headrace.formats.tables.output_column import ResultFormat
 from headrace.formats.tables.results import ResultTable
 from headrace.jobs.endpoints import Endpoint
@@ -173,7 +172,7 @@ class JobKind(ABC):
     def load(cls, spec: dict[str, Any]) -> Self: ...
 
     def stored(self) -> dict[str, Any]:
-        return dict(msgspec.to_builtins(self.settings))
+        return as_json(self.settings)
 
     @abstractmethod
     def shown(self) -> dict[str, Any]:

@@ -41,6 +41,7 @@ def test_a_stored_job_opens_though_a_request_like_it_is_past_a_limit():
         TypeAdapter(JobOptions).validate_python(stored)
     loaded = TableKind.load(stored).spec
     assert (loaded.output_column, loaded.read.header_line) == ("x" * 201, 20_000)
+    assert TableKind(loaded).stored()["read"]["header"] is True
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -21,6 +22,11 @@ NEW_OPTIONS = """\
 """
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @pytest.fixture(scope="module")
 def trial(service, tmp_path_factory):
     """One more api for the running service, from the changed source."""
@@ -35,7 +41,7 @@ def trial(service, tmp_path_factory):
     api = Process("api", [*HEADRACE, "api", "--port", str(port)], folder / "api.log", env)
     api.start()
     try:
-        api.wait_until(lambda: "Uvicorn running" in api.log.read_text())
+        api.wait_until(lambda: is_listening(port))
         with Client(url, API_KEY) as client:
             yield SimpleNamespace(url=url, env=outside_env() | env, client=client, key_for=service.key_for)
     finally:
