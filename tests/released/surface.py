@@ -68,17 +68,20 @@ def _routes(openapi):
                 yield from _shape(f"{name} reply ", reply["schema"], openapi, given=False)
 
 
-def _shape(place, schema, root, given):
-    """Every field, with its types. Of what a user gives, also the defaults and limits."""
+def _shape(place, schema, root, given, within=()):
+    """Every field, with its types. Of what a user gives, also the defaults and limits. A type may hold itself."""
     if not isinstance(schema, dict):
         return
     if "$ref" in schema:
+        if schema["$ref"] in within:
+            return
+        within = (*within, schema["$ref"])
         target = root
         for step in schema["$ref"].split("/")[1:]:
             target = target[step]
         schema = target
     for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
-        yield from _shape(place, option, root, given)
+        yield from _shape(place, option, root, given, within)
     if "type" in schema:
         yield f"{place} can be {schema['type']}"
     for value in [schema["const"]] if "const" in schema else schema.get("enum", ()):
@@ -87,9 +90,9 @@ def _shape(place, schema, root, given):
         yield from (f"{place} has {limit} {schema[limit]!r}" for limit in _LIMITS if _stated(schema, limit))
         yield from (f"{place} requires {name}" for name in schema.get("required", ()))
     for name, child in schema.get("properties", {}).items():
-        yield from _shape(f"{place}.{name}", child, root, given)
+        yield from _shape(f"{place}.{name}", child, root, given, within)
     for key in ("items", "additionalProperties"):
-        yield from _shape(f"{place}.*", schema.get(key), root, given)
+        yield from _shape(f"{place}.*", schema.get(key), root, given, within)
 
 
 def _stated(schema, limit):

@@ -10,12 +10,13 @@ from headrace.base.errors import BadRow
 from headrace.base.settings import Settings
 from headrace.client.folders import files_of
 from headrace.formats.source import Source
-from headrace.formats.tables import results, writing
+from headrace.formats.tables import writing
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.reading import read_table
 from headrace.formats.tables.table import load, saving
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import Answers
+from headrace.jobs.outcomes.joining import of_table
 from headrace.jobs.prompts.prompter import Prompter
 from headrace.jobs.records import Reply, Result
 
@@ -51,7 +52,7 @@ def tried(given, prompt="{{ text }}", **options):
     def result(format_name):
         answered = (Result(n, b"", ANSWER) for n in range(len(prompts)))
         kept = load(io.BytesIO(copy.getvalue()), table.detected)
-        return b"".join(writing.write(results.of_table(kept, columns, Answers(spec, columns), answered), format_name))
+        return b"".join(writing.write(of_table(kept, columns, Answers(spec, columns), answered), format_name))
 
     found = {"detected": table.detected, "warnings": sorted(table.warnings)}
     return SimpleNamespace(prompts=prompts, columns=list(columns), result=result, **found)
