@@ -1,6 +1,7 @@
 """Reads text in any usual encoding as UTF-8, in one pass."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from itertools import chain
 
@@ -21,6 +22,13 @@ _SAMPLE_BYTES = 16 * 2**10
 # The sample starts this far before the first byte that is not ASCII, since the words before it tell the language.
 _CONTEXT_BYTES = 2**10
 _ASCII = bytes(range(128))
+
+
+def _words(text: bytes) -> bytes:
+    """The words around the first byte that is not ASCII. Numbers and ids say nothing of the language, and mislead."""
+    start = max(len(text) - len(text.lstrip(_ASCII)) - _CONTEXT_BYTES, 0)
+    words = re.findall(rb"([^\s,;]+)([\s,;]?)", text[start : start + _SAMPLE_BYTES])
+    return b"".join(word + separator for word, separator in words if word.isalpha() or not word.isascii())
 
 
 def _detect(sample: bytes) -> str:
@@ -63,9 +71,8 @@ class Utf8Stream(RawReader):
                 head = next(chunks, b"")
                 if not head:
                     return
-            ascii_bytes = 0 if has_nul else len(head) - len(head.lstrip(_ASCII))
             head += next(chunks, b"")  # The sample may cross the chunk's end.
-            encoding = _detect(head[max(ascii_bytes - _CONTEXT_BYTES, 0) :])
+            encoding = _detect(head if has_nul else _words(head))
             self.is_guess = not encoding.startswith("utf")
         self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
         chunks = chain([head.removeprefix(codecs.BOM_UTF8)], chunks)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import uuid
 from functools import partial
 
 import pytest
@@ -97,3 +98,10 @@ def test_a_nul_does_not_keep_a_late_accent_from_being_utf8():
 def test_a_cell_that_names_a_charset_does_not_choose_the_files():
     rows = [{"id": "1", "text": "<meta charset=windows-1251> Café"}]
     assert read(as_csv(rows)) == rows
+
+
+@pytest.mark.parametrize("word", ["José", "Müller", "Søren", "Émile", "Hélène"])
+def test_an_accent_among_ids_and_numbers_arrives(word):
+    ids = [str(uuid.uuid5(uuid.NAMESPACE_OID, str(n))) for n in range(60)]
+    rows = [{"id": each, "text": word if n == 7 else f"{n / 7:.4f}"} for n, each in enumerate(ids)]
+    assert read(as_csv(rows).encode("cp1252")) == rows

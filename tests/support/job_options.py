@@ -16,7 +16,7 @@ headrace submit tickets.csv -m smol --prompt 'Summarise: {{{{ text }}}}' --limit
 ```
 
 ```python
-client.create_job(input="tickets.csv", model="smol", prompt="Summarise: {{{{ text }}}}", limit=100)
+client.create_job(input=Path("tickets.csv"), model="smol", prompt="Summarise: {{{{ text }}}}", limit=100)
 ```
 
 ## Options

@@ -1,6 +1,7 @@
 """Fuzzing the reader of batch files."""
 
 import gzip
+import codecs
 import io
 import json
 
@@ -101,7 +102,7 @@ def test_a_batch_warns_of_a_guessed_encoding_and_a_stray_byte_costs_only_its_lin
     first, second = (json.dumps(request(name, "Café"), ensure_ascii=False) + "\n" for name in "ab")
     (warning,) = plan((first + second).encode("cp1252")).report.warnings
     assert warning.endswith("a guess: cp1252. If it reads wrongly, save the file as UTF-8.")
-    mixed = plan(first.encode("cp1252") + second.encode())
+    mixed = plan(codecs.BOM_UTF8 + first.encode("cp1252") + second.encode())
     assert [shard.known.causes for shard in mixed.shards if shard.known] == [{"invalid_json_line": 1}]
     assert mixed.report.warnings == []
 
