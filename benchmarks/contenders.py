@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from uv import find_uv_bin
 
 from benchmarks.by_hand import from_reply
-from benchmarks.harness import service
+from benchmarks.harness import service, turn_of
 from headrace.base.settings import ModelSettings
 from headrace.local.home import home
 from headrace.local.install.engine import launcher
@@ -142,7 +142,7 @@ def served(options, log):
 
 def _cpu_seconds(cluster):
     """So far: of vLLM's core, of the workers that feed it, and of all else on the machine."""
-    workers = [psutil.Process(role.child.pid) for role in cluster.roles if "headrace.workers.main" in role.child.args]
+    workers = [turn_of(role) for role in cluster.roles if "headrace.workers.main" in role.child.args]
     cores = [child for worker in workers for child in worker.children(recursive=True)]
     core, worker = (sum(sum(process.cpu_times()[:2]) for process in some) for some in (cores, workers))
     machine = psutil.cpu_times()
@@ -180,7 +180,7 @@ def headrace(options, workers=1):
 
         def clear_caches():
             for engine in engines:
-                pipe = cluster.folder / f"clear-{engine.child.pid}"
+                pipe = cluster.folder / f"clear-{turn_of(engine).pid}"
                 pipe.write_text("clear")
                 assert pipe.read_text() == "True"
 

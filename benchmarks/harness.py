@@ -32,12 +32,29 @@ def fake(**options):
     return {"fake": {"engine": fake_engine.NAME, "options": {"journal": None, **options}}}
 
 
+def turn_of(worker):
+    """The child process in which a worker's supervisor runs the engine."""
+    (child,) = psutil.Process(worker.child.pid).children()
+    return child
+
+
+def _peak_bytes(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
 def peak_megabytes(cluster):
-    """Each role's highest resident memory, as the kernel recorded it."""
+    """Each role's highest resident memory, as the kernel recorded it.
+
+    A worker's is that of its turn, plus the pages that only its supervisor holds.
+    """
     peaks = {}
     for role in cluster.roles:
-        status = Path(f"/proc/{role.child.pid}/status").read_text()
-        peaks[role.name] = round(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)
+        if role.name == "worker":
+            peak = _peak_bytes(turn_of(role).pid) + psutil.Process(role.child.pid).memory_full_info().uss
+        else:
+            peak = _peak_bytes(role.child.pid)
+        peaks[role.name] = round(peak / 1e6)
     return peaks
 
 

@@ -62,8 +62,8 @@ def _times(worker, message):
 
 
 def _tree(worker):
-    keeper = psutil.Process(worker.child.pid)
-    return [keeper, *keeper.children(recursive=True)]
+    supervisor = psutil.Process(worker.child.pid)
+    return [supervisor, *supervisor.children(recursive=True)]
 
 
 def _megabytes(processes):
@@ -99,7 +99,7 @@ def changes(rounds=4):
         cold = {model: statistics.median(_cold_start(cluster, model) for _ in range(3)) for model in MODELS}
         worker = cluster.ready(cluster.start("worker"), 600)
         figures = {model: {"seconds": [], "megabytes": []} for model in MODELS}
-        keeper, processes = [], set()
+        supervisor, processes = [], set()
         first, *others = MODELS
         for model in [*others, first] * rounds:
             _check(cluster, _submit(cluster, file_id, model))
@@ -107,14 +107,15 @@ def changes(rounds=4):
                 round(_times(worker, "Ready")[-1] - _times(worker, "The next turn")[-1], 1)
             )
             figures[model]["megabytes"].append(_megabytes(tree := _tree(worker)))
-            keeper.append(round(tree[0].memory_info().rss / 1e6))
+            supervisor.append(round(tree[0].memory_info().rss / 1e6))
             processes.add(len(tree))
         count = len(_times(worker, "The next turn"))
         cluster.stop_roles([worker])
         for model, own in figures.items():
             own |= {"cold": round(cold[model], 1), "share": round(statistics.median(own["seconds"]) / cold[model], 2)}
         left = sum(process.is_running() for process in tree)
-        return {"changes": count, **figures, "keeper_megabytes": keeper, "processes": sorted(processes), "left": left}
+        figures |= {"supervisor_megabytes": supervisor, "processes": sorted(processes), "left": left}
+        return {"changes": count, **figures}
 
 
 def _photos(path, rows):

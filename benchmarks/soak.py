@@ -14,6 +14,7 @@ from headrace.storage.tickets import COORDINATOR, model_queue
 from tests.support.batches import Submitted, expanding, numbered
 from tests.support.cluster import until
 from tests.support.fake_server import ODD, FakeServer, error
+from tests.support.sabotage import frozen
 
 LEASE_SECONDS = 2
 ROWS_A_JOB = 2000
@@ -37,9 +38,8 @@ def faults_of(cluster, server, rng):
             process.start()
 
     def freeze(process, seconds):
-        process.send(signal.SIGSTOP)
-        time.sleep(seconds)
-        process.send(signal.SIGCONT)
+        with frozen(process):
+            time.sleep(seconds)
 
     def fill_s3():
         for size in ("1", "none"):

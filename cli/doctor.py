@@ -19,11 +19,12 @@ from headrace.local.install.builds import build_of, supported_range
 from headrace.local.install.engine import engine_python, launcher
 from headrace.storage import ownership
 from headrace.storage.postgres import fleet, replicas, schema
-from headrace.storage.postgres.database import Database, Row
+from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.replicas import Replica
+from headrace.storage.postgres.worker_rows import ModelInfo, ShortcutStatus, unloaded
 from headrace.storage.s3.objects import ObjectStore
 from headrace.storage.tickets import COORDINATOR, Tickets
-from headrace.workers.engines.shortcuts import Standing
+from headrace.workers.trial import TrialReport
 
 _VERSION_PROBE = "import vllm; print(vllm.__version__)"
 _CONFIG_PROBE = (
@@ -32,51 +33,44 @@ _CONFIG_PROBE = (
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
-    checks: list[tuple[str, Callable[[], str], str]] = [
-        ("database", partial(_database, settings), "Start Postgres, or point HEADRACE_DATABASE_URL at the primary."),
-        ("redis", partial(_redis, settings), "Start Redis, or correct HEADRACE_REDIS_URL."),
-        (
-            "s3",
-            partial(_s3, settings),
-            "Start the store, check HEADRACE_S3_*, and make the bucket with `headrace migrate`.",
-        ),
-    ]
+    remedy = "Start Postgres, or point HEADRACE_DATABASE_URL at the primary."
+    yield _finding("database", partial(_database, settings), remedy)
+    yield _finding("redis", partial(_redis, settings), "Start Redis, or correct HEADRACE_REDIS_URL.")
+    remedy = "Start the store, check HEADRACE_S3_*, and make the bucket with `headrace migrate`."
+    yield _finding("s3", partial(_s3, settings), remedy)
     if os.environ.get("HEADRACE_URL"):
-        checks.append(("api", _api, "Start it with `headrace up` or `headrace api`, and check HEADRACE_API_KEY."))
-    for check in checks:
-        yield _finding(*check)
-    if any(model.engine == "vllm" for model in settings.bases().values()) or not settings.models:
-        yield from _examine_engine()
-    recent = replicas.by_model(_workers(settings))
+        yield _finding("api", _api, "Start it with `headrace up` or `headrace api`, and check HEADRACE_API_KEY.")
+    yield from _examine_engine(settings)
+    db = _usable_database(settings)
+    recent = replicas.by_model(fleet.recent(db) if db else [])
     for name in settings.models or sorted(recent):
         workers = recent[name]
         remedy = "Check its entry in headrace.toml (a gated model needs HF_TOKEN), and start `headrace worker`."
         yield _finding(f"model {name}", partial(_model, settings, name, workers), remedy)
-        yield from _shortcut_findings(name, _standings(workers))
+        yield from _shortcut_findings(name, _worst_statuses(workers))
 
 
 def examine_loading(settings: Settings, names: list[str]) -> Iterator[Finding]:
-    """Needs no service, so it can be the first thing that is run on a new machine."""
+    """Load each model. This needs no service, so it can be the first thing that is run on a new machine."""
     settings = with_models(settings, names)
-    if any(model.engine == "vllm" for model in settings.bases().values()):
-        yield from _examine_engine()
+    yield from _examine_engine(settings)
     for name, model in settings.bases().items():
         try:
             python, env = launcher(model)
-            trial = _run([python, "-P", "-m", "headrace.workers.trial", name], env | settings.variables())
-            report = json.loads(trial)
+            printed = _run([python, "-P", "-m", "headrace.workers.trial", name], env | settings.variables())
+            report: TrialReport = json.loads(printed)
         except Misconfigured as error:
-            report = {"error": error.message}
-        yield _loading_finding(name, report)
-        yield from _shortcut_findings(name, report.get("shortcuts", {}))
-        yield from starmap(_loading_finding, report.get("adapters", {}).items())
+            report = TrialReport(models={name: unloaded(name, error.message)}, shortcuts={})
+        yield _loading_finding(name, report["models"].pop(name))
+        yield from _shortcut_findings(name, report["shortcuts"])
+        yield from starmap(_loading_finding, report["models"].items())
 
 
-def _loading_finding(name: str, report: dict[str, str]) -> Finding:
-    if "error" not in report:
-        return Finding(f"model {name}", True, f"loaded, at revision {report['revision']}", None)
+def _loading_finding(name: str, info: ModelInfo) -> Finding:
+    if info["pin"]:
+        return Finding(f"model {name}", True, f"loaded, at revision {json.loads(info['pin']).get('revision')}", None)
     remedy = "Mend that, or its entry in headrace.toml. A running worker may hold the memory that it needs."
-    return Finding(f"model {name}", False, f"It could not be loaded. {report['error']}", remedy)
+    return Finding(f"model {name}", False, f"It could not be loaded. {info['error']}", remedy)
 
 
 def _finding(name: str, check: Callable[[], str], remedy: str) -> Finding:
@@ -86,17 +80,19 @@ def _finding(name: str, check: Callable[[], str], remedy: str) -> Finding:
         return Finding(name, False, error.message, remedy)
 
 
-def _examine_engine() -> Iterator[Finding]:
+def _examine_engine(settings: Settings) -> Iterator[Finding]:
+    if settings.models and all(model.engine != "vllm" for model in settings.bases().values()):
+        return
     yield _finding("engine", _engine, "Run `headrace setup` on each machine that runs a worker.")
     if python := engine_python():
         yield from devices_for(python).findings
 
 
-def _shortcut_findings(model: str, standings: Mapping[str, Standing]) -> Iterator[Finding]:
-    for name, standing in standings.items():
-        detail = ". ".join(filter(None, [standing["state"], standing["reason"]]))
+def _shortcut_findings(model: str, statuses: Mapping[str, ShortcutStatus]) -> Iterator[Finding]:
+    for name, status in statuses.items():
+        detail = ". ".join(filter(None, [status["state"], status["reason"]]))
         remedy = f"Its rows get the same answers, more slowly. Headrace is tested with vLLM {supported_range()}."
-        failed = standing["state"] == "failed"
+        failed = status["state"] == "failed"
         yield Finding(f"{name} shortcut of {model}", True, detail, remedy if failed else None)
 
 
@@ -123,7 +119,7 @@ def _s3(settings: Settings) -> str:
 
 
 def _usable_database(settings: Settings) -> Database | None:
-    """None if it is not, which has a check of its own."""
+    """None if the database is not usable, which the `database` check reports."""
     try:
         db = Database(settings.required("database_url"), 1)
         schema.check(db)
@@ -138,7 +134,7 @@ def _api() -> str:
 
 
 def _run(command: list[str], env: dict[str, str]) -> str:
-    """The last line that it prints."""
+    """The last line that the command prints."""
     done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, errors="replace")
     if done.returncode:
         errors = [line for line in done.stderr.splitlines() if "Error" in line.partition(":")[0]]
@@ -156,16 +152,12 @@ def _engine() -> str:
     return str(build_of(Path(launcher()[0])) or f"vLLM {version}")
 
 
-def _workers(settings: Settings) -> list[Row]:
-    db = _usable_database(settings)
-    return fleet.recent(db) if db else []
-
-
-def _standings(workers: list[Replica]) -> dict[str, Standing]:
-    """Each shortcut among a model's ready workers, at its worst."""
-    ready = (seated.worker for seated in workers if seated.state == "ready")
-    standings = [item for worker in ready for item in (worker.shortcuts or {}).items()]
-    return dict(sorted(standings, key=lambda item: item[1]["state"] == "failed"))
+def _worst_statuses(workers: list[Replica]) -> dict[str, ShortcutStatus]:
+    """Each shortcut's status among a model's ready workers. A failure on any worker is the status that is shown."""
+    reports = [replica.worker.shortcuts or {} for replica in workers if replica.state == "ready"]
+    statuses = [(name, status) for report in reports for name, status in report.items()]
+    failures = [(name, status) for name, status in statuses if status["state"] == "failed"]
+    return dict(statuses + failures)
 
 
 def _model(settings: Settings, name: str, workers: list[Replica]) -> str:
@@ -173,10 +165,9 @@ def _model(settings: Settings, name: str, workers: list[Replica]) -> str:
         return f"{ready} worker(s) ready"
     if standing_by := sum(worker.state == "standby" for worker in workers):
         return f"{standing_by} worker(s) will load it when it has work"
-    latest = next((worker for worker in workers if worker.state != "loading"), None)
-    if latest and latest.state == "failed":
-        raise Misconfigured(f"It could not be loaded. {latest.error}")
-    if any(worker.state == "loading" for worker in workers):
+    if error := replicas.load_error(workers):
+        raise Misconfigured(f"It could not be loaded. {error}")
+    if replicas.is_loading(workers):
         return "a worker is loading it"
     model = settings.models.get(name)
     if model and model.engine == "vllm" and not model.base:

@@ -10,15 +10,14 @@ from headrace.base.errors import HeadraceError
 from headrace.base.settings import Settings
 from headrace.storage.tickets import TASK, celery_app
 
-# Celery has a history of consumers that stay alive and stop consuming. Then, or with Redis down, work is
-# still found this often.
-_UNASKED_SECONDS = 60
+# Work is found this often even with no ticket, since Redis may be down, or Celery alive and no longer consuming.
+_POLL_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
 
 def guarded(work: Callable[[], object]) -> None:
-    """Run one pass of work that will be asked for again."""
+    """Run work that will be asked for again, and only log an error."""
     try:
         work()
     except HeadraceError as error:
@@ -46,8 +45,8 @@ def in_background(name: str, work: Callable[[], object]) -> None:
     threading.Thread(target=run, name=name, daemon=True).start()
 
 
-def briefly(work: Callable[[], object], seconds: float) -> None:
-    """On its own thread, so that a dependency that hangs cannot keep the process from ending."""
+def with_timeout(work: Callable[[], object], seconds: float) -> None:
+    """Wait only so long for some work, so that a dependency that hangs cannot keep the process from ending."""
     thread = threading.Thread(target=guarded, args=[work], daemon=True)
     thread.start()
     thread.join(seconds)
@@ -67,7 +66,7 @@ def consume(redis_url: str, queue: str | list[str], concurrency: int, work: Call
 
     def without_ticket() -> None:
         while True:
-            time.sleep(_UNASKED_SECONDS)
+            time.sleep(_POLL_SECONDS)
             ticket()
 
     app.task(name=TASK, shared=False)(ticket)
@@ -86,4 +85,4 @@ def consume(redis_url: str, queue: str | list[str], concurrency: int, work: Call
         raise RuntimeError("Celery stopped.")
 
     in_background("celery", run)
-    in_background("unasked", without_ticket)
+    in_background("poll", without_ticket)

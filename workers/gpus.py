@@ -16,7 +16,7 @@ _QUERY_SECONDS = 60
 
 
 class Gpu(NamedTuple):
-    """`id` is what CUDA_VISIBLE_DEVICES calls it."""
+    """`id` is the GPU's name in CUDA_VISIBLE_DEVICES."""
 
     id: str
     uuid: str
@@ -24,7 +24,7 @@ class Gpu(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """The GPUs that this process may use. `trouble` is about any that it may not."""
+    """The GPUs that this process may use. `trouble` says why any others cannot be used."""
 
     gpus: list[Gpu]
     driver: str | None = None
@@ -41,7 +41,7 @@ def survey() -> Survey:
         return Survey([], trouble=f"nvidia-smi fails: {error}")
     if not rows:
         return Survey([])
-    driver = rows[0][3]
+    *_, driver = rows[0]
     chosen = _chosen([Gpu(*row[:3]) for row in rows])
     if not chosen:
         return Survey([], driver, f"CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']!r} hides every GPU.")
@@ -60,12 +60,12 @@ def _query(fields: str) -> list[list[str]]:
     if done.returncode:
         raise OSError(" ".join((done.stdout + done.stderr).split())[:300])
     rows = csv.reader(done.stdout.splitlines(), skipinitialspace=True)
-    # It prints warnings among the rows.
+    # nvidia-smi prints warnings among the rows.
     return [row for row in rows if len(row) == len(fields.split(","))]
 
 
 def _chosen(gpus: list[Gpu]) -> list[Gpu]:
-    """Those that CUDA_VISIBLE_DEVICES names, by index or by the start of a UUID."""
+    """The GPUs that CUDA_VISIBLE_DEVICES names, by index or by the start of a UUID."""
     names = os.environ.get("CUDA_VISIBLE_DEVICES")
     if names is None:
         return gpus
@@ -77,7 +77,7 @@ def _chosen(gpus: list[Gpu]) -> list[Gpu]:
         elif name.startswith("MIG-"):
             chosen.append(Gpu(name, name, "a MIG slice"))
         else:
-            break  # As CUDA does.
+            break  # CUDA also ignores every name after one that it does not know.
     return chosen
 
 

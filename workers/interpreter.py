@@ -1,11 +1,11 @@
-"""How the roles tune Python. It imports little, so that they can call it before their own imports."""
+"""How the roles tune Python. This module imports little, so that a role can call it before its own imports."""
 
 import gc
 import sys
 
 
 def calm_gc() -> None:
-    """Imports and rows make millions of objects and few cycles. Searching them took a third of planning's time."""
+    """Imports and rows make millions of objects and few cycles. Searching them takes a third of planning's time."""
     gc.freeze()
     gc.set_threshold(50_000)
 

@@ -12,8 +12,8 @@ import psutil
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_LOOK_SECONDS = 0.5
-# Loaded now, because `die_with_parent` may run between a fork and an exec.
+_POLL_SECONDS = 0.5
+# libc is loaded on import, because `die_with_parent` may run between a fork and an exec.
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
@@ -34,7 +34,7 @@ def follow_parent() -> None:
 
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
         os.kill(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=watch, name="follow-parent", daemon=True).start()

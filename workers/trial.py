@@ -1,16 +1,24 @@
-"""`python -m headrace.workers.trial MODEL` loads a model as a worker would, and prints how its probes went."""
+"""`python -m headrace.workers.trial MODEL` loads a model as a worker would, and prints a `TrialReport` for `doctor`."""
 
 import json
 import os
 import sys
-from typing import Any
+from typing import TypedDict
 
+from headrace.storage.postgres.worker_rows import ModelInfo, ShortcutStatus, unloaded
 from headrace.workers.inference.child_errors import as_engines_process, describe
 from headrace.workers.lifetime import follow_parent, kill_children
 
 
+class TrialReport(TypedDict):
+    """`models` has the model and its adapters."""
+
+    models: dict[str, ModelInfo]
+    shortcuts: dict[str, ShortcutStatus]
+
+
 def main(model: str) -> None:
-    # Imported here, because the engine's processes import this module too.
+    # These are imported late, because the engine's processes import this module too.
     import uvloop
 
     from headrace.base.settings import load_settings
@@ -21,17 +29,12 @@ def main(model: str) -> None:
     shortcuts = Shortcuts(settings.models[model].shortcuts, {})
     try:
         loaded = uvloop.new_event_loop().run_until_complete(load(model, settings, shortcuts))
-        reports = {name: _report(seat["pin"], seat["error"]) for name, seat in loaded.seats.items()}
-        report = reports.pop(model) | {"shortcuts": shortcuts.standings, "adapters": reports}
+        report = TrialReport(models=loaded.models, shortcuts=shortcuts.standings)
     except Exception as error:
-        report = {"error": describe(error)}
+        report = TrialReport(models={model: unloaded(model, describe(error))}, shortcuts={})
     kill_children()
     print("\n" + json.dumps(report), flush=True)
     os._exit(0)  # The engine's threads would hold up a normal exit.
-
-
-def _report(pin: str | None, error: str | None) -> dict[str, Any]:
-    return {"revision": json.loads(pin).get("revision")} if pin else {"error": error}
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.wire import openai as wire
 from headrace.storage import health
 from headrace.storage.postgres import fleet, replicas, restarts, stored
+from headrace.storage.postgres.worker_rows import ShortcutState, WorkerState
 from headrace.storage.services import Services
 
 router = APIRouter(tags=["operations"])
@@ -39,28 +40,28 @@ _GAUGES = {
 
 
 class Shortcut(BaseModel):
-    state: Literal["on", "off", "failed"]
+    state: ShortcutState
     reason: str | None
 
 
 class WorkersModel(BaseModel):
     """`standby` means that another of the worker's models has the turn."""
 
-    state: Literal["loading", "ready", "standby", "failed", "stopped", "lost"]
+    state: replicas.ReplicaState
     error: str | None
 
 
 class Worker(BaseModel):
     """`model` is the one that has the turn, and `models` are all that it serves.
 
-    One that was started again is `replaced_by` the new one, which has the count of `restarts` and the `last_error`.
+    A worker that was restarted is `replaced_by` the new worker, which counts `restarts` and has the `last_error`.
     """
 
     id: str
     object: Literal["worker"] = "worker"
     model: str
     host: str | None
-    state: Literal["loading", "ready", "failed", "stopped", "lost"]
+    state: WorkerState
     error: str | None
     rows_in_flight: int
     tokens_per_second: float
@@ -76,7 +77,7 @@ class Worker(BaseModel):
 def list_workers(caller: CallerDep, services: ServicesDep) -> wire.Page[Worker]:
     """The workers of the last hour. Only an admin sees where they run."""
     workers = fleet.recent(services.db)
-    lives = restarts.lives(workers)
+    history = restarts.by_worker(workers)
     found = [
         Worker(
             id=row.id,
@@ -89,7 +90,7 @@ def list_workers(caller: CallerDep, services: ServicesDep) -> wire.Page[Worker]:
             seen_at=wire.unix(row.seen_at),
             shortcuts=row.shortcuts or {},
             models={name: WorkersModel(state=s.state, error=s.error) for name, s in replicas.of_worker(row).items()},
-            **lives[row.id]._asdict(),
+            **history[row.id]._asdict(),
         )
         for row in workers
     ]
@@ -111,7 +112,7 @@ class _Figures(Collector):
     def collect(self) -> Iterator[Metric]:
         figures: dict[tuple[str, str], float] = dict(fleet.figures(self._services.db))
         workers = replicas.by_model(fleet.recent(self._services.db))
-        figures |= Counter((model, f"workers_{seated.state}") for model in workers for seated in workers[model])
+        figures |= Counter((model, f"workers_{replica.state}") for model in workers for replica in workers[model])
         # Every configured model is listed, so that an autoscaler sees 0 and not a missing series.
         models = sorted({*self._services.settings.models, *(model for model, _ in figures)})
         for model in models:

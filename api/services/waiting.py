@@ -3,13 +3,13 @@
 from headrace.base.settings import Settings
 from headrace.jobs.job import Job, Status
 from headrace.jobs.waits import Wait
-from headrace.storage.postgres.database import Row
 from headrace.storage.postgres.progress import Progress
-from headrace.storage.postgres.replicas import Replica
+from headrace.storage.postgres.replicas import Replica, is_loading, load_error
+from headrace.storage.postgres.worker_rows import WorkerRow
 
 
 def wait_of(job: Job, live: Progress, workers: list[Replica], settings: Settings) -> Wait | None:
-    """`workers` are those of its model, most lately seen first."""
+    """`workers` are the replicas of the job's model, most lately seen first."""
     if job.awaits == "input":
         return Wait("input_running", f"Waiting for its input, {job.input_job_id}, to end.")
     if job.awaits == "model":
@@ -20,20 +20,20 @@ def wait_of(job: Job, live: Progress, workers: list[Replica], settings: Settings
         return Wait("no_coordinator", "Waiting for a coordinator. None is running, or all are busy.")
     if job.status != Status.IN_PROGRESS or live.tally.rows == job.total:
         return None
-    running = [seated for seated in workers if seated.state in ("ready", "standby")]
-    fitting = [seated for seated in running if job.pin in (None, seated.pin) or seated.pin is None]
-    able = [seated.worker for seated in fitting if seated.state == "ready" and not seated.worker.next_model]
-    put_off = _put_off(job, able)
+    running = [replica for replica in workers if replica.state in ("ready", "standby")]
+    fitting = [replica for replica in running if job.pin in (None, replica.pin) or replica.pin is None]
+    able = [replica.worker for replica in fitting if replica.state == "ready" and not replica.worker.next_model]
+    deferred = _deferred(job, able)
     # A server that limits the rate answers in bursts.
-    if put_off and not (put_off.code == "server_busy" and live.rows_per_second):
-        return put_off
+    if deferred and not (deferred.code == "server_busy" and live.rows_per_second):
+        return deferred
     if live.leased:
         return None
     if able:
         busy = any(worker.in_flight or worker.waits for worker in able)
         # Jobs that share a worker hold shards by turns, and each is getting somewhere.
         return Wait("queued", "Other jobs are ahead of this one.") if busy and not live.had_rows_lately else None
-    if fitting and not any(seated.state == "loading" for seated in workers):
+    if fitting and not is_loading(workers):
         return _other_turn(job, fitting)
     if running and not fitting:
         return _other_revision(job)
@@ -41,28 +41,28 @@ def wait_of(job: Job, live: Progress, workers: list[Replica], settings: Settings
 
 
 def _no_revision(job: Job, workers: list[Replica], settings: Settings) -> Wait:
-    standing_by = [seated for seated in workers if seated.state == "standby"]
-    if standing_by and not any(seated.state == "loading" for seated in workers):
+    standing_by = [replica for replica in workers if replica.state == "standby"]
+    if standing_by and not is_loading(workers):
         code, reason = _other_turn(job, standing_by)
     else:
         code, reason = _no_worker(job, workers, settings)
     return Wait(code, f"{reason} Answers are reused once a worker has said which revision it has.")
 
 
-def _put_off(job: Job, workers: list[Row]) -> Wait | None:
+def _deferred(job: Job, workers: list[WorkerRow]) -> Wait | None:
     waits = [worker.waits or {} for worker in workers]
     # While one worker can answer such rows, the job is getting somewhere.
     if waits and all(job.endpoint.path in each for each in waits):
-        return Wait(*waits[0][job.endpoint.path])
-    return next((Wait(*each[job.id]) for each in waits if job.id in each), None)
+        return waits[0][job.endpoint.path]
+    return next((each[job.id] for each in waits if job.id in each), None)
 
 
 def _other_turn(job: Job, workers: list[Replica]) -> Wait:
-    def turn(seated: Replica) -> str:
-        return str(seated.worker.next_model if seated.state == "ready" else seated.worker.model)
+    def turn(replica: Replica) -> str:
+        return str(replica.worker.next_model if replica.state == "ready" else replica.worker.model)
 
     others = " and ".join(f"'{model}'" for model in sorted(set(map(turn, workers))))
-    is_next = any(seated.worker.next_model == seated.base for seated in workers)
+    is_next = any(replica.worker.next_model == replica.base for replica in workers)
     then = "is next" if is_next else "waits for its own"
     return Wait("other_turn", f"It is the turn of {others}. The model '{job.model}' {then}.")
 
@@ -83,10 +83,8 @@ def _no_worker(job: Job, workers: list[Replica], settings: Settings) -> Wait:
             f"The model '{job.model}' is no longer in the settings. The operator can put it back, or list that name "
             "in the aliases of its new one. Or cancel the job, and retry it with another model.",
         )
-    # A worker that fails to load is started again, and that must not hide its error.
-    settled = next((worker for worker in workers if worker.state != "loading"), None)
-    if settled and settled.state == "failed":
-        return Wait("load_failed", f"The model '{job.model}' could not be loaded. {settled.error}")
-    if any(worker.state == "loading" for worker in workers):
+    if error := load_error(workers):
+        return Wait("load_failed", f"The model '{job.model}' could not be loaded. {error}")
+    if is_loading(workers):
         return Wait("loading", f"The model '{job.model}' is loading.")
     return Wait("no_worker", f"No worker is running for the model '{job.model}'.")

@@ -1,31 +1,34 @@
 """The workers that are alive, the work that waits for them, and the totals of work done."""
 
-from typing import Any
-
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from headrace.jobs.outcomes.tally import COUNTERS
 from headrace.storage.postgres import replicas
 from headrace.storage.postgres.catalog import UNATTENDED, WAITED
-from headrace.storage.postgres.database import Database, Row, Transaction
+from headrace.storage.postgres.database import Database, Transaction
 from headrace.storage.postgres.tables import workers
+from headrace.storage.postgres.worker_rows import RUNNING, WorkerReport, WorkerRow
 
 
-def report(db: Transaction, worker_id: str, seconds: float, **values: Any) -> None:
-    """Write a worker's heartbeat. It counts as alive for `seconds`."""
-    values["seen_at"] = sa.func.now()
-    values["alive_until"] = sa.func.now() + sa.func.make_interval(0, 0, 0, 0, 0, 0, float(seconds))
-    db.all(insert(workers).values(id=worker_id, **values).on_conflict_do_update(index_elements=["id"], set_=values))
+def report(db: Transaction, worker: WorkerReport, seconds: float) -> None:
+    """Write a worker's heartbeat. The worker counts as alive for `seconds`."""
+    alive_until = sa.func.now() + sa.func.make_interval(0, 0, 0, 0, 0, 0, float(seconds))
+    values = vars(worker) | {"seen_at": sa.func.now(), "alive_until": alive_until}
+    inserting = insert(workers).values(values)
+    changes = {name: inserting.excluded[name] for name in values if name != "id"}
+    db.execute(inserting.on_conflict_do_update(index_elements=["id"], set_=changes))
 
 
-def recent(db: Database, limit: int = 2000) -> list[Row]:
-    """Workers, most lately seen first. One that stopped reporting has the state `lost`."""
-    silent = sa.and_(workers.c.state.in_(("loading", "ready")), workers.c.alive_until < sa.func.now())
+def recent(db: Database, limit: int = 2000) -> list[WorkerRow]:
+    """Workers, most lately seen first. A worker that stopped reporting has the state `lost`."""
+    silent = sa.and_(workers.c.state.in_(RUNNING), workers.c.alive_until < sa.func.now())
     state = sa.case((silent, "lost"), else_=workers.c.state).label("state")
-    columns = [column for column in workers.c if column.name != "state"]
+    models = sa.func.coalesce(workers.c.models, sa.text("'{}'")).label("models")
+    columns = [column for column in workers.c if column.name not in ("state", "models")]
     silence = (sa.func.now() - workers.c.seen_at).label("silence")
-    return db.all(sa.select(*columns, state, silence).order_by(workers.c.seen_at.desc()).limit(limit))
+    newest_first = sa.select(*columns, state, models, silence).order_by(workers.c.seen_at.desc())
+    return db.fetch(WorkerRow, newest_first.limit(limit))
 
 
 def any_waits(db: Database) -> bool:
@@ -33,7 +36,7 @@ def any_waits(db: Database) -> bool:
 
 
 def ready_count(db: Database, model: str) -> int:
-    statement = f"SELECT count(*) FROM {replicas.LIVE} seat WHERE model = :model AND is_loaded AND state = 'ready'"
+    statement = f"SELECT count(*) FROM {replicas.LIVE} replica WHERE model = :model AND is_loaded AND state = 'ready'"
     return db.number(statement, model=model)
 
 
@@ -44,9 +47,9 @@ def tickets_wanted(db: Database) -> dict[str, int]:
             SELECT FROM jobs j JOIN shards s ON s.job_id = j.id
             WHERE j.ended_at IS NULL AND j.status = 'in_progress' AND j.model = w.model AND s.status = 'pending'
             LIMIT w.alive) claimable)
-        FROM (SELECT model, count(*) AS alive FROM {replicas.LIVE} seat
+        FROM (SELECT model, count(*) AS alive FROM {replicas.LIVE} replica
             WHERE is_loaded AND state = 'ready' GROUP BY model) w"""
-    return dict(db.all(statement))
+    return dict(db.fetch(tuple[str, int], statement))
 
 
 def unattended_jobs(db: Database) -> int:
@@ -64,7 +67,7 @@ def count_restart(db: Database, model: str) -> None:
     statement = """
         INSERT INTO totals (model, name, value) VALUES (:model, 'engine_restarts', 1)
         ON CONFLICT (model, name) DO UPDATE SET value = totals.value + 1"""
-    db.all(statement, model=model)
+    db.execute(statement, model=model)
 
 
 def figures(db: Database) -> dict[tuple[str, str], int]:
@@ -79,8 +82,8 @@ def figures(db: Database) -> dict[tuple[str, str], int]:
                 ('backlog_shards', (s.status IN ('pending', 'leased'))::int)) live
             WHERE j.ended_at IS NULL AND j.model IS NOT NULL
             UNION ALL
-            -- Such a job has no rows yet, and a fleet that scales from zero must still start for it.
+            -- A job that awaits a revision has no rows yet, but a fleet that scales from zero must start for it.
             SELECT model, unnest(ARRAY['backlog_rows', 'backlog_shards']), 1 FROM jobs
             WHERE ended_at IS NULL AND {replicas.AWAITS_MODEL}
         ) figure GROUP BY model, name"""
-    return {(model, name): value for model, name, value in db.all(statement)}
+    return {(model, name): value for model, name, value in db.fetch(tuple[str, str, int], statement)}

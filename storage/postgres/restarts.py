@@ -1,4 +1,4 @@
-"""Which workers are one worker, started again. Each start has an id of its own."""
+"""Works out which rows of `workers` are restarts of one worker, since each start has an id of its own."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,35 +6,35 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from headrace.storage.postgres import replicas
-from headrace.storage.postgres.database import Row
+from headrace.storage.postgres.worker_rows import RUNNING, WorkerRow
 
-# Three heartbeats. One that was killed counts as alive for a whole lease, and may be started many times in that.
+# Three heartbeats. A killed worker counts as alive for a whole lease, and may restart many times in that time.
 _SILENT_SECONDS = 6
 _VANISHED = "It ended without a word, as a process does when it is killed. Memory may have run out."
 
 
-class Life(NamedTuple):
-    """`last_error` is the latest of those that it replaced."""
+class Restarts(NamedTuple):
+    """`last_error` is the latest error among the starts that this start replaced."""
 
     replaced_by: str | None
     restarts: int
     last_error: str | None
 
 
-def lives(workers: list[Row]) -> dict[str, Life]:
+def by_worker(workers: list[WorkerRow]) -> dict[str, Restarts]:
     found = {}
     for starts in _runs(workers):
         last_error = None
         for restarts, worker in enumerate(starts):
-            successor = starts[restarts + 1].id if worker is not starts[-1] else None
-            found[worker.id] = Life(successor, restarts, last_error)
+            successor = None if worker is starts[-1] else starts[restarts + 1].id
+            found[worker.id] = Restarts(successor, restarts, last_error)
             last_error = _error_of(worker) or last_error
     return found
 
 
-def _runs(workers: list[Row]) -> Iterator[list[Row]]:
-    """A worker follows the last to have ended before it began, on its host and with its models."""
-    by_place: dict[tuple[str, frozenset[str]], list[list[Row]]] = defaultdict(list)
+def _runs(workers: list[WorkerRow]) -> Iterator[list[WorkerRow]]:
+    """Each worker's starts. A start follows the last to have ended before it, on its host and with its models."""
+    by_place: dict[tuple[str, frozenset[str]], list[list[WorkerRow]]] = defaultdict(list)
     for worker in sorted(workers, key=attrgetter("created_at")):
         runs = by_place[worker.host, frozenset(replicas.of_worker(worker))]
         vacant = [run for run in runs if _has_ended(run[-1]) and run[-1].seen_at <= worker.created_at]
@@ -46,10 +46,9 @@ def _runs(workers: list[Row]) -> Iterator[list[Row]]:
         yield from runs
 
 
-def _has_ended(worker: Row) -> bool:
-    return worker.state not in ("loading", "ready") or worker.silence.total_seconds() > _SILENT_SECONDS
+def _has_ended(worker: WorkerRow) -> bool:
+    return worker.state not in RUNNING or worker.silence.total_seconds() > _SILENT_SECONDS
 
 
-def _error_of(ended: Row) -> str | None:
-    error: str | None = ended.error if ended.state in ("failed", "stopped") else _VANISHED
-    return error
+def _error_of(ended: WorkerRow) -> str | None:
+    return ended.error if ended.state in ("failed", "stopped") else _VANISHED

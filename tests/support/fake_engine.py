@@ -21,7 +21,8 @@ import msgspec
 from headrace.base.errors import EngineDead
 from headrace.jobs.endpoints import confidence, media
 from headrace.jobs.records import Reply
-from headrace.workers.engines.protocol import Progress, refusal
+from headrace.workers.engines import revisions
+from headrace.workers.engines.protocol import Engine, Progress, refusal
 
 NAME = "tests.support.fake_engine:FakeEngine"
 
@@ -65,7 +66,7 @@ def start_as_vllm_starts_gpu_processes(gate):
         pool.submit(start)
 
 
-class FakeEngine:
+class FakeEngine(Engine):
     def __init__(self, name, settings):
         self.name, self.models = name, settings.models
         self.options = settings.models[name].options
@@ -96,8 +97,9 @@ class FakeEngine:
         self.slots = asyncio.Semaphore(self.batch_size)
         if journal := self.options.get("journal"):
             self.journal = os.open(journal, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        former = {"former_revision": name} if (name := self.options.get("former_revision")) else {}
-        return {"revision": self.options.get("revision", "one"), "sampling_defaults": {}, **former}
+        if folder := self.options.get("folder"):
+            return revisions.identify(folder, None) | {"sampling_defaults": {}}
+        return {"revision": self.options.get("revision", "one"), "sampling_defaults": {}}
 
     async def adapt(self, name):
         if self.models[name].adapter == "broken":
@@ -106,9 +108,6 @@ class FakeEngine:
 
     def kinds(self):
         return self.options.get("kinds")
-
-    async def stop(self):
-        pass
 
     async def answer(self, endpoint, body):
         prompt = body["messages"][-1]["content"] if "messages" in body else body.get("input") or body["prompt"]

@@ -1,6 +1,6 @@
 """The fake engine with a shortcut, whose replies say that they are its own. The option `fault` breaks it.
 
-`wrong`, `raises`, `owns up`, `kills` and `hangs` strike every request. With ` on rows`, they spare the probe.
+`wrong`, `raises`, `owns up`, `kills` and `hangs` strike every request. With ` on rows`, the probe passes.
 With the option `marks`, it answers only its probes, and marks rows. With `starts`, it has the engine mark them.
 """
 

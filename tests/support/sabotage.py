@@ -14,9 +14,20 @@ import os
 import signal
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from headrace.base.errors import Unavailable
+
+
+@contextmanager
+def frozen(role):
+    """Pause all of a role's processes, as a paused container is. Each role leads a process group."""
+    os.killpg(role.child.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.killpg(role.child.pid, signal.SIGCONT)
 
 
 def trap(target, fault):
@@ -26,11 +37,18 @@ def trap(target, fault):
     original, wins = getattr(owner, name), itertools.count()
     fault, _, word = fault.partition(" on ")
 
+    role_pid = os.getpid()
+
+    def die():
+        # A worker makes the call in a child process, which its supervisor would only start again.
+        os.kill(role_pid, signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
+
     def trapped(*args, **kwargs):
         if word and word not in repr(args):
             return original(*args, **kwargs)
         if fault == "die-before":
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
         if fault == "stall":
             print("STALLED", flush=True)
             while not Path(os.environ["GATE"]).exists():
@@ -40,7 +58,7 @@ def trap(target, fault):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         result = original(*args, **kwargs)
         if fault == "die-after":
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
         if fault == "lose-reply" and result and next(wins) % 2 == 0:
             print("REPLY LOST", flush=True)
             raise Unavailable("The reply was lost.")

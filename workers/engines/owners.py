@@ -6,13 +6,12 @@ import secrets
 from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
 
 from headrace.base.settings import Settings
 from headrace.jobs.endpoints import Body
 
-# Set in each row's task, and inherited by those that it starts. So it reaches every request that is made for the row,
-# and is in no body that a reply might quote. A probe has no owner.
+# The owner is set in each row's task, and the tasks that the row starts inherit it. So it reaches every request that
+# is made for the row, without being in a body that a reply might quote. A probe has no owner.
 OWNER: ContextVar[str] = ContextVar("owner", default="")
 
 _OWN_SECRET = secrets.token_hex(32)
@@ -21,12 +20,13 @@ _HAS_PASSWORD = re.compile(r"://[^/@]*:[^@]+@").search
 
 class Salts:
     def __init__(self, settings: Settings) -> None:
-        # One that workers have in common, if there is any, so that an owner has one cache on a remote server.
+        # A secret that all workers share is preferred, so that an owner has one cache on a remote server.
         database = settings.database_url or ""
-        self._secret = settings.s3_secret_key or (database if _HAS_PASSWORD(database) else _OWN_SECRET)
+        fallback = database if _HAS_PASSWORD(database) else _OWN_SECRET
+        self._secret = settings.s3_secret_key or fallback
 
     def current(self) -> str:
-        """That of the row's owner."""
+        """The salt of the owner whose row is being answered."""
         return _salt(self._secret, OWNER.get())
 
 
@@ -36,7 +36,7 @@ def _salt(secret: str, owner: str) -> str:
 
 
 def stamp(key: str, text: str) -> str:
-    """It gives away neither, and cannot be made without both."""
+    """An HMAC, which reveals neither the key nor the text."""
     return hmac.digest(key.encode(), text.encode(errors="backslashreplace"), "sha256")[:16].hex()
 
 
@@ -47,10 +47,10 @@ def salt_media_names(body: Body, salt: str) -> None:
             part["uuid"] = stamp(salt, f"The media {part['uuid']}")
 
 
-def _parts(holder: Any) -> Iterator[Body]:
-    """Only a message's parts, since a schema, a document or a tool's input may have a `uuid` that the model reads."""
+def _parts(holder: object) -> Iterator[Body]:
+    """The content parts of messages. A `uuid` in a schema, a document or a tool's input is for the model to read."""
     if isinstance(holder, list):
-        # A prompt may be thousands of token ids.
+        # A prompt may be thousands of token ids, which are not worth a call each.
         for item in holder:
             if isinstance(item, list | dict):
                 yield from _parts(item)

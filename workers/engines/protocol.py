@@ -6,9 +6,10 @@ import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, NotRequired, Protocol, TypedDict
 
-from headrace.base.settings import ModelSettings, Settings
+from headrace.base.errors import Misconfigured
+from headrace.base.settings import ModelSettings
 from headrace.jobs.endpoints import Body
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
@@ -18,7 +19,7 @@ _BUILT_IN = {
     "vllm": "headrace.workers.engines.vllm:VllmEngine",
     "openai": "headrace.workers.engines.remote.engine:RemoteEngine",
 }
-# Of a vector's length. Half-precision arithmetic differs by less, and a change of one token by more.
+# A share of a vector's length. Half-precision arithmetic differs by less, and a change of one token by more.
 _TOLERANCE = 0.03
 _BAD_MEDIA = re.compile(r"Failed to load image|Failed to fetch media|Invalid or \w+ audio|No audio")
 
@@ -27,47 +28,73 @@ _BAD_MEDIA = re.compile(r"Failed to load image|Failed to fetch media|Invalid or 
 class Progress:
     """Plain numbers that other threads read. `steps` must rise while the engine is getting anywhere."""
 
+    # How many rows the engine wants in flight now.
     capacity: int
     steps: int = 0
     tokens: int = 0
     dead: bool = False
     # The most tokens that a row may have, where the engine knows.
     context: int | None = None
-    # The rows in its latest step, where it knows.
+    # The rows in the engine's latest step, where the engine knows.
     running: int | None = None
 
 
-class Engine(Protocol):
-    """Built as `Class(model_name, settings)`. Every coroutine runs on one event loop.
+class Pin(TypedDict):
+    """What a job stays on, from its first row to its last."""
 
-    One that subclasses `StagedEngine` gets `answer` from its three stages, and so can work in bulk.
-    One with a cache keeps owners apart by `owners.Salts`, which in `answer` and `run` gives the row's owner's.
-    It may also have any of these, which are called once it has started:
-    - `shortcuts() -> list[Offer]`.
-    - `kinds() -> list[str]`: the paths that it serves, and IMAGES if it reads those.
-    - `async adapt(name) -> dict`, which loads an adapter and returns as `start` does. Its rows name it in `model`.
-    - `settled() -> dict`: by model, the settings that would load the same weights again.
-    Where models take turns, its class may have two static methods: `warm_up()`, called once to import what a start
-    needs, and `get_ready(in_child)`, called in each turn's process while that has no thread. A process that it forks
-    calls `in_child` first.
+    revision: str
+    sampling_defaults: NotRequired[Body]
+
+
+class Engine:
+    """All that a worker asks of an engine, which it builds as `Class(model_name, settings)`.
+
+    An engine must have `progress`, `start` and `answer`. `StagedEngine` makes `answer` from three stages that work in
+    bulk. An engine that has a cache keeps owners apart with `owners.Salts`. Every coroutine runs on one event loop.
     """
 
-    def progress(self) -> Progress:
-        """`capacity` is how many rows the engine wants in flight now."""
+    @staticmethod
+    def warm_up() -> None:
+        """Import what a start needs. A worker with several models calls this once, before it forks the first turn."""
 
-    async def start(self) -> dict[str, Any]:
-        """Load the model, and return what a job pins: its revision and sampling defaults."""
+    @staticmethod
+    def get_ready(in_child: Callable[[], None]) -> None:
+        """Called in each turn's process while that has no threads. A process forked here calls `in_child` first."""
+
+    def progress(self) -> Progress:
+        raise NotImplementedError
+
+    async def start(self) -> Pin:
+        """Load the model. The methods below are called only after this one."""
+        raise NotImplementedError
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
         """Answer or refuse one request, or raise PutOff or EngineDead. Cancelling this abandons the request."""
+        raise NotImplementedError
 
-    async def stop(self) -> None: ...
+    async def adapt(self, name: str) -> Pin:
+        """Load an adapter. The adapter's rows have its name in `model`."""
+        raise Misconfigured("Its base's engine does not run adapters.")
+
+    def kinds(self) -> list[str] | None:
+        """The paths that the engine serves, and IMAGES if it reads images. None if it cannot say."""
+        return None
+
+    def shortcuts(self) -> list["Offer"]:
+        return []
+
+    def settled(self) -> Mapping[str, Mapping[str, object]]:
+        """By model, the settings that would load the same weights again, even if a hub's branch moves."""
+        return {}
+
+    async def stop(self) -> None:
+        """Free what the engine holds."""
 
 
 class PutOff(Exception):
     """The row cannot be answered now. It leaves the batch, and is tried again in no less than `seconds`.
 
-    With `is_general`, no row of its endpoint could be, and the wait does not count towards its deadline.
+    With `is_general`, no row of that endpoint can be answered, and the wait does not count towards the deadline.
     """
 
     def __init__(self, wait: Wait, seconds: float = 0, *, is_general: bool = False) -> None:
@@ -83,13 +110,13 @@ def backoff(tries: int) -> float:
 
 
 class Shortcut(Protocol):
-    """A quicker way to answer some rows as `Engine.answer` would. It too may have `Stages`."""
+    """A quicker way to answer some rows as `Engine.answer` would."""
 
     def probes(self) -> list[Body]:
-        """Requests that it takes, and that have one right answer."""
+        """Requests that the shortcut takes, and that have one right answer."""
 
     def agrees(self, quick: Body, usual: Body) -> bool:
-        """Whether its reply to a probe says what the engine's does."""
+        """Whether the shortcut's reply to a probe says the same as the engine's."""
 
     async def answer(self, body: Body) -> Reply | None:
         """None for a row that has to go the usual way."""
@@ -116,10 +143,11 @@ class Disproved(Exception):
 
 
 class Offer(NamedTuple):
-    """One with a `mark` or a `start` answers only its probes, and once proved acts on a row whatever answers it.
+    """A shortcut that an engine offers, for the worker to probe.
 
-    The mark is added to every row. `start` is awaited once, and changes the engine itself.
-    `beside` names an earlier shortcut, which `make` is given if it is on, so that the two can be probed together.
+    A shortcut with a `mark` or a `start` answers only its probes. Once it passes them, the mark is added to every row,
+    and `start` is awaited once to change the engine itself. `beside` names an earlier shortcut. If that shortcut is
+    on, it is passed to `make`, so that the two are probed together.
     """
 
     name: str
@@ -130,14 +158,11 @@ class Offer(NamedTuple):
     beside: str | None = None
 
 
-def engine_class(model: ModelSettings) -> Any:
-    module, _, attribute = _BUILT_IN.get(model.engine, model.engine).partition(":")
-    return getattr(import_module(module), attribute)
-
-
-def load_engine(model: str, settings: Settings) -> Engine:
-    engine: Engine = engine_class(settings.models[model])(model, settings)
-    return engine
+def engine_class(model: ModelSettings) -> type[Engine]:
+    """A class that does not subclass `Engine` is given its defaults."""
+    module, _, name = _BUILT_IN.get(model.engine, model.engine).partition(":")
+    found = getattr(import_module(module), name)
+    return found if issubclass(found, Engine) else type(name, (found, Engine), {})
 
 
 def refusal(status: int, message: str, param: str | None = None) -> Reply:

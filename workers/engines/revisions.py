@@ -4,19 +4,30 @@ import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 _READERS = 8
-_FORMER_BYTES = 2**22
+
+
+class Source(NamedTuple):
+    """Where an engine found a model. vLLM may have turned the configured name into a folder of its cache."""
+
+    name: str
+    commit: str | None
+
+
+# The source of each revision that this process has identified. Only `inference/pin_upgrade.py` reads it.
+SOURCES: dict[str, Source] = {}
 
 
 def identify(source: str, commit: str | None, adapter: str | None = None) -> dict[str, str]:
-    """A hub's commit, or a digest of what is on disk. `former_revision` is what earlier releases called the same."""
+    """The revision is a hub's commit, or a digest of what is on disk."""
     path = Path(source)
     revision = digest(path) if path.exists() else str(commit or source)
-    former = _former_digest(path) if path.is_dir() else str(commit or source)
     if adapter:
         revision += f"+{digest(Path(adapter))}"
-    return {"revision": revision, "former_revision": former}
+    SOURCES[revision] = Source(source, commit)
+    return {"revision": revision}
 
 
 def digest(path: Path) -> str:
@@ -28,7 +39,7 @@ def digest(path: Path) -> str:
 
 
 def _folders(model: Path) -> list[Path]:
-    """The model's own, and its sentence-transformers modules. Others, such as old checkpoints, are not loaded."""
+    """The model's folder and its sentence-transformers modules. Others, such as old checkpoints, are not loaded."""
     listing = model / "modules.json"
     modules = json.loads(listing.read_bytes()) if listing.exists() else []
     return sorted({model, *(model / module["path"] for module in modules)})
@@ -41,11 +52,3 @@ def _files(folder: Path) -> list[Path]:
 def _file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _former_digest(folder: Path) -> str:
-    former = hashlib.sha256()
-    for path in _files(folder):
-        with path.open("rb") as file:
-            former.update(f"{path.name} {path.stat().st_size} ".encode() + file.read(_FORMER_BYTES))
-    return f"sha256:{former.hexdigest()[:40]}"

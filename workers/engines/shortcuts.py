@@ -4,29 +4,23 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Mapping
-from typing import Literal, TypedDict, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from headrace.base.errors import EngineDead
 from headrace.jobs.endpoints import Body
 from headrace.jobs.records import Reply
+from headrace.storage.postgres.worker_rows import ShortcutState, ShortcutStatus
 from headrace.workers.engines.protocol import Disproved, Engine, Offer, Shortcut, Unsuitable
 
-# One more than a bad row can bring about before its shard runs alone, and without shortcuts.
+# A bad row can kill two engines before its shard runs alone and without shortcuts, so this is one more.
 _DEATHS_TO_FAIL = 3
 _ERRORS_TO_FAIL = 10
 _USUAL = "the usual way"
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-
-
-class Standing(TypedDict):
-    """`off` is by a setting, or because it does not suit the model. `failed` is a fault."""
-
-    state: Literal["on", "off", "failed"]
-    reason: str | None
 
 
 class ProbeKilledEngine(EngineDead):
@@ -36,8 +30,8 @@ class ProbeKilledEngine(EngineDead):
 class Shortcuts:
     def __init__(self, switches: Mapping[str, bool], deaths: Mapping[str, int]) -> None:
         """`deaths` counts this worker's earlier engines that died under each shortcut."""
-        # Replaced and never changed, since other threads read it.
-        self.standings: dict[str, Standing] = {}
+        # Other threads read this dict, so it is replaced and never changed in place.
+        self.standings: dict[str, ShortcutStatus] = {}
         self._switches = switches
         self._deaths = Counter(deaths)
         self._on: list[tuple[Offer, Shortcut]] = []
@@ -49,8 +43,7 @@ class Shortcuts:
     async def prove(self, engine: Engine, seconds: float) -> None:
         """Try each of a started engine's shortcuts, or raise ProbeKilledEngine."""
         self._engine = engine
-        offers: list[Offer] = getattr(engine, "shortcuts", list)()
-        for offer in offers:
+        for offer in engine.shortcuts():
             if not self._switches.get(offer.name, True):
                 self._set(offer, "off", f"The model's settings have shortcuts.{offer.name} = false.")
             elif self._deaths[offer.name] >= _DEATHS_TO_FAIL:
@@ -88,7 +81,8 @@ class Shortcuts:
         usual = await self._engine.answer(endpoint, body)
         if not usual.ok:
             # An engine may answer a request that is cancelled at the deadline, and not raise.
-            if (task := asyncio.current_task()) and task.cancelling():
+            task = asyncio.current_task()
+            if task and task.cancelling():
                 raise asyncio.CancelledError
             raise Unsuitable(f"The engine's usual way refuses its probe. {usual.message}"[:500])
         quick = await shortcut.answer(body)
@@ -101,30 +95,30 @@ class Shortcuts:
             raise Disproved("It answered a probe differently from the engine's usual way.")
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
-        """By a shortcut if one takes the row, and otherwise the usual way."""
+        """Answer by the first shortcut that takes the row, and otherwise the usual way."""
         for mark in self._marks.values():
-            # A row's own fields stand.
+            # A row's own fields win over the mark's.
             body = mark | body
         raised: list[tuple[Offer, Exception]] = []
         for offer, shortcut in self._on:
             if offer.endpoint != endpoint:
                 continue
             try:
-                if reply := await self._watched(offer.name, shortcut.answer(body)):
+                if reply := await self._tracked(offer.name, shortcut.answer(body)):
                     self._errors[offer.name] = 0
                     return reply
             except Disproved as reason:
                 self._switch_off(offer, str(reason))
             except Exception as error:
                 raised.append((offer, error))
-        reply = await self._watched(_USUAL, self._engine.answer(endpoint, body))
+        reply = await self._tracked(_USUAL, self._engine.answer(endpoint, body))
         # A row that the usual way refuses too is no fault of a shortcut's.
         if reply.ok:
             for offer, fault in raised:
                 self._count_error(offer, fault)
         return reply
 
-    async def _watched(self, way: str, answering: Awaitable[T]) -> T:
+    async def _tracked(self, way: str, answering: Awaitable[T]) -> T:
         self._in_flight[way] += 1
         try:
             return await answering
@@ -147,14 +141,14 @@ class Shortcuts:
             self._set(offer, "failed", reason)
 
     def deaths(self) -> dict[str, int]:
-        """For the next engine, now that this one has died."""
+        """The counts to start the next engine with, after this engine's death."""
         running = self._died_under | {way for way, rows in list(self._in_flight.items()) if rows}
         if not running:
-            # It died with no shortcut at work, so a row is to blame, and may be for the deaths before.
+            # No shortcut was at work, so a row killed this engine, and may have killed the earlier engines too.
             return {name: count for name, count in self._deaths.items() if count >= _DEATHS_TO_FAIL}
         return self._deaths + Counter((running | self._marks.keys()) - {_USUAL})
 
-    def _set(self, offer: Offer, state: Literal["on", "off", "failed"], reason: str | None = None) -> None:
+    def _set(self, offer: Offer, state: ShortcutState, reason: str | None = None) -> None:
         self.standings = {**self.standings, offer.name: {"state": state, "reason": reason}}
         if state == "failed":
             log.warning("The %s shortcut is switched off, and its rows go the usual way. %s", offer.name, reason)

@@ -13,6 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from headrace.base.errors import EngineDead
 from headrace.jobs.endpoints import Body
 from headrace.jobs.records import Reply
+from headrace.workers.engines.protocol import Engine
 
 Row = TypeVar("Row")
 Input = TypeVar("Input")
@@ -56,7 +57,7 @@ class Request(NamedTuple):
     body: Body
 
 
-class StagedEngine(Stages[Request, Input, Output]):
+class StagedEngine(Stages[Request, Input, Output], Engine):
     """The base of an engine that has the three stages in place of `answer`."""
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
@@ -64,7 +65,7 @@ class StagedEngine(Stages[Request, Input, Output]):
 
 
 class Groups(Generic[Input, Output]):
-    """One stage, which takes the items that join it in groups."""
+    """Runs one stage on groups of items, and gives each caller the result for its own item."""
 
     def __init__(self, stage: Callable[[list[Input]], Awaitable[Sequence[Output]]]) -> None:
         self._stage = stage

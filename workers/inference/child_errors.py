@@ -1,6 +1,6 @@
 """Brings the cause of a failed start back from an engine's own processes.
 
-vLLM logs it there, and tells the worker only to "see root cause above".
+vLLM logs the cause there, and tells the worker only to "see root cause above".
 """
 
 import logging
@@ -8,7 +8,6 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from headrace.base.errors import EngineDead, HeadraceError
 from headrace.workers.lifetime import follow_parent
@@ -22,7 +21,7 @@ def describe(error: BaseException) -> str:
 
 @contextmanager
 def with_root_cause() -> Iterator[None]:
-    """In the worker, around an engine's start."""
+    """Wrap an engine's start, so that an error which one of its processes has logged is raised here."""
     with tempfile.NamedTemporaryFile("r") as errors:
         os.environ[_VARIABLE] = errors.name
         try:
@@ -34,23 +33,23 @@ def with_root_cause() -> Iterator[None]:
 
 
 def as_engines_process() -> None:
-    """In each of the engine's processes, so that none outlives a killed worker or fails without a word."""
+    """Call this in each of the engine's processes, so that none outlives a killed worker or fails without a word."""
     follow_parent()
-    report_to_parent()
-
-
-def report_to_parent() -> None:
-    """The file is gone once the engine has started, and nothing is written."""
+    # vLLM's records do not reach the root logger's handlers, but every record comes from this factory.
     make_record = logging.getLogRecordFactory()
 
-    def noting(*arguments: Any, **more: Any) -> logging.LogRecord:
+    def make_and_report(*arguments: object, **more: object) -> logging.LogRecord:
         record = make_record(*arguments, **more)
-        if record.levelno >= logging.ERROR and record.exc_info and (error := record.exc_info[1]):
-            with (
-                suppress(OSError, KeyError),
-                os.fdopen(os.open(os.environ[_VARIABLE], os.O_WRONLY | os.O_APPEND), "w") as file,
-            ):
-                print(f"{type(error).__name__}:", *str(error).split(), file=file)
+        if record.levelno >= logging.ERROR and record.exc_info:
+            _, error, _ = record.exc_info
+            if error:
+                _report(error)
         return record
 
-    logging.setLogRecordFactory(noting)
+    logging.setLogRecordFactory(make_and_report)
+
+
+def _report(error: BaseException) -> None:
+    """Once the engine has started, the file is gone and nothing is written."""
+    with suppress(OSError, KeyError), os.fdopen(os.open(os.environ[_VARIABLE], os.O_WRONLY | os.O_APPEND), "w") as file:
+        print(f"{type(error).__name__}:", *str(error).split(), file=file)

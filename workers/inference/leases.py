@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -27,7 +27,7 @@ from headrace.workers.inference.meter import Meter
 _WRITERS = 4
 # Past this many answered shards that are not yet recorded, storage is the limit, and claiming waits.
 _MOST_UNRECORDED = 8
-_SPENT = Task([], [], b"")
+_RECORDED = Task([], [], b"")
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -48,28 +48,24 @@ class Shard:
         self.unrecorded = 0
         self.in_flight = 0
         self.lost = False
-        # Its engine cannot answer it, and another worker's might.
+        # An unwanted shard is given back, since this worker cannot answer it and another might.
         self.is_unwanted = False
         self.sequence = 0
         self.recorded_at = time.monotonic()
         self.recording = threading.Lock()
         self.queued = False
-        # One for all of a job's shards here.
+        # All of a job's shards on this worker share one budget.
         self.budget: Budget | None = None
 
     @property
     def is_within_budget(self) -> bool:
         return self.budget is None or self.budget.has_room
 
-    def start(self, body: bytes) -> None:
-        self.in_flight += 1
+    def count_in_flight(self, body: bytes, rows: int) -> None:
+        """`rows` is 1 when a row starts, and -1 when it leaves the engine."""
+        self.in_flight += rows
         if self.budget:
-            self.budget.start(body)
-
-    def land(self, body: bytes) -> None:
-        self.in_flight -= 1
-        if self.budget:
-            self.budget.land(body)
+            self.budget.count_in_flight(body, rows)
 
 
 class Leases:
@@ -111,7 +107,7 @@ class Leases:
             self._keep_to_budget(shard)
 
     def _keep_to_budget(self, shard: Shard, recorded: int = 0) -> None:
-        """`recorded` counts the tokens that it has just recorded."""
+        """`recorded` counts the tokens that have just been recorded for the shard."""
         if shard.budget:
             shard.budget.share(sum(max(each.unanswered, 0) for each in self._sharing(shard.budget)), recorded)
             if jobs.expire_overdue(self._services.db, shard.claim.job_id):
@@ -150,7 +146,7 @@ class Leases:
             is_due = time.monotonic() - shard.recorded_at >= seconds
             budget = shard.budget if shard.unanswered > 0 else None
             if budget and budget.left <= 0:
-                # Postgres hears at once, and gets the shard back when no row is in flight.
+                # The budget is spent, so record at once, and give the shard back when no row is in flight.
                 is_due = True
                 shard.is_unwanted |= not any(each.in_flight for each in self._sharing(budget))
             elif budget and budget.is_due():
@@ -167,7 +163,7 @@ class Leases:
         except LeaseLost:
             self.drop(shard)
         except Exception:
-            # Unrenewed, the lease expires and the rows are run again.
+            # The lease is no longer renewed, so it expires and the rows are run again.
             log.exception("A segment could not be recorded.", extra=shard.context)
             self.drop(shard)
 
@@ -182,7 +178,7 @@ class Leases:
             tally = Tally()
             for outcome in taken:
                 tally.add(shard.endpoint, shard.tasks[outcome.index], outcome.reply)
-                shard.tasks[outcome.index] = _SPENT  # One row may keep a shard here for hours.
+                shard.tasks[outcome.index] = _RECORDED  # Free the body, since one row may keep its shard for hours.
             data = SEGMENT.pack(taken)
             key = f"{catalog.folder(claim.job_id)}segments/{claim.id}-{claim.fence}-{shard.sequence}"
             self.persist(shard, partial(self._services.store.put, key, data))
@@ -193,18 +189,18 @@ class Leases:
             shard.unrecorded -= len(taken)
             shard.recorded_at = time.monotonic()
             self._meter.add(sum(outcome.reply.ok for outcome in taken), tally)
-            with suppress(Unavailable):  # The reconciler will do it.
+            with suppress(Unavailable):  # The reconciler also ends a job that is over its budget.
                 self._keep_to_budget(shard, tally.spent)
         if not shard.unrecorded:
             self._finish(shard)
 
     def _let_go(self, shard: Shard) -> None:
-        """Drop a shard whose answers are all recorded, and keep the spell if that ends one."""
+        """Drop a shard whose answers are all recorded, and store the busy period if that ends it."""
         self.drop(shard)
-        if spell := self._meter.lap(is_idle=not self._shards):
-            model = self._services.settings.models.get(shard.claim.model)
-            with suppress(Unavailable):  # Forecasts can do without one.
-                history.note(self._services.db, (model and model.base) or shard.claim.model, spell)
+        if period := self._meter.lap(is_idle=not self._shards):
+            base = self._services.settings.models[shard.claim.model].base or shard.claim.model
+            with suppress(Unavailable):  # Forecasts can do without one period.
+                history.note(self._services.db, base, period)
 
     def _finish(self, shard: Shard) -> None:
         self._let_go(shard)
@@ -215,13 +211,12 @@ class Leases:
             if jobs.finalize_finished(self._services.db, job_id):
                 self._services.tickets.offer(COORDINATOR)
         except Unavailable as error:
-            log.warning(error.message, extra=shard.context)  # The reconciler will do it.
+            log.warning(error.message, extra=shard.context)  # The reconciler also finalizes a finished job.
 
     def hand_back(self, seconds: float, *, died: bool) -> None:
         """Record what is done, for up to `seconds`, and release the rest."""
         pool = ThreadPoolExecutor(16, "hand-back")
-        recording: list[Future[None]] = [pool.submit(self._record_or_drop, s, forgive=not died) for s in self.all()]
-        wait(recording, seconds)
+        wait([pool.submit(self._record_or_drop, shard, forgive=not died) for shard in self.all()], seconds)
         held = self.all()
         blamed = [shard.claim.lease for shard in held if died and shard.in_flight]
         if blamed:

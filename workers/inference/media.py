@@ -8,7 +8,7 @@ import io
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import TypeVar
 
 from PIL import Image
 
@@ -21,34 +21,36 @@ from headrace.storage.media import MediaObject, OwnersMedia
 from headrace.storage.s3.objects import ObjectStore
 from headrace.workers.engines.protocol import Engine, PutOff
 
-# Beside the rows that the engine is running: enough that it never waits for one to be fetched and decoded.
+# This many rows are let in beyond those that are running, so that the engine never waits for a fetch or a decode.
 _ROWS_AHEAD = 16
 _MOST_FETCHED = 256 * MIB
 _MOST_DECODED = 2 * GIB
 _BYTES_A_PIXEL = 4
-# The engine's own limit covers any other.
+# The engine's own limit on pixels covers any other format.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _REDIRECTS = "If its address redirects, give the last one: a redirect is not followed."
 _S3_DOWN = Wait("storage_unavailable", "S3 does not answer for the rows' images or sounds.")
 
+T = TypeVar("T")
 
-class _Room:
-    """First come, first served. One that is too large for the room has it alone."""
+
+class _WeightedSemaphore:
+    """First come, first served. An amount that is larger than the whole size is held alone."""
 
     def __init__(self, size: Callable[[], int]) -> None:
         self._size = size
         self._used = 0
-        self._line = asyncio.Lock()
+        self._queue = asyncio.Lock()
         self._freed = asyncio.Event()
 
     @asynccontextmanager
-    async def taken(self, amount: int) -> AsyncIterator[None]:
-        async with self._line:
+    async def hold(self, amount: int) -> AsyncIterator[None]:
+        async with self._queue:
             while self._used and self._used + amount > self._size():
                 self._freed.clear()
-                with suppress(TimeoutError):  # The room may grow meanwhile.
-                    await asyncio.wait_for(self._freed.wait(), _LOOK_SECONDS)
+                with suppress(TimeoutError):  # The size may grow meanwhile.
+                    await asyncio.wait_for(self._freed.wait(), _POLL_SECONDS)
             self._used += amount
         try:
             yield
@@ -63,26 +65,26 @@ class Media:
         self._settings = settings
         self._engine = engine
         self._threads = ThreadPoolExecutor(_ROWS_AHEAD, "media")
-        self._rows = _Room(self._most_rows)
-        self._fetched = _Room(lambda: _MOST_FETCHED)
-        self._decoded = _Room(lambda: _MOST_DECODED)
+        self._rows = _WeightedSemaphore(self._most_rows)
+        self._fetched = _WeightedSemaphore(lambda: _MOST_FETCHED)
+        self._decoded = _WeightedSemaphore(lambda: _MOST_DECODED)
 
     def _most_rows(self) -> int:
         progress = self._engine.progress()
         return progress.capacity if progress.running is None else progress.running + _ROWS_AHEAD
 
-    async def answer(self, owner: str, parts: list[Any], ask: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def answer(self, owner: str, parts: list[object], ask: Callable[[], Awaitable[Reply]]) -> Reply:
         """`parts` belong to the request that `ask` sends, and their s3:// addresses become data: URLs."""
         places = list(media.places(parts))
         if not places:
             return await ask()
-        theirs = OwnersMedia(self._store, self._settings, owner)
+        owners_media = OwnersMedia(self._store, self._settings, owner)
         try:
-            async with self._rows.taken(1):
-                objects = await self._aside(lambda: [theirs.find(place.url) for place in places])
-                async with self._fetched.taken(sum(map(self._size, places, objects))):
-                    pixels = await self._aside(lambda: sum(map(self._prepare, places, objects)))
-                    async with self._decoded.taken(_BYTES_A_PIXEL * pixels):
+            async with self._rows.hold(1):
+                objects = await self._in_thread(lambda: [owners_media.find(place.url) for place in places])
+                async with self._fetched.hold(sum(map(self._size, places, objects))):
+                    pixels = await self._in_thread(lambda: sum(map(self._prepare, places, objects)))
+                    async with self._decoded.hold(_BYTES_A_PIXEL * pixels):
                         reply = await ask()
         except BadRow as error:
             return Reply.of_error(error)
@@ -92,7 +94,7 @@ class Media:
         reply.media_versions = tuple(found.etag for found in objects if found)
         return reply
 
-    async def _aside(self, work: Callable[[], Any]) -> Any:
+    async def _in_thread(self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
         except BadInput as error:
@@ -101,17 +103,18 @@ class Media:
             raise PutOff(_S3_DOWN) from None
 
     def _size(self, place: media.Place, found: MediaObject | None) -> int:
-        """What is on a host, the engine fetches, under the same limits."""
+        """A file on a host counts as 0, since the engine fetches it, under the same limits."""
         size = media.size_of(place.url) if media.is_data(place.url) else 0
         if found:
             size = found.size
-        if size > (most := self._settings.max_media_bytes):
+        most = self._settings.max_media_bytes
+        if size > most:
             message = f"An image or a sound has {size:,} bytes, and the limit is {most:,} (max_media_bytes)."
             raise BadRow(message, code="media_too_large")
         return size
 
     def _prepare(self, place: media.Place, found: MediaObject | None) -> int:
-        """Returns its pixels, if it is an image."""
+        """Put the file in the request as a data: URL, and return its pixels if it is an image."""
         url, is_image = place.url, place.field == "image_url"
         if found:
             content = found.read()
@@ -125,7 +128,7 @@ class Media:
         return pixels
 
     def _measure(self, content: bytes) -> tuple[int, str]:
-        """From its header alone. What is wrong with one that has none, the engine says."""
+        """An image's pixels and type, from its header. The engine reports an image whose header cannot be read."""
         most = self._settings.max_image_pixels
         too_large = f"An image has more than {most:,} pixels, the limit (max_image_pixels)."
         try:

@@ -1,12 +1,13 @@
-"""Measures a worker's spells of work, from which previews predict."""
+"""Measures each period in which a worker is busy. Previews predict from those periods."""
 
 import threading
 import time
+from collections import Counter
 
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.preview.forecast import Spell
 
-# Rows are recorded some seconds after their work was done, which a long spell evens out.
+# Rows are recorded some seconds after their work was done, which a long period evens out.
 _LONGEST_SECONDS = 120
 
 
@@ -16,23 +17,23 @@ class Meter:
         self.begin()
 
     def begin(self) -> None:
-        """The worker had nothing, and now has a shard."""
         self._began_at = time.monotonic()
-        self._requests = 0
-        self._tallies: list[Tally] = []
+        self._totals: Counter[str] = Counter()
 
     def add(self, requests: int, tally: Tally) -> None:
         with self._lock:
-            self._requests += requests
-            self._tallies.append(tally)
+            self._totals.update(
+                requests=requests,
+                input_tokens=tally.input_tokens,
+                cached_tokens=tally.cached_tokens,
+                output_tokens=tally.output_tokens,
+            )
 
     def lap(self, *, is_idle: bool) -> Spell | None:
-        """A shard is done. Returns the spell, if that ends one."""
+        """Called when a shard is done. Returns the busy period, if that ends it."""
         with self._lock:
-            seconds, tallies = time.monotonic() - self._began_at, self._tallies
-            if not self._requests or not (is_idle or seconds > _LONGEST_SECONDS):
+            seconds, totals = time.monotonic() - self._began_at, self._totals
+            if not totals["requests"] or not (is_idle or seconds > _LONGEST_SECONDS):
                 return None
-            tokens = [sum(getattr(tally, name) for tally in tallies) for name in Spell._fields[2:]]
-            spell = Spell(seconds, self._requests, *tokens)
             self.begin()
-            return spell
+            return Spell(seconds, **totals)

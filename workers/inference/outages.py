@@ -1,13 +1,13 @@
-"""The kinds of row that a worker's engine cannot answer at all for now."""
+"""A circuit breaker for each endpoint that a worker's engine cannot answer at all for now."""
 
 import time
 from dataclasses import dataclass
 
 from headrace.jobs.waits import Wait
 from headrace.workers.engines.protocol import PutOff
-from headrace.workers.inference.queues import Lines
+from headrace.workers.inference.queues import JobQueues
 
-# A shorter one is not worth telling of.
+# A shorter outage is not shown on jobs.
 _NOTABLE_SECONDS = 2
 
 
@@ -15,15 +15,15 @@ _NOTABLE_SECONDS = 2
 class _Outage:
     wait: Wait
     began_at: float
-    # No more of its rows are claimed until then.
+    # No more of the endpoint's rows are claimed until this time.
     closed_until: float = 0
 
 
 class Outages:
     """The fault may be this worker's alone, such as an old key. So after `seconds` its shards go back to the fleet."""
 
-    def __init__(self, lines: Lines, seconds: float) -> None:
-        self._lines = lines
+    def __init__(self, queues: JobQueues, seconds: float) -> None:
+        self._queues = queues
         self._seconds = seconds
         self._by_endpoint: dict[str, _Outage] = {}
 
@@ -46,14 +46,14 @@ class Outages:
 
     def sweep(self) -> None:
         now = time.monotonic()
-        for line in self._lines:
-            outage = self._by_endpoint.get(line.endpoint)
-            if not (outage and line.put_off and line.fault and line.fault.is_general):
+        for queue in self._queues:
+            outage = self._by_endpoint.get(queue.endpoint)
+            if not (outage and queue.deferred and queue.fault and queue.fault.is_general):
                 continue
-            # Long enough for an idle worker to take what is given back.
+            # The endpoint stays closed long enough for an idle worker to take the shards that are given back.
             outage.closed_until = max(outage.closed_until, now + self._seconds / 6)
-            if line.silence > self._seconds and not line.flying:
-                for shard, _ in line.waiting():
+            if queue.silent_seconds > self._seconds and not queue.in_flight:
+                for shard, _ in queue.waiting():
                     shard.is_unwanted = True
         for endpoint, outage in list(self._by_endpoint.items()):
             if outage.closed_until + self._seconds < now:

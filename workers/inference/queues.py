@@ -1,6 +1,6 @@
-"""The rows that a worker holds, in a line for each job, so that no job's rows keep another's from the engine.
+"""The rows that a worker holds, in a queue for each job, so that no job's rows keep another's from the engine.
 
-While all is well, one line at a time has rows waiting. The rest of this is for jobs whose rows are put off or hang.
+While all is well, one queue at a time has rows waiting. The rest of this file is for rows that are deferred or hang.
 """
 
 import math
@@ -18,21 +18,21 @@ from headrace.workers.engines.protocol import PutOff, backoff
 from headrace.workers.inference.leases import Shard
 
 # A job with no answer for this long is stalled.
-PATIENCE_SECONDS = 5
-# A row that is put off keeps its place in the batch, which slows its job down. After this many tries the trouble is
-# plainly its own, and the job goes on without it.
+STALL_SECONDS = 5
+# A deferred row keeps its place in the batch, which slows its job down. After this many tries the trouble is plainly
+# the row's own, and the job goes on without it.
 _TRIES_IN_PLACE = 3
-# Bounds on what a worker holds for troubled jobs: for each job, and for each owner.
-_MOST_PUT_OFF = 1000
-_MOST_LINES = 100
+# A worker holds at most so many deferred rows for a job, and so many troubled jobs and bytes for an owner.
+_MOST_DEFERRED = 1000
+_MOST_QUEUES = 100
 _MOST_BYTES = 32 * MIB
 _ROW_OVERHEAD = 1000
 
 
-class Flight(msgspec.Struct, gc=False):
-    """A row that has been tried. `seconds` is what was left of its time when its latest try began."""
+class StartedRow(msgspec.Struct, gc=False):
+    """A row that has been tried. `seconds` is the time that the row had left when its latest try began."""
 
-    line: "Line"
+    queue: "JobQueue"
     shard: Shard
     index: int
     body: bytes
@@ -43,170 +43,175 @@ class Flight(msgspec.Struct, gc=False):
     keeps_place: bool = False
 
 
-class Line:
+class JobQueue:
     def __init__(self, shard: Shard) -> None:
         self.job_id = shard.claim.job_id
         self.owner = shard.claim.owner
         self.endpoint = shard.endpoint.path
-        self.fresh: deque[tuple[Shard, int]] = deque()
-        self.resting: list[Flight] = []
-        self.due: deque[Flight] = deque()
-        self.flying = 0
-        # The rows that were put off and have no outcome yet, and those of them that keep a place while they wait.
-        self.put_off = 0
+        self.pending: deque[tuple[Shard, int]] = deque()
+        self.backing_off: list[StartedRow] = []
+        self.due: deque[StartedRow] = deque()
+        self.in_flight = 0
+        # The deferred rows that have no outcome yet, and how many of them keep a place in the batch while they wait.
+        self.deferred = 0
         self.places_kept = 0
         self.fault: PutOff | None = None
         self.answered_at = time.monotonic()
         self.taken_at = 0.0
 
     @property
-    def silence(self) -> float:
+    def silent_seconds(self) -> float:
         return time.monotonic() - self.answered_at
 
     @property
     def is_stalled(self) -> bool:
-        return self.silence > PATIENCE_SECONDS
+        return self.silent_seconds > STALL_SECONDS
 
     @property
     def is_troubled(self) -> bool:
-        return bool(self.put_off) or self.is_stalled
+        return bool(self.deferred) or self.is_stalled
 
     @property
-    def is_held_back(self) -> bool:
-        """Whether its next row waits for room in its budget."""
-        return bool(self.fresh) and not self.fresh[0][0].is_within_budget
-
-    def has_fresh_row(self, capacity: int) -> bool:
-        while self.fresh and self.fresh[0][0].lost:
-            self.fresh.popleft()
-        if not self.fresh or self.flying + self.places_kept >= capacity or self.put_off >= _MOST_PUT_OFF:
+    def is_over_budget(self) -> bool:
+        """Whether the next row waits for room in the job's budget."""
+        if not self.pending:
             return False
-        return not self.is_held_back
+        shard, _ = self.pending[0]
+        return not shard.is_within_budget
+
+    def can_start_pending_row(self, capacity: int) -> bool:
+        while self.pending:
+            shard, _ = self.pending[0]
+            if not shard.lost:
+                has_place = self.in_flight + self.places_kept < capacity
+                return has_place and self.deferred < _MOST_DEFERRED and shard.is_within_budget
+            self.pending.popleft()
+        return False
 
     def waiting(self) -> Iterator[tuple[Shard, int]]:
-        yield from self.fresh
-        yield from ((flight.shard, flight.index) for flight in (*self.resting, *self.due))
+        yield from self.pending
+        yield from ((row.shard, row.index) for row in (*self.backing_off, *self.due))
 
 
-class Lines:
+class JobQueues:
     def __init__(self, row_seconds: float) -> None:
         self.isolating = False
-        # While isolating, the only line whose rows may start.
-        self.alone: Line | None = None
+        # While isolating, the only queue whose rows may start.
+        self.isolated_queue: JobQueue | None = None
         self._row_seconds = row_seconds
-        self._lines: dict[object, Line] = {}
-        self._retries_flying = 0
-        self._overdrawn: frozenset[str] = frozenset()
+        self._queues: dict[object, JobQueue] = {}
+        self._retries_in_flight = 0
+        self._full_owners: frozenset[str] = frozenset()
 
-    def __iter__(self) -> Iterator[Line]:
-        return iter(list(self._lines.values()))
+    def __iter__(self) -> Iterator[JobQueue]:
+        return iter(list(self._queues.values()))
 
     def isolate(self, isolating: bool) -> None:
-        self.isolating, self.alone = isolating, None
+        self.isolating, self.isolated_queue = isolating, None
 
     def add(self, shard: Shard, indexes: Iterable[int]) -> None:
         key = object() if self.isolating else shard.claim.job_id
-        line = self._lines.setdefault(key, Line(shard))
-        line.fresh.extend(zip(repeat(shard), indexes))
+        queue = self._queues.setdefault(key, JobQueue(shard))
+        queue.pending.extend(zip(repeat(shard), indexes))
         if self.isolating:
-            self.alone = line
+            self.isolated_queue = queue
 
-    def next_line(self, capacity: int) -> Line | None:
-        """Of the lines that have a row to start, the one whose owner, and then whose job, has fewest in flight."""
-        ready = [
-            line for line in self._lines.values() if line.has_fresh_row(capacity) or self._may_retry(line, capacity)
-        ]
+    def next_queue(self, capacity: int) -> JobQueue | None:
+        """Of the queues that have a row to start, the one whose owner, and then whose job, has fewest in flight."""
+        queues = self._queues.values()
+        ready = [queue for queue in queues if queue.can_start_pending_row(capacity) or self._may_retry(queue, capacity)]
         if self.isolating:
-            return self.alone if self.alone in ready else None
+            return self.isolated_queue if self.isolated_queue in ready else None
         if len(ready) < 2:
             return ready[0] if ready else None
-        flying = self.flying_by_owner()
-        return min(ready, key=lambda line: (flying[line.owner], line.flying, line.taken_at))
+        in_flight = self.in_flight_by_owner()
+        return min(ready, key=lambda queue: (in_flight[queue.owner], queue.in_flight, queue.taken_at))
 
-    def flying_by_owner(self) -> Counter[str]:
-        flying: Counter[str] = Counter()
-        for line in self._lines.values():
-            flying[line.owner] += line.flying
-        return flying
+    def in_flight_by_owner(self) -> Counter[str]:
+        in_flight: Counter[str] = Counter()
+        for queue in self._queues.values():
+            in_flight[queue.owner] += queue.in_flight
+        return in_flight
 
-    def _may_retry(self, line: Line, capacity: int) -> bool:
-        if not (line.due and line.due[0].shard.is_within_budget):
+    def _may_retry(self, queue: JobQueue, capacity: int) -> bool:
+        if not (queue.due and queue.due[0].shard.is_within_budget):
             return False
         # Rows that fail slowly would otherwise come to fill the batch.
-        return line.due[0].keeps_place or self._retries_flying < max(capacity // 2, 1)
+        return queue.due[0].keeps_place or self._retries_in_flight < max(capacity // 2, 1)
 
-    def take(self, line: Line, capacity: int) -> Flight:
-        line.taken_at = now = time.monotonic()
-        line.flying += 1
-        if not self._may_retry(line, capacity):
-            shard, index = line.fresh.popleft()
-            return Flight(line, shard, index, shard.tasks[index].body, now + self._row_seconds, self._row_seconds)
-        flight = line.due.popleft()
-        line.places_kept -= flight.keeps_place
-        self._retries_flying += 1
-        flight.deadline = min(flight.deadline, now + flight.seconds)
-        flight.seconds = flight.deadline - now
-        return flight
+    def take(self, queue: JobQueue, capacity: int) -> StartedRow:
+        queue.taken_at = now = time.monotonic()
+        queue.in_flight += 1
+        if not self._may_retry(queue, capacity):
+            shard, index = queue.pending.popleft()
+            return StartedRow(queue, shard, index, shard.tasks[index].body, now + self._row_seconds, self._row_seconds)
+        row = queue.due.popleft()
+        queue.places_kept -= row.keeps_place
+        self._retries_in_flight += 1
+        row.deadline = min(row.deadline, now + row.seconds)
+        row.seconds = row.deadline - now
+        return row
 
-    def land(self, flight: Flight) -> None:
-        flight.line.flying -= 1
-        if flight.tries:
-            self._retries_flying -= 1
-            flight.line.put_off -= 1
+    def finish(self, row: StartedRow) -> None:
+        row.queue.in_flight -= 1
+        if row.tries:
+            self._retries_in_flight -= 1
+            row.queue.deferred -= 1
 
-    def put_off(self, flight: Flight, fault: PutOff) -> None:
-        """A row that has landed is to be tried again."""
-        line = flight.line
-        flight.tries += 1
-        flight.due_at = time.monotonic() + max(backoff(flight.tries), fault.seconds)
-        flight.keeps_place = fault.is_general or flight.tries < _TRIES_IN_PLACE
+    def defer(self, row: StartedRow, fault: PutOff) -> None:
+        """Try a finished row again after a backoff."""
+        queue = row.queue
+        row.tries += 1
+        row.due_at = time.monotonic() + max(backoff(row.tries), fault.seconds)
+        row.keeps_place = fault.is_general or row.tries < _TRIES_IN_PLACE
         if fault.is_general:
-            flight.deadline = math.inf  # Its clock stops.
-        line.fault = fault
-        line.put_off += 1
-        line.places_kept += flight.keeps_place
-        line.resting.append(flight)
+            row.deadline = math.inf  # The wait is not the row's fault, so its clock stops.
+        queue.fault = fault
+        queue.deferred += 1
+        queue.places_kept += row.keeps_place
+        queue.backing_off.append(row)
 
-    def sweep(self) -> list[Flight]:
-        """Wake the rows that have rested, and forget what is lost. Returns the rows whose time ran out meanwhile."""
+    def sweep(self) -> list[StartedRow]:
+        """Mark the rows whose backoff is over as due, and forget lost shards. Returns the rows that have timed out."""
         now = time.monotonic()
         overdue = []
-        for key, line in list(self._lines.items()):
-            held = [*line.due, *line.resting]
-            overdue += [flight for flight in held if flight.deadline < now and not flight.shard.lost]
-            kept = [flight for flight in held if flight.deadline >= now and not flight.shard.lost]
-            line.put_off -= len(held) - len(kept)
-            line.places_kept = sum(flight.keeps_place for flight in kept)
-            line.due = deque(flight for flight in kept if flight.due_at <= now)
-            line.resting = [flight for flight in kept if flight.due_at > now]
-            if line.is_troubled:
-                line.fresh = deque(row for row in line.fresh if not row[0].lost)
-            if not (line.fresh or line.flying or kept):
-                del self._lines[key]
-        self._overdrawn = self._owners_past_bounds()
+        for key, queue in list(self._queues.items()):
+            held = [*queue.due, *queue.backing_off]
+            overdue += [row for row in held if row.deadline < now and not row.shard.lost]
+            kept = [row for row in held if row.deadline >= now and not row.shard.lost]
+            queue.deferred -= len(held) - len(kept)
+            queue.places_kept = sum(row.keeps_place for row in kept)
+            queue.due = deque(row for row in kept if row.due_at <= now)
+            queue.backing_off = [row for row in kept if row.due_at > now]
+            if queue.is_troubled:
+                queue.pending = deque((shard, index) for shard, index in queue.pending if not shard.lost)
+            if not (queue.pending or queue.in_flight or kept):
+                del self._queues[key]
+        self._full_owners = self._owners_past_limits()
         return overdue
 
-    def _owners_past_bounds(self) -> frozenset[str]:
-        lines: Counter[str] = Counter()
+    def _owners_past_limits(self) -> frozenset[str]:
+        queues: Counter[str] = Counter()
         sizes: Counter[str] = Counter()
-        for line in self._lines.values():
-            if line.put_off:
-                lines[line.owner] += 1
-                sizes[line.owner] += sum(len(shard.tasks[n].body) + _ROW_OVERHEAD for shard, n in line.waiting())
-        return frozenset(owner for owner in lines if lines[owner] >= _MOST_LINES or sizes[owner] >= _MOST_BYTES)
+        for queue in self._queues.values():
+            if queue.deferred:
+                queues[queue.owner] += 1
+                sizes[queue.owner] += sum(len(shard.tasks[n].body) + _ROW_OVERHEAD for shard, n in queue.waiting())
+        return frozenset(owner for owner in queues if queues[owner] >= _MOST_QUEUES or sizes[owner] >= _MOST_BYTES)
 
     def pass_over(self, engine_has_room: bool) -> PassOver | None:
-        """What not to claim. None if nothing should be: rows are waiting or running, and they are getting somewhere."""
-        in_the_way = [line for line in self._lines.values() if line.fresh]
-        if not in_the_way and not engine_has_room:
-            in_the_way = [line for line in self._lines.values() if line.flying]
-        if not all(line.is_troubled or line.is_held_back for line in in_the_way):
+        """The work to leave out of the next claim. None means not to claim, since the rows at hand make progress."""
+        blocking = [queue for queue in self._queues.values() if queue.pending]
+        if not blocking and not engine_has_room:
+            blocking = [queue for queue in self._queues.values() if queue.in_flight]
+        if not all(queue.is_troubled or queue.is_over_budget for queue in blocking):
             return None
         # A job that may be only slow keeps its place among its owner's other jobs.
-        stuck = {line for line in in_the_way if line.is_held_back or (line.put_off and line.is_stalled)}
-        owners = {line.owner for line in in_the_way if line not in stuck}
-        return PassOver(frozenset(line.job_id for line in stuck), self._overdrawn | owners)
+        stuck = {queue for queue in blocking if queue.is_over_budget or (queue.deferred and queue.is_stalled)}
+        owners = {queue.owner for queue in blocking if queue not in stuck}
+        return PassOver(frozenset(queue.job_id for queue in stuck), self._full_owners | owners)
 
     def waits(self) -> dict[str, Wait]:
-        """By the id of each job that gets no answers because its rows are put off."""
-        return {line.job_id: line.fault.wait for line in self if line.fault and line.put_off and line.is_stalled}
+        """Why each job waits, if it gets no answers because its rows are deferred."""
+        stuck = (queue for queue in self if queue.deferred and queue.is_stalled)
+        return {queue.job_id: queue.fault.wait for queue in stuck if queue.fault}

@@ -1,1 +1,1 @@
-"""A worker with several models, which take turns on its device."""
+"""Runs each engine in a process of its own, restarts it, and lets several models take turns on one device."""

@@ -2,90 +2,95 @@
 
 import math
 import os
+import socket
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
 
 from headrace.base.ids import new_id
 from headrace.base.settings import Settings
-from headrace.storage.postgres.replicas import ModelInfo, Need, unloaded
+from headrace.storage.postgres.replicas import Demand
+from headrace.storage.postgres.worker_rows import WorkerReport, unloaded
 
-_LONGEST_REST_SECONDS = 900
+_LONGEST_BACKOFF_SECONDS = 900
 # Weights may be put back, or an adapter mended, so what a load found is not believed for ever.
 _MEMORY_SECONDS = 600
 
 
 @dataclass
-class Record:
+class ModelHistory:
     """One model's turns so far."""
 
     ended_at: float = -math.inf
     load_seconds: float = 0
-    # Failed loads in a row, and when it may be tried again.
+    # The loads that have failed in a row, and when the model may be tried again.
     failures: int = 0
-    rests_until: float = 0
-    # Whether its engine starts afresh, in case it was the warm start that failed.
-    is_cold: bool = False
-    # Multiplies the time that it has to load or to drain, so that a slow load or a long row does end.
-    stretch: int = 1
+    retry_at: float = 0
+    # After a failed load the engine starts afresh, in case the warm start was the cause.
+    starts_cold: bool = False
+    # This multiplies the time that the model has to load or to drain, so that a slow load or a long row does end.
+    time_factor: int = 1
     shortcut_deaths: Mapping[str, int] = field(default_factory=dict)
 
 
-@dataclass
-class Rota:
-    """`records` are by base, and `seats` by model. With `exit_code` set, no turn follows."""
+class Schedule:
+    """The only message between processes: a turn sends it to the supervisor, which forks the next turn with it."""
 
-    records: dict[str, Record]
-    seats: dict[str, ModelInfo]
-    lease_seconds: float
-    worker_id: str = field(default_factory=lambda: new_id("worker_"))
-    pid: int = field(default_factory=os.getpid)
-    settled: dict[str, dict[str, Any]] = field(default_factory=dict)
-    chosen: str | None = None
-    loading: str | None = None
-    exit_code: int | None = None
-
-    @classmethod
-    def of(cls, settings: Settings, bases: Iterable[str]) -> Self:
-        records = {base: Record() for base in bases}
-        seats = {name: unloaded(base) for base in records for name in (base, *settings.adapters_of(base))}
-        return cls(records, seats, settings.lease_seconds)
-
-    def wanted(self, needs: Iterable[Need]) -> dict[str, int]:
-        """The bases that have work which this worker could do, each with the other workers that could. Best first."""
-        crews: dict[str, int] = {}
-        for need in filter(self._could_serve, needs):
-            base = self.seats[need.model]["base"]
-            crews[base] = min(need.crew, crews.get(base, need.crew))
-        return dict(sorted(crews.items(), key=lambda item: (item[1], self.records[item[0]].ended_at)))
-
-    def _could_serve(self, need: Need) -> bool:
-        seat = self.seats[need.model]
-        record = self.records[seat["base"]]
-        if record.failures:
-            return time.monotonic() >= record.rests_until
-        if time.monotonic() - record.ended_at > _MEMORY_SECONDS:
-            return True
-        return not seat["error"] and (seat["pin"] is None or need.pin in (None, seat["pin"]))
-
-    def standby(self, crews: Mapping[str, int]) -> str:
-        """The model to load while none has work. The one that had some last is the likeliest to get more."""
-        records = self.records
-        return min(records, key=lambda base: (records[base].failures, crews.get(base, 0), -records[base].ended_at))
-
-    def note_failure(self, base: str, error: str | None = None) -> None:
-        record = self.records[base]
-        rest = min(self.lease_seconds * 2 ** min(record.failures, 16), _LONGEST_REST_SECONDS)
-        record.failures += 1
-        record.rests_until = time.monotonic() + rest
-        record.is_cold = True
-        if error:
-            self.seats |= {name: unloaded(base, error) for name, seat in self.seats.items() if seat["base"] == base}
+    def __init__(self, settings: Settings, bases: Sequence[str]) -> None:
+        self.histories = {base: ModelHistory() for base in bases}
+        models = {name: unloaded(base) for base in bases for name in (base, *settings.adapters_of(base))}
+        self.worker = WorkerReport(
+            id=new_id("worker_"), host=socket.gethostname(), pid=os.getpid(), model=bases[0], models=models
+        )
+        self.settled: dict[str, Mapping[str, object]] = {}
+        self.next_model: str | None = None
+        self.is_loading = False
+        # Once this is set, no turn follows.
+        self.exit_code: int | None = None
+        self._first_backoff_seconds = settings.lease_seconds
 
     @property
-    def is_hopeless(self) -> bool:
-        return all(record.failures for record in self.records.values())
+    def takes_turns(self) -> bool:
+        return len(self.histories) > 1
+
+    @property
+    def has_failed(self) -> bool:
+        return all(history.failures for history in self.histories.values())
+
+    def begin(self, model: str) -> None:
+        """Start a new report, which keeps only what earlier loads found."""
+        last = self.worker
+        self.worker = WorkerReport(id=last.id, host=last.host, pid=last.pid, model=model, models=last.models)
+
+    def wanted(self, demands: Iterable[Demand]) -> dict[str, int]:
+        """The bases that have work for this worker, best first, each with its count of other workers."""
+        workers: dict[str, int] = {}
+        for demand in filter(self._could_serve, demands):
+            base = self.worker.models[demand.model]["base"]
+            workers[base] = min(demand.workers, workers.get(base, demand.workers))
+        best_first = sorted(workers, key=lambda base: (workers[base], self.histories[base].ended_at))
+        return {base: workers[base] for base in best_first}
+
+    def _could_serve(self, demand: Demand) -> bool:
+        info = self.worker.models[demand.model]
+        history = self.histories[info["base"]]
+        if history.failures:
+            return time.monotonic() >= history.retry_at
+        if time.monotonic() - history.ended_at > _MEMORY_SECONDS:
+            return True
+        return not info["error"] and (info["pin"] is None or demand.pin in (None, info["pin"]))
+
+    def idle_choice(self, workers: Mapping[str, int]) -> str:
+        """The model to load while none has work. The model that had work last is the likeliest to get more."""
+        past = self.histories
+        return min(past, key=lambda base: (past[base].failures, workers.get(base, 0), -past[base].ended_at))
+
+    def note_failed_load(self) -> None:
+        history = self.histories[self.worker.model]
+        backoff = self._first_backoff_seconds * 2 ** min(history.failures, 16)
+        history.failures += 1
+        history.retry_at = time.monotonic() + min(backoff, _LONGEST_BACKOFF_SECONDS)
+        history.starts_cold = True
 
     def as_settled(self, settings: Settings) -> Settings:
         """A hub's branch may move between turns, which would strand the jobs that are half done."""

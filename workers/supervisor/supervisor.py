@@ -1,6 +1,7 @@
-"""The process that outlasts the turns. It imports the engines once, and forks each turn with those imports warm.
+"""The process that outlasts a worker's engines. It forks a process for each turn, which is one engine's whole life.
 
-It has no thread, connection or device, since a fork would copy them.
+Only the end of a process is sure to free an engine's threads and device memory, so a restart is a new turn too.
+The supervisor has no thread, connection or device, since a fork would copy them.
 """
 
 import gc
@@ -11,6 +12,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -23,93 +25,102 @@ from headrace.workers import lifetime
 from headrace.workers.engines import tuning
 from headrace.workers.engines.protocol import engine_class
 from headrace.workers.inference.child_errors import describe
-from headrace.workers.inference.worker import STOP_SIGNALS
-from headrace.workers.supervisor.schedule import Rota
-from headrace.workers.supervisor.turn import take_turn
+from headrace.workers.supervisor.schedule import Schedule
+from headrace.workers.supervisor.turn import Turn, on_stop_signal
 
 _SOCKETS = "VLLM_RPC_BASE_PATH"
-_WATCH_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 # A GPU's process may take some seconds to give its memory back.
 _RELEASE_SECONDS = 60
+# A fault that kills every turn at once must not keep a core busy.
+_SHORTEST_CRASH_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
 
-class Keeper:
-    def __init__(self, settings: Settings, bases: list[str]) -> None:
+class Supervisor:
+    def __init__(self, settings: Settings, bases: Sequence[str]) -> None:
         self._settings = settings
-        self._rota = Rota.of(settings, bases)
+        self._schedule = Schedule(settings, bases)
+        self._sockets_folder = os.environ.get(_SOCKETS)
         self._stopping = False
 
     def run(self) -> int:
-        """The worker's exit code."""
-        self._warm_up()
-        self._sockets_under = os.environ.get(_SOCKETS)
-        lifetime.adopt_orphans()
-        for number in STOP_SIGNALS:
-            signal.signal(number, lambda *_: setattr(self, "_stopping", True))
-        while not self._stopping and self._rota.exit_code is None:
-            self._keep_turn()
-        return self._rota.exit_code or 0
-
-    def _warm_up(self) -> None:
-        models = [self._settings.models[base] for base in self._rota.records]
-        if find_spec("vllm") and tuning.set_before_imports(models):
-            os.execv(sys.executable, sys.orig_argv)
-        for model in {model.engine: model for model in models}.values():
-            try:
-                getattr(engine_class(model), "warm_up", bool)()
-            except Exception as error:
-                log.warning("The engine %s could not be warmed up. %s", model.engine, describe(error))
+        """Returns the worker's exit code."""
+        # An only model's engine is imported in its turn, so that /v1/workers shows it as loading meanwhile.
+        if self._schedule.takes_turns:
+            self._import_engines()
         # A collection would write to every page that the turns share.
         gc.freeze()
+        lifetime.adopt_orphans()
+        on_stop_signal(self._stop)
+        while not self._stopping and self._schedule.exit_code is None:
+            self._run_turn()
+        return self._schedule.exit_code or 0
 
-    def _keep_turn(self) -> None:
-        hearing, telling = multiprocessing.Pipe(duplex=False)
-        turn = multiprocessing.get_context("fork").Process(target=self._in_turn, args=[telling, os.getpid()])
+    def _stop(self) -> None:
+        self._stopping = True
+
+    def _import_engines(self) -> None:
+        models = [self._settings.models[base] for base in self._schedule.histories]
+        if find_spec("vllm") and tuning.set_before_imports(models):
+            os.execv(sys.executable, sys.orig_argv)  # A memory allocator can be preloaded only as a program starts.
+        for model in {model.engine: model for model in models}.values():
+            try:
+                engine_class(model).warm_up()
+            except Exception as error:
+                log.warning("The engine %s could not be warmed up. %s", model.engine, describe(error))
+
+    def _run_turn(self) -> None:
+        began_at = time.monotonic()
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        child = multiprocessing.get_context("fork").Process(target=self._in_child, args=[sender, os.getpid()])
         # vLLM leaves its sockets behind. Their paths must be short.
-        with hearing, telling, tempfile.TemporaryDirectory(prefix="", dir=self._sockets_under) as sockets:
+        with receiver, sender, tempfile.TemporaryDirectory(prefix="", dir=self._sockets_folder) as sockets:
             os.environ[_SOCKETS] = sockets
-            turn.start()
-            while turn.is_alive() or hearing.poll():
-                if hearing.poll(_WATCH_SECONDS):
-                    self._rota = hearing.recv()
+            child.start()
+            while child.is_alive() or receiver.poll():
+                if receiver.poll(_POLL_SECONDS):
+                    self._schedule = receiver.recv()
                 if self._stopping:
-                    turn.terminate()
+                    child.terminate()
         lifetime.kill_children(_RELEASE_SECONDS)
-        _remove_openmps_marks()
-        if turn.exitcode and not self._stopping:
-            self._note_death(turn.exitcode)
-        turn.close()
+        _remove_openmp_files()
+        if child.exitcode and not self._stopping:
+            self._note_crash(child.exitcode)
+            time.sleep(max(began_at + _SHORTEST_CRASH_SECONDS - time.monotonic(), 0))
+        child.close()
 
-    def _in_turn(self, telling: Connection, keeper: int) -> None:
-        lifetime.die_with_parent(keeper)
-        for number in STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-        code = 1
+    def _in_child(self, sender: Connection, supervisor_pid: int) -> None:
+        lifetime.die_with_parent(supervisor_pid)
+        on_stop_signal(lambda: os._exit(0))
         try:
-            take_turn(self._settings, self._rota, telling.send)
-            code = 0
+            Turn(self._settings, self._schedule, sender.send).run()
         except HeadraceError as error:
             print(error.message, file=sys.stderr, flush=True)
-            self._rota.exit_code = 1
-            telling.send(self._rota)
+            self._schedule.exit_code = 1
         except Exception:
             log.exception("Unexpected error.")
-        # Celery's threads and the engine's would hold up a normal exit.
-        os._exit(code)
+            os._exit(1)
+        sender.send(self._schedule)
+        os._exit(0)  # Celery's threads and the engine's would hold up a normal exit.
 
-    def _note_death(self, code: int) -> None:
+    def _note_crash(self, code: int) -> None:
+        schedule = self._schedule
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
-        log.error("A turn's process %s.", how, extra={"worker": self._rota.worker_id})
-        if base := self._rota.loading:
-            self._rota.loading = None
-            self._rota.note_failure(base, f"The process that was loading it {how}. Memory may have run out.")
-        time.sleep(1)  # A fault that ends every turn at once must not keep a core busy.
+        log.error("A turn's process %s.", how, extra={"worker": schedule.worker.id})
+        if schedule.is_loading:
+            schedule.is_loading = False
+            schedule.worker.unload(f"The process that was loading it {how}. Memory may have run out.")
+            schedule.note_failed_load()
+        elif code > 0 and not schedule.takes_turns:
+            # The error would come again, and no other model needs this worker.
+            schedule.exit_code = code
 
 
-def _remove_openmps_marks() -> None:
-    """A process that does not exit in order leaves one, and a container has room for only some thousands."""
-    for mark in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_*_{os.getuid()}"):
-        if not psutil.pid_exists(int(mark.name.split("_")[-2])):
-            mark.unlink(missing_ok=True)
+def _remove_openmp_files() -> None:
+    """A process that does not exit in order leaves such a file, and a container has room for only some thousands."""
+    for file in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_*_{os.getuid()}"):
+        *_, pid, _ = file.name.split("_")
+        if not psutil.pid_exists(int(pid)):
+            file.unlink(missing_ok=True)

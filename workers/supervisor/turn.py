@@ -1,85 +1,126 @@
-"""One model's turn, in a process of its own, so that all its memory is freed when it ends."""
+"""One turn, in a process of its own: choose a model, run its engine until the end, and say what follows."""
 
-import socket
+import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
+import uvloop
+
+from headrace.base.ids import new_id
 from headrace.base.settings import Settings
 from headrace.storage.outages import wait_out
 from headrace.storage.postgres import fleet, replicas
-from headrace.storage.postgres.database import Database, Transaction
+from headrace.storage.postgres.database import Transaction
 from headrace.storage.services import Services
 from headrace.storage.startup import wait_until_usable
-from headrace.workers.consumer import briefly, in_background
+from headrace.storage.tickets import COORDINATOR, model_queue
+from headrace.workers.consumer import consume, in_background, with_timeout
 from headrace.workers.engines.protocol import engine_class
 from headrace.workers.inference.child_errors import as_engines_process
-from headrace.workers.inference.session import Ending
-from headrace.workers.inference.worker import Worker
-from headrace.workers.supervisor.schedule import Rota
-from headrace.workers.supervisor.turn_timer import Umpire
+from headrace.workers.inference.feeder import Feeder
+from headrace.workers.inference.loading import Loaded
+from headrace.workers.inference.pin_upgrade import with_pin_upgrade
+from headrace.workers.inference.session import SIGN_OFF_SECONDS, Ending, EngineSession
+from headrace.workers.interpreter import calm_gc
+from headrace.workers.supervisor.schedule import Schedule
+from headrace.workers.supervisor.turn_timer import TurnTimer
 
-_LAST_WORDS_SECONDS = 2
-
-
-def take_turn(settings: Settings, rota: Rota, tell: Callable[[Rota], None]) -> None:
-    """The last rota that is told is the one that the next turn gets, however this process ends."""
-    # One connection here, and one for the heartbeat.
-    services = Services.of(rota.as_settled(settings), connections=1)
-    wait_until_usable(services)
-    if rota.is_hopeless:
-        model = next(iter(rota.records))
-        wait_out(lambda: _report(services.db, rota, model, "failed", rota.seats[model]["error"]))
-        rota.exit_code = 1
-    else:
-        _serve(services, rota, wait_out(lambda: _choose(services.db, rota)), tell)
-    tell(rota)
+_EXIT_CODES = {Ending.DRAINED: 0, Ending.STOPPED: 0, Ending.LOAD_FAILED: 1}
 
 
-def _choose(db: Database, rota: Rota) -> str:
-    with db.transaction() as tx:
-        replicas.choose_alone(tx)
-        model = rota.chosen or _most_wanted(tx, rota) or rota.standby(replicas.crews(tx, rota.worker_id))
-        _report(tx, rota, model, "loading")
-    return model
+def on_stop_signal(stop: Callable[[], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop())
 
 
-def _most_wanted(db: Transaction, rota: Rota) -> str | None:
-    return next(iter(rota.wanted(replicas.needs(db, rota.seats, rota.worker_id))), None)
+class Turn:
+    """The next turn gets the last schedule that was passed to `send`, however this process ends."""
 
+    def __init__(self, settings: Settings, schedule: Schedule, send: Callable[[Schedule], None]) -> None:
+        # The heartbeat has a second connection of its own.
+        self._services = Services.of(schedule.as_settled(settings), connections=1)
+        self._schedule = schedule
+        self._send = send
 
-def _report(db: Transaction, rota: Rota, model: str, state: str, error: str | None = None) -> None:
-    where = {"host": socket.gethostname(), "pid": rota.pid}
-    what = {"model": model, "models": rota.seats, "next_model": None, "state": state, "error": error}
-    fleet.report(db, rota.worker_id, rota.lease_seconds, **where, **what)
+    def run(self) -> None:
+        schedule = self._schedule
+        wait_until_usable(self._services)
+        if schedule.has_failed:
+            wait_out(self._report_failure)
+            schedule.exit_code = 1
+        elif schedule.takes_turns:
+            wait_out(self._choose_model)
+            self._take_turn()
+        else:
+            # With a new id, /v1/workers counts a restart and keeps the error of the engine that died.
+            schedule.worker.id = new_id("worker_")
+            schedule.begin(schedule.worker.model)
+            schedule.exit_code = _EXIT_CODES.get(self._serve())
 
+    def _report_failure(self) -> None:
+        self._schedule.begin(next(iter(self._schedule.histories)))
+        worker = self._schedule.worker
+        worker.state, worker.error = "failed", worker.models[worker.model]["error"]
+        fleet.report(self._services.db, worker, self._services.settings.lease_seconds)
 
-def _serve(services: Services, rota: Rota, model: str, tell: Callable[[Rota], None]) -> None:
-    record = rota.records[model]
-    rota.chosen, rota.loading = None, model
-    tell(rota)
-    if not record.is_cold:
-        with suppress(ImportError, AttributeError):  # It has no such step, or the load will say what is missing.
-            engine_class(services.settings.models[model]).get_ready(as_engines_process)
-    worker = Worker(services, model, record.shortcut_deaths, (rota.worker_id, rota.pid))
-    worker.heartbeat.goes_on, worker.heartbeat.seats = True, rota.seats
+    def _choose_model(self) -> None:
+        schedule, worker_id = self._schedule, self._schedule.worker.id
+        with self._services.db.transaction() as tx:
+            replicas.lock_choice(tx)
+            model = schedule.next_model or self._most_wanted(tx)
+            schedule.begin(model or schedule.idle_choice(replicas.other_workers(tx, worker_id)))
+            fleet.report(tx, schedule.worker, self._services.settings.lease_seconds)
+            replicas.set_next_model(tx, worker_id, None)
+        schedule.next_model = None
 
-    def remember() -> None:
-        rota.loading, rota.seats = None, worker.heartbeat.seats
-        record.ended_at, record.shortcut_deaths = time.monotonic(), worker.session.shortcut_deaths
-        if loaded := worker.session.loaded:
-            record.failures = 0
-            rota.settled |= loaded.settled
-        tell(rota)
+    def _most_wanted(self, db: Transaction) -> str | None:
+        worker = self._schedule.worker
+        return next(iter(self._schedule.wanted(replicas.demand(db, worker.models, worker.id))), None)
 
-    umpire = Umpire(services.db, rota, worker, model, services.settings.turn_seconds)
-    in_background("umpire", umpire.run)
-    ending = worker.run(on_loaded=remember)
-    remember()
-    record.stretch = 2 * record.stretch if umpire.was_cut else 1
-    if ending is Ending.LOAD_FAILED:
-        rota.note_failure(model)
-    # Only idleness drains a session when no other model has been chosen.
-    if ending is Ending.DRAINED and not (rota.chosen or wait_out(lambda: _most_wanted(services.db, rota))):
-        rota.exit_code = 0
-        briefly(lambda: worker.heartbeat.announce("stopped"), _LAST_WORDS_SECONDS)
+    def _take_turn(self) -> None:
+        schedule, ending = self._schedule, self._serve()
+        if ending is Ending.LOAD_FAILED:
+            schedule.note_failed_load()
+        # A session that drains though no other model was chosen has been idle for `idle_exit_seconds`.
+        is_idle = ending is Ending.DRAINED and not schedule.next_model
+        if is_idle and not wait_out(lambda: self._most_wanted(self._services.db)):
+            schedule.exit_code = 0
+            with_timeout(lambda: self._session.heartbeat.announce("stopped"), SIGN_OFF_SECONDS)
+
+    def _serve(self) -> Ending:
+        schedule, settings = self._schedule, self._services.settings
+        history = schedule.histories[schedule.worker.model]
+        schedule.is_loading = True
+        self._send(schedule)
+        if schedule.takes_turns and not history.starts_cold:
+            with suppress(ImportError, AttributeError):  # The load will say what is missing.
+                engine_class(settings.models[schedule.worker.model]).get_ready(as_engines_process)
+        loop = uvloop.new_event_loop()
+        session = self._session = EngineSession(self._services, loop, schedule.worker, history.shortcut_deaths)
+        session.has_successor = schedule.takes_turns
+        on_stop_signal(session.shut_down)
+        in_background("heartbeat", session.heartbeat.run)
+        in_background("engine", loop.run_forever)
+        timer = TurnTimer(self._services.db, schedule, session, settings.turn_seconds)
+        if schedule.takes_turns:
+            in_background("turn timer", timer.run)
+        ending = session.run(self._on_ready)
+        schedule.is_loading = False
+        history.ended_at, history.shortcut_deaths = time.monotonic(), session.shortcut_deaths
+        history.time_factor = 2 * history.time_factor if timer.was_cut else 1
+        return ending
+
+    def _on_ready(self, loaded: Loaded, feeder: Feeder) -> None:
+        schedule, services = self._schedule, self._services
+        history = schedule.histories[feeder.model]
+        history.ended_at, history.failures = time.monotonic(), 0
+        schedule.is_loading = False
+        schedule.settled |= loaded.settled
+        self._send(schedule)
+        calm_gc()
+        feed = with_pin_upgrade(services.db, feeder.model, loaded.pin, feeder.feed)
+        consume(services.settings.required("redis_url"), list(map(model_queue, feeder.pins)), 1, feed)
+        services.tickets.offer(model_queue(feeder.model))
+        # A job that reuses answers may have waited to hear this revision.
+        services.tickets.offer(COORDINATOR)

@@ -1,9 +1,10 @@
 from headrace.storage.postgres import fleet, restarts
+from headrace.storage.postgres.worker_rows import WorkerReport
 
 
 def test_starts_are_joined_only_on_one_host_and_model_and_one_after_another(db):
     db.all("DELETE FROM workers")
-    # Each began, and was last seen, so many seconds ago.
+    # The two numbers are how many seconds ago each start began, and was last seen.
     starts = {
         "sibling": ("a", "smol", "ready", None, 100, 1),
         "failed": ("a", "smol", "failed", "No memory.", 99, 90),
@@ -18,12 +19,12 @@ def test_starts_are_joined_only_on_one_host_and_model_and_one_after_another(db):
         SET created_at = now() - make_interval(secs => :began), seen_at = now() - make_interval(secs => :seen)
         WHERE id = :id"""
     for name, (host, model, state, error, began, seen) in starts.items():
-        fleet.report(db, name, 30, host=host, model=model, pid=1, state=state, error=error)
+        fleet.report(db, WorkerReport(id=name, host=host, pid=1, model=model, state=state, error=error), 30)
         db.all(moving, id=name, began=began, seen=seen)
-    lives = restarts.lives(fleet.recent(db))
+    found = restarts.by_worker(fleet.recent(db))
     db.all("DELETE FROM workers")
-    replaced = {name: life.replaced_by for name, life in lives.items() if life.replaced_by}
+    replaced = {name: start.replaced_by for name, start in found.items() if start.replaced_by}
     assert replaced == {"failed": "stopped", "stopped": "killed", "killed": "latest"}
-    assert lives["killed"].last_error == "No memory."
-    assert (lives["latest"].restarts, "when it is killed" in lives["latest"].last_error) == (3, True)
-    assert lives["added"] == lives["sibling"] == (None, 0, None)
+    assert found["killed"].last_error == "No memory."
+    assert (found["latest"].restarts, "when it is killed" in found["latest"].last_error) == (3, True)
+    assert found["added"] == found["sibling"] == (None, 0, None)

@@ -1,12 +1,18 @@
 """The `openai` engine keeps owners apart where its server can, and otherwise tells no row what was cached."""
 
+import asyncio
 import itertools
 import json
+from contextlib import contextmanager
+from copy import deepcopy
 
 import pytest
 
+from headrace.base.settings import Settings
 from headrace.client import Client
 from headrace.jobs.endpoints import BY_PATH, CHAT, MESSAGES, RESPONSES
+from headrace.workers.engines.owners import OWNER
+from headrace.workers.engines.remote.engine import RemoteEngine
 from tests.support.batches import jsonl, outcome
 from tests.support.fake_server import FakeServer, chat, error
 
@@ -60,22 +66,39 @@ def worker_for(cluster, server):
     return cluster.start("worker", models={"fake": server.model()})
 
 
-def ask(cluster, owner, endpoint=CHAT, prompt=SECRET, **more):
+@contextmanager
+def engine_on(server):
+    """The engine, with no worker. Yields a function that gives the body of a row's reply or error."""
+    engine = RemoteEngine("fake", Settings(models={"fake": server.model()}))
+
+    async def answer(owner, endpoint=CHAT, prompt=SECRET, **more):
+        OWNER.set(owner)
+        return json.loads((await engine.answer(endpoint, deepcopy(BY_PATH[endpoint].asking(prompt) | more))).body)
+
+    with asyncio.Runner() as loop:
+        loop.run(engine.start())
+        try:
+            yield lambda *arguments, **more: loop.run(answer(*arguments, **more))
+        finally:
+            loop.run(engine.stop())
+
+
+def run_row(cluster, owner, prompt=SECRET):
     """The body of the row's reply or error."""
     client = Client(cluster.url, cluster.key_for(owner), patience=60)
-    body = {"model": "fake", **BY_PATH[endpoint].asking(prompt), **more}
-    rows = [{"custom_id": "a", "method": "POST", "url": endpoint, "body": body}]
-    _, output, errors = outcome(cluster, client.create_batch(cluster.upload(jsonl(rows), client=client), endpoint).id)
+    body = {"model": "fake", **BY_PATH[CHAT].asking(prompt)}
+    rows = [{"custom_id": "a", "method": "POST", "url": CHAT, "body": body}]
+    _, output, errors = outcome(cluster, client.create_batch(cluster.upload(jsonl(rows), client=client)).id)
     return (output + errors)[0]["response"]["body"]
 
 
 def test_a_server_that_keeps_to_salts_has_a_cache_for_each_owner_on_every_worker(cluster):
     with Caching("keeps") as server:
         worker = worker_for(cluster, server)
-        first, guess = ask(cluster, "ana"), ask(cluster, "bob")
+        first, guess = run_row(cluster, "ana"), run_row(cluster, "bob")
         cluster.stop_roles([worker])
         worker_for(cluster, server)
-        again, invalid = ask(cluster, "ana"), ask(cluster, "ana", prompt="INVALID")
+        again, invalid = run_row(cluster, "ana"), run_row(cluster, "ana", prompt="INVALID")
     counts = [reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in (first, guess, again)]
     assert counts[:2] == [0, 0] and counts[2] > len(SECRET)
     salt = server.bodies[0]["cache_salt"]
@@ -92,29 +115,27 @@ def test_a_server_that_keeps_to_salts_has_a_cache_for_each_owner_on_every_worker
         ("refuses, and canaries too", 1, [CHAT]),
     ],
 )
-def test_any_other_server_answers_every_row_and_a_right_guess_looks_like_a_wrong_one(cluster, salts, caches, endpoints):
-    with Caching(salts, caches) as server:
-        worker_for(cluster, server)
+def test_any_other_server_answers_every_row_and_a_right_guess_looks_like_a_wrong_one(salts, caches, endpoints):
+    with Caching(salts, caches) as server, engine_on(server) as ask:
         for endpoint in endpoints:
-            first, *guesses = (ask(cluster, owner, endpoint) for owner in ["ana", *["bob"] * caches])
+            first, *guesses = (ask(owner, endpoint) for owner in ["ana", *["bob"] * caches])
             assert BY_PATH[endpoint].read(first)[0].output == "Yes."
             assert READ in first["usage"].values()
             assert [guess | {"id": None} for guess in guesses] == [first | {"id": None}] * caches
     assert ("cache_salt" in server.bodies[-1]) == (salts == "ignores")
 
 
-def test_a_stored_response_and_an_images_uuid_are_their_owners_alone(cluster):
+def test_a_stored_response_and_an_images_uuid_are_their_owners_alone():
     image = {"type": "image_url", "image_url": None, "uuid": "photo"}
     own = {"documents": [{"uuid": "read by the model"}], "metadata": {"uuid": "kept"}}
-    with Caching("keeps") as server:
-        worker_for(cluster, server)
-        stored = ask(cluster, "ana", RESPONSES)["id"]
+    with Caching("keeps") as server, engine_on(server) as ask:
+        stored = ask("ana", RESPONSES)["id"]
         for guess in (stored, "resp_1"):
-            refused = ask(cluster, "bob", RESPONSES, previous_response_id=guess)
+            refused = ask("bob", RESPONSES, previous_response_id=guess)
             assert refused["error"]["param"] == "previous_response_id"
-        assert ask(cluster, "ana", RESPONSES, previous_response_id=stored)["previous_response_id"] == stored
+        assert ask("ana", RESPONSES, previous_response_id=stored)["previous_response_id"] == stored
         for owner in ("ana", "bob", "ana"):
-            ask(cluster, owner, prompt=[image], **own)
+            ask(owner, prompt=[image], **own)
     assert [body["previous_response_id"] for body in server.bodies if "previous_response_id" in body] == ["resp_1"]
     sent = [body for body in server.bodies if body.items() >= own.items()]
     first, other, again = (body["messages"][0]["content"][0]["uuid"] for body in sent)

@@ -45,8 +45,3 @@ def test_a_revision_follows_every_byte_that_is_loaded(model, name, content, matt
 def test_a_revision_does_not_depend_on_the_folders_place(model):
     before = identify(str(model), None)
     assert identify(str(model.rename(model.with_name("moved"))), None) == before
-
-
-def test_the_former_revision_is_what_the_first_release_stored(model):
-    assert identify(str(model), None)["former_revision"] == "sha256:1d69efe0ddc739bf936a10a669ffcf4259334aa0"
-    assert identify("org/model", "abc") == {"revision": "abc", "former_revision": "abc"}

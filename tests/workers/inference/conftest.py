@@ -1,7 +1,17 @@
 import asyncio
 import threading
+from dataclasses import replace
 
 import pytest
+
+from headrace.base.settings import ModelSettings
+from tests.support import fake_engine
+
+
+def with_settings(services, **changes):
+    """The same connections, for a part of a worker that runs in the test's own process."""
+    models = {"fake": ModelSettings(engine=fake_engine.NAME, options=changes.pop("options", {}))}
+    return replace(services, settings=services.settings.model_copy(update={"models": models, **changes}))
 
 
 @pytest.fixture

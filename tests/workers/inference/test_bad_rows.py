@@ -12,18 +12,13 @@ def test_only_the_row_that_takes_the_engine_down_fails(cluster, poison):
     guilty, bystander = Submitted.of(cluster, prompts), Submitted.of(cluster, numbered(12, "other"))
     until(lambda: bystander.job.status == guilty.job.status == "in_progress")
     worker = cluster.worker(options={"seconds": 0.05}, stall_seconds=1)
-
-    def restart_as_a_supervisor_would():
-        if not worker.running:
-            assert poison == "KILL-WORKER"
-            worker.start()
-
-    assert guilty.check(meanwhile=restart_as_a_supervisor_would) == {poison: "engine_crashed"}
+    assert guilty.check() == {poison: "engine_crashed"}
     assert bystander.check() == {}
     (row,) = cluster.client.rows(guilty.id, error="any")
     assert "died or hung twice while it ran this row alone" in row["error"]
     # Two deaths isolate the row, and two more fail it.
     assert cluster.metrics()[total] - before >= 4
+    assert worker.running
 
 
 def test_a_row_that_hangs_times_out_beside_its_neighbours(cluster):

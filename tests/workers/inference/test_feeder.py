@@ -7,7 +7,8 @@ from headrace.storage.postgres.transitions.shards import PassOver
 from headrace.workers.inference.feeder import Feeder
 from headrace.workers.inference.leases import Leases
 from tests.support.batches import Submitted, numbered
-from tests.support.cluster import kill, until
+from tests.support.cluster import until
+from tests.workers.inference.conftest import with_settings
 
 
 class Noting:
@@ -18,7 +19,7 @@ class Noting:
         self.halted = False
         self.calls = []
 
-    async def wait_for_room(self, in_vain):
+    async def wait_for_room(self, found_nothing):
         self.room -= 1
         self.halted = self.room < 0
         return PassOver()
@@ -32,7 +33,7 @@ class Noting:
         self.calls.append(indexes)
         shard.answered.extend(Outcome(index, Reply(200, b"{}")) for index in indexes)
 
-    async def settle(self, shard, index, reply):
+    async def fail(self, shard, index, reply):
         self.calls.append((index, reply.cause))
         shard.answered.append(Outcome(index, reply))
 
@@ -48,9 +49,8 @@ def feeder_for(cluster, loop):
     def make(rows, **runner):
         batch = Submitted.of(cluster, numbered(rows))
         until(lambda: batch.job.status == "in_progress")
-        kill(cluster.the_coordinator)  # Nothing renews these leases, so it would take them back.
-        services = cluster.services
-        return Feeder(services, Leases(services), Noting(cluster.db, **runner), loop, "worker", "fake", "{}")
+        services = with_settings(cluster.services, lease_seconds=600)  # Nothing renews these leases.
+        return Feeder(services, Leases(services), Noting(cluster.db, **runner), loop, "worker", "fake", {"fake": "{}"})
 
     return make
 

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.base.errors import EngineDead
+from headrace.base.settings import Settings
 from headrace.jobs.endpoints import COMPLETIONS
 from headrace.jobs.records import Reply, Task
 from headrace.jobs.waits import Wait
@@ -38,7 +39,7 @@ class Puppet:
 
 
 def shard_of(prompts, strikes=0, job="job", owner="ana", **settings):
-    shard = Shard(Claim(1, 1, job, COMPLETIONS, True, "plan", 0, 0, 0, strikes, [], 0, owner))
+    shard = Shard(Claim(1, 1, job, COMPLETIONS, True, "plan", 0, 0, 0, strikes, [], 0, owner, "fake"))
     shard.tasks = [Task([n], [b""], json.dumps({"prompt": p, **settings}).encode()) for n, p in enumerate(prompts)]
     shard.todo, shard.unanswered = list(range(len(prompts))), len(prompts)
     return shard
@@ -47,8 +48,9 @@ def shard_of(prompts, strikes=0, job="job", owner="ana", **settings):
 class Rig:
     def __init__(self, capacity=10, row_seconds=600, cap=None, shortcuts=None):
         self.engine, self.finished = Puppet(capacity), []
-        self.runner = Runner(self.engine, row_seconds, cap, self.finished.append, shortcuts or self.engine)
-        self.tasks = [asyncio.create_task(self.runner.patrol())]
+        limits = Settings(row_timeout_seconds=row_seconds, models={"fake": {"default_max_tokens": cap}})
+        self.runner = Runner(self.engine, shortcuts or self.engine, limits, self.finished.append)
+        self.tasks = [asyncio.create_task(self.runner.run_timers())]
 
     async def admit(self, shard):
         self.tasks.append(asyncio.create_task(self.runner.admit(shard, shard.todo)))
@@ -118,7 +120,7 @@ async def test_an_engines_exception_is_its_rows_outcome_and_its_death_is_nobodys
 @pytest.mark.parametrize(("lost", "causes"), [(True, []), (False, ["request_timeout"])])
 @on_a_loop
 async def test_a_row_is_abandoned_when_its_shard_is_lost_or_its_time_is_up(lost, causes):
-    rig = Rig(row_seconds=600 if lost else 0)
+    rig = Rig(row_seconds=600 if lost else 0.001)
     shard = await rig.admit(shard_of("a"))
     shard.lost = lost
     await rig.runner.drain()
@@ -147,10 +149,10 @@ BUSY = Wait("server_failing", "HTTP 504.")
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(runner_module, "_PATROL_SECONDS", 0.005)
+    monkeypatch.setattr(runner_module, "_TIMER_SECONDS", 0.005)
     monkeypatch.setattr(queues, "backoff", lambda tries: 0)
     for module in (queues, runner_module):
-        monkeypatch.setattr(module, "PATIENCE_SECONDS", 0.02)
+        monkeypatch.setattr(module, "STALL_SECONDS", 0.02)
 
 
 async def eventually(condition):
@@ -187,7 +189,7 @@ async def test_a_row_that_is_put_off_slows_only_its_own_job(impatient):
 
 @on_a_loop
 async def test_a_job_that_its_budget_holds_back_lets_others_be_claimed(monkeypatch):
-    monkeypatch.setattr(queues, "PATIENCE_SECONDS", 3600)
+    monkeypatch.setattr(queues, "STALL_SECONDS", 3600)
     rig, shard = Rig(), shard_of("abc")
     shard.budget = Budget(shard.endpoint, lambda used, wanted: 100)
     shard.budget.share(3, 0)
@@ -227,7 +229,7 @@ async def test_a_shard_runs_alone_though_other_rows_hang_or_are_due(impatient):
 )
 @on_a_loop
 async def test_whatever_other_jobs_rows_do_a_well_job_finishes_and_no_row_has_two_outcomes(impatient, jobs, capacity):
-    """A row is well, is put off, or hangs, until all heal."""
+    """A row is well, is deferred, or hangs, until all heal."""
     rig, healed = Rig(capacity), asyncio.Event()
 
     async def answer(endpoint, body):

@@ -6,6 +6,7 @@ import pytest
 from tests.support import fake_engine
 from tests.support.batches import Submitted, numbered
 from tests.support.cluster import kill, until
+from tests.support.sabotage import frozen
 
 # Each shard has rows that finish and rows that wait for the gate, so a fault always lands mid-shard.
 HALF_HELD = [f"{n:02} {'WAIT' if n % 2 else 'go'}" for n in range(100)]
@@ -37,12 +38,11 @@ def test_a_worker_that_wakes_after_its_lease_records_nothing(cluster):
     sleeper = cluster.worker(options={"gate": str(own_gate)}, sabotage=unheard, lease_seconds=600)
     batch = Submitted.of(cluster, HALF_HELD)
     batch.reach(50)
-    sleeper.send(signal.SIGSTOP)
-    cluster.db.all("UPDATE shards SET lease_until = now() WHERE status = 'leased'")
-    successor = cluster.worker(lease_seconds=600)
-    until(lambda: cluster.db.one("SELECT bool_and(fence > 1) FROM shards WHERE status <> 'done'")[0])
-    own_gate.touch()
-    sleeper.send(signal.SIGCONT)
+    with frozen(sleeper):
+        cluster.db.all("UPDATE shards SET lease_until = now() WHERE status = 'leased'")
+        successor = cluster.worker(lease_seconds=600)
+        until(lambda: cluster.db.one("SELECT bool_and(fence > 1) FROM shards WHERE status <> 'done'")[0])
+        own_gate.touch()
     until(lambda: len(cluster.engine_runs()) == 100)
     cluster.stop_roles([sleeper])
     written = {key for key in cluster.objects() if f"{batch.id}/segments" in key}
@@ -148,13 +148,6 @@ def test_a_job_stays_on_the_revision_that_it_began_with(cluster):
     cluster.worker()
     assert batch.check() == {}
     assert batch.job.raw["model_revision"] == "one"
-
-
-def test_a_job_goes_on_when_a_release_renames_its_revision(cluster):
-    batch = half_done_on_revision_one(cluster)
-    cluster.worker(options={"revision": "the whole of one", "former_revision": "one"})
-    assert batch.check() == {}
-    assert batch.job.raw["model_revision"] == "the whole of one"
 
 
 def test_a_worker_holds_two_connections_and_can_exit_when_idle(cluster):

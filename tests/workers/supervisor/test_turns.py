@@ -55,7 +55,7 @@ def test_interleaved_jobs_cost_each_model_one_load_and_leave_no_process(cluster)
     last = descendants(worker)
     assert len(last) == 3
     (shown,) = cluster.client.request("GET", "/workers")["data"]
-    states = {name: seat["state"] for name, seat in shown["models"].items()}
+    states = {name: model["state"] for name, model in shown["models"].items()}
     assert (shown["model"], states) == ("a", {"a": "ready", "b": "standby", "c": "standby"})
     assert (cluster.metrics("b")["workers_standby"], cluster.metrics("a")["workers_ready"]) == (1, 1)
     cluster.stop_roles([worker])

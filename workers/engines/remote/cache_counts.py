@@ -18,17 +18,17 @@ _PROOF_SECONDS = 60
 # A proof may have failed only because the server was busy.
 _RETRY_SECONDS = 600
 # In a reply's usage, any other field may follow from the cached count, as a price or a time does.
-_HARMLESS = {
+_SAFE_USAGE_FIELDS = {
     *("prompt_tokens", "completion_tokens", "completion_tokens_details", "total_tokens"),
     *("input_tokens", "output_tokens", "output_tokens_details"),
 }
-# Where llama.cpp, SGLang and vLLM say it outside the usage.
-_TELLING = ("timings", "tokens_cached", "sglext", "metrics")
-_OF_A_MESSAGE = ("cache_read_input_tokens", "cache_creation_input_tokens")
+# llama.cpp, SGLang and vLLM reveal the cached count in these fields, outside the usage.
+_REVEALING_FIELDS = ("timings", "tokens_cached", "sglext", "metrics")
+_ANTHROPIC_CACHE_FIELDS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 
 
-class Proof:
-    """Found by trying, since a server may take a salt and do nothing with it."""
+class SaltProof:
+    """Tests that a server keeps a cache for each salt, since a server may accept a salt and ignore it."""
 
     def __init__(self, kind: Endpoint, ask: Callable[[Body, str], Awaitable[Response]]) -> None:
         """`ask` takes a request and a salt."""
@@ -39,7 +39,7 @@ class Proof:
         self._trying = asyncio.Lock()
 
     async def covers(self, reply: Body) -> bool:
-        """Whether this reply may stay as it is. A server that has never spoken of a cache is not tried."""
+        """Whether this reply may keep its cached count. A server that never reports a cache is not tested."""
         if self._holds or b"cache" not in msgspec.json.encode(reply.get("usage")):
             return self._holds
         async with self._trying:
@@ -72,16 +72,16 @@ class Proof:
 
 def hide(path: str, reply: Body) -> None:
     """Make a reply the same whatever was cached."""
-    for name in _TELLING:
+    for name in _REVEALING_FIELDS:
         reply.pop(name, None)
     usage = reply.get("usage")
     if not isinstance(usage, dict):
         return
-    kept = reply["usage"] = {name: value for name, value in usage.items() if name in _HARMLESS}
+    kept = reply["usage"] = {name: value for name, value in usage.items() if name in _SAFE_USAGE_FIELDS}
     if path == MESSAGES:
-        # Its input_tokens are only those that the cache had no part in.
-        counts = (usage.get(name) for name in ("input_tokens", *_OF_A_MESSAGE))
+        # Anthropic's input_tokens leave out the tokens that were read from the cache or written to it.
+        counts = (usage.get(name) for name in ("input_tokens", *_ANTHROPIC_CACHE_FIELDS))
         kept["input_tokens"] = sum(count for count in counts if type(count) is int)
     elif path == RESPONSES:
-        # OpenAI's types demand these of a response.
+        # OpenAI's SDK requires these fields in a response.
         kept["input_tokens_details"] = {"cached_tokens": 0, "cache_write_tokens": 0}

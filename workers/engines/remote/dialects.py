@@ -5,7 +5,6 @@ A server that does not know a field mostly ignores it, and would answer in free 
 
 import re
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
@@ -14,12 +13,12 @@ from headrace.jobs.endpoints import CHAT, Body, guided
 from headrace.jobs.endpoints.endpoint import OddReply
 
 _OLD_FIELDS = {key: field for field, key in guided.SUCCESSORS.items()}
-# For the object that a label is wrapped in.
+# The tokens of the JSON object that a label is wrapped in.
 _WRAPPING_TOKENS = 16
 
 
 class Dialect:
-    """Today's vLLM's, which is the one that rows are written in."""
+    """The dialect of current vLLM. Rows are written in it, so it translates nothing."""
 
     def request(self, path: str, body: Body) -> Body:
         """Raises BadRow."""
@@ -47,8 +46,8 @@ class _Translated(Dialect):
             request |= fields
         return request
 
-    def _fields(self, path: str, kind: str, value: Any) -> Body | None:
-        """What every server takes."""
+    def _fields(self, path: str, kind: str, value: object) -> Body | None:
+        """The request's fields for one constraint, or None if the server has none. Every server takes these two."""
         if path == CHAT and kind == "json":
             return _schema_format({"schema": _as_schema(value)})
         if path == CHAT and kind == "json_object":
@@ -57,14 +56,14 @@ class _Translated(Dialect):
 
 
 class _OldVllm(_Translated):
-    def _fields(self, path: str, kind: str, value: Any) -> Body | None:
+    def _fields(self, path: str, kind: str, value: object) -> Body | None:
         if kind in _OLD_FIELDS:
             return {_OLD_FIELDS[kind]: value}
         return super()._fields(path, kind, value)
 
 
 class _Sglang(_Translated):
-    def _fields(self, path: str, kind: str, value: Any) -> Body | None:
+    def _fields(self, path: str, kind: str, value: object) -> Body | None:
         match kind:
             case "choice":
                 return {"regex": f"({'|'.join(map(_literal, _as_labels(value)))})"}
@@ -76,7 +75,7 @@ class _Sglang(_Translated):
 
 
 class _OpenAi(_Translated):
-    """It constrains only objects, so a label is asked for inside one."""
+    """OpenAI constrains only JSON objects, so a label is asked for inside an object."""
 
     def request(self, path: str, body: Body) -> Body:
         request = super().request(path, body)
@@ -86,7 +85,7 @@ class _OpenAi(_Translated):
                     request[cap] += _WRAPPING_TOKENS
         return request
 
-    def _fields(self, path: str, kind: str, value: Any) -> Body | None:
+    def _fields(self, path: str, kind: str, value: object) -> Body | None:
         if path == CHAT and kind == "choice":
             properties = {"answer": {"type": "string", "enum": _as_labels(value)}}
             schema = {"type": "object", "properties": properties, "required": ["answer"], "additionalProperties": False}
@@ -108,7 +107,7 @@ class _Wrapped(msgspec.Struct):
     answer: str
 
 
-# Each of these has to show on a probe that the server keeps to it.
+# A dialect in TO_PROVE is used only if a probe shows that the server obeys it.
 TO_PROVE = (Dialect(), _Sglang(), _OldVllm())
 OTHERWISE = _OpenAi()
 
@@ -117,14 +116,14 @@ def _schema_format(described: Body) -> Body:
     return {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", **described}}}
 
 
-def _as_schema(value: Any) -> Any:
+def _as_schema(value: object) -> object:
     try:
         return msgspec.json.decode(value) if isinstance(value, str) else value
     except (msgspec.DecodeError, RecursionError):
         raise BadRow("structured_outputs.json is not a JSON Schema.", param="structured_outputs.json") from None
 
 
-def _as_labels(value: Any) -> list[str]:
+def _as_labels(value: object) -> list[str]:
     if not value or not isinstance(value, list) or not all(isinstance(label, str) for label in value):
         raise BadRow("structured_outputs.choice must be a list of strings.", param="structured_outputs.choice")
     return value

@@ -1,7 +1,7 @@
 """The `openai` engine: any OpenAI-compatible server that the operator names.
 
-A status does not say whose fault it is: a 403 may be for the key, or for one row's words. So a canary follows each
-failure. If that fails too, the fault is the server's, and the row is put off and not failed.
+A status does not say whose fault it is: a 403 may be for the key, or for one row's words. So a plain request, the
+canary, follows each failure. If the canary fails too, the fault is the server's, and the row is deferred.
 """
 
 import asyncio
@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import msgspec
 
@@ -23,58 +22,57 @@ from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
 from headrace.workers.engines.owners import Salts, salt_media_names
-from headrace.workers.engines.protocol import Progress, PutOff, backoff, refusal
+from headrace.workers.engines.protocol import Engine, Pin, Progress, PutOff, backoff, refusal
 from headrace.workers.engines.remote import cache_counts, dialects, stored_responses
 from headrace.workers.engines.remote.dialects import Dialect
 from headrace.workers.engines.remote.server import BROKEN, ODD, SALT_FIELD, Response, Server
 
-# A row with one of these waits for as long as its deadline allows.
+# A row that gets one of these statuses waits for as long as its deadline allows.
 _BUSY = (408, 429, 502, 503, 504)
-# These speak of the request, so they are the server's fault only if it says the same of the canary.
+# These statuses blame the request, so the server is at fault only if it says the same of the canary.
 _INVALID = (400, 413, 422)
 _CONNECTION_TRIES = 6
 _SERVER_ERROR_TRIES = 4
 _CANARY_SECONDS = 60
-# A verdict that only decides how a row waits may be this old.
-_BUSY_VERDICT_SECONDS = 2
+# A canary's response may be this old when it only decides how a row waits.
+_BUSY_CANARY_SECONDS = 2
 _UNLIKELY_WORD = "marmalade"
 
 
 @dataclass
-class _Learned:
+class _EndpointState:
     """What the server has shown of one endpoint."""
 
-    salt_proof: cache_counts.Proof
+    salt_proof: cache_counts.SaltProof
     takes_salt: bool = True
-    verdict: Response = field(default=Response(BROKEN, {}))
+    canary_response: Response = field(default=Response(BROKEN, {}))
     asked_at: float = -math.inf
-    # Its first answer to a canary.
+    # The server's first answer to a canary, whose shape later answers must have.
     usual: list[Sample] | None = None
     dialect: Dialect | None = None
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)
     probing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-class RemoteEngine:
+class RemoteEngine(Engine):
     def __init__(self, name: str, settings: Settings) -> None:
         self._model = settings.models[name]
         self._server = Server(self._model)
         self._salts = Salts(settings)
-        self._learned = {
-            kind: _Learned(cache_counts.Proof(kind, partial(self._send, kind))) for kind in endpoints.BY_PATH.values()
-        }
+        kinds = endpoints.BY_PATH.values()
+        self._states = {kind: _EndpointState(cache_counts.SaltProof(kind, partial(self._send, kind))) for kind in kinds}
         self._tokens = 0
 
     def progress(self) -> Progress:
         # Another server's steps cannot be seen, so only a row's deadline ends a wait.
         return Progress(self._model.concurrency, time.monotonic_ns(), self._tokens)
 
-    async def start(self) -> dict[str, Any]:
+    async def start(self) -> Pin:
         await self._server.open()
         return {"revision": self._model.source, "sampling_defaults": {}}
 
     def kinds(self) -> list[str]:
-        """Only the server knows what it lacks. A transcription is a form there, and not JSON."""
+        """Only the server knows what it lacks. Transcription is left out, since servers take it as a form."""
         return [*(path for path in endpoints.BY_PATH if path != endpoints.TRANSCRIPTIONS), IMAGES]
 
     async def stop(self) -> None:
@@ -82,8 +80,9 @@ class RemoteEngine:
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
         kind = endpoints.BY_PATH[endpoint]
-        body.pop(confidence.FIELD, None)  # No server knows it. Only a retry brings such a row here.
-        if kind.has_one_shape and self._learned[kind].usual is None:
+        body.pop(confidence.FIELD, None)  # No server knows this field. Only a retry brings such a row here.
+        state = self._states[kind]
+        if kind.has_one_shape and state.usual is None:
             await self._canary(kind, time.monotonic() - _CANARY_SECONDS)
         dialect = await self._dialect(kind) if body.get("structured_outputs") else Dialect()
         salt = self._salts.current()
@@ -92,48 +91,48 @@ class RemoteEngine:
             request = dialect.request(endpoint, stored_responses.unstamped(body, salt))
         except BadRow as error:
             return Reply.of_error(error)
-        response = await self._settle(kind, request, partial(dialect.translate_reply, body))
+        response = await self._ask_with_retries(kind, request, partial(dialect.translate_reply, body))
         if not response.ok:
             return _refusal(response)
         if endpoint == endpoints.RESPONSES:
             stored_responses.stamp_ids(response.body, salt)
-        if not await self._keeps_owners_apart(kind, response.body):
+        if not (state.takes_salt and await state.salt_proof.covers(response.body)):
             cache_counts.hide(endpoint, response.body)
         reply = Reply(200, msgspec.json.encode(response.body))
         if usage := kind.summarise(reply).usage:
             self._tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
         return reply
 
-    async def _keeps_owners_apart(self, kind: Endpoint, reply: Body) -> bool:
-        learned = self._learned[kind]
-        return learned.takes_salt and await learned.salt_proof.covers(reply)
-
-    async def _settle(self, kind: Endpoint, request: Body, translate: Callable[[Body], None] | None = None) -> Response:
+    async def _ask_with_retries(
+        self, kind: Endpoint, request: Body, translate: Callable[[Body], None] | None = None
+    ) -> Response:
         """An answer, or a failure that is the request's own. Raises PutOff and EngineDead."""
-        learned = self._learned[kind]
-        tries, is_salted = 0, learned.takes_salt
-        while not (response := await self._ask(kind, request, translate)).ok:
+        state = self._states[kind]
+        tries, is_salted = 0, state.takes_salt
+        while True:
+            response = await self._ask(kind, request, translate)
+            if response.ok:
+                return response
             tries += 1
             is_last = tries >= _most_tries(response)
             if is_last or response.status != BROKEN:
-                await self._raise_unless_its_own(kind, response)
-            if is_salted and not learned.takes_salt:
-                # The fault was the salt's.
+                await self._raise_unless_row_is_at_fault(kind, response)
+            if is_salted and not state.takes_salt:
+                # The server refused the salt, so the row starts again without one.
                 tries, is_salted = 0, False
                 continue
             if is_last:
-                break
+                return response
             await asyncio.sleep(backoff(tries))
-        return response
 
     async def _ask(
         self, kind: Endpoint, request: Body, translate: Callable[[Body], None] | None = None, with_salt: bool = True
     ) -> Response:
-        salt = self._salts.current() if with_salt and self._learned[kind].takes_salt else None
+        salt = self._salts.current() if with_salt and self._states[kind].takes_salt else None
         response = await self._send(kind, request, salt)
         if response.ok:
             try:
-                kind.check_samples(request, kind.read(response.body), self._learned[kind].usual)
+                kind.check_samples(request, kind.read(response.body), self._states[kind].usual)
                 if translate:
                     translate(response.body)
             except OddReply as error:
@@ -143,10 +142,11 @@ class RemoteEngine:
     async def _send(self, kind: Endpoint, request: Body, salt: str | None) -> Response:
         return await self._server.ask(kind.path, request | {SALT_FIELD: salt} if salt else request)
 
-    async def _raise_unless_its_own(self, kind: Endpoint, failure: Response) -> None:
+    async def _raise_unless_row_is_at_fault(self, kind: Endpoint, failure: Response) -> None:
         # OpenAI's 429 for a row that has more tokens than a minute allows never passes.
         is_busy = failure.status in _BUSY and not failure.message.startswith("Request too large")
-        canary = await self._canary(kind, time.monotonic() - (_BUSY_VERDICT_SECONDS if is_busy else 0))
+        oldest = _BUSY_CANARY_SECONDS if is_busy else 0
+        canary = await self._canary(kind, time.monotonic() - oldest)
         if failure.status == canary.status == BROKEN:
             raise EngineDead(f"The model's server stopped answering: {failure.message}.")
         is_well = canary.ok or (canary.status in _INVALID and canary.message != failure.message)
@@ -157,50 +157,50 @@ class RemoteEngine:
 
     async def _canary(self, kind: Endpoint, since: float) -> Response:
         """What the server made of a plain request, sent no earlier than `since`. Rows that ask together share one."""
-        learned = self._learned[kind]
-        async with learned.asking:
-            if learned.asked_at < since:
+        state = self._states[kind]
+        async with state.asking:
+            if state.asked_at < since:
                 asked_at = time.monotonic()
                 try:
-                    verdict = await asyncio.wait_for(self._ask_canary(kind), _CANARY_SECONDS)
+                    response = await asyncio.wait_for(self._ask_canary(kind), _CANARY_SECONDS)
                 except TimeoutError:
-                    verdict = Response(408, {})
-                learned.verdict, learned.asked_at = verdict, asked_at
-                if verdict.ok and learned.usual is None:
-                    learned.usual = kind.read(verdict.body)
-        return learned.verdict
+                    response = Response(408, {})
+                state.canary_response, state.asked_at = response, asked_at
+                if response.ok and state.usual is None:
+                    state.usual = kind.read(response.body)
+        return state.canary_response
 
     async def _ask_canary(self, kind: Endpoint) -> Response:
-        """This also finds a server that refuses the salt, as OpenAI does. If a row could, it could switch it off."""
-        learned, canary = self._learned[kind], kind.canary("")
+        """Only a canary may show that a server refuses salts, as OpenAI does, so that no row can turn salting off."""
+        state, canary = self._states[kind], kind.canary("")
         salted = await self._ask(kind, canary)
-        if not (learned.takes_salt and _is_refusal(salted)):
+        if not (state.takes_salt and _is_refusal(salted)):
             return salted
         plain = await self._ask(kind, canary, with_salt=False)
         # Some servers refuse the canary for a reason of its own too, and still answer rows.
         if not (plain.ok or (plain.status in _INVALID and SALT_FIELD in salted.message)):
             return salted if plain.status in _INVALID else plain
-        # The server may only have got well meanwhile.
+        # The server may simply have recovered between the two requests.
         salted = await self._ask(kind, canary)
         if not _is_refusal(salted):
             return salted
-        learned.takes_salt = False
+        state.takes_salt = False
         return plain
 
     async def _dialect(self, kind: Endpoint) -> Dialect:
-        learned = self._learned[kind]
-        async with learned.probing:
-            if learned.dialect is None:
-                learned.dialect = await self._find_dialect(kind)
-        return learned.dialect
+        state = self._states[kind]
+        async with state.probing:
+            if state.dialect is None:
+                state.dialect = await self._find_dialect(kind)
+        return state.dialect
 
     async def _find_dialect(self, kind: Endpoint) -> Dialect:
-        """Found by trying, since a proxy hides which server is behind it."""
+        """Probe each dialect in turn, since a proxy hides which server is behind it."""
         constraint = {"structured_outputs": {"choice": [_UNLIKELY_WORD]}}
         for dialect in dialects.TO_PROVE:
             # A model that reasons first says nothing within the canary's cap.
             for probe in (kind.canary(""), kind.asking("Hello")):
-                response = await self._settle(kind, dialect.request(kind.path, probe | constraint))
+                response = await self._ask_with_retries(kind, dialect.request(kind.path, probe | constraint))
                 if not response.ok:
                     break
                 text = str(kind.read(response.body)[0].output or "").strip()
@@ -220,7 +220,7 @@ def _most_tries(failure: Response) -> int:
         return _CONNECTION_TRIES
     if failure.status >= 500:
         return _SERVER_ERROR_TRIES
-    # The server's own fault may have passed before the canary came.
+    # Other statuses get a second try, since the server's own fault may have passed before the canary came.
     return 1 if failure.status in (ODD, *_INVALID) else 2
 
 

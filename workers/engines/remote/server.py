@@ -3,7 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
@@ -13,7 +13,7 @@ from headrace.base.settings import MIB, ModelSettings
 from headrace.formats import jsontext
 from headrace.jobs.endpoints import Body
 
-# In place of a status: the connection broke, or a 200 is no answer to its request.
+# These stand in for an HTTP status: the connection broke, or a 200 did not answer its request.
 BROKEN = 0
 ODD = 1
 
@@ -109,15 +109,14 @@ def _parsed(status: int, content: bytes, retry_after: str) -> Response:
     body: Body = {}
     if not jsontext.too_deep(content):
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            body = msgspec.json.decode(content, type=dict[str, Any])
+            body = msgspec.json.decode(content, type=Body)
     if status == 200 and body and not body.get("error"):
         return Response(status, body)
     error = body.get("error", body)
     message = error.get("message") if isinstance(error, dict) else error
     text = content[:500].decode("utf-8", "replace")
-    return Response(
-        ODD if status < 300 else status, body, str(message or f"HTTP {status}: {text}"), _seconds(retry_after)
-    )
+    failure = ODD if status < 300 else status
+    return Response(failure, body, str(message or f"HTTP {status}: {text}"), _seconds(retry_after))
 
 
 def _seconds(retry_after: str) -> float:

@@ -1,4 +1,4 @@
-"""A remote server has one account for every owner, so a response's id carries its owner's stamp while it is away."""
+"""All owners share one account on a remote server, so each response's id is signed for the owner who gets it."""
 
 from headrace.base.errors import BadRow
 from headrace.jobs.endpoints import Body
@@ -14,7 +14,7 @@ def stamp_ids(reply: Body, salt: str) -> None:
 
 
 def unstamped(body: Body, salt: str) -> Body:
-    """Raises BadRow if it continues a response that its owner was not given."""
+    """The request with the server's own id. Raises BadRow if it continues a response that its owner was not given."""
     given = body.get(_PREVIOUS)
     if given is None:
         return body

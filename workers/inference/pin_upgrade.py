@@ -1,0 +1,40 @@
+"""Upgrades the pins that release f3fcbdd stored, so that its unfinished jobs go on with the same weights.
+
+That release named a model's folder by each file's size and first bytes, and left an adapter out of the name. A database
+migration cannot turn such a name into a revision, because that takes the model's files, which only a worker has.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from headrace.storage.postgres.database import Database
+from headrace.storage.postgres.transitions import jobs
+from headrace.workers.engines import revisions
+
+_HEAD_BYTES = 2**22
+
+
+def with_pin_upgrade(db: Database, model: str, pin: str, feed: Callable[[], None]) -> Callable[[], None]:
+    """Upgrade the model's jobs before each `feed`, since a retry of an old job can inherit its pin at any time."""
+    fields = json.loads(pin)
+    source = revisions.SOURCES.get(fields.get("revision"))
+    old_pin = json.dumps(fields | {"revision": _old_revision(source)}, sort_keys=True) if source else pin
+
+    def upgrade_and_feed() -> None:
+        jobs.rename_pin(db, model, old_pin, pin)
+        feed()
+
+    return feed if old_pin == pin else upgrade_and_feed
+
+
+def _old_revision(source: revisions.Source) -> str:
+    folder = Path(source.name)
+    if not folder.is_dir():
+        return str(source.commit or source.name)
+    digest = hashlib.sha256()
+    for path in sorted(filter(Path.is_file, folder.iterdir())):
+        with path.open("rb") as file:
+            digest.update(f"{path.name} {path.stat().st_size} ".encode() + file.read(_HEAD_BYTES))
+    return f"sha256:{digest.hexdigest()[:40]}"
