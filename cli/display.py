@@ -27,12 +27,20 @@ def show(text: str) -> None:
     print(printable(text), flush=True)
 
 
-def show_json(value: Any) -> None:
+def show_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
-def show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    cells = [[printable(" ".join(cell.split())) for cell in row] for row in [header, *rows]]
+def show_list(items: object, as_json: bool, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print `items` as JSON, or else their `rows` as a table."""
+    if as_json:
+        show_json(items)
+    else:
+        show_table(header, rows)
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    cells = [[printable(" ".join(str(cell or "").split())) for cell in row] for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
@@ -42,29 +50,10 @@ def minute(unix_time: int | None) -> str:
     return f"{datetime.fromtimestamp(unix_time):%Y-%m-%d %H:%M}" if unix_time else ""
 
 
-def size(count: int) -> str:
-    from rich.filesize import decimal
-
-    return decimal(count)
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
-
-
 def progress_of(job: "Job") -> str:
-    counts, stalled = job.request_counts, job.raw.get("stalled_seconds")
-    parts = [
-        counts.total and f"{job.rows_done:,}/{counts.total:,} rows",
-        job.rows_failed and f"{job.rows_failed:,} failed",
-        job.rows_flagged and f"{job.rows_flagged:,} flagged",
-        job.rows_not_run and f"{job.rows_not_run:,} not run",
-        job.rows_per_second and f"{job.rows_per_second:,.1f} rows/s",
-        job.eta_seconds is not None and f"ETA {duration(job.eta_seconds)}",
-        job.waiting_reason or (stalled and f"no rows for {duration(stalled)}"),
-    ]
-    return ", ".join(str(part) for part in parts if part)
+    from headrace.client import progress
+
+    return progress.progress_of(job)
 
 
 def describe(job: "Job") -> str:
@@ -103,7 +92,7 @@ def describe_summary(summary: dict[str, Any]) -> str:
     return "\n".join(parts)
 
 
-def _band(band: dict[str, Any]) -> str:
+def _band(band: dict[str, float | None]) -> str:
     return f"{band['confidence_from'] or 0:.1f} to {band['confidence_below'] or 1:.1f}"
 
 
@@ -113,11 +102,11 @@ def describe_retry(preview: dict[str, Any]) -> str:
     return "\n".join([*lines, *(f"Warning: {warning}" for warning in preview["warnings"])])
 
 
-def describe_detected(detected: dict[str, Any]) -> str:
+def describe_detected(detected: dict[str, object]) -> str:
     return "Read as: " + ", ".join(f"{key.replace('_', ' ')} {value!r}" for key, value in detected.items() if value)
 
 
-def _readable(content: Any) -> str:
+def _readable(content: object) -> str:
     match content:
         case [*parts] if all(isinstance(part, dict) for part in parts):
             return " ".join(map(_readable, parts))
@@ -129,6 +118,8 @@ def _readable(content: Any) -> str:
 
 
 def describe_preview(preview: dict[str, Any]) -> str:
+    from headrace.client.progress import duration
+
     estimate = preview["estimate"]
     lines = [describe_detected(preview["detected"]), f"Columns: {', '.join(preview['columns'])}"]
     for row in preview["prompts"]:

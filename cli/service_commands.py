@@ -1,7 +1,5 @@
-"""The operator's commands."""
+"""The commands that set up and check a machine, and manage API keys."""
 
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +7,7 @@ from typer import Argument, Option
 
 from headrace.cli import display, options
 from headrace.cli.exits import Exit
-from headrace.local.home import borrow_local_service, default_data_dir
+from headrace.local.home import borrow_local_service
 
 if TYPE_CHECKING:
     from headrace.storage.postgres.database import Database
@@ -17,41 +15,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 keys_app = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
 app.add_typer(keys_app, name="keys")
-
-_YES = {True: "yes", False: ""}
-
-Host = Annotated[str, Option(help="The address that the api listens on.")]
-Models = Annotated[
-    list[str] | None,
-    Option("--model", "-m", help="A hub name, a folder or a configured model. Repeat it. Default: all configured."),
-]
-Port = Annotated[int, Option(min=0, max=65535, help="The api's port.")]
-
-
-@app.command()
-def up(
-    model: Models = None,
-    config: options.Config = None,
-    data_dir: Annotated[Path | None, Option(help="Where jobs, logs and the env file are kept.")] = None,
-    host: Host = "127.0.0.1",
-    port: Port = 8080,
-    workers: Annotated[
-        int | None,
-        Option(min=0, help="Workers for each model, or for all if they take turns. Default: one a GPU, or one."),
-    ] = None,
-) -> None:
-    """Run the whole service on this machine."""
-    from headrace.cli import roles
-
-    roles.up(model, data_dir or default_data_dir(), host, port, workers)
-
-
-@app.command(hidden=True)
-def tethered(caller: int, models: list[str]) -> None:
-    """Run a private service for as long as the calling process. `Client.local` starts this."""
-    from headrace.cli import roles
-
-    roles.tethered(models, caller)
 
 
 @app.command()
@@ -71,52 +34,6 @@ def setup(
     print(f"vLLM is installed for {python}")
     if build := build_of(python):
         print(f"It is {build}.")
-
-
-@app.command()
-def api(config: options.Config = None, host: Host = "127.0.0.1", port: Port = 8080) -> None:
-    """Run the REST API and the status page."""
-    from headrace.cli import roles
-
-    roles.api(host, port)
-
-
-@app.command()
-def coordinator(config: options.Config = None) -> None:
-    """Plan and assemble jobs, and clean up."""
-    from headrace.cli import roles
-
-    roles.coordinator()
-
-
-@app.command()
-def worker(
-    config: options.Config = None,
-    model: Models = None,
-    exit_when_idle: Annotated[
-        float | None, Option(min=1, metavar="SECONDS", help="Exit after this long with no work.")
-    ] = None,
-) -> None:
-    """Run one engine at a time. Several models take turns."""
-    from headrace.cli import roles
-
-    if exit_when_idle:
-        os.environ["HEADRACE_IDLE_EXIT_SECONDS"] = str(exit_when_idle)
-    roles.worker(*model or ())
-
-
-@app.command()
-def migrate(
-    config: options.Config = None,
-    take_bucket: Annotated[
-        bool, Option("--take-bucket", help="Mark the bucket as this database's, though it was another's.")
-    ] = False,
-) -> None:
-    """Bring the database to this version's schema, and make the bucket."""
-    from headrace.cli import roles
-
-    roles.migrate(take_bucket)
-    print("The database and the bucket are ready.")
 
 
 @app.command()
@@ -186,13 +103,8 @@ def list_keys(config: options.Config = None, as_json: options.AsJson = False) ->
         }
         for key in keys.listed(_database())
     ]
-    if as_json:
-        display.show_json(rows)
-    else:
-        cells = [
-            (row["id"], row["owner"], _YES[row["admin"]], row["created_at"], row["revoked_at"] or "") for row in rows
-        ]
-        display.show_table(("ID", "OWNER", "ADMIN", "CREATED", "REVOKED"), cells)
+    cells = [(row["id"], row["owner"], row["admin"] and "yes", row["created_at"], row["revoked_at"]) for row in rows]
+    display.show_list(rows, as_json, ("ID", "OWNER", "ADMIN", "CREATED", "REVOKED"), cells)
 
 
 @keys_app.command("revoke")

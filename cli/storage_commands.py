@@ -15,21 +15,20 @@ app = typer.Typer()
 @app.command()
 def storage(as_json: options.AsJson = False) -> None:
     """Show how much you store. An admin sees every owner."""
+    from rich.filesize import decimal
+
     owners = connect().storage()
-    if as_json:
-        display.show_json(owners)
-        return
     rows = [
         (
             each["owner"],
-            f"{each['files']:,} ({display.size(each['file_bytes'])})",
-            f"{each['jobs']:,} ({display.size(each['job_bytes'])})",
-            display.size(each["bytes"]),
-            display.size(each["max_stored_bytes"]),
+            f"{each['files']:,} ({decimal(each['file_bytes'])})",
+            f"{each['jobs']:,} ({decimal(each['job_bytes'])})",
+            decimal(each["bytes"]),
+            decimal(each["max_stored_bytes"]),
         )
         for each in owners
     ]
-    display.show_table(("OWNER", "FILES", "JOBS", "STORED", "LIMIT"), rows)
+    display.show_list(owners, as_json, ("OWNER", "FILES", "JOBS", "STORED", "LIMIT"), rows)
 
 
 @app.command()
@@ -37,21 +36,20 @@ def files(
     limit: Annotated[int, Option(min=1, help="The most files to list.")] = 20, as_json: options.AsJson = False
 ) -> None:
     """List uploads and batches' outputs, newest first."""
+    from rich.filesize import decimal
+
     found = list(islice(connect().files(), limit))
-    if as_json:
-        display.show_json(found)
-        return
     rows = [
         (
             file["id"],
             display.minute(file["created_at"]),
-            display.size(file["bytes"]),
+            decimal(file["bytes"]),
             display.minute(file["expires_at"]),
             file["filename"][:40],
         )
         for file in found
     ]
-    display.show_table(("ID", "CREATED", "SIZE", "EXPIRES", "NAME"), rows)
+    display.show_list(found, as_json, ("ID", "CREATED", "SIZE", "EXPIRES", "NAME"), rows)
 
 
 @app.command()

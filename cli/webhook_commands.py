@@ -28,9 +28,9 @@ def _show_secret(endpoint: dict[str, Any], as_json: bool) -> None:
         print(endpoint["signing_secret"])
 
 
-def _show_endpoints(endpoints: list[dict[str, Any]]) -> None:
+def _show_endpoints(endpoints: list[dict[str, Any]], reply: object, as_json: bool) -> None:
     rows = [(each["id"], each["owner"], each["name"], each["url"], ",".join(each["event_types"])) for each in endpoints]
-    display.show_table(("ID", "OWNER", "NAME", "URL", "EVENTS"), rows)
+    display.show_list(reply, as_json, ("ID", "OWNER", "NAME", "URL", "EVENTS"), rows)
 
 
 def _time(seconds: int | None) -> str:
@@ -52,10 +52,7 @@ def create(
 def list_endpoints(as_json: options.AsJson = False) -> None:
     """List endpoints, newest first."""
     found = list(connect().webhooks.list())
-    if as_json:
-        display.show_json(found)
-    else:
-        _show_endpoints(found)
+    _show_endpoints(found, found, as_json)
 
 
 @app.command()
@@ -68,10 +65,7 @@ def update(
 ) -> None:
     """Change an endpoint."""
     endpoint = connect().webhooks.update(endpoint_id, url=url, name=name, event_types=events)
-    if as_json:
-        display.show_json(endpoint)
-    else:
-        _show_endpoints([endpoint])
+    _show_endpoints([endpoint], endpoint, as_json)
 
 
 @app.command()
@@ -116,9 +110,6 @@ def deliveries(
 ) -> None:
     """List recent deliveries, and why any failed."""
     found = list(islice(connect().webhooks.deliveries(endpoint_id, job_id=job, status=status), limit))
-    if as_json:
-        display.show_json(found)
-        return
     rows = [
         (
             _time(each["created_at"]),
@@ -128,8 +119,9 @@ def deliveries(
             each["status"],
             str(each["attempts"]),
             _time(each["next_attempt_at"]),
-            each["last_error"] or "",
+            each["last_error"],
         )
         for each in found
     ]
-    display.show_table(("CREATED", "EVENT", "JOB", "ENDPOINT", "STATUS", "TRIES", "NEXT TRY", "LAST ERROR"), rows)
+    header = ("CREATED", "EVENT", "JOB", "ENDPOINT", "STATUS", "TRIES", "NEXT TRY", "LAST ERROR")
+    display.show_list(found, as_json, header, rows)

@@ -1,267 +1,209 @@
-"""The service's routes as methods, and jobs on DataFrames."""
+"""The client itself, which adds jobs on DataFrames to the service's routes, and its variant for a private service."""
 
 import os
 import tempfile
-import time
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-import httpx
-import msgspec
+from headrace.base.errors import BadRequest, Misconfigured, Unavailable
+from headrace.client.checkpoints import Checkpoint, claim_checkpoint, claim_user_checkpoint
+from headrace.client.connection import ApiError
+from headrace.client.fields import NativeFrame, Reference, as_json
+from headrace.client.inputs import check_is_no_path, prepare_input
+from headrace.client.job import Job, id_of
+from headrace.client.outcome import JobWarning, failure_of, warnings_of
+from headrace.client.private import PrivateService
+from headrace.client.progress import is_watched, job_progress
+from headrace.client.resuming import Limits, ResumableCall, resumable_limits
+from headrace.client.routes import Routes
 
-from headrace.client.connection import ApiError, Connection
-from headrace.client.fields import as_json, only_model
-from headrace.client.folders import write_archive
-from headrace.client.inputs import prepared
-from headrace.client.job import ID_PREFIXES, Job
-from headrace.client.webhooks import Webhooks
+if TYPE_CHECKING:
+    import pyarrow as pa
 
-PART_BYTES = 32 * 2**20
-# A workbook is built whole before its first byte.
-_DOWNLOAD_TIMEOUT = httpx.Timeout(1800, connect=10)
+    from headrace.client.frames import Frame
 
-
-def _job(reply: dict[str, Any]) -> Job:
-    return msgspec.convert({**reply, "raw": reply}, Job)
-
-
-def _path(job: Job | str, tail: str = "") -> str:
-    job_id = job.id if isinstance(job, Job) else job
-    return f"/jobs/{quote(job_id, safe='')}{tail}"
+F = TypeVar("F", bound=NativeFrame)
 
 
-def _pause(job: Job, waited: float) -> float:
-    """Seconds until the next poll. `waited` is how long the job has had its status."""
-    if job.status == "finalizing":
-        near = waited / 8
-    elif job.eta_seconds is not None:
-        near = job.eta_seconds / 2
-    else:
-        near = waited / 2
-    return min(0.05 + near, 1)
-
-
-class Client(Connection):
+class Client(Routes):
     """`url` and `api_key` default to HEADRACE_URL and HEADRACE_API_KEY.
 
     Once the service has answered, a request is repeated through an outage for up to `patience` seconds.
     `on_outage` is called before each repeat. `last_job` is the job of the latest `run` or `results`.
     """
 
-    last_job: Job | None = None
-    # Where unfinished calls are noted, if not in the user's own folder.
-    _calls: Path | None = None
-
     @classmethod
     def local(cls, model: str | os.PathLike[str], *more_models: str | os.PathLike[str]) -> "Client":
-        """A client of a private service, which stops when the client is closed or this process ends."""
-        from headrace.client.local import LocalClient
+        """A client of a private service, which stops when the client is closed or this process ends.
 
-        return LocalClient([os.fspath(name) for name in (model, *more_models)])
+        A job whose results were not fetched is kept for the next private service of the same models.
+        """
+        models = [os.fspath(name) for name in (model, *more_models)]
+        try:
+            return PrivateClient(PrivateService(models, show_start=is_watched()))
+        except (Misconfigured, Unavailable) as error:
+            raise type(error)(f"The private service did not start. {error.message}") from None
 
-    @property
-    def webhooks(self) -> Webhooks:
-        return Webhooks(self)
-
-    def run(self, input: Any, *, like: Any = None, progress: bool | None = None, **fields: Any) -> Any:
+    @overload
+    def run(self, input: F, *, progress: bool | None = None, **fields: Any) -> F: ...
+    @overload
+    def run(self, input: Reference | F, *, like: F, progress: bool | None = None, **fields: Any) -> F: ...
+    @overload
+    def run(self, input: Reference, *, progress: bool | None = None, **fields: Any) -> "pa.Table": ...
+    def run(
+        self,
+        input: NativeFrame | Reference,
+        *,
+        like: NativeFrame | None = None,
+        progress: bool | None = None,
+        **fields: Any,
+    ) -> NativeFrame:
         """Run a table job, and return a frame of the input's kind, or else of `like`'s, with the answers added.
 
         `fields` are those of `POST /v1/jobs`. After an interruption, the same call resumes the same job.
         """
-        from headrace.client import running
+        from headrace.client.frames import frame_like
 
-        return running.run(self, input, like, progress, self._with_model(as_json(fields)))
+        # The result is fetched as Parquet, so the service need write no other format.
+        body = {"output": {"format": "parquet"}, **self._with_model(as_json(fields))}
+        check_is_no_path(input)
+        with ExitStack() as whole_call:
+            # A frame's file is deleted once it is sent, and not kept for the length of the job.
+            until_sent = whole_call.enter_context(ExitStack())
+            source = until_sent.enter_context(prepare_input(input, body.get("limit")))
+            if source.frame is not None and like is not None and like is not input:
+                message = "like is for an input that is no frame. A frame comes back as its own kind."
+                raise BadRequest(message, param="like")
+            frame = frame_like(like) if source.frame is None else source.frame
+            checkpoint = whole_call.enter_context(self._checkpoint(source.identity, body))
+            call = whole_call.enter_context(ResumableCall(self, checkpoint, self._limits(body)))
+            with job_progress(progress, "submitting") as show:
+                job = call.resume() or call.submit(source.location, body)
+                until_sent.close()
+                job = self._follow(job, show)
+            result, notes = self._fetch(job, frame, is_known_input=source.frame is not None)
+            if call.finish(job):
+                notes[0] += " Make the same call again to go on, with that limit, another or none."
+        self._hand_over(job, notes)
+        return result
 
-    def results(self, job_or_id: Job | str, like: Any = None, progress: bool | None = None) -> Any:
+    @overload
+    def results(self, job_or_id: Job | str, like: F, progress: bool | None = None) -> F: ...
+    @overload
+    def results(self, job_or_id: Job | str, like: None = None, progress: bool | None = None) -> "pa.Table": ...
+    def results(
+        self, job_or_id: Job | str, like: NativeFrame | None = None, progress: bool | None = None
+    ) -> NativeFrame:
         """Wait for a job, and return its results as a frame of `like`'s kind, or as an Arrow table.
 
         Where `like` is the job's input, the result has its index and its types.
         """
-        from headrace.client import running
+        from headrace.client.frames import frame_like
 
-        return running.results(self, job_or_id, like, progress)
+        frame = frame_like(like)
+        with job_progress(progress, "waiting") as show:
+            job = self._follow(job_or_id, show)
+        result, notes = self._fetch(job, frame, is_known_input=False)
+        self._hand_over(job, notes)
+        return result
 
-    def _create(self, path: str, body: dict[str, Any], key: str | None, input_digest: str | None = None) -> Any:
-        # With a key, repeating a request whose reply was lost makes no second job.
-        headers = {"idempotency-key": key or uuid.uuid4().hex}
-        if input_digest:
-            headers["idempotency-input"] = input_digest
-        return self.request("POST", path, body, headers=headers)
+    def _checkpoint(self, source: object, body: dict[str, object]) -> AbstractContextManager[Checkpoint]:
+        return claim_user_checkpoint([self._identity, source, sorted(body.items())])
 
-    def upload(self, path: str | Path, on_bytes: Callable[[int], None] | None = None) -> str:
-        """Upload a file, in parts if it is large, and return its id. A folder goes as one zip archive."""
-        path = Path(path)
-        if path.is_dir():
-            with tempfile.TemporaryDirectory() as scratch:
-                archive = Path(scratch, f"{path.resolve().name}.zip")
-                write_archive(path, archive)
-                return self.upload(archive, on_bytes)
-        size, name = path.stat().st_size, path.name.encode("utf-8", "replace").decode()
-        with path.open("rb") as file:
-            if size <= PART_BYTES:
-                form = {"files": {"file": (name, file.read())}, "data": {"purpose": "batch"}}
-                return str(self.request("POST", "/files", **form)["id"])
-            described = {"filename": name, "purpose": "batch", "bytes": size, "mime_type": "application/octet-stream"}
-            upload = f"/uploads/{self.request('POST', '/uploads', described)['id']}"
-            parts = []
-            while data := file.read(PART_BYTES):
-                parts.append(self.request("POST", f"{upload}/parts", files={"data": data})["id"])
-                if on_bytes:
-                    on_bytes(len(data))
-        return str(self.request("POST", f"{upload}/complete", {"part_ids": parts})["file"]["id"])
+    def _limits(self, body: dict[str, object]) -> Limits | None:
+        """A shared service keeps a job that stopped at a limit, so going on is left to the caller's `retry`."""
+        return None
 
-    def create_batch(
-        self,
-        file_id: str,
-        endpoint: str = "/v1/chat/completions",
-        *,
-        idempotency_key: str | None = None,
-        **fields: Any,
-    ) -> Job:
-        body = {"input_file_id": file_id, "endpoint": endpoint, "completion_window": "24h", **fields}
-        return self.job(self._create("/batches", body, idempotency_key)["id"])
+    def _follow(self, job: Job | str, show: Callable[[Job], None]) -> Job:
+        def each_poll(seen: Job) -> None:
+            self.last_job = seen
+            show(seen)
 
-    def create_job(self, *, idempotency_key: str | None = None, **spec: Any) -> Job:
-        """A table job. The arguments are the fields of `POST /v1/jobs`, with `input` as `run` takes it."""
-        with self._sent(spec, digested=bool(idempotency_key)) as (body, input_digest):
-            return _job(self._create("/jobs", body, idempotency_key, input_digest))
+        return self.wait(job, each_poll)
 
-    def preview(self, **spec: Any) -> dict[str, Any]:
-        with self._sent(spec) as (body, _):
-            return dict(self.request("POST", "/jobs/preview", body))
+    def _fetch(self, job: Job, frame: "Frame", *, is_known_input: bool) -> tuple[NativeFrame, list[str]]:
+        """The result, and what to warn of."""
+        from headrace.client.joining import Mismatch, Results
 
-    @contextmanager
-    def _sent(self, spec: dict[str, Any], *, digested: bool = False) -> Iterator[tuple[dict[str, Any], str | None]]:
-        """A request's body. A frame or a path is on the service for the length of the block.
-
-        It has a new id each time, so with `digested` there is also a digest to know it by.
-        """
-        given = spec.pop("input", None)
-        body = self._with_model(as_json(spec))
-        if given is None:
-            yield body, None
-            return
-        with prepared(given, body.get("limit")) as source:
-            digest = source.digest() if digested else None
-            file_id = source.path and self.upload(source.path)
+        if job.status == "failed" or not (job.has_results or len(frame)):
+            raise failure_of(job)
+        notes = warnings_of(job)
+        if not job.has_results:
+            return frame.joined(len(frame), {}), notes
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "results.parquet")
+            self._save_results(job, path, "parquet")
+            found = Results.read(path, list(self._chain(job)))
         try:
-            yield {"input": file_id or source.identity, **body}, digest
-        finally:
-            if file_id:
-                self._discard(file_id)
+            result = found.beside(frame, is_known_input=is_known_input) if len(frame) else found.alone(frame)
+        except Mismatch as how:
+            notes.append(f"The frame is not the input of {job.id}: {how}. The result has only the frame's kind.")
+            result = found.alone(frame)
+        return result, notes
 
-    def _discard(self, file_id: str) -> None:
-        """The service keeps a deleted file until its job has read it."""
-        with suppress(ApiError):
-            self.delete_file(file_id)
+    def _hand_over(self, job: Job, notes: list[str]) -> None:
+        for note in notes:
+            warnings.warn(note, JobWarning, stacklevel=3)  # The line that called `run` or `results`.
+        self._on_fetched(job)  # Last, since a filter may turn a warning into an error.
 
-    def _with_model(self, fields: dict[str, Any]) -> dict[str, Any]:
-        if fields.get("model") is not None:
-            return fields
-        return {**fields, "model": self._only_model()}
 
-    def _only_model(self) -> str:
-        return only_model(self.request("GET", "/models")["data"])
+class PrivateClient(Client):
+    """A client that owns its service. Nobody operates that service, so this raises where another client would wait."""
 
-    def _chain(self, job: Job) -> Iterator[Job]:
-        """The job, the one whose results it reads, and so on, as far as they have not been deleted."""
-        while True:
-            yield job
-            source = (job.raw["settings"] or {}).get("input", "")
-            if not source.startswith(ID_PREFIXES):
-                return
-            try:
-                job = self.job(source)
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                return
+    def __init__(self, service: PrivateService) -> None:
+        super().__init__(service.url, service.api_key, on_outage=service.check)
+        self._service = service
+        self._reached = True
 
-    def job(self, job_id: Job | str) -> Job:
-        return _job(self.request("GET", _path(job_id)))
-
-    def jobs(self, *, status: str | None = None, model: str | None = None, name: str | None = None) -> Iterator[Job]:
-        """Newest first. `name` is any part of one, in any case."""
-        return map(_job, self.pages("/jobs", 100, status=status, model=model, name=name))
-
-    def rows(
-        self,
-        job_id: Job | str,
-        *,
-        after: str | None = None,
-        error: str | None = None,
-        label: str | None = None,
-        confidence_from: float | None = None,
-        confidence_below: float | None = None,
-    ) -> Iterator[dict[str, Any]]:
-        """The outcomes so far. Pass the last one's `id` as `after` to read on from there."""
-        confidence = {"confidence_from": confidence_from, "confidence_below": confidence_below}
-        return self.pages(_path(job_id, "/rows"), 1000, after=after, error=error, label=label, **confidence)
-
-    def summary(self, job_id: Job | str) -> dict[str, Any]:
-        """An ended job's rows, counted by outcome, by label and by confidence."""
-        return dict(self.request("GET", _path(job_id, "/summary")))
+    def close(self) -> None:
+        super().close()
+        self._service.stop()
 
     def wait(self, job_id: Job | str, on_progress: Callable[[Job], None] | None = None) -> Job:
-        """Poll until the job ends."""
-        status, since = None, 0.0
-        while True:
-            job = self.job(job_id)
+        def each_poll(job: Job) -> None:
             if on_progress:
                 on_progress(job)
-            if job.ended:
-                return job
-            if job.status != status:
-                status, since = job.status, time.monotonic()
-            time.sleep(_pause(job, time.monotonic() - since))
+            if not job.ended:
+                self._check_can_end(job)
+                self._service.check()
 
-    def download(self, job_id: Job | str, path: str | Path, format: str | None = None) -> None:
-        """Save an ended job's results. `path` is replaced only by a whole file."""
-        path = Path(path)
-        draft = path.with_name(f"{path.name}.partial")
-        query = {"format": format} if format else {}
+        return super().wait(job_id, each_poll)
 
-        def attempt() -> None:
-            with self._http.stream("GET", _path(job_id, "/results"), params=query, timeout=_DOWNLOAD_TIMEOUT) as reply:
-                self._check(reply)
-                with draft.open("wb") as file:
-                    file.writelines(reply.iter_bytes())
-                    file.flush()
-                    os.fsync(file.fileno())
+    def _check_can_end(self, job: Job) -> None:
+        # Until a job has rows, it may be waiting for the job that it reads.
+        awaited = [job] if job.request_counts.total else list(self._chain(job))
+        for each in awaited:
+            if each.waiting_code == "other_revision":
+                message = f"The model '{each.model}' has changed since {each.id} began."
+                raise Misconfigured(f"{message} To start again, call cancel({each.id!r}).", code="other_revision")
+            failure = self._service.load_failure(each.model)
+            if failure and each.status in ("validating", "in_progress"):
+                self._cancel_if_unanswered(job)
+                self._cancel_if_unanswered(each)
+                raise Misconfigured(failure, code="load_failed")
 
-        try:
-            self._repeating(attempt)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    def _cancel_if_unanswered(self, job: Job) -> None:
+        """Such a job has nothing to resume, and would keep the data folder. A retry has its parent's answers."""
+        if not job.request_counts.completed and not job.raw["retry_of"]:
+            with suppress(ApiError):  # The job has just ended.
+                self.cancel(job)
 
-    def cancel(self, job_id: Job | str) -> Job:
-        return _job(self.request("POST", _path(job_id, "/cancel")))
+    def _only_model(self) -> str:
+        # An adapter's base is served too, though nobody asked for it.
+        named = set(self._service.models)
+        return named.pop() if len(named) == 1 else super()._only_model()
 
-    def retry(self, job_id: Job | str, *, idempotency_key: str | None = None, **changes: Any) -> Job:
-        return _job(self._create(_path(job_id, "/retry"), as_json(changes), idempotency_key))
+    def _limits(self, body: dict[str, object]) -> Limits | None:
+        return resumable_limits(body)
 
-    def preview_retry(self, job_id: Job | str, **changes: Any) -> dict[str, Any]:
-        """How many rows `retry` would run with these changes."""
-        return dict(self.request("POST", _path(job_id, "/retry/preview"), as_json(changes)))
+    def _checkpoint(self, source: object, body: dict[str, object]) -> AbstractContextManager[Checkpoint]:
+        ignored = Limits._fields if self._limits(body) else ()
+        work = sorted((name, value) for name, value in body.items() if name not in ignored)
+        # The port changes with each start, so no URL is in the identity. Release c24d957 had the limits in it.
+        return claim_checkpoint(self._service.checkpoints, [[[], source, work], [[], source, sorted(body.items())]])
 
-    def delete(self, job_id: Job | str) -> None:
-        self.request("DELETE", _path(job_id))
-
-    def files(self) -> Iterator[dict[str, Any]]:
-        """Uploads and batches' outputs, newest first."""
-        return self.pages("/files", 1000)
-
-    def delete_file(self, file_id: str) -> None:
-        self.request("DELETE", f"/files/{quote(file_id, safe='')}")
-
-    def storage(self) -> list[dict[str, Any]]:
-        """How much you store, or for an admin, each owner."""
-        return list(self.request("GET", "/storage")["data"])
-
-    def models(self) -> list[str]:
-        return [model["id"] for model in self.request("GET", "/models")["data"]]
+    def _on_fetched(self, job: Job | str) -> None:
+        self._service.mark_fetched(id_of(job))

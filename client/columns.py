@@ -1,23 +1,24 @@
-"""A frame's columns as the service gets them. The caller's own never change, so these need only serve a prompt."""
+"""A frame's columns as the service gets them. They need only serve a prompt, since results join the originals."""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-# The first so many rows, or an Arrow array with the position of each.
+Column: TypeAlias = pa.Array | pa.ChunkedArray
+# The first so many rows, or an Arrow array with the position of each row.
 Rows: TypeAlias = int | pa.Array
 UNCONVERTIBLE = (pa.ArrowException, ValueError, TypeError, OverflowError)
-# It differs in each process, and would make an unchanged frame look like another.
+# An object's address differs in each process, and would make an unchanged frame look like another.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
-def distinct_names(labels: Iterable[Any]) -> list[str]:
+def distinct_names(labels: Iterable[object]) -> list[str]:
     """A label that repeats is numbered each time, so that a prompt cannot get one of its columns by chance."""
     names = list(map(_name, labels))
     counts = Counter(names)
@@ -31,13 +32,13 @@ def distinct_names(labels: Iterable[Any]) -> list[str]:
     return names
 
 
-def _name(label: Any) -> str:
+def _name(label: object) -> str:
     if isinstance(label, tuple):
         return ".".join(filter(None, map(_name, label)))
     return _encodable(str(label))
 
 
-def sendable(column: Any) -> Any:
+def sendable(column: Column) -> Column:
     """An Arrow column with a type that Parquet holds."""
     column = decoded(column)
     try:
@@ -47,8 +48,8 @@ def sendable(column: Any) -> Any:
     return column
 
 
-def decoded(column: Any) -> Any:
-    """Categories as their values. Polars numbers them in the order that its process met them."""
+def decoded(column: Column) -> Column:
+    """Replace categories by their values, since Polars numbers categories differently in each process."""
     if not pa.types.is_dictionary(column.type):
         return column
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
@@ -58,21 +59,21 @@ def decoded(column: Any) -> Any:
     return pa.chunked_array([chunk.dictionary.cast(kind).take(chunk.indices) for chunk in chunks], kind)
 
 
-def rows_of(table: Any, rows: Rows) -> Any:
+def rows_of(table: pa.Table, rows: Rows) -> pa.Table:
     if isinstance(rows, int):
         return table.slice(0, rows)
     return pa.Table.from_arrays([_taken(column, rows) for column in table.columns], schema=table.schema)
 
 
-def _taken(column: Any, rows: Any) -> Any:
+def _taken(column: pa.ChunkedArray, rows: pa.Array) -> Column:
     try:
         return column.take(rows)
-    except pa.ArrowNotImplementedError:  # As for Polars' views of text.
+    except pa.ArrowNotImplementedError:  # Arrow takes no rows from views of text, which Polars makes.
         whole = column.combine_chunks()
         return pa.concat_arrays([whole.slice(row, 1) for row in rows.to_pylist()])
 
 
-def of_objects(cells: Sequence[Any]) -> Any:
+def of_objects(cells: Sequence[object]) -> pa.Array:
     """Python values, with None for what is missing. They keep a type only where it changes none of them."""
     kinds = {type(cell) for cell in cells if cell is not None}
     # A set's order differs in each process.
@@ -85,11 +86,11 @@ def of_objects(cells: Sequence[Any]) -> Any:
     return as_text(cells)
 
 
-def as_text(cells: Iterable[Any]) -> Any:
+def as_text(cells: Iterable[object]) -> pa.Array:
     return pa.array([None if cell is None else _encodable(_text(cell)) for cell in cells], pa.large_string())
 
 
-def _text(cell: Any) -> str:
+def _text(cell: object) -> str:
     if isinstance(cell, str):
         return cell
     if isinstance(cell, dict | list | tuple | set | frozenset | bool):
@@ -98,7 +99,7 @@ def _text(cell: Any) -> str:
     return _ADDRESS.sub("", str(cell))
 
 
-def _jsonable(value: Any) -> Any:
+def _jsonable(value: object) -> object:
     if isinstance(value, set | frozenset):
         return sorted(value, key=_text)
     if hasattr(value, "tolist"):
@@ -110,7 +111,7 @@ def _encodable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-def are_equal(ours: Any, theirs: Any) -> bool:
+def are_equal(ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> bool:
     """Whether a result's column has our values. Parquet changes some types, and a CSV has none."""
     ours, theirs = _plain(ours), _plain(theirs)
     try:
@@ -121,7 +122,7 @@ def are_equal(ours: Any, theirs: Any) -> bool:
         return False
 
 
-def _plain(column: Any) -> Any:
+def _plain(column: Column) -> Column:
     column = decoded(column)
     if isinstance(column.type, pa.BaseExtensionType):
         return pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)

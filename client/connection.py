@@ -19,14 +19,23 @@ class ApiError(HeadraceError):
     """The service refused a request. It has `status`, `code`, `param` and `message`."""
 
 
-def _may_pass(error: BaseException) -> bool:
+def unless_missing(fetch: Callable[[], T]) -> T | None:
+    try:
+        return fetch()
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None
+
+
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, ApiError):
         return error.status in (408, 502, 503, 504) or error.code == "rate_limit_exceeded"
     return isinstance(error, httpx.TransportError)
 
 
 class Connection:
-    """What `Client` is built on. Its arguments are described there."""
+    """`Client` describes the arguments."""
 
     def __init__(
         self,
@@ -43,7 +52,7 @@ class Connection:
         if not url.startswith(("http://", "https://")) or not (api_key.isascii() and api_key.isprintable()):
             raise Misconfigured("HEADRACE_URL must start with http:// or https://, and the key must be plain text.")
         self.url = url.rstrip("/").removesuffix("/v1")
-        # Whose calls these are. Only a digest of it is ever stored.
+        # Tells this caller's checkpoints from another's. Only a digest of the key is ever stored.
         self._identity = [self.url, api_key]
         self._patience = patience
         self._on_outage = on_outage
@@ -69,9 +78,9 @@ class Connection:
         self._http.close()
 
     def _repeating(self, attempt: Callable[[], T]) -> T:
-        deadline = cache(lambda: time.monotonic() + self._patience)  # From the first failure.
+        deadline = cache(lambda: time.monotonic() + self._patience)  # Counted from the first failure.
         retrying = Retrying(
-            retry=retry_if_exception(_may_pass),
+            retry=retry_if_exception(_is_transient),
             stop=lambda _: not self._reached or deadline() <= time.monotonic(),
             wait=wait_exponential(0.2, max=5),
             before_sleep=lambda _: self._on_outage and self._on_outage(),
@@ -94,12 +103,12 @@ class Connection:
         error.status = response.status_code
         raise error
 
-    def request(self, method: str, path: str, body: Any = None, **options: Any) -> Any:
+    def request(self, method: str, path: str, body: object = None, **options: Any) -> Any:
         """Call any route under /v1, and return its JSON."""
         if body is not None:
             options["content"] = json.dumps(body)
 
-        def attempt() -> Any:
+        def attempt() -> object:
             response = self._http.request(method, path, **options)
             self._check(response)
             try:
@@ -112,7 +121,7 @@ class Connection:
     def pages(self, path: str, limit: int, **filters: str | float | None) -> Iterator[dict[str, Any]]:
         """Every item of a list under /v1, fetched `limit` at a time."""
         given = {name: value for name, value in filters.items() if value not in (None, "")}
-        query: dict[str, Any] = {"limit": limit, **given}
+        query = {"limit": limit, **given}
         while True:
             page = self.request("GET", path, params=query)
             yield from page["data"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def files_of(folder: Path) -> Iterator[tuple[str, Path | None]]:
-    """Each file's name in the folder, and its path. What is hidden, as `.env` and `.git/` are, has only a name."""
+    """Each file's name in the folder, and its path. A hidden file, such as `.env` or `.git/`, has only a name."""
     return _walk(folder, "", frozenset())
 
 
@@ -31,5 +31,5 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[s
             yield f"{name}/_" if path.is_dir() else name, None
         elif path.is_dir():
             yield from _walk(path, f"{name}/", above | {folder.resolve()})
-        elif path.is_file() or path.is_symlink():  # A broken link is an error, and no part to pass over.
+        elif path.is_file() or path.is_symlink():  # A broken link must raise an error, and not be skipped.
             yield name, path

@@ -7,40 +7,49 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from headrace.base.errors import BadRequest
+from headrace.client.fields import NativeFrame, Reference
 from headrace.client.folders import files_of
-from headrace.client.job import Job
+from headrace.client.job import ID_PREFIXES, Job, id_of
 
 if TYPE_CHECKING:
     from headrace.client.frames import Frame
 
 
 class Input(NamedTuple):
-    """`identity` changes with its content. With no `path`, it is what the service takes as `input`."""
-
-    identity: Any
-    path: Path | None = None
+    # A path to upload, or a string that the service takes as `input`.
+    location: Path | str
+    # JSON that changes when the content does.
+    identity: object
     frame: "Frame | None" = None
 
-    def digest(self) -> str | None:
-        """Of the content that is uploaded. A frame's identity is that already, but a path's is only its times."""
-        if self.frame is not None:
-            return str(self.identity)
-        return _digest_of(self.path) if self.path else None
+    def digest(self) -> str:
+        """A digest of the upload. A frame's identity is that already, but a path's has only sizes and times."""
+        return _digest_of(Path(self.location)) if self.frame is None else str(self.identity)
+
+
+def check_is_no_path(given: object) -> None:
+    if isinstance(given, str) and "://" not in given and not given.startswith(("file-", *ID_PREFIXES)):
+        advice = f"For a file or a folder on this machine, give Path({given!r:.200})."
+        raise BadRequest(f"A string as input is a job's id, a file's id or an address. {advice}", param="input")
+
+
+def file_version(path: Path) -> tuple[str, int, int]:
+    stat = path.stat()
+    return str(path.resolve()), stat.st_size, stat.st_mtime_ns
 
 
 @contextmanager
-def prepared(given: Any, limit: Any) -> Iterator[Input]:
+def prepare_input(given: NativeFrame | Reference, limit: object) -> Iterator[Input]:
     """`limit` is the job's field. A frame's file is there only within the block."""
-    if isinstance(given, Job):
-        yield Input(given.id)
-    elif isinstance(given, str):
-        yield Input(given)
+    if isinstance(given, Job | str):
+        yield Input(id_of(given), id_of(given))
     elif isinstance(given, os.PathLike):
         path = Path(given)
-        yield Input(_versions(path), path)
+        files = [file for _, file in files_of(path) if file] if path.is_dir() else [path]
+        yield Input(path, [file_version(file) for file in files])
     else:
         from headrace.client.frames import FRAMES, frame_of
 
@@ -51,11 +60,11 @@ def prepared(given: Any, limit: Any) -> Iterator[Input]:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "frame.parquet")
             _write(frame, limit, path)
-            yield Input(_digest_of(path), path, frame)
+            yield Input(path, _digest_of(path), frame)
 
 
 def _digest_of(path: Path) -> str:
-    """Of a file's content, or of a folder's names and contents."""
+    """A digest of a file's content, or of a folder's names and contents."""
     if path.is_dir():
         parts = [(name, part and _digest_of(part)) for name, part in files_of(path)]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
@@ -63,7 +72,7 @@ def _digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _write(frame: "Frame", limit: Any, path: Path) -> None:
+def _write(frame: "Frame", limit: object, path: Path) -> None:
     import pyarrow.parquet as pq
 
     table = frame.as_table()
@@ -75,8 +84,3 @@ def _write(frame: "Frame", limit: Any, path: Path) -> None:
         table = table.slice(0, limit)
     # The same rows must make the same bytes, however they are split in memory.
     pq.write_table(table.combine_chunks(), path, compression="zstd")
-
-
-def _versions(path: Path) -> list[tuple[str, int, int]]:
-    files = [file for _, file in files_of(path) if file] if path.is_dir() else [path]
-    return [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]

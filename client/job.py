@@ -41,9 +41,9 @@ class Job(msgspec.Struct):
     has_results: bool
     download_url: str | None
     raw: dict[str, Any] = {}
-    # Those among `request_counts.failed` that the job ended without.
+    # The rows among `request_counts.failed` that the job ended without.
     rows_not_run: int = 0
-    # Those among `request_counts.completed` that have an `error`, once it has ended: answered, but not as asked.
+    # The rows among `request_counts.completed` that were answered, but not as asked. Known once the job has ended.
     rows_flagged: int = 0
 
     @property
@@ -57,3 +57,12 @@ class Job(msgspec.Struct):
     @property
     def ended(self) -> bool:
         return self.ended_at is not None
+
+
+def output_columns(job: Job) -> dict[str, str]:
+    """The name that each column of the job's own has in its results."""
+    return job.raw.get("output_columns") or {}
+
+
+def id_of(job: Job | str) -> str:
+    return job.id if isinstance(job, Job) else job

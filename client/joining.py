@@ -1,14 +1,17 @@
 """Lays a job's results beside the rows of the frame that they came from."""
 
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from headrace.client.columns import Rows, are_equal, rows_of
+from headrace.client.fields import NativeFrame
 from headrace.client.frames import Frame
-from headrace.client.job import Job
+from headrace.client.job import Job, output_columns
 
 
 class Mismatch(Exception):
@@ -18,21 +21,26 @@ class Mismatch(Exception):
 class Results:
     """`chain` is the job, and then each job whose results the one before it read."""
 
-    def __init__(self, table: Any, chain: Sequence[Job]) -> None:
+    def __init__(self, table: pa.Table, chain: Sequence[Job]) -> None:
         self._table = table
-        made = {name for job in chain for name in _output_columns(job).values()}
+        made = {name for job in chain for name in output_columns(job).values()}
         self._added = [name for name in table.column_names if name in made]
-        # By the column that numbers the pieces, the column that holds them.
+        # Maps each column that numbers a job's pieces to the column that holds those pieces.
         self._chunked: dict[str, str] = {}
         for job in chain:
-            numbers = _output_columns(job).get("chunk")
+            numbers = output_columns(job).get("chunk")
             if numbers and numbers in self._added:
                 self._chunked[numbers] = self._column_named(job.raw["settings"]["chunk"]["column"])
 
-    def alone(self, kind: Frame) -> Any:
+    @classmethod
+    def read(cls, path: Path, chain: Sequence[Job]) -> Self:
+        with pq.ParquetFile(path) as file:
+            return cls(file.read(), chain)
+
+    def alone(self, kind: Frame) -> NativeFrame:
         return kind.of_table(self._table, self._added)
 
-    def beside(self, frame: Frame, *, is_known_input: bool) -> Any:
+    def beside(self, frame: Frame, *, is_known_input: bool) -> NativeFrame:
         """The frame with the added columns. Raises Mismatch."""
         # A frame that has the numbers is an earlier result, with a row for each piece already.
         chunked = {numbers: pieces for numbers, pieces in self._chunked.items() if numbers not in frame.names}
@@ -46,7 +54,7 @@ class Results:
         return frame.joined(rows, {name: self._table[name] for name in [*pieces, *self._added]})
 
     def _column_named(self, name: str) -> str:
-        """As a template finds it: by its exact name, or else whatever its case and outer spaces."""
+        """Find a column as a template does: by its exact name, or else whatever its case and outer spaces."""
         names: list[str] = self._table.column_names
         if name in names:
             return name
@@ -76,19 +84,15 @@ class Results:
                 raise Mismatch(f"its column {name!r} has other values, or has them in another order")
 
 
-def _output_columns(job: Job) -> dict[str, str]:
-    return job.raw.get("output_columns") or {}
-
-
 def _is_unnamed_index(name: str) -> bool:
-    """As pandas writes one to a Parquet file."""
+    """pandas gives such a name to an unnamed index in a Parquet file."""
     return name.startswith("__index_level_")
 
 
-def _are_pieces_of(wholes: Any, pieces: Any) -> bool:
+def _are_pieces_of(wholes: pa.ChunkedArray, pieces: pa.ChunkedArray) -> bool:
     for whole, piece in zip(wholes, pieces, strict=True):
         text = whole.as_py()
-        # Any other cell was cut as the service writes it.
+        # A cell that is not text was cut from the service's own rendering of it, which cannot be checked here.
         if isinstance(text, str) and (piece.as_py() or "").strip() not in text:
             return False
     return True

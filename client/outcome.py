@@ -1,8 +1,8 @@
 """How a job ended, for a caller who sees only the frame."""
 
 from headrace.base.errors import HeadraceError
-from headrace.client.job import Job, JobError
-from headrace.client.progress import printable
+from headrace.client.job import Job, JobError, output_columns
+from headrace.client.progress import one_line
 
 _SHOWN_ERRORS = 5
 
@@ -24,7 +24,7 @@ def failure_of(job: Job) -> JobFailed:
 
 
 def warnings_of(job: Job) -> list[str]:
-    """Each names the job, since Python shows the same words only once."""
+    """Each warning names the job, since Python shows the same words only once."""
     counts = job.request_counts
     found = []
     if not job.has_results:
@@ -32,11 +32,11 @@ def warnings_of(job: Job) -> list[str]:
     elif job.status != "completed":
         found.append(f"{job.id} ended as {job.status}, with {counts.completed:,} of {counts.total:,} rows answered.")
     if counts.failed:
-        column = (job.raw.get("output_columns") or {}).get("error", "error")
+        column = output_columns(job).get("error", "error")
         summary = f"{counts.failed:,} of {counts.total:,} rows failed in {job.id}"
         found.append(f"{summary}, and the column {column!r} says why. {_causes(job.errors)}")
     found += [f"{job.id}: {warning}" for warning in job.warnings]
-    return [printable(text) for text in found]
+    return [one_line(text) for text in found]
 
 
 def _causes(errors: list[JobError]) -> str:

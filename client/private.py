@@ -1,31 +1,67 @@
-"""A private service, in a process of its own, so that the caller's loads none of the server."""
+"""Starts a private service in a process of its own, so that the caller's process loads none of the server.
 
-import json
+`headrace.local.stack.private` is the other side, and says how the two talk.
+"""
+
 import os
 import subprocess
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from headrace.base.errors import Misconfigured, Unavailable
-from headrace.client.progress import is_watched
 
 _STOP_SECONDS = 60
-_SERVING = '{"serving":'
 # The command's exit code for something that it needs and cannot reach.
-_UNAVAILABLE = 5
+_EXIT_UNAVAILABLE = 5
+
+
+class ServiceFailing(Unavailable):
+    """One of a private service's processes keeps ending."""
+
+    fault = ""
+
+
+class _Serving(msgspec.Struct):
+    url: str
+    api_key: str
+    checkpoints: str
+    faults: str
+    fetched: str
+    log: str
+
+
+class _Faults(msgspec.Struct):
+    service: str | None
+    models: dict[str, str]
 
 
 class PrivateService:
-    """It stops at `stop`, when it is collected, or at exit. If this process is killed, it sees that itself."""
+    """The service stops at `stop`, when this object is collected, or when this process ends in any way.
 
-    def __init__(self, models: Sequence[str]) -> None:
-        command = [sys.executable, "-P", "-m", "headrace.cli.main", "tethered", "--", str(os.getpid()), *models]
-        # In its own session, Ctrl-C and a notebook's interrupt do not reach it.
+    With `folder`, its data is there and the caller deletes it. Without, the service chooses a folder by the models.
+    `show_start` prints what the service says as it starts, and `check` passes what it says later to `tell`.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[str],
+        *,
+        show_start: bool,
+        folder: Path | None = None,
+        variables: Mapping[str, str] | None = None,
+        tell: Callable[[str], None] | None = None,
+    ) -> None:
+        options = [f"--folder={folder}"] if folder else []
+        self.models = models
+        self._tell = tell
+        # In its own session, the service is out of reach of Ctrl-C and of a notebook's interrupt.
         self._process = subprocess.Popen(
-            command,
+            [sys.executable, "-P", "-m", "headrace.cli.main", "tethered", *options, "--", str(os.getpid()), *models],
+            env={**os.environ, **(variables or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -35,45 +71,56 @@ class PrivateService:
         )
         self.stop = weakref.finalize(self, _stop, self._process, os.getpid())
         try:
-            details = self._wait_until_serving()
+            self._serving = self._wait_until_serving(show_start)
         except BaseException:
             self.stop()
             raise
-        self.url = details["url"]
-        self.api_key = details["api_key"]
-        self.calls = Path(details["calls"])
-        self._faults = Path(details["faults"])
+        self.url, self.api_key = self._serving.url, self._serving.api_key
+        self.checkpoints = Path(self._serving.checkpoints)
+        self._log_position = 0
 
-    def _wait_until_serving(self) -> dict[str, str]:
-        said = ""
+    def _wait_until_serving(self, show_start: bool) -> _Serving:
+        unshown = ""
         for line in self._process.stdout or ():
-            if line.startswith(_SERVING):
-                return dict(json.loads(line)["serving"])
-            said += line
-            # An error is raised instead.
-            if is_watched() and "Error: " not in said:
+            if line.startswith('{"url":'):
+                return msgspec.json.decode(line, type=_Serving)
+            # An error's lines are raised, and not printed.
+            if show_start and not unshown and "Error: " not in line:
                 print(line, end="", file=sys.stderr, flush=True)
+            else:
+                unshown += line
         code = self._process.wait()
-        cause = said.strip().removeprefix("Error: ") or f"It ended with the code {code}."
-        error = Unavailable if code == _UNAVAILABLE else Misconfigured
-        raise error(f"The private service did not start. {cause}")
+        cause = unshown.strip().removeprefix("Error: ") or f"Its process ended with the code {code}."
+        raise Unavailable(cause) if code == _EXIT_UNAVAILABLE else Misconfigured(cause)
 
     def check(self) -> None:
         """Raise if waiting for the service is of no use."""
         if self._process.poll() is not None:
-            raise Unavailable("The private service has stopped. Start another with Client.local: its jobs resume.")
-        if fault := self._known_faults().get("service"):
-            raise Unavailable(f"The private service is failing: {fault}")
+            raise Unavailable("The private service has stopped. Start it again, and its jobs resume.")
+        if self._tell:
+            with Path(self._serving.log).open("rb") as log:
+                log.seek(self._log_position)
+                for line in log:
+                    self._tell(line.decode(errors="replace").rstrip())
+                self._log_position = log.tell()
+        if fault := self._faults().service:
+            error = ServiceFailing(f"The private service is failing: {fault}")
+            error.fault = fault
+            raise error
 
     def load_failure(self, model: str | None) -> str | None:
-        failures: dict[str | None, str] = self._known_faults().get("models", {})
-        return failures.get(model)
+        return self._faults().models.get(model or "")
 
-    def _known_faults(self) -> dict[str, Any]:
+    def mark_fetched(self, job_id: str) -> None:
+        """Tell the service that the caller has a job's results, so that the job need not keep the folder."""
+        with Path(self._serving.fetched).open("a") as file:
+            file.write(f"\n{job_id}")
+
+    def _faults(self) -> _Faults:
         try:
-            return dict(json.loads(self._faults.read_text()))
+            return msgspec.json.decode(Path(self._serving.faults).read_bytes(), type=_Faults)
         except FileNotFoundError:
-            return {}
+            return _Faults(None, {})
 
 
 def _stop(process: subprocess.Popen[str], owner: int) -> None:

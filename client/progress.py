@@ -1,18 +1,22 @@
-"""A job's progress, as a bar in a terminal or a notebook."""
+"""A job's progress, in words and as a bar in a terminal or a notebook."""
 
+import shutil
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, NoReturn
 
 from headrace.client.job import Job
 
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
 _PHASES = {"validating": "planning", "in_progress": "running", "finalizing": "assembling"}
-_BAR = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,} rows{postfix}"
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {unit}"
 # A terminal cuts the line at its width, so a reason for waiting takes the bar's place.
-_WAITING = "{desc} {n:,}/{total:,}{postfix}"
-_UNCOUNTED = "{desc}{postfix}"
+_WORDS_ONLY = "{desc} {unit}"
+_UPLOAD = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}B/{total_fmt}B, {rate_fmt}"
 
 
 def is_watched() -> bool:
@@ -23,9 +27,32 @@ def is_watched() -> bool:
     return sys.stderr is not None and sys.stderr.isatty()
 
 
-def printable(text: str) -> str:
+def one_line(text: str) -> str:
     """Users' text on one line, with nothing in it that a terminal would obey."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in " ".join(text.split()))
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def phase_of(job: Job) -> str:
+    return _PHASES.get(job.status, job.status)
+
+
+def progress_of(job: Job) -> str:
+    counts, stalled = job.request_counts, job.raw.get("stalled_seconds")
+    parts = [
+        counts.total and f"{job.rows_done:,}/{counts.total:,} rows",
+        job.rows_failed and f"{job.rows_failed:,} failed",
+        job.rows_flagged and f"{job.rows_flagged:,} flagged",
+        job.rows_not_run and f"{job.rows_not_run:,} not run",
+        job.rows_per_second and f"{job.rows_per_second:,.1f} rows/s",
+        job.eta_seconds is not None and f"ETA {duration(job.eta_seconds)}",
+        job.waiting_reason or (stalled and f"no rows for {duration(stalled)}"),
+    ]
+    return ", ".join(str(part) for part in parts if part)
 
 
 @contextmanager
@@ -36,39 +63,40 @@ def job_progress(wanted: bool | None, first_phase: str) -> Iterator[Callable[[Jo
     if not wanted:
         yield lambda _: None
         return
+    # A notebook's widget is drawn another way if it begins with no total.
+    with _new_bar(first_phase, 1, _WORDS_ONLY, leave=True) as bar:
+        yield lambda job: _draw(bar, job)
+
+
+@contextmanager
+def upload_progress(wanted: bool, size: int) -> Iterator[Callable[[int], object]]:
+    if not wanted:
+        yield lambda _: None
+        return
+    with _new_bar("uploading", size, _UPLOAD, leave=False) as bar:
+        bar.unit, bar.unit_scale = "B", True
+        yield bar.update
+
+
+def _new_bar(phase: str, total: int, layout: str, *, leave: bool) -> "tqdm[NoReturn]":
     with warnings.catch_warnings():
         # A notebook without ipywidgets gets the bar as text, which needs no warning.
         warnings.filterwarnings("ignore", "IProgress not found")
         from tqdm.auto import tqdm
 
-    # A notebook's widget is drawn another way if it begins with no total.
-    with tqdm(desc=first_phase, total=1, bar_format=_UNCOUNTED, dynamic_ncols=True) as bar:
-        yield lambda job: _draw(bar, job)
+    bar = tqdm(desc=phase, total=total, bar_format=layout, unit="", leave=leave, dynamic_ncols=True)
+    if bar.nrows == -1:  # The terminal reports no size, as a container's may, and tqdm would draw nothing.
+        bar.dynamic_ncols = False
+        bar.ncols, bar.nrows = shutil.get_terminal_size()
+    return bar
 
 
-def _draw(bar: Any, job: Job) -> None:
-    counts = job.request_counts
-    if not counts.total:
-        bar.bar_format = _UNCOUNTED
-    elif job.waiting_reason:
-        bar.bar_format = _WAITING
-    else:
-        bar.bar_format = _BAR
-    bar.total = counts.total or 1
-    bar.n = job.rows_done
-    if widget := getattr(bar, "container", None):
+def _draw(bar: "tqdm[NoReturn]", job: Job) -> None:
+    total = job.request_counts.total
+    bar.bar_format = _BAR if total and not job.waiting_reason else _WORDS_ONLY
+    bar.total, bar.n = total or 1, job.rows_done
+    bar.unit = one_line(progress_of(job))  # tqdm would put a comma before a postfix.
+    if widget := vars(bar).get("container"):
         _, meter, _ = widget.children
-        meter.max = bar.total  # tqdm sets it only at the start.
-    bar.set_description_str(_PHASES.get(job.status, job.status), refresh=False)
-    bar.set_postfix_str(printable(job.waiting_reason or _figures(job, bar.format_interval)))
-
-
-def _figures(job: Job, as_duration: Callable[[float], str]) -> str:
-    figures = []
-    if job.rows_failed:
-        figures.append(f"{job.rows_failed:,} failed")
-    if job.rows_per_second:
-        figures.append(f"{job.rows_per_second:,.1f} rows/s")
-    if job.eta_seconds is not None:
-        figures.append(f"ETA {as_duration(job.eta_seconds)}")
-    return ", ".join(figures)
+        meter.max = bar.total  # In a notebook, tqdm sets this only at the start.
+    bar.set_description_str(phase_of(job))

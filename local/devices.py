@@ -13,7 +13,7 @@ _ON_THE_CPU = "`headrace setup --cpu` installs a vLLM that needs no GPU."
 
 
 class Devices(NamedTuple):
-    """`gpus` are the ones that the build can use. With a build that cannot be read, all that there are."""
+    """`gpus` are those that the build can use, or every GPU if the build cannot be read."""
 
     build: Build | None
     gpus: list[Gpu]

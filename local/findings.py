@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Finding(NamedTuple):
-    """One that is `ok` and still has a remedy is a warning."""
+    """A finding that is `ok` and still has a remedy is a warning."""
 
     check: str
     ok: bool

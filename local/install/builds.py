@@ -6,17 +6,17 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
 
-# Each passes the engine contract. The last is the one that `setup` and the images install.
+# Each version passes the engine contract. `setup` and the images install the last.
 SUPPORTED = ("0.32.0", "0.33.0", "0.34.0", "0.35.0")
 PINNED = SUPPORTED[-1]
-# From 0.34 a CPU needs a Triton that PyPI lacks, and only this one has a CPU build there.
+# From 0.34 a CPU needs a Triton that PyPI lacks, and only this version has a CPU build on PyPI.
 CPU_VERSION = "0.32.0"
-# What PyPI's builds of all of them are linked against.
+# The CUDA that PyPI's builds of every supported version are linked against.
 PINNED_CUDA = 13
 
 
 class Build(NamedTuple):
-    """`device` is what its PyTorch was built for: CUDA, ROCm, XPU or CPU."""
+    """`device` is what the build's PyTorch was built for: CUDA, ROCm, XPU or CPU."""
 
     version: str
     device: str

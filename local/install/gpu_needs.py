@@ -9,7 +9,7 @@ from headrace.local.findings import Finding
 
 # By CUDA's major version.
 _LEAST_DRIVER = {12: 525, 13: 580}
-# vLLM's own wheels need 2.28, and those of llguidance, which it requires, need this.
+# vLLM's own wheels need 2.28, and those of llguidance, which it requires, need this version.
 _LEAST_GLIBC = (2, 31)
 
 
@@ -62,14 +62,14 @@ def flashinfer(python: Path, has_kernels: bool) -> Finding:
 
 
 def flashinfer_plan() -> Finding:
-    """Before vLLM is installed."""
+    """The check of FlashInfer for a machine where vLLM is not installed yet."""
     detail = "Its kernels are not on PyPI. They are fetched from FlashInfer's own index, after vLLM."
     remedy = "There is no nvcc to compile them if that index is out of reach. A CUDA toolkit in CUDA_HOME has one."
     return Finding("FlashInfer", True, detail, None if _nvcc() else remedy)
 
 
 def _nvcc() -> str | None:
-    """Where FlashInfer looks."""
+    """Look for nvcc where FlashInfer does."""
     if toolkit := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
         return shutil.which(f"{toolkit}/bin/nvcc")
     return shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")

@@ -10,13 +10,13 @@ from headrace.base.settings import ModelSettings
 
 # CUDA itself needs the rest of a GPU that models share.
 _SHAREABLE = 0.95
-# Each multiplies an engine's processes. Decode context parallelism reuses the tensor-parallel ones.
+# Each kind multiplies an engine's processes. Decode context parallelism reuses the tensor-parallel processes.
 _PARALLEL_KINDS = ("tensor", "pipeline", "data", "prefill_context")
 
 
 @dataclass
-class Place:
-    """`others` take turns there with `model`."""
+class Placement:
+    """Where one worker runs. The models in `others` take turns there with `model`."""
 
     model: str
     gpus: list[str] = field(default_factory=list)
@@ -30,27 +30,28 @@ class Place:
     def variables(self) -> dict[str, str]:
         if not self.gpus:
             return {}
-        # The numbers are nvidia-smi's, unless the operator chose them. CUDA's own put the fastest first.
+        # The numbers are nvidia-smi's, unless the operator chose them. CUDA's own order puts the fastest first.
         order = {} if "CUDA_VISIBLE_DEVICES" in os.environ else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
         return {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus), **order}
 
 
 def place(
     models: Mapping[str, ModelSettings], workers: int | None, gpus: Sequence[str], cores: Sequence[int]
-) -> list[Place]:
-    """`workers` for each model. By default, as many as the GPUs hold, or one on a CPU.
+) -> list[Placement]:
+    """Place `workers` workers for each model. By default, as many as the GPUs hold, or one on a CPU.
 
-    Where those do not all fit, the models take turns on them.
+    Where the workers do not all fit, the models take turns on shared workers.
     """
     models = {name: model for name, model in models.items() if not model.base}
     local = {name: model for name, model in models.items() if model.engine == "vllm"}
     each = 1 if workers is None else workers
-    remote = [Place(name) for name in models if name not in local for _ in range(each)]
+    remote = [Placement(name) for name in models if name not in local for _ in range(each)]
     if not local or not each:
         return remote
     if not gpus:
         fits = len(local) * each <= len(cores)
-        return remote + _on_cores([[name] for name in local] * each if fits else [list(local)] * each, cores)
+        groups = [[name] for name in local] if fits else [list(local)]
+        return remote + _on_cores(groups * each, cores)
     if workers is None:
         each = max(1, len(gpus) // sum(map(_gpus_needed, local.values())))
     return remote + (_side_by_side(list(local.items()) * each, gpus) or _in_turns(local, workers, gpus))
@@ -64,7 +65,7 @@ def _gpus_needed(model: ModelSettings) -> int:
     return math.prod(int(_option(model, f"{kind}_parallel_size")) or 1 for kind in _PARALLEL_KINDS)
 
 
-def _side_by_side(workers: list[tuple[str, ModelSettings]], gpus: Sequence[str]) -> list[Place] | None:
+def _side_by_side(workers: list[tuple[str, ModelSettings]], gpus: Sequence[str]) -> list[Placement] | None:
     used = dict.fromkeys(gpus, 0.0)
     places = []
     for name, model in sorted(workers, key=lambda worker: -_gpus_needed(worker[1])):
@@ -74,19 +75,20 @@ def _side_by_side(workers: list[tuple[str, ModelSettings]], gpus: Sequence[str])
             return None
         for gpu in free[:needed]:
             used[gpu] += share
-        places.append(Place(name, gpus=free[:needed]))
+        places.append(Placement(name, gpus=free[:needed]))
     return places
 
 
-def _in_turns(models: Mapping[str, ModelSettings], workers: int | None, gpus: Sequence[str]) -> list[Place]:
-    """Each worker has the GPUs for its widest model. One that no worker has room for says so when it is loaded."""
+def _in_turns(models: Mapping[str, ModelSettings], workers: int | None, gpus: Sequence[str]) -> list[Placement]:
+    """Each worker has the GPUs for its widest model. A model that fits no worker says so when it is loaded."""
     needs = {name: _gpus_needed(model) for name, model in models.items()}
     too_wide = [name for name in needs if needs[name] > len(gpus)]
-    places: list[Place] = []
+    places: list[Placement] = []
     left = list(gpus)
-    while len(places) != workers and (fitting := [name for name in needs if needs[name] <= len(left)]):
+    while len(places) != workers and min(needs.values()) <= len(left):
+        fitting = [name for name in needs if needs[name] <= len(left)]
         width = max(needs[name] for name in fitting)
-        places.append(Place(fitting[0], left[:width], others=fitting[1:] + too_wide))
+        places.append(Placement(fitting[0], left[:width], others=fitting[1:] + too_wide))
         del left[:width]
     if len(places) < (workers or 1):
         name = min(needs, key=needs.__getitem__)
@@ -97,12 +99,12 @@ def _in_turns(models: Mapping[str, ModelSettings], workers: int | None, gpus: Se
     return places
 
 
-def _on_cores(workers: list[list[str]], cores: Sequence[int]) -> list[Place]:
+def _on_cores(workers: list[list[str]], cores: Sequence[int]) -> list[Placement]:
     # Engines that share a core wait on each other at every step.
     if len(workers) > len(cores):
         raise Misconfigured(f"{len(workers)} vLLM workers need a core each, and this machine has {len(cores)}.")
     edges = [len(cores) * n // len(workers) for n in range(len(workers) + 1)]
     return [
-        Place(first, cores=list(cores[edges[n] : edges[n + 1]]), others=others)
+        Placement(first, cores=list(cores[edges[n] : edges[n + 1]]), others=others)
         for n, (first, *others) in enumerate(workers)
     ]

@@ -10,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from headrace.base.errors import Unavailable
 from headrace.workers.lifetime import die_with_parent
 
 _STOP_SECONDS = 15
 _LOG_BYTES = 50 * 2**20
-# A child dies with the thread that started it, so one that lasts as long as this process starts them all.
+# A child dies with the thread that started it, so a thread that lasts as long as this process starts every child.
 _STARTER = ThreadPoolExecutor(1, "starter")
 _CLAIMS: list[socket.socket] = []
 
@@ -35,6 +35,13 @@ def free_port(preferred: int = 0, host: str = "127.0.0.1") -> int:
     return int(claim.getsockname()[1])
 
 
+class PopenOptions(TypedDict, total=False):
+    cwd: Path
+    user: int
+    group: int
+    extra_groups: list[int]
+
+
 @dataclass
 class Process:
     name: str
@@ -44,7 +51,7 @@ class Process:
     cores: Sequence[int] = ()
     stop_signal: int = signal.SIGTERM
     orphan_signal: int = signal.SIGKILL
-    popen: dict[str, Any] = field(default_factory=dict)
+    popen: PopenOptions = field(default_factory=PopenOptions)
     child: subprocess.Popen[bytes] | None = None
     started_at: float = 0
 
@@ -62,7 +69,7 @@ class Process:
         if self.log.exists() and self.log.stat().st_size > _LOG_BYTES:
             self.log.replace(self.log.with_suffix(".old"))
         with self.log.open("ab") as log:
-            # In its own session, Ctrl-C reaches only the parent, which stops everything in order.
+            # The child has its own session, so Ctrl-C reaches only the parent, which stops everything in order.
             self.child = subprocess.Popen(
                 self.command,
                 env={**os.environ, **self.env},

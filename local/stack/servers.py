@@ -7,11 +7,12 @@ import secrets
 import shutil
 import signal
 import subprocess
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import psycopg
 import redis
@@ -20,31 +21,33 @@ from headrace.base import versions
 from headrace.base.errors import Misconfigured, Unavailable
 from headrace.local.home import home, write_private
 from headrace.local.install.programs import server_programs
-from headrace.local.stack.process import Process, free_port, stop_all
+from headrace.local.stack.process import PopenOptions, Process, free_port, stop_all
 
 _STARTS = 5
 
 
 class Servers:
-    """Each method starts one server, and returns the variables that reach it."""
+    """`postgres`, `redis` and `s3` each start a server, and return the variables that reach it."""
 
     def __init__(self, folder: Path) -> None:
         self.processes: dict[str, Process] = {}
         self._folder = folder
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         self._state_file = folder / "stack.json"
-        self._state: dict[str, Any] = {"format_version": versions.STACK.version}
+        self._state_lock = threading.Lock()
+        self._state: dict[str, str | int] = {"format_version": versions.STACK.version}
         if self._state_file.exists():
             self._state = json.loads(self._state_file.read_text())
-        versions.STACK.check(self._state["format_version"])
+        versions.STACK.check(int(self._state["format_version"]))
 
     @cached_property
     def _programs(self) -> Path:
         return server_programs()
 
-    def remember(self, name: str, value: Any) -> None:
-        self._state[name] = value
-        write_private(self._state_file, json.dumps(self._state, indent=2))
+    def remember(self, name: str, value: str | int) -> None:
+        with self._state_lock:
+            self._state[name] = value
+            write_private(self._state_file, json.dumps(self._state, indent=2))
 
     def secret(self, name: str, size: int = 24) -> str:
         if name not in self._state:
@@ -54,17 +57,30 @@ class Servers:
     def handed_out(self) -> set[str]:
         """The secrets by which this folder's servers can be told from an operator's own."""
         names = ("postgres_password", "redis_password", "s3_secret_key")
-        return {self._state[name] for name in names if name in self._state}
+        return {str(self._state[name]) for name in names if name in self._state}
 
     def _port(self, name: str) -> int:
         """The last run's port if it is free, so that an env file stays good."""
-        self.remember(f"{name}_port", free_port(self._state.get(f"{name}_port", 0)))
-        return int(self._state[f"{name}_port"])
+        port = free_port(int(self._state.get(f"{name}_port", 0)))
+        self.remember(f"{name}_port", port)
+        return port
 
-    def _start(self, name: str, describe: Callable[[], dict[str, Any]], ready: Callable[[], bool]) -> None:
+    def _log(self, name: str) -> Path:
+        return self._folder / "logs" / f"{name}.log"
+
+    def start_together(self, starts: Sequence[Callable[[], dict[str, str]]]) -> dict[str, str]:
+        """Call some of `postgres`, `redis` and `s3` at once, and merge their variables."""
+        if starts:
+            _ = self._programs  # Fetched once, before the threads need them.
+        with ThreadPoolExecutor() as pool:
+            futures = [pool.submit(start) for start in starts]
+        return {name: value for future in futures for name, value in future.result().items()}
+
+    def _start(self, describe: Callable[[], Process], ready: Callable[[], bool]) -> None:
         # A killed run's server may still be exiting.
         for attempt in range(1, _STARTS + 1):
-            process = self.processes[name] = Process(name, log=self._folder / "logs" / f"{name}.log", **describe())
+            process = describe()
+            self.processes[process.name] = process
             process.start()
             try:
                 process.wait_until(ready)
@@ -85,13 +101,14 @@ class Servers:
         def url() -> str:
             return f"postgresql://headrace:{password}@127.0.0.1:{self._state['postgres_port']}/postgres"
 
-        def describe() -> dict[str, Any]:
+        def describe() -> Process:
             options = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=200", "jit=off"]
             # A failed statement's values may be users' text.
             options += ["log_error_verbosity=terse", f"port={self._port('postgres')}"]
-            command = [self._programs / "postgres", "-D", _HERE, *(f"--{option}" for option in options)]
-            signals = {"stop_signal": signal.SIGINT, "orphan_signal": signal.SIGQUIT}
-            return {"command": command, "popen": _as_postgres(data), **signals}
+            command = [str(self._programs / "postgres"), "-D", _HERE, *(f"--{option}" for option in options)]
+            process = Process("postgres", command, self._log("postgres"), popen=_as_postgres(data))
+            process.stop_signal, process.orphan_signal = signal.SIGINT, signal.SIGQUIT
+            return process
 
         def ready() -> bool:
             try:
@@ -100,7 +117,7 @@ class Servers:
                 return False
             return True
 
-        self._start("postgres", describe, ready)
+        self._start(describe, ready)
         return {"HEADRACE_DATABASE_URL": url()}
 
     def _initdb(self, data: Path, password: str) -> None:
@@ -113,7 +130,7 @@ class Servers:
             for path in (draft, draft / "password"):
                 os.chown(path, user["user"], user["group"])
         with (draft / "password").open() as secret:
-            # initdb wants an empty folder, so the password is read from a file that no longer has a name.
+            # initdb wants an empty folder, so it reads the password from an open file that is deleted.
             (draft / "password").unlink()
             command = [str(self._programs / "initdb"), "-D", _HERE, "-U", "headrace", "-A", "scram-sha-256"]
             command += ["--pwfile=/dev/stdin", "--encoding=UTF8", "--locale=C"]
@@ -132,10 +149,11 @@ class Servers:
         def url() -> str:
             return f"redis://:{password}@127.0.0.1:{self._state['redis_port']}/0"
 
-        def describe() -> dict[str, Any]:
+        def describe() -> Process:
             # Nothing is saved: tickets are published again from Postgres.
             write_private(config, f'bind 127.0.0.1\nport {self._port("redis")}\nrequirepass {password}\nsave ""\n')
-            return {"command": [self._programs / "redis-server", config], "popen": {"cwd": self._folder}}
+            command = [self._programs / "redis-server", config]
+            return Process("redis", command, self._log("redis"), popen={"cwd": self._folder})
 
         def ready() -> bool:
             try:
@@ -144,7 +162,7 @@ class Servers:
             except redis.RedisError:
                 return False
 
-        self._start("redis", describe, ready)
+        self._start(describe, ready)
         return {"HEADRACE_REDIS_URL": url()}
 
     def garage_admin(self, *arguments: str) -> subprocess.CompletedProcess[str]:
@@ -154,17 +172,17 @@ class Servers:
     def s3(self) -> dict[str, str]:
         config = self._folder / "garage.toml"
 
-        def describe() -> dict[str, Any]:
+        def describe() -> Process:
             ports = {"rpc": self._port("garage_rpc"), "s3": self._port("garage")}
             write_private(config, _GARAGE_CONFIG.format(secret=self.secret("garage_rpc_secret", 32), **ports))
-            command = [self._programs / "garage", "-c", config, "server"]
-            return {"command": command, "env": _GARAGE_ENV, "popen": {"cwd": self._folder}}
+            command = [str(self._programs / "garage"), "-c", str(config), "server"]
+            return Process("garage", command, self._log("garage"), _GARAGE_ENV, popen={"cwd": self._folder})
 
-        self._start("garage", describe, lambda: self.garage_admin("status").returncode == 0)
+        self._start(describe, lambda: self.garage_admin("status").returncode == 0)
         access_key, secret_key = f"GK{self.secret('s3_access_key', 12)}", self.secret("s3_secret_key", 32)
         if not self._state.get("garage_ready"):
             node = self.garage_admin("node", "id", "--quiet").stdout.partition("@")[0]
-            # These fail harmlessly where a killed first run has done them.
+            # These steps fail harmlessly where a killed first run has done them.
             self.garage_admin("layout", "assign", "--zone", "local", "--capacity", "1T", node)
             self.garage_admin("layout", "apply", "--version", "1")
             self.garage_admin("key", "import", "--yes", access_key, secret_key)
@@ -185,7 +203,7 @@ class Servers:
 _HERE = "/proc/self/cwd"
 
 
-def _as_postgres(data: Path) -> dict[str, Any]:
+def _as_postgres(data: Path) -> PopenOptions:
     if os.geteuid() != 0:
         return {"cwd": data}
     nobody = pwd.getpwnam("nobody")
@@ -193,7 +211,7 @@ def _as_postgres(data: Path) -> dict[str, Any]:
 
 
 _GARAGE_ENV = {
-    # It logs every request otherwise.
+    # Garage logs every request otherwise.
     "RUST_LOG": "warn",
     # glibc would give each block's memory back to the kernel, and fault it in again for the next.
     "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),

@@ -1,7 +1,6 @@
 """The whole service on one machine: the servers that are not configured, and every role."""
 
 import errno
-import fcntl
 import os
 import sys
 import time
@@ -19,15 +18,13 @@ from headrace.base.settings import Settings
 from headrace.local.devices import Devices, devices_for
 from headrace.local.home import write_private
 from headrace.local.install.engine import launcher, worker_command
-from headrace.local.stack.news import News
-from headrace.local.stack.placement import Place, place
+from headrace.local.stack.placement import Placement, place
 from headrace.local.stack.process import Process, free_port, stop_all
 from headrace.local.stack.servers import Servers
+from headrace.local.stack.worker_events import WorkerEvents
 from headrace.storage.services import Services
 from headrace.storage.startup import prepare
 
-# More than it takes to find a row that kills the worker.
-_MOST_FAILURES = 20
 CONNECTION = (
     "api_key",
     "database_url",
@@ -38,6 +35,9 @@ CONNECTION = (
     "s3_access_key",
     "s3_secret_key",
 )
+# More than it takes to find a row that kills the worker.
+_MOST_FAILURES = 20
+# A process that ends after running this long is not in a crash loop.
 _STEADY_SECONDS = 20
 
 
@@ -45,9 +45,9 @@ _STEADY_SECONDS = 20
 class Stack:
     env: dict[str, str]
     processes: list[Process]
-    news: Callable[[], list[str]] = list
+    events: WorkerEvents
     _failures: Counter[str] = field(default_factory=Counter)
-    _due: dict[str, float] = field(default_factory=dict)
+    _restart_at: dict[str, float] = field(default_factory=dict)
 
     @property
     def url(self) -> str:
@@ -57,25 +57,26 @@ class Stack:
     def api_key(self) -> str:
         return self.env["HEADRACE_API_KEY"]
 
-    def hopeless(self, failures: int = _MOST_FAILURES) -> Process | None:
-        """A process that has ended soon after starting this many times running."""
-        return next((p for p in self.processes if self._failures[p.name] >= failures), None)
+    def crash_looping(self) -> Process | None:
+        return next((process for process in self.processes if self._failures[process.name] >= _MOST_FAILURES), None)
 
     def supervise(self, tell: Callable[[str], None]) -> None:
-        """Start again whatever has ended, waiting longer for what keeps ending."""
+        """Restart whatever has ended, with a backoff, and report what has changed."""
         now = time.monotonic()
         for process in self.processes:
             if process.running:
                 continue
-            if process.name not in self._due:
+            if process.name not in self._restart_at:
                 self._failures[process.name] += 1
                 if now - process.started_at >= _STEADY_SECONDS:
                     del self._failures[process.name]
-                self._due[process.name] = now + min(2 ** min(self._failures[process.name], 6) / 8, 5)
+                self._restart_at[process.name] = now + min(2 ** min(self._failures[process.name], 6) / 8, 5)
                 tell(f"{process.name} ended, and will be started again. Its log is {process.log}")
-            elif now >= self._due[process.name]:
-                del self._due[process.name]
+            elif now >= self._restart_at[process.name]:
+                del self._restart_at[process.name]
                 process.start()
+        for line in self.events.new_lines():
+            tell(line)
 
 
 @contextmanager
@@ -89,13 +90,12 @@ def running_stack(
     tell: Callable[[str], None] = lambda _: None,
     prepare_storage: Callable[[Services], None] = prepare,
 ) -> Iterator[Stack]:
-    """With port 0, any free one."""
+    """The caller holds the folder's lock. Port 0 means any free port."""
     devices = _devices(settings, workers, tell)
-    places = place(settings.models, workers, [gpu.id for gpu in devices.gpus], sorted(os.sched_getaffinity(0)))
-    commands = [_command(spot, settings) for spot in places]
+    placements = place(settings.models, workers, [gpu.id for gpu in devices.gpus], sorted(os.sched_getaffinity(0)))
     folder = folder.absolute()
+    worker_roles = [_worker(number, each, settings, folder) for number, each in enumerate(placements, 1)]
     with ExitStack() as cleanup:
-        cleanup.enter_context(locked(folder))
         if port and free_port(port, host) != port:
             raise _in_use(port)
         servers = Servers(folder)
@@ -114,87 +114,72 @@ def running_stack(
         env = {"HEADRACE_URL": f"http://{reachable}:{port}", **env}
         write_private(folder / "env", "".join(f"{name}={value}\n" for name, value in env.items()))
 
-        shared = env | settings.variables()
         headrace = [sys.executable, "-P", "-m", "headrace.cli.main"]
-        roles = [
-            Process("api", [*headrace, "api", "--host", host, "--port", str(port)], folder / "logs/api.log", shared),
-            Process("coordinator", [*headrace, "coordinator"], folder / "logs/coordinator.log", shared),
-        ]
-        for number, (spot, (command, own)) in enumerate(zip(places, commands, strict=True), 1):
-            own |= spot.variables()
-            log = folder / f"logs/worker-{number}.log"
-            roles.append(Process(f"worker {number} ({', '.join(spot.models)})", command, log, shared | own, spot.cores))
-            if spot.gpus or spot.cores:
-                tell(_loading(spot, devices))
+        api_role = Process("api", [*headrace, "api", "--host", host, "--port", str(port)], folder / "logs/api.log")
+        coordinator = Process("coordinator", [*headrace, "coordinator"], folder / "logs/coordinator.log")
+        roles = [api_role, coordinator, *worker_roles]
+        for placement in placements:
+            if placement.gpus or placement.cores:
+                tell(_loading(placement, devices))
         headers = {"Authorization": f"Bearer {env['HEADRACE_API_KEY']}"}
         api = httpx.Client(base_url=env["HEADRACE_URL"], headers=headers, trust_env=False, timeout=2)
-        news = News(cleanup.enter_context(api))
+        events = WorkerEvents(cleanup.enter_context(api))
         cleanup.callback(stop_all, roles)
         for role in roles:
+            role.env = env | settings.variables() | role.env
             role.start()
         try:
-            # Whoever answers on the port may be another program, which took it after it was found free.
-            roles[0].wait_until(lambda: _listens(roles[0], port) and _healthy(api))
+            # Whoever answers on the port may be another program, which took the port after it was found free.
+            api_role.wait_until(lambda: _listens(api_role, port) and _healthy(api))
         except Unavailable:
-            if os.strerror(errno.EADDRINUSE).lower() not in roles[0].last_words().lower():
+            if os.strerror(errno.EADDRINUSE).lower() not in api_role.last_words().lower():
                 raise
-            (folder / "env").unlink()  # It would send commands, and the key, to that program.
+            (folder / "env").unlink()  # The file would send commands, and the key, to that program.
             raise _in_use(port) from None
-        yield Stack(env, [*servers.processes.values(), *roles], news.fresh)
+        yield Stack(env, [*servers.processes.values(), *roles], events)
 
 
-def _command(spot: Place, settings: Settings) -> tuple[list[str], dict[str, str]]:
-    return worker_command(spot.model, settings.models[spot.model], {n: settings.models[n] for n in spot.others})
+def _worker(number: int, placement: Placement, settings: Settings, folder: Path) -> Process:
+    others = {name: settings.models[name] for name in placement.others}
+    command, env = worker_command(placement.model, settings.models[placement.model], others)
+    name = f"worker {number} ({', '.join(placement.models)})"
+    return Process(name, command, folder / f"logs/worker-{number}.log", env | placement.variables(), placement.cores)
 
 
 def _devices(settings: Settings, workers: int | None, tell: Callable[[str], None]) -> Devices:
     if workers == 0 or all(model.engine != "vllm" for model in settings.bases().values()):
         return Devices(None, [], [])
     devices = devices_for(Path(launcher()[0]))
-    # Even what fails is only told: a check cannot know every machine, and the engine will say if it was right.
+    # A failed check stops nothing, since it cannot know every machine. The engine reports a real fault itself.
     for problem in devices.problems():
         tell(problem)
     return devices
 
 
-def _loading(spot: Place, devices: Devices) -> str:
-    names = {gpu.id: gpu.name for gpu in devices.gpus}
-    if spot.gpus:
-        device = ", ".join(f"GPU {gpu} ({names[gpu]})" for gpu in spot.gpus)
+def _loading(placement: Placement, devices: Devices) -> str:
+    if placement.gpus:
+        names = {gpu.id: gpu.name for gpu in devices.gpus}
+        device = ", ".join(f"GPU {gpu} ({names[gpu]})" for gpu in placement.gpus)
     elif devices.build and devices.build.device == "CPU":
-        device = f"the CPU ({len(spot.cores)} of {os.cpu_count()} cores)"
+        device = f"the CPU ({len(placement.cores)} of {os.cpu_count()} cores)"
     else:
         device = "whatever device vLLM finds"
-    names_said = ", ".join(f"'{name}'" for name in spot.models)
-    what = f"{names_said} take turns" if spot.others else f"Loading {names_said}"
+    models = ", ".join(f"'{name}'" for name in placement.models)
+    what = f"{models} take turns" if placement.others else f"Loading {models}"
     return f"{what} on {device}, with {devices.build or 'vLLM'}."
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        lock = (folder / "lock").open("w")
-    except OSError as error:
-        raise Misconfigured(f"Cannot use {folder} as the data folder: {error.strerror}.") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Misconfigured(f"Another Headrace is running in {folder}.") from None
-        yield
 
 
 def _connect(settings: Settings, servers: Servers) -> dict[str, str]:
     env = {f"HEADRACE_{name.upper()}": value for name, value in settings if value and name in CONNECTION}
     # A shell that loaded this folder's env file names servers that are not running yet.
     ours = servers.handed_out()
-    for name, start in (("DATABASE_URL", servers.postgres), ("REDIS_URL", servers.redis)):
-        url = env.get(f"HEADRACE_{name}")
+    needed = []
+    for url, start in ((settings.database_url, servers.postgres), (settings.redis_url, servers.redis)):
         if not url or any(secret in url for secret in ours):
-            env |= start()
+            needed.append(start)
     if not (settings.s3_bucket or settings.s3_endpoint) or settings.s3_secret_key in ours:
-        env |= servers.s3()
+        needed.append(servers.s3)
+    env |= servers.start_together(needed)
     env.setdefault("HEADRACE_API_KEY", f"hr-{servers.secret('api_key')}")
     return env
 

@@ -9,8 +9,7 @@ import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
-from headrace.client import Client
-from headrace.client import client as client_module
+from headrace.client import Client, routes
 from headrace.local.stack.process import free_port
 from tests.support.batches import Submitted, jsonl, numbered, request
 from tests.support.cluster import HEADRACE, kill, outside_env, until
@@ -82,10 +81,10 @@ def test_run_saves_answers_that_a_workbook_cannot_hold(headrace, tmp_path):
     assert pq.read_table(tmp_path / "out.xlsx.parquet")["output"].to_pylist() == ["a" * 40_000]
 
 
-def test_a_dataset_is_previewed_with_no_service(cluster, headrace):
+def test_a_dataset_is_previewed_with_no_service(cluster):
     sha = cluster.hub.commit("anyones/data", {"train.csv": b"text\nlearn\n", "test.csv": b"text\ncheck\n"})
     asked = ("hf://datasets/anyones/data", "--prompt", "{{ text }}", "--read", "split=test", "--preview")
-    shown = headrace("run", *asked, HEADRACE_URL="").stdout
+    shown = cluster.command("run", *asked, HEADRACE_URL="").stdout
     assert sha in shown and "user: check" in shown and "learn" not in shown
 
 
@@ -142,7 +141,7 @@ def test_a_terminal_gets_a_progress_bar(cluster):
                 if b"ETA" in shown:
                     cluster.gate.touch()
     assert process.returncode == 0
-    assert "━".encode() in shown and b"5/6 rows" in shown and b"rows/s" in shown
+    assert "running  83%|█".encode() in shown and b"5/6 rows" in shown and b"rows/s" in shown
 
 
 @pytest.mark.parametrize(
@@ -176,9 +175,9 @@ def test_users_text_cannot_drive_the_terminal(headrace, tmp_path):
     assert "user: \\x1b]0;owned\\x07" in shown
 
 
-def test_text_that_the_terminal_cannot_show_is_escaped(headrace, tmp_path):
+def test_text_that_the_terminal_cannot_show_is_escaped(cluster, tmp_path):
     (tmp_path / "t.csv").write_text("text\nZoë\n", encoding="utf-8")
-    done = headrace("run", "t.csv", "--prompt", "{{ text }}", "--preview", PYTHONIOENCODING="ascii")
+    done = cluster.command("run", tmp_path / "t.csv", "--prompt", "{{ text }}", "--preview", PYTHONIOENCODING="ascii")
     assert done.returncode == 0, done.stderr
     assert "user: Zo\\xeb" in done.stdout
 
@@ -193,7 +192,7 @@ def test_doctor_says_what_is_wrong_and_how_to_mend_it(headrace):
 
 
 def test_a_large_upload_goes_in_parts_and_survives_an_api_restart(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(client_module, "PART_BYTES", 1000)
+    monkeypatch.setattr(routes, "_PART_BYTES", 1000)
     (tmp_path / "big").write_bytes(content := os.urandom(3500))
     sent = []
 
@@ -245,6 +244,19 @@ def test_run_goes_on_from_where_its_budget_stopped_it(cluster, headrace, tmp_pat
         stopped = headrace(*command, "--max-total-tokens", "1")
         assert (stopped.returncode, (tmp_path / "out.csv").read_text().count("budget_exceeded")) == (4, rows_left)
     assert (headrace(*command).returncode, len(cluster.engine_runs())) == (0, 3)
+
+
+def test_a_run_that_a_release_left_at_its_budget_goes_on(cluster, headrace, tmp_path):
+    (tmp_path / "t.csv").write_text("text\na\nb\nc\n")
+    command = ("run", "t.csv", "-m", "fake", "--prompt", "{{ text }}", "-o", "out.csv", "--max-total-tokens", "1")
+    job_id = json.loads(headrace(*command, "--json", HEADRACE_HOME=str(tmp_path)).stdout)["id"]
+    (folder,) = tmp_path.glob("runs/*")
+    (folder / "job").write_text(job_id)
+    (folder / "stopped").touch()
+    again = headrace(*command, HEADRACE_HOME=str(tmp_path))
+    assert f"Resuming {job_id}." in again.stderr and (tmp_path / "out.csv").read_text().count("budget_exceeded") == 1
+    assert headrace(*command[:-2], HEADRACE_HOME=str(tmp_path)).returncode == 0
+    assert len(cluster.engine_runs()) == 3 and not folder.exists()
 
 
 def test_a_service_that_refuses_the_key_does_not_stop_a_preview(headrace):

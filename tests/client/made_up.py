@@ -18,7 +18,7 @@ PIECES = pa.table(
 
 def job(**values):
     blank = dict.fromkeys(field.name for field in msgspec.structs.fields(Job))
-    return Job(**blank | {"id": "job_1", "request_counts": Counts(0, 0, 0), "rows_not_run": 0} | values)
+    return Job(**blank | {"id": "job_1", "request_counts": Counts(0, 0, 0), "rows_not_run": 0, "raw": {}} | values)
 
 
 def adding(columns, **settings):

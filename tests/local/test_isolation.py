@@ -9,7 +9,7 @@ import pytest
 
 from headrace.base.settings import Settings, load_settings
 from headrace.client import Client
-from headrace.local.stack.apart import running_apart
+from headrace.local.stack.isolation import isolated_stack
 from headrace.local.stack.stack import running_stack
 from headrace.storage import ownership
 from tests.local.conftest import PROMPTS
@@ -89,7 +89,7 @@ def test_a_run_that_began_in_the_bucket_of_the_settings_goes_on_in_its_own(live,
     notes.ensure_bucket()
     notes.put("a.csv", b"text\na\n")
     (folder.parent / "gate").touch()
-    with running_apart(load_settings(), folder / "data", print) as stack, Client(stack.url, stack.api_key) as client:
+    with isolated_stack(load_settings(), folder / "data", print) as stack, Client(stack.url, stack.api_key) as client:
         client.download(client.wait(job), folder / "out.jsonl")
         # No prefix is listed, and the user's own objects are read all the same.
         assert client.preview(input="s3://notes/a.csv", prompt="{{ text }}")["estimate"]["rows"] == 1

@@ -1,4 +1,4 @@
-"""A private service. It shares no database, queue or store with any other, whatever the settings name."""
+"""The stack of a private service. It shares no database, queue or store with any other, whatever the settings name."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -15,21 +15,21 @@ from headrace.storage.services import Services
 _OF_ANOTHER_SERVICE = (*CONNECTION, "s3_public_endpoint", "public_url", "alive_file", "retention_seconds")
 
 
-def running_apart(settings: Settings, folder: Path, tell: Callable[[str], None]) -> AbstractContextManager[Stack]:
+def isolated_stack(settings: Settings, folder: Path, tell: Callable[[str], None]) -> AbstractContextManager[Stack]:
     """The S3 that the settings name is used only for the s3:// addresses that jobs give."""
     changes = {
         **dict.fromkeys(_OF_ANOTHER_SERVICE),
         "user_s3": settings.user_s3 or settings.own_s3(),
-        # Whoever runs it is its operator, and may read whatever their own credentials can.
+        # Whoever runs a private service is its operator, and may read whatever their own credentials can.
         "s3_prefixes": ["s3://"],
         "hf_prefixes": ["hf://datasets/"],
     }
-    prepare_storage = partial(_bring_home, settings.s3_bucket)
-    return running_stack(settings.model_copy(update=changes), folder, tell=tell, prepare_storage=prepare_storage)
+    prepare = partial(_prepare_storage, settings.s3_bucket)
+    return running_stack(settings.model_copy(update=changes), folder, tell=tell, prepare_storage=prepare)
 
 
-def _bring_home(bucket: str | None, services: Services) -> None:
-    """As `startup.prepare`, but a run that an earlier release began gets its objects from the settings' bucket."""
+def _prepare_storage(bucket: str | None, services: Services) -> None:
+    """As `startup.prepare`, but also copies in what an earlier release's run kept in the settings' bucket."""
     db, store = services.db, services.store
     schema.migrate(db)
     store.ensure_bucket()

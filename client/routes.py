@@ -1,0 +1,244 @@
+"""The service's routes, as methods."""
+
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from headrace.base.errors import Unavailable
+from headrace.client.connection import ApiError, Connection, unless_missing
+from headrace.client.fields import NativeFrame, Reference, as_json, only_model
+from headrace.client.folders import write_archive
+from headrace.client.inputs import prepare_input
+from headrace.client.job import ID_PREFIXES, Job, id_of
+from headrace.client.progress import upload_progress
+from headrace.client.webhooks import Webhooks
+
+_PART_BYTES = 32 * 2**20
+# A workbook is built whole before its first byte.
+_DOWNLOAD_TIMEOUT = httpx.Timeout(1800, connect=10)
+
+
+def _job(reply: dict[str, object]) -> Job:
+    return msgspec.convert({**reply, "raw": reply}, Job)
+
+
+def _path(job: Job | str, tail: str = "") -> str:
+    return f"/jobs/{quote(id_of(job), safe='')}{tail}"
+
+
+def _pause(job: Job, waited: float) -> float:
+    """Seconds until the next poll. `waited` is how long the job has had its status."""
+    if job.status == "finalizing":
+        extra = waited / 8
+    elif job.eta_seconds is not None:
+        extra = job.eta_seconds / 2
+    else:
+        extra = waited / 2
+    return min(0.05 + extra, 1)
+
+
+class Routes(Connection):
+    last_job: Job | None = None
+    # Whether an upload in parts draws a bar.
+    _shows_uploads = False
+
+    @property
+    def webhooks(self) -> Webhooks:
+        return Webhooks(self)
+
+    def _create(self, path: str, body: object, key: str | None, input_digest: str | None = None) -> dict[str, object]:
+        # With a key, repeating a request whose reply was lost makes no second job.
+        headers = {"idempotency-key": key or uuid.uuid4().hex}
+        if input_digest:
+            headers["idempotency-input"] = input_digest
+        return dict(self.request("POST", path, body, headers=headers))
+
+    def upload(self, path: str | Path, on_bytes: Callable[[int], object] | None = None) -> str:
+        """Upload a file, in parts if it is large, and return its id. A folder goes as one zip archive."""
+        path = Path(path)
+        if path.is_dir():
+            with tempfile.TemporaryDirectory() as scratch:
+                archive = Path(scratch, f"{path.resolve().name}.zip")
+                write_archive(path, archive)
+                return self.upload(archive, on_bytes)
+        size, name = path.stat().st_size, path.name.encode("utf-8", "replace").decode()
+        if size <= _PART_BYTES:
+            form = {"files": {"file": (name, path.read_bytes())}, "data": {"purpose": "batch"}}
+            return str(self.request("POST", "/files", **form)["id"])
+        with path.open("rb") as file, upload_progress(self._shows_uploads, size) as advance:
+            described = {"filename": name, "purpose": "batch", "bytes": size, "mime_type": "application/octet-stream"}
+            upload = f"/uploads/{self.request('POST', '/uploads', described)['id']}"
+            parts = []
+            while data := file.read(_PART_BYTES):
+                parts.append(self.request("POST", f"{upload}/parts", files={"data": data})["id"])
+                advance(len(data))
+                if on_bytes:
+                    on_bytes(len(data))
+        return str(self.request("POST", f"{upload}/complete", {"part_ids": parts})["file"]["id"])
+
+    def create_batch(
+        self,
+        file_id: str,
+        endpoint: str = "/v1/chat/completions",
+        *,
+        idempotency_key: str | None = None,
+        **fields: object,
+    ) -> Job:
+        body = {"input_file_id": file_id, "endpoint": endpoint, "completion_window": "24h", **fields}
+        return self.job(str(self._create("/batches", body, idempotency_key)["id"]))
+
+    def create_job(
+        self, *, input: NativeFrame | Reference | None = None, idempotency_key: str | None = None, **spec: Any
+    ) -> Job:
+        """A table job. The arguments are the fields of `POST /v1/jobs`, with `input` as `run` takes it."""
+        with self._uploaded(input, spec, with_digest=bool(idempotency_key)) as (body, input_digest):
+            return _job(self._create("/jobs", body, idempotency_key, input_digest))
+
+    def preview(self, *, input: NativeFrame | Reference | None = None, **spec: Any) -> dict[str, Any]:
+        with self._uploaded(input, spec) as (body, _):
+            return dict(self.request("POST", "/jobs/preview", body))
+
+    @contextmanager
+    def _uploaded(
+        self, given: NativeFrame | Reference | None, fields: Mapping[str, object], *, with_digest: bool = False
+    ) -> Iterator[tuple[dict[str, object], str | None]]:
+        """Yield a request's body. A frame or a path is on the service for the length of the block.
+
+        Each upload has a new id, so `with_digest` also yields a digest by which the service can know the content.
+        """
+        body = self._with_model(as_json(fields))
+        if given is None:
+            yield body, None
+            return
+        with prepare_input(given, body.get("limit")) as source:
+            if isinstance(source.location, str):
+                yield {"input": source.location, **body}, None
+                return
+            digest = source.digest() if with_digest else None
+            file_id = self.upload(source.location)
+        try:
+            yield {"input": file_id, **body}, digest
+        finally:
+            with suppress(Unavailable):  # The caller must still hear of a job that was made.
+                self._discard(file_id)
+
+    def _discard(self, file_id: str) -> None:
+        """The service keeps a deleted file until its job has read it."""
+        with suppress(ApiError):
+            self.delete_file(file_id)
+
+    def _with_model(self, fields: dict[str, object]) -> dict[str, object]:
+        if fields.get("model") is not None:
+            return fields
+        return {**fields, "model": self._only_model()}
+
+    def _only_model(self) -> str:
+        return only_model(self.request("GET", "/models")["data"])
+
+    def _chain(self, job: Job | None) -> Iterator[Job]:
+        """The job, the job whose results it reads, and so on, as far as they have not been deleted."""
+        while job:
+            yield job
+            source = (job.raw["settings"] or {}).get("input", "")
+            job = unless_missing(partial(self.job, source)) if source.startswith(ID_PREFIXES) else None
+
+    def job(self, job_id: Job | str) -> Job:
+        return _job(self.request("GET", _path(job_id)))
+
+    def jobs(self, *, status: str | None = None, model: str | None = None, name: str | None = None) -> Iterator[Job]:
+        """Newest first. `name` is any part of a job's name, in any case."""
+        return map(_job, self.pages("/jobs", 100, status=status, model=model, name=name))
+
+    def rows(
+        self,
+        job_id: Job | str,
+        *,
+        after: str | None = None,
+        error: str | None = None,
+        label: str | None = None,
+        confidence_from: float | None = None,
+        confidence_below: float | None = None,
+    ) -> Iterator[dict[str, Any]]:
+        """The outcomes so far. Pass the last row's `id` as `after` to read on from there."""
+        confidence = {"confidence_from": confidence_from, "confidence_below": confidence_below}
+        return self.pages(_path(job_id, "/rows"), 1000, after=after, error=error, label=label, **confidence)
+
+    def summary(self, job_id: Job | str) -> dict[str, Any]:
+        """An ended job's rows, counted by outcome, by label and by confidence."""
+        return dict(self.request("GET", _path(job_id, "/summary")))
+
+    def wait(self, job_id: Job | str, on_progress: Callable[[Job], None] | None = None) -> Job:
+        """Poll until the job ends."""
+        status, since = None, 0.0
+        while True:
+            job = self.job(job_id)
+            if on_progress:
+                on_progress(job)
+            if job.ended:
+                return job
+            if job.status != status:
+                status, since = job.status, time.monotonic()
+            time.sleep(_pause(job, time.monotonic() - since))
+
+    def download(self, job_id: Job | str, path: str | Path, format: str | None = None) -> None:
+        """Save an ended job's results. `path` is replaced only by a whole file."""
+        self._save_results(job_id, Path(path), format)
+        self._on_fetched(job_id)
+
+    def _on_fetched(self, job: Job | str) -> None:
+        """Called once the caller has a job's results. Only a private service needs to know."""
+
+    def _save_results(self, job_id: Job | str, path: Path, format: str | None) -> None:
+        draft = path.with_name(f"{path.name}.partial")
+        query = {"format": format} if format else {}
+
+        def attempt() -> None:
+            with self._http.stream("GET", _path(job_id, "/results"), params=query, timeout=_DOWNLOAD_TIMEOUT) as reply:
+                self._check(reply)
+                with draft.open("wb") as file:
+                    file.writelines(reply.iter_bytes())
+                    file.flush()
+                    os.fsync(file.fileno())
+
+        try:
+            self._repeating(attempt)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def cancel(self, job_id: Job | str) -> Job:
+        return _job(self.request("POST", _path(job_id, "/cancel")))
+
+    def retry(self, job_id: Job | str, *, idempotency_key: str | None = None, **changes: Any) -> Job:
+        return _job(self._create(_path(job_id, "/retry"), as_json(changes), idempotency_key))
+
+    def preview_retry(self, job_id: Job | str, **changes: Any) -> dict[str, Any]:
+        """How many rows `retry` would run with these changes."""
+        return dict(self.request("POST", _path(job_id, "/retry/preview"), as_json(changes)))
+
+    def delete(self, job_id: Job | str) -> None:
+        self.request("DELETE", _path(job_id))
+
+    def files(self) -> Iterator[dict[str, Any]]:
+        """Uploads and batches' outputs, newest first."""
+        return self.pages("/files", 1000)
+
+    def delete_file(self, file_id: str) -> None:
+        self.request("DELETE", f"/files/{quote(file_id, safe='')}")
+
+    def storage(self) -> list[dict[str, Any]]:
+        """How much you store, or for an admin, each owner."""
+        return list(self.request("GET", "/storage")["data"])
+
+    def models(self) -> list[str]:
+        return [model["id"] for model in self.request("GET", "/models")["data"]]
