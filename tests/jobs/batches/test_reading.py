@@ -1,7 +1,7 @@
 """Fuzzing the reader of batch files."""
 
-import gzip
 import codecs
+import gzip
 import io
 import json
 
