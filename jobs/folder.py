@@ -1,25 +1,21 @@
-"""What a job needs of the place that holds its objects."""
+"""The interface through which a job reads and writes its objects in S3."""
 
-from typing import IO, Protocol, Self
+from contextlib import AbstractContextManager
+from typing import IO, Protocol
 
 from headrace.base.settings import Settings
+from headrace.formats.frames import Sink
 from headrace.formats.source import Source
 from headrace.formats.tables.table import Table
 from headrace.jobs.prompts.tokenizer import Tokenizer
 
 
-class Writer(Protocol):
-    """One object, which exists only if the `with` block ends well. `bucket` is None for Headrace's own."""
+class Writer(Sink, AbstractContextManager["Writer", None], Protocol):
+    """Writes one object, which exists only if the `with` block does not raise. Headrace's own `bucket` is None."""
 
     bucket: str | None
     key: str
     size: int
-
-    def write(self, data: bytes, /) -> object: ...
-
-    def __enter__(self) -> Self: ...
-
-    def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
 
 
 class Folder(Protocol):
@@ -28,18 +24,18 @@ class Folder(Protocol):
     def inputs(self) -> list[Source]: ...
 
     def upstream(self) -> Table:
-        """The results of the job that is its input."""
+        """The results of the job that is this job's input."""
 
     def tokenizer(self) -> Tokenizer:
-        """Its model's. Raises NoTokenizer."""
+        """The tokenizer of the job's model. Raises NoTokenizer."""
 
     def read(self, key: str | None) -> IO[bytes]: ...
 
     def write(self, name: str) -> Writer:
-        """An object of the job's own."""
+        """An object in the job's own folder."""
 
     def write_file(self, file_id: str) -> Writer:
-        """The content of one of its owner's files."""
+        """The content of a file that `/v1/files` lists."""
 
     def write_under(self, uri: str, name: str) -> Writer:
         """An object in the user's own bucket."""

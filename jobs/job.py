@@ -1,4 +1,4 @@
-"""A job as it stood when it was read, and what its kind decides."""
+"""A snapshot of a stored job, and the interface that each kind of job implements."""
 
 import json
 from abc import ABC, abstractmethod
@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypedDict
+
+import msgspec
 
 from headrace.base.options import as_json
+from headrace.formats.tables import writing
 from headrace.formats.tables.output_column import ResultFormat
 from headrace.formats.tables.results import ResultTable
-from headrace.jobs.endpoints import Endpoint
+from headrace.jobs.endpoints import Body, Endpoint
 from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.outcomes import verdicts
 from headrace.jobs.outcomes.provenance import Provenance
@@ -36,6 +39,15 @@ class Status(StrEnum):
     EXPIRED = "expired"
 
 
+class ErrorEntry(TypedDict):
+    """One reason that a job failed, as `HeadraceError.as_entry` stored it."""
+
+    code: str | None
+    message: str
+    param: str | None
+    line: int | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     id: str
@@ -46,19 +58,19 @@ class Job:
     model: str | None
     priority: int
     parent_id: str | None
-    # The jobs whose answers it reuses, and whose results are its input.
+    # The job whose answers this job reuses, and the job whose results are its input.
     reuse_id: str | None
     input_job_id: str | None
-    # What it needs before it can be planned: that input, or a worker to say which revision its model is at.
+    # What planning waits for: the input job's end, or a worker that reports the model's revision.
     awaits: Literal["input", "model"] | None
     status: Status
-    # The status that assembly will give it.
+    # The final status that assembly will set.
     ending: Status | None
-    # Whether it expired by its tokens, and not by the clock.
+    # Whether the job expired by its token budget, and not by the clock.
     over_budget: bool
-    # Whether it has waited some seconds for a coordinator.
+    # Whether the job has waited several seconds for a coordinator.
     unattended: bool
-    # Why its planning or assembly was last put off.
+    # Why planning or assembly was last deferred.
     wait: Wait | None
     fence: int
     attempts: int
@@ -66,12 +78,12 @@ class Job:
     pin: str | None
     total: int
     folded: int
-    # The rows that needed no worker: kept, reused, or refused while it was planned.
+    # The rows that needed no worker: kept by a retry, reused, or refused during planning.
     known: int
-    # Empty until it ends. Its shards hold the counts meanwhile.
+    # The tally is empty until the job ends. Until then, its shards hold the counts.
     tally: Tally
     report: JobReport
-    errors: list[dict[str, Any]] | None
+    errors: list[ErrorEntry] | None
     plan_key: str | None
     table_key: str | None
     outcomes_key: str | None
@@ -90,7 +102,7 @@ class Job:
 
     @property
     def pinned(self) -> dict[str, Any]:
-        """The revision and sampling defaults of its first worker."""
+        """The model's revision and sampling defaults, as the job's first worker reported them."""
         return dict(json.loads(self.pin or "{}"))
 
     @property
@@ -112,7 +124,7 @@ class NewJob:
     model: str | None = None
     name: str | None = None
     priority: int = 0
-    # The stored files that it reads, and their size.
+    # The stored files that the job reads, and their total size.
     inputs: Sequence[object] | None = None
     work_bytes: int = 0
     input_file_id: str | None = None
@@ -126,20 +138,19 @@ class NewJob:
 
 
 class Collected(NamedTuple):
-    """Every row's result, in input order. `some_answers` are a few replies that are not errors.
-
-    `extras` names what some reply holds beside its output, asked for or not.
-    """
+    """Every row's result, in input order, and what the collector noticed while sorting them."""
 
     results: Iterator[Result]
     tally: Tally
+    # A few successful replies, which show the usual width of a vector.
     some_answers: list[Reply]
     prompts_cut: int = 0
+    # The optional columns, such as `reasoning`, that some reply has a value for, whether asked for or not.
     extras: Sequence[str] = ()
 
 
 class ResultFile(NamedTuple):
-    """One of OpenAI's files: the `output` or the `error`."""
+    """An OpenAI batch's output file or error file, and how long it is kept."""
 
     id: str
     content: Writer
@@ -148,11 +159,19 @@ class ResultFile(NamedTuple):
 
 @dataclass
 class Written:
-    """It has no `download` if the job's format cannot hold the result."""
+    """What assembly wrote. `download` is None if the job's format cannot hold the result."""
 
     download: Writer | None
     report: JobReport
     files: dict[str, ResultFile] = field(default_factory=dict)
+
+
+class Shown(NamedTuple):
+    """The fields of a job in `/v1/jobs` that come from its kind."""
+
+    metadata: dict[str, str] | None = None
+    warnings: Sequence[str] = ()
+    settings: dict[str, object] | None = None
 
 
 class JobKind(ABC):
@@ -160,26 +179,59 @@ class JobKind(ABC):
 
     name: ClassVar[str]
     id_prefix: ClassVar[str]
-    # What its webhook events are called, ahead of the dot.
+    # The first word of its webhook events' names, as in `batch.completed`.
     event_subject: ClassVar[str]
-    # If not, a row that was refused while it was planned is refused in every retry.
+    # Without a copy of the input, a row that planning refused is refused in every retry too.
     keeps_its_input: ClassVar[bool]
-    # Whether an answer can be flawed otherwise than by its length, which is all that a tally counts.
+    # Whether answers are checked against choices or a schema. A tally counts only the answers that were cut off.
     checks_answers: ClassVar[bool] = False
 
+    # The format of the result that assembly writes.
+    format: ResultFormat = "jsonl"
+    output_uri: str | None = None
+    token_budget: int | None = None
+    # What the model must support beside the job's endpoint, such as images.
+    needs: Sequence[str] = ()
+    # The allowed answers, if answers are labels. The list is empty for a classifier, which has its own.
+    labels: list[str] | None = None
+    min_confidence: float | None = None
+
     @classmethod
-    @abstractmethod
-    def load(cls, spec: dict[str, Any]) -> Self: ...
+    def load(cls, stored: object) -> Self:
+        return msgspec.convert(stored, cls)
 
     def stored(self) -> dict[str, Any]:
         return as_json(self.settings)
 
+    def shown(self) -> Shown:
+        return Shown()
+
+    @property
+    def settings(self) -> object:
+        """The dataclass that holds what was asked."""
+        return self
+
+    @property
     @abstractmethod
-    def shown(self) -> dict[str, Any]:
-        """Its `metadata`, `settings` and `warnings`, where it has them."""
+    def row_params(self) -> Body:
+        """The request fields that the job sets on every row."""
+
+    @property
+    def retention_seconds(self) -> int | None:
+        """How long the job is kept after it ends, if it asked for an expiry."""
+        return None
+
+    @property
+    def has_confidence(self) -> bool:
+        return False
+
+    @property
+    def is_cascade(self) -> bool:
+        """Whether the job is a retry of the rows that have low confidence."""
+        return self.min_confidence is not None
 
     @abstractmethod
-    def retried(self, job: Job, changes: dict[str, Any]) -> NewJob:
+    def retried(self, job: Job, changes: Body) -> NewJob:
         """A retry of `job`, or BadRequest. `changes` always has `model`, `priority` and `params`."""
 
     @abstractmethod
@@ -195,67 +247,11 @@ class JobKind(ABC):
     @abstractmethod
     def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable: ...
 
-    @abstractmethod
-    def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]: ...
-
-    @property
-    @abstractmethod
-    def row_params(self) -> dict[str, Any]:
-        """The settings that it gives every row."""
-
-    @property
-    def format(self) -> ResultFormat:
-        """That of the result which assembly writes."""
-        return "jsonl"
-
-    @property
-    def output_uri(self) -> str | None:
-        return None
-
-    @property
-    def token_budget(self) -> int | None:
-        return None
-
-    @property
-    def retention_seconds(self) -> int | None:
-        """How long the job is kept once it has ended, if it asked for an expiry."""
-        return None
-
-    @property
-    def needs(self) -> list[str]:
-        """What its model must do, beside serving its endpoint."""
-        return []
-
-    @property
-    def min_confidence(self) -> float | None:
-        return None
-
-    @property
-    def is_cascade(self) -> bool:
-        """Whether the job is a retry of the doubtful rows."""
-        return self.min_confidence is not None
-
-    @property
-    def settings(self) -> object:
-        """The dataclass of what was asked."""
-        return self
-
-    @property
-    def labels(self) -> list[str] | None:
-        """Those that it names, if its answers are labels. A classifier has its own."""
-        return None
-
-    @property
-    def has_confidence(self) -> bool:
-        return False
-
-    def allows_longer_answers(self, parent: Job) -> bool:
-        """Of a retry. Where the earlier job set no one cap, any cap may."""
-        cap, earlier = parent.endpoint.token_cap(self.row_params), parent.endpoint.token_cap(parent.kind.row_params)
-        return cap is not None and (earlier is None or cap > earlier)
+    def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
+        return writing.write(self.result_table(job, results, folder), format, folder.settings.scratch_dir)
 
     def judge(self, job: Job) -> Judge:
         return partial(verdicts.of_reply, job.endpoint)
 
-    def custom_id(self, result: Result) -> Any:
+    def custom_id(self, result: Result) -> object:
         return None

@@ -1,6 +1,6 @@
 """What a job stores: tasks in its plan, outcomes in segments, and results in input order.
 
-A record is a list of its fields. One that is added last, with a default, needs no new version: older readers skip it.
+A record is stored as a list of its fields. A new last field with a default needs no new version: old readers skip it.
 """
 
 from typing import NamedTuple, Self
@@ -18,8 +18,8 @@ NO_REPLY = 0
 class Reply(msgspec.Struct, array_like=True, gc=False):
     """An HTTP status and its JSON body. With NO_REPLY, the body is `{"code", "message"}`.
 
-    `prompt_cut` says that the prompt came to the request's `truncate_prompt_tokens`.
-    `media_versions` has the ETag of each s3:// object that was read for it, which earlier releases left out.
+    `prompt_cut` says that the prompt reached the request's `truncate_prompt_tokens`.
+    `media_versions` has the ETag of each s3:// object that the request named. Earlier releases left it out.
     """
 
     status: int
@@ -48,7 +48,7 @@ class Reply(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def message(self) -> str:
-        """What a failed reply says."""
+        """A failed reply's message."""
         body = jsontext.parse(self.body)
         return str(body.get("error", body)["message"])
 
@@ -61,7 +61,7 @@ class Reply(msgspec.Struct, array_like=True, gc=False):
 class Task(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     """One request, and every input row that it answers. Ids are JSON text.
 
-    A known answer has no `body` to run. `answered` is what another job was asked, which earlier releases left out.
+    A known answer has no `body` to run. Its request is in `answered`, which earlier releases left out.
     """
 
     rows: list[int]
@@ -86,7 +86,7 @@ class Outcome(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     """The reply to the task at `index` in its shard.
 
     `rows` and `ids` repeat the task's, so that assembly need not read the plan. The first release left them out.
-    An answer that came from another job has its request's `fingerprint`, since this job's model has no part in it.
+    An answer from another job stores its `fingerprint`, which depends on that job's model and cannot be recomputed.
     """
 
     index: int

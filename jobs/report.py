@@ -9,7 +9,7 @@ from headrace.jobs.outcomes.provenance import Kept
 
 
 class JobReport(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """It is stored as JSON. A new field needs a default, for the jobs of earlier releases."""
+    """The report is stored as JSON. A new field needs a default, for the jobs of earlier releases."""
 
     warnings: list[str] = []
     # The answers that came from earlier jobs.

@@ -21,7 +21,7 @@ _COMBINERS = ("allOf", "anyOf", "oneOf")
 _LISTS_OF_SCHEMAS = (*_COMBINERS, "items", "prefixItems")
 _OTHER_SUBSCHEMAS = ("additionalProperties", "additionalItems", "contains", "not", "if", "then", "else")
 _OUTLINED_ITEMS = 10
-# A part is checked again as a reference's target, and targets may lie inside one another.
+# A subschema is validated again as the target of a `$ref`. Targets may be nested, so the total work is bounded.
 _MOST_PASSES = 3
 _CONSTRAINTS = {"type", "properties", "$ref", "enum", "const", *_COMBINERS}
 
@@ -38,8 +38,8 @@ def check_schema(schema: dict[str, Any]) -> None:
             raise _Fault('has no "type". Give a JSON Schema, not an example answer')
 
 
-def check_engine_schema(schema: Any, param: str) -> None:
-    """One that only the engine reads, which knows more dialects of patterns and of references."""
+def check_engine_schema(schema: object, param: str) -> None:
+    """A schema in `params`. Only the engine reads it, and the engine accepts more kinds of pattern and `$ref`."""
     with _refusing(param):
         if not isinstance(schema, dict):
             raise _Fault("is not a JSON object")
@@ -67,15 +67,15 @@ def _check(schema: dict[str, Any], *, for_columns: bool) -> None:
 
 
 class _Outliner:
-    """Holds a schema to the limits, and copies it with its lists of plain values cut short.
+    """Enforces the limits on a schema, and copies it with long lists of plain values cut short.
 
-    jsonschema compares each item of such a list with every other.
+    The copy is what gets validated, because jsonschema takes quadratic time over such a list.
     """
 
     def __init__(self) -> None:
         self._values = 0
 
-    def outline(self, value: Any, key: str = "", depth: int = 1) -> Any:
+    def outline(self, value: object, key: str = "", depth: int = 1) -> Any:
         self._values += 1
         if self._values > MAX_VALUES:
             raise _Fault(f"has more than {MAX_VALUES:,} values, the limit on a schema's values")
@@ -90,21 +90,21 @@ class _Outliner:
         if key == "enum" and len(value) > MAX_ENUM:
             raise _Fault(f"has an enum of more than {MAX_ENUM:,} values, the limit on an enum")
         if key not in _LISTS_OF_SCHEMAS:
-            # The other lists that a draft looks into hold strings, so one stranger is enough to refuse them.
-            strangers = [item for item in value[_OUTLINED_ITEMS:] if not isinstance(item, str)]
-            value = value[:_OUTLINED_ITEMS] + strangers[:1]
+            # Any other list that a draft validates holds only strings, so one other item is enough to refuse it.
+            not_strings = [item for item in value[_OUTLINED_ITEMS:] if not isinstance(item, str)]
+            value = value[:_OUTLINED_ITEMS] + not_strings[:1]
         return [self.outline(item, "", depth + 1) for item in value]
 
 
 class _Walk:
-    """Visits a schema's parts, and whatever their references point at. No reference is expanded."""
+    """Visits each subschema, and the target of each `$ref`, without expanding any reference."""
 
     def __init__(self, root: dict[str, Any], for_columns: bool) -> None:
         self._root = root
         self._for_columns = for_columns
         self._values_left = _MOST_PASSES * MAX_VALUES
-        self._targets: list[tuple[str, Any]] = [("", root)]
-        # By each part's id, the parts that describe the very same value.
+        self._targets: list[tuple[str, object]] = [("", root)]
+        # By a subschema's id, the ids of those that apply to the same value. A cycle here would never end.
         self._same_value: dict[int, list[int]] = {}
 
     def check(self) -> None:
@@ -120,7 +120,7 @@ class _Walk:
             raise _Fault("has a $ref that leads back to itself with no property or item between") from None
 
     def _drafts(self) -> list[Any]:
-        import jsonschema  # Large, and a worker never needs it.
+        import jsonschema  # The import is slow, and a worker never needs it.
 
         try:
             # With no default, an unknown draft is None.
@@ -138,7 +138,7 @@ class _Walk:
         self._values_left -= _count_values(part)
         if self._values_left < 0:
             raise _Fault(f"refers to more than {MAX_VALUES:,} values, the limit on a schema's values")
-        # Patterns are a format, which is checked as Python's.
+        # The format checker compiles patterns with Python's `re`, which refuses some that the engine accepts.
         options = {} if self._for_columns else {"format_checker": None}
         faults = []
         for draft in self._drafts():
@@ -153,7 +153,7 @@ class _Walk:
                 return
         raise _Fault(faults[0])
 
-    def _visit(self, part: Any) -> None:
+    def _visit(self, part: object) -> None:
         if not isinstance(part, dict):
             return
         if part.get("enum") == []:
@@ -171,13 +171,13 @@ class _Walk:
             self._visit(child)
 
 
-def _count_values(value: Any) -> int:
+def _count_values(value: object) -> int:
     if isinstance(value, dict):
         value = list(value.values())
     return 1 + sum(map(_count_values, value)) if isinstance(value, list) else 1
 
 
-def _parts_of(schema: dict[str, Any]) -> Iterator[Any]:
+def _parts_of(schema: dict[str, Any]) -> Iterator[object]:
     """The subschemas that describe parts of a value. Definitions count only where a reference points at them."""
     for key in ("properties", "patternProperties"):
         if isinstance(schema.get(key), dict):
@@ -187,7 +187,7 @@ def _parts_of(schema: dict[str, Any]) -> Iterator[Any]:
         yield from value if isinstance(value, list) else [value]
 
 
-def resolve(reference: str, root: dict[str, Any]) -> Any:
+def resolve(reference: str, root: dict[str, Any]) -> object:
     """What a `$ref` points at, or None."""
     from referencing import Registry, Resource
     from referencing.exceptions import Unresolvable

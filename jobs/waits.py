@@ -1,4 +1,4 @@
-"""Why a job is not getting anywhere."""
+"""Why a job is making no progress."""
 
 from typing import Literal, NamedTuple
 

@@ -1,21 +1,21 @@
 """Creating and managing jobs: tables, and batches by the same ids."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Query
 
 from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.queries import Id, Limit
 from headrace.api.http.repetition import RepetitionDep
+from headrace.api.http.views import ViewsDep
 from headrace.api.services import submission, table_jobs
-from headrace.api.services.job_view import ViewsDep
 from headrace.api.wire import openai as wire
 from headrace.api.wire.jobs import Job
 from headrace.api.wire.options import JobForm
 from headrace.base.errors import Unavailable
 from headrace.jobs import endpoints
-from headrace.jobs.batches.requests import RETRY_OPTIONS
+from headrace.jobs.batches.kind import RETRY_OPTIONS
 from headrace.jobs.job import Status
 from headrace.jobs.option_info import describe_options
 from headrace.jobs.options import JobOptions
@@ -42,7 +42,7 @@ def create_job(
 
 
 @router.post("/jobs/preview")
-def preview_job(options: JobOptions, caller: CallerDep, services: ServicesDep) -> dict[str, Any]:
+def preview_job(options: JobOptions, caller: CallerDep, services: ServicesDep) -> dict[str, object]:
     """What was detected, the first prompts, and an estimate. With no prompt, only the columns. Nothing runs."""
     return table_jobs.preview_job(services, caller, options)
 
@@ -88,6 +88,6 @@ def cancel_job(job_id: str, caller: CallerDep, services: ServicesDep, views: Vie
 @router.delete("/jobs/{job_id}")
 def delete_job(job_id: str, caller: CallerDep, services: ServicesDep) -> wire.Deleted:
     catalog.remove(services.db, catalog.get(services.db, caller, job_id).id)
-    with suppress(Unavailable):  # The sweep finishes it.
+    with suppress(Unavailable):  # The periodic sweep removes what is left.
         sweep.remove_objects(services, job_id)
     return wire.Deleted(id=job_id, object="job")

@@ -1,7 +1,7 @@
 """A job's rows so far, each beside its prompt."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel
@@ -32,15 +32,15 @@ Confidence = Annotated[float | None, Query(ge=0, le=1)]
 class RecordedRow(BaseModel):
     id: str
     row: int
-    custom_id: Any
-    prompt: Any
-    output: Any
-    finish_reason: Any
+    custom_id: object
+    prompt: object
+    output: object
+    finish_reason: object
     outcome: str
     error: str | None
     confidence: float | None
     model: str | None
-    response: dict[str, Any] | None
+    response: dict[str, object] | None
 
 
 @router.get("/jobs/{job_id}/rows", response_model=wire.Page[RecordedRow])
@@ -59,7 +59,7 @@ def list_rows(
     job = catalog.get(services.db, caller, job_id)
     wanted = RowFilter(error, label, confidence_from, confidence_below)
     recorded = Recorded(services, job, wanted)
-    rows: list[dict[str, Any]] = []
+    rows: list[dict[str, object]] = []
     size, is_full = 0, False
     start = _cursor(after) if after else Cursor()
     for found in recorded.after(start, _SEARCH_SECONDS if wanted.searches else math.inf):
@@ -95,22 +95,24 @@ def _row_id(cursor: Cursor) -> str:
     return f"row_{cursor.position}_{cursor.offset}"
 
 
-def _json(value: Any) -> Response:
-    # Written here, because an id may hold a lone surrogate, which pydantic cannot write.
+def _json(value: object) -> Response:
+    # A custom_id may hold a lone surrogate, which pydantic cannot write.
     return Response(jsontext.dump(value), media_type="application/json")
 
 
-def _row(job: Job, found: Found) -> dict[str, Any]:
+def _row(job: Job, found: Found) -> dict[str, object]:
     cursor, result, verdict = found
     reply = result.reply
     output, finish_reason, _ = job.endpoint.show(reply)
     prompt = job.endpoint.shown_prompt(jsontext.parse(result.request or b"{}"))
+    if IMAGES in job.kind.needs:
+        media.abridge(prompt)
     response = {"status_code": reply.status, "body": jsontext.parse(reply.body)}
     return {
         "id": _row_id(cursor),
         "row": result.row,
         "custom_id": job.kind.custom_id(result),
-        "prompt": media.abridge(prompt) if IMAGES in job.kind.needs else prompt,
+        "prompt": prompt,
         "output": output,
         "finish_reason": finish_reason,
         "outcome": verdict.outcome,

@@ -1,10 +1,7 @@
 """A job as `/v1/jobs` shows it: its counts, its speed and its warnings."""
 
-from typing import Annotated
+from collections.abc import Iterator
 
-from fastapi import Depends, Request
-
-from headrace.api.http.access import ServicesDep
 from headrace.api.services.waiting import wait_of
 from headrace.api.wire import jobs as wire_jobs
 from headrace.api.wire import openai as wire
@@ -17,8 +14,8 @@ from headrace.storage.postgres.replicas import Replica
 from headrace.storage.services import Services
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-# An engine's first few rows come alone, while it fills its batch, and would promise hours.
-_TELLING_ROWS = 30
+# An engine's first rows finish slowly while its batch fills, and an ETA from them would be hours too long.
+_LEAST_ROWS_FOR_ETA = 30
 _CAUSES = {
     "bad_media": "The row's image or sound cannot be read.",
     "batch_cancelled": "The job was cancelled first.",
@@ -38,9 +35,10 @@ _CAUSES = {
 
 
 class JobViews:
-    def __init__(self, request: Request, services: Services) -> None:
+    def __init__(self, services: Services, host: str | None) -> None:
+        """`host` is the name by which the caller reached the api. A remote caller gets no link to a loopback S3."""
         self._services = services
-        self._is_local = request.url.hostname in _LOOPBACK
+        self._is_local = host in _LOOPBACK
 
     def of(self, job: Job) -> wire_jobs.Job:
         (view,) = self.of_many([job], brief=False)
@@ -57,12 +55,20 @@ class JobViews:
         return [self._view(job, live[job.id], workers.get(job.model or "", []), brief) for job in jobs]
 
     def _view(self, job: Job, live: Progress, workers: list[Replica], brief: bool) -> wire_jobs.Job:
-        tally, asked = live.tally, job.kind.shown()
+        tally, shown = live.tally, job.kind.shown()
         code, reason = wait_of(job, live, workers, self._services.settings) or (None, None)
         is_running = job.status == Status.IN_PROGRESS
-        # One that waits goes at no speed, whatever it did a moment ago.
+        # A job that is waiting shows no speed, whatever its speed was a moment ago.
         rate = None if is_running and code else live.rows_per_second
         errors = [*(job.errors or ()), *(_cause(*item) for item in tally.causes.most_common())]
+        speed = wire_jobs.Speed(
+            prompt_tokens_computed=tally.input_tokens - tally.cached_tokens,
+            prompt_tokens_cached=tally.cached_tokens,
+            rows_folded=job.folded,
+            rows_reused=job.provenance.kept_rows,
+            rows_cut_off=tally.cut_off,
+            cut_off_share=tally.cut_off / max(tally.completed, 1),
+        )
         return wire_jobs.Job.model_validate(
             {
                 **vars(job),
@@ -77,20 +83,20 @@ class JobViews:
                 "rows_not_run": tally.not_run,
                 "rows_flagged": job.report.flagged,
                 "usage": wire.Usage.of(tally),
-                "speed": wire_jobs.Speed.of(tally, job.folded, job.provenance.kept_rows),
+                "speed": speed,
                 "rows_per_second": rate,
                 "eta_seconds": _seconds_left(job, tally, rate) if is_running else None,
                 "stalled_seconds": live.stalled_seconds,
                 "waiting_code": code,
                 "waiting_reason": reason,
                 "errors": errors[:5] if brief else errors,
-                "warnings": [*asked.get("warnings", ()), *_warnings(job, tally)],
-                "metadata": asked.get("metadata"),
+                "warnings": [*shown.warnings, *job.report.warnings, *_warnings(job, tally)],
+                "metadata": shown.metadata,
                 "detected": job.report.detected,
                 "output_columns": job.report.output_columns or None,
                 "has_results": job.outcomes_key is not None,
                 "download_url": self._download_url(job),
-                "settings": None if brief else asked.get("settings"),
+                "settings": None if brief else shown.settings,
             }
         )
 
@@ -106,16 +112,9 @@ class JobViews:
         return store.download_url(job.download_key, download_name(job, name))
 
 
-async def _views(request: Request, services: ServicesDep) -> JobViews:
-    return JobViews(request, services)
-
-
-ViewsDep = Annotated[JobViews, Depends(_views)]
-
-
 def _seconds_left(job: Job, tally: Tally, rate: float | None) -> float | None:
     ran, left = tally.rows - job.known, job.total - tally.rows
-    return left / rate if rate and ran >= min(_TELLING_ROWS, left) else None
+    return left / rate if rate and ran >= min(_LEAST_ROWS_FOR_ETA, left) else None
 
 
 def _cause(cause: str, count: int) -> wire_jobs.JobError:
@@ -123,31 +122,29 @@ def _cause(cause: str, count: int) -> wire_jobs.JobError:
     return wire_jobs.JobError(code=cause, message=message, param=None, line=None, count=count)
 
 
-def _warnings(job: Job, tally: Tally) -> list[str]:
+def _warnings(job: Job, tally: Tally) -> Iterator[str]:
     report = job.report
-    warnings = list(report.warnings)
     if tally.ran_away:
-        warnings.append(
+        yield (
             f"Rows with no max_tokens wrote until a limit stopped them ({tally.ran_away:,} so far). Set "
             "max_tokens, or the model's default_max_tokens."
         )
     if report.flagged:
-        warnings.append(
+        yield (
             f"Some answers ({report.flagged:,}) were cut off, or do not fit the schema or choices. Their "
             "error column says so, and a retry runs them again."
         )
     if report.prompts_cut:
-        warnings.append(
+        yield (
             f"Some prompts ({report.prompts_cut:,}) came to truncate_prompt_tokens, and the model saw only that "
             "much of them. In a table's result, the truncated column says which."
         )
     if report.unwritten:
-        warnings.append(f"No workbook was written, and no answer is lost. {report.unwritten}")
+        yield f"No workbook was written, and no answer is lost. {report.unwritten}"
     columns = job.provenance.columns
     # A cascade mixes models on purpose.
     if columns and not (job.kind.is_cascade and columns == ["model"]):
-        warnings.append(
+        yield (
             f"The {job.provenance.kept_rows:,} rows that were kept from earlier jobs are not all by "
             f"this job's model and revision. As a table, the result says whose each is, in {' and '.join(columns)}."
         )
-    return warnings

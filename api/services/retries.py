@@ -1,11 +1,11 @@
 """Retrying a job, and saying beforehand what that would run."""
 
 from dataclasses import replace
-from typing import Any
 
 from headrace.api.services.submission import Repetition, Submission, check_job, identity_of, root_model
 from headrace.api.wire.jobs import RetryPreview
 from headrace.base.errors import Conflict
+from headrace.jobs.endpoints import Body
 from headrace.jobs.job import Job, NewJob
 from headrace.jobs.outcomes.counts import is_counted_exactly
 from headrace.jobs.outcomes.verdicts import CUT_OFF
@@ -16,7 +16,7 @@ from headrace.storage.postgres.keys import Caller
 from headrace.storage.services import Services
 
 
-def retry_job(services: Services, caller: Caller, job_id: str, changes: dict[str, Any], repetition: Repetition) -> Job:
+def retry_job(services: Services, caller: Caller, job_id: str, changes: Body, repetition: Repetition) -> Job:
     parent = _parent(services, caller, job_id)
     retry = _retry(services, parent, changes)
     submission = Submission(services, parent.owner, repetition, identity_of(retry))
@@ -26,7 +26,7 @@ def retry_job(services: Services, caller: Caller, job_id: str, changes: dict[str
     return submission.create(replace(retry, custom_ids=catalog.custom_ids_of(services.db, job_id)))
 
 
-def preview_retry(services: Services, caller: Caller, job_id: str, changes: dict[str, Any]) -> RetryPreview:
+def preview_retry(services: Services, caller: Caller, job_id: str, changes: Body) -> RetryPreview:
     parent = _parent(services, caller, job_id)
     retry = _retry(services, parent, changes)
     _check(services, caller, retry)
@@ -37,7 +37,10 @@ def preview_retry(services: Services, caller: Caller, job_id: str, changes: dict
     cut_off = counts.flaws[CUT_OFF]
     invalid = 0 if parent.kind.keeps_its_input else progress.refused_rows(services.db, job_id)
     warnings = []
-    if cut_off and not retry.kind.allows_longer_answers(parent):
+    cap, earlier_cap = (parent.endpoint.token_cap(job.kind.row_params) for job in (retry, parent))
+    # A batch's rows each have their own cap, so any cap that its retry sets may be higher.
+    raises_cap = cap is not None and (earlier_cap is None or cap > earlier_cap)
+    if cut_off and not raises_cap:
         warnings.append(f"Some answers ({cut_off:,}) were cut off, and may be again. Raise the cap on their tokens.")
     if doubtful and retry.model == parent.model and not (changes.get("prompt") or changes.get("system")):
         warnings.append("The same model is likely to doubt the same rows. Try a larger one, or another prompt.")
@@ -62,7 +65,7 @@ def _parent(services: Services, caller: Caller, job_id: str) -> Job:
     return replace(parent, model=root_model(services, parent.model))
 
 
-def _retry(services: Services, parent: Job, changes: dict[str, Any]) -> NewJob:
+def _retry(services: Services, parent: Job, changes: Body) -> NewJob:
     model = root_model(services, changes.get("model") or parent.model or "")
     params = parent.endpoint.with_own_cap(changes.get("params", {}))
     retry = parent.kind.retried(parent, {"priority": parent.priority, **changes, "model": model, "params": params})

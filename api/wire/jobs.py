@@ -9,7 +9,6 @@ from headrace.api.wire import openai as wire
 from headrace.jobs import job as stored
 from headrace.jobs.job import Status
 from headrace.jobs.outcomes.counts import BANDS, AnswerCounts
-from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.outcomes.verdicts import WHOLE
 from headrace.jobs.waits import WaitCode
 
@@ -19,7 +18,7 @@ class JobError(wire.BatchError):
 
 
 class Speed(BaseModel):
-    """Cached tokens, and folded and reused rows, are work that was saved, not work that the engine did."""
+    """Cached tokens, and folded and reused rows, count the work that the engine did not have to do."""
 
     prompt_tokens_computed: int
     prompt_tokens_cached: int
@@ -27,17 +26,6 @@ class Speed(BaseModel):
     rows_reused: int
     rows_cut_off: int
     cut_off_share: float
-
-    @classmethod
-    def of(cls, tally: Tally, folded: int, reused: int) -> Self:
-        return cls(
-            prompt_tokens_computed=tally.input_tokens - tally.cached_tokens,
-            prompt_tokens_cached=tally.cached_tokens,
-            rows_folded=folded,
-            rows_reused=reused,
-            rows_cut_off=tally.cut_off,
-            cut_off_share=tally.cut_off / max(tally.completed, 1),
-        )
 
 
 class Kept(BaseModel):
@@ -93,7 +81,7 @@ class LabelRows(BaseModel):
 
 
 class ConfidenceRows(BaseModel):
-    """The bounds are `/rows`' filters. The first band has none beneath, and the last none above."""
+    """The bounds are filters for `/rows`. The first band has no lower bound, and the last no upper bound."""
 
     confidence_from: float | None
     confidence_below: float | None
@@ -111,17 +99,13 @@ class Summary(BaseModel):
     def of(cls, job: stored.Job, answer_counts: AnswerCounts) -> Self:
         whole = Counter({WHOLE: job.tally.completed - answer_counts.flaws.total()})
         outcomes = whole + answer_counts.flaws + job.tally.causes
-        labels = _labels(job.kind.labels, answer_counts)
+        labels = None
+        if job.kind.labels is not None:
+            counts = Counter(dict.fromkeys(job.kind.labels, 0))
+            counts.update(answer_counts.labels)
+            labels = [LabelRows(label=label, rows=rows) for label, rows in counts.most_common()]
         confidence = _bands(answer_counts) if job.kind.has_confidence else None
         return cls(outcomes=dict(outcomes.most_common()), labels=labels, confidence=confidence)
-
-
-def _labels(named: list[str] | None, answer_counts: AnswerCounts) -> list[LabelRows] | None:
-    if named is None:
-        return None
-    counts = Counter(dict.fromkeys(named, 0))
-    counts.update(answer_counts.labels)
-    return [LabelRows(label=label, rows=rows) for label, rows in counts.most_common()]
 
 
 def _bands(answer_counts: AnswerCounts) -> list[ConfidenceRows]:
@@ -133,7 +117,7 @@ def _bands(answer_counts: AnswerCounts) -> list[ConfidenceRows]:
 
 
 class RetryPreview(BaseModel):
-    """`rows_doubtful` are among `rows_to_run`. Where these are not exact, they are the most that there may be."""
+    """`rows_doubtful` are among `rows_to_run`. Without `rows_exact`, both are upper bounds."""
 
     rows: int
     rows_to_run: int

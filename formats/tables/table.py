@@ -26,9 +26,6 @@ OWN_METADATA = b"headrace."
 _VERSION_KEY = b"headrace.format"
 # This metadata key names the hidden column that has the numbers and formats behind each row of a sheet.
 TYPED_KEY = b"headrace.typed"
-# For a table that is itself a result, these keys of `detected` name its error and finish reason columns.
-ERRORS_IN = "error_column"
-FINISHES_IN = "finish_reason_column"
 
 
 @dataclass

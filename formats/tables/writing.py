@@ -5,7 +5,6 @@ from pathlib import Path
 
 from headrace.formats.tables.arrow.writing import write_parquet
 from headrace.formats.tables.csv.writing import write_csv
-from headrace.formats.tables.json.writing import json_rows as json_rows
 from headrace.formats.tables.json.writing import write_jsonl
 from headrace.formats.tables.results import ResultTable
 

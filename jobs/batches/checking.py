@@ -9,7 +9,7 @@ _MAX_WARNINGS = 20
 
 
 class BodyChecker:
-    """The first good body decides the job's model. Messages count in `unit`s, and call a body `holder`."""
+    """The first valid body decides the model. In errors, `unit` is "line" or "request", and `holder` names the body."""
 
     def __init__(self, endpoint: Endpoint, settings: Settings, unit: str, holder: str) -> None:
         self.model: str | None = None
@@ -22,7 +22,7 @@ class BodyChecker:
         self._known = endpoint.fields
 
     def check(self, body: Body, number: int) -> None:
-        """Raises BadInput. A good body is given its model's own name, and loses the server's fields."""
+        """Raises BadInput. In a valid body, this resolves the model's alias and removes SERVER_OWNED fields."""
         if not isinstance(body.get("model"), str):
             raise self._fault(number, "invalid_request", "model", f"has no model in its {self._holder}")
         model = self._names.get(body["model"])
@@ -51,10 +51,10 @@ class BodyChecker:
             if key in SERVER_OWNED:
                 del body[key]
             if len(self.warnings) < _MAX_WARNINGS:
-                warning = f"The field {key!a:.100} (first on {self._unit} {number}) {self._fate(key)}."
+                warning = f"The field {key!a:.100} (first on {self._unit} {number}) {self._treatment(key)}."
                 self.warnings.setdefault(key, warning)
 
-    def _fate(self, key: str) -> str:
+    def _treatment(self, key: str) -> str:
         if key in SERVER_OWNED:
             return "belongs to the server, and is left out"
         if key in guided.SUCCESSORS and "structured_outputs" in self._known:

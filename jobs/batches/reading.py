@@ -18,15 +18,15 @@ from headrace.jobs.records import Reply
 MAX_FAULTS = 1000
 _NO_ID = b"null"
 _ARRAY = re.compile(rb"\s*\[\s*\{")
-# The first line leaves a value open, and an indented one goes on with it.
+# The first line leaves a value open, and an indented line continues it.
 _INDENTED = re.compile(rb"""\s*+\{(?:[^\r\n]*[{\[,:])?[ \t]*+[\r\n]++(?:[ \t]++[^{\s]|")""")
-# After either of these, the file is JSON Lines with a bad first line.
+# If either pattern matches too, the file is JSON Lines with a bad first line.
 _NO_COMMA = re.compile(rb"\}[ \t]*+[\r\n]++\{")
 _WHOLE_LINE = re.compile(rb"[\r\n]\{[^\r\n]*\}[ \t]*+(?:[\r\n]|$)")
 
 
 class _RowSet:
-    """Row numbers, at a bit each."""
+    """A bitmap of row numbers."""
 
     def __init__(self, rows: int) -> None:
         self.any = False
@@ -44,7 +44,7 @@ def _fault(line: int, code: str, param: str | None, what: str) -> BadInput:
     return BadInput(f"Line {line} {what}.", code=code, param=param, line=line)
 
 
-def _body_of(request: Any, line: int, urls: tuple[str, ...]) -> Body:
+def _body_of(request: object, line: int, urls: tuple[str, ...]) -> Body:
     """`urls` are the names of the batch's endpoint, with its path first."""
     if not isinstance(request, dict):
         raise _fault(line, "invalid_json_line", None, "is not a JSON object")
@@ -65,9 +65,9 @@ def _body_of(request: Any, line: int, urls: tuple[str, ...]) -> Body:
 
 
 def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings: Settings, skip_invalid: bool) -> Plan:
-    """Plan every line. A bad one fails the batch, or with `skip_invalid` only its own row."""
+    """Plan every line. A bad line fails the batch, or with `skip_invalid` only its own row."""
     checker, urls = BodyChecker(endpoint, settings, unit="line", holder="body"), endpoint.urls
-    # Each id, with its line and its row.
+    # Sorting each custom_id with its line and row finds duplicates in flat memory.
     ids = Sorter(tuple[bytes, int, int], lambda seen: len(seen[0]), settings.scratch_dir, run_bytes=8 * 2**20)
     faults: list[BadInput] = []
 
@@ -115,7 +115,7 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
 
 
 def check_is_json_lines(text: Text) -> None:
-    """A file that is JSON but not JSON Lines has one fault, and not one on every line."""
+    """Refuse a file that is JSON but not JSON Lines with one error, and not with an error for every line."""
     is_array = _ARRAY.match(text.head) and not _NO_COMMA.search(text.head)
     if is_array or (_INDENTED.match(text.head) and not _WHOLE_LINE.search(text.head)):
         what, query = ("The file is a JSON array", ".[]") if is_array else ("A request spans several lines", ".")
@@ -123,7 +123,7 @@ def check_is_json_lines(text: Text) -> None:
         raise BadInput(message, code="invalid_json_line", line=1)
 
 
-def _parse(data: bytes, line: int) -> Any:
+def _parse(data: bytes, line: int) -> object:
     try:
         return jsontext.parse(data, finite=True)
     except ValueError as error:

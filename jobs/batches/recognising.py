@@ -1,19 +1,19 @@
-"""Tells an OpenAI batch file from a table, by most of its first lines. Any one of them may be broken."""
+"""Tells an OpenAI batch file from a table. The first lines vote, since any one of them may be broken."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from statistics import mode
+from typing import NamedTuple
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB
 from headrace.formats import jsontext
 from headrace.formats.text import Text
-from headrace.jobs import endpoints
+from headrace.jobs.endpoints import BY_URL, Body
 
 _MOST_LINES = 100
-# Long lines are read until they pass this, and there are enough of them to outvote one.
+# Reading stops past this size, once there are enough lines to outvote a broken one.
 _ENOUGH_BYTES = 4 * MIB
 _FEWEST_LINES = 3
 _FIELDS = frozenset({"custom_id", "method", "url", "body"})
@@ -28,17 +28,16 @@ class Recognised(NamedTuple):
 
 
 def recognise(text: Text) -> Recognised:
-    objects = list(_first_objects(text))
-    requests = [line for line in objects if _is_request(line)]
-    paths = Counter(filter(None, map(_path_of, requests)))
-    models = Counter(filter(None, map(_model_of, requests)))
-    is_batch = 2 * len(requests) >= len(objects) if objects else _is_misshapen_batch(text.head)
-    return Recognised(is_batch, _commonest(paths), _commonest(models))
+    lines = [_recognise_line(line) for line in _first_objects(text)]
+    requests = [line for line in lines if line.is_batch]
+    is_batch = 2 * len(requests) >= len(lines) if lines else _is_misshapen_batch(text.head)
+    endpoint = _commonest(request.endpoint for request in requests)
+    return Recognised(is_batch, endpoint, _commonest(request.model for request in requests))
 
 
-def _first_objects(text: Text) -> Iterator[dict[str, Any]]:
+def _first_objects(text: Text) -> Iterator[Body]:
     size = 0
-    # Reading it as either kind will say what is wrong with it.
+    # An unreadable file gets its error later, when it is read as a batch or as a table.
     with suppress(BadInput):
         for count, (_, line) in enumerate(islice(text.json_lines(), _MOST_LINES), 1):
             with suppress(ValueError):
@@ -49,30 +48,20 @@ def _first_objects(text: Text) -> Iterator[dict[str, Any]]:
                 return
 
 
-def _is_request(line: dict[str, Any]) -> bool:
-    """A table of pages or of mails may have these names too, and so their values count."""
-    has_fields = len(_FIELDS & line.keys()) >= len(_FIELDS) - 1
-    return has_fields and bool(_path_of(line) or _model_of(line))
+def _recognise_line(line: Body) -> Recognised:
+    """A table of web pages or emails may have the same field names, so a request must name an endpoint or a model."""
+    url, body = line.get("url"), line.get("body")
+    endpoint = BY_URL[url].path if isinstance(url, str) and url in BY_URL else None
+    model = body["model"] if isinstance(body, dict) and isinstance(body.get("model"), str) else None
+    has_fields = len(_FIELDS - line.keys()) <= 1
+    return Recognised(has_fields and bool(endpoint or model), endpoint, model)
 
 
 def _is_misshapen_batch(head: bytes) -> bool:
-    """Such as one JSON array of requests."""
+    """Whether the file holds requests that are not one to a line, as a JSON array does."""
     return head.lstrip().startswith((b"[", b"{")) and all(b'"%b"' % name.encode() in head for name in _FIELDS)
 
 
-def _path_of(line: dict[str, Any]) -> str | None:
-    match line:
-        case {"url": str(url)} if url in endpoints.BY_URL:
-            return endpoints.BY_URL[url].path
-    return None
-
-
-def _model_of(line: dict[str, Any]) -> str | None:
-    match line:
-        case {"body": {"model": str(model)}}:
-            return model
-    return None
-
-
-def _commonest(counts: Counter[str]) -> str | None:
-    return max(counts, key=counts.__getitem__, default=None)
+def _commonest(names: Iterable[str | None]) -> str | None:
+    given = [name for name in names if name]
+    return mode(given) if given else None

@@ -1,7 +1,6 @@
 """Writes a batch's results: as the lines of OpenAI's output and error files, or as a table."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import pyarrow as pa
 
@@ -34,19 +33,19 @@ def result_lines(job_id: str, results: Iterable[Result]) -> bytes:
 
 
 def as_table(endpoint: Endpoint, provenance: Provenance, results: Iterator[Result]) -> ResultTable:
-    """Several samples, or a vector, are JSON text in one cell."""
+    """Every column is text, so a vector or a list of samples is written as JSON."""
     ids = pa.schema({"custom_id": pa.string()})
 
-    def text(value: Any) -> str | None:
+    def text(value: object) -> str | None:
         return None if value is None else cells.encodable(cells.as_text(value))
 
     def cells_of(result: Result) -> list[str | None]:
         return [*map(text, endpoint.show(result.reply)), *provenance.cells(result)]
 
     def chunks() -> Iterator[Chunk]:
-        for some in grouped(results, Result.size):
-            batch = pa.record_batch([[text(jsontext.parse(result.id)) for result in some]], schema=ids)
-            yield Chunk(batch, [cells_of(result) for result in some])
+        for group in grouped(results, Result.size):
+            batch = pa.record_batch([[text(jsontext.parse(result.id)) for result in group]], schema=ids)
+            yield Chunk(batch, [cells_of(result) for result in group])
 
     added = pa.schema(dict.fromkeys(("output", "finish_reason", "error", *provenance.columns), pa.string()))
     return ResultTable(ids, None, added, Column(), chunks())

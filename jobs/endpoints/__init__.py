@@ -1,4 +1,4 @@
-"""The kinds of row. Each is one module here, and one line below."""
+"""The kinds of row. Each kind is one module in this package, and one line of `_KINDS`."""
 
 from pkgutil import resolve_name
 
@@ -28,7 +28,7 @@ for _task, _endpoint in BY_TASK.items():
     for _option in _endpoint.table_needs + _endpoint.table_takes:
         TASKS_OF.setdefault(_option, []).append(_task)
 
-# An engine is given a row's path, and compares it with these.
+# An engine is given a row's path, and compares it with these public constants.
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 EMBEDDINGS = "/v1/embeddings"

@@ -1,7 +1,5 @@
 """Chat completions."""
 
-from typing import Any
-
 import msgspec
 
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
@@ -23,9 +21,6 @@ class Chat(Endpoint):
     table_takes = ("system", "messages", "choices", "schema", "images")
     extras = OF_CHAT
 
-    def asking(self, text: str) -> Body:
-        return {"messages": [{"role": "user", "content": text}]}
-
     def samples(self, reply: Body) -> list[Sample]:
         return samples_of_choices(reply)
 
@@ -42,7 +37,7 @@ class _Part(msgspec.Struct, gc=False):
 
 class _Message(msgspec.Struct, gc=False):
     content: str | list[_Part] | None = None
-    tool_calls: list[Any] | None = None
+    tool_calls: list[object] | None = None
 
 
 class _Choice(msgspec.Struct, gc=False):

@@ -2,14 +2,12 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 import pyarrow as pa
 
-from headrace.base.errors import BadRequest
 from headrace.formats.tables.output_column import Column
-from headrace.jobs.endpoints.endpoint import Body, Endpoint, OddReply, Route, Sample
+from headrace.jobs.endpoints.endpoint import Body, InputEndpoint, OddReply, Route, Sample
 
 
 class _Vectors(Column):
@@ -20,7 +18,7 @@ class _Vectors(Column):
     def cell(self, output: str | list[float]) -> bytes:
         try:
             if isinstance(output, str):
-                # Four times as quick as the standard library's base64.
+                # msgspec decodes base64 four times as fast as the standard library.
                 return msgspec.convert(output, bytes)
             # Some servers write numbers, whichever format they are asked for.
             return struct.pack(f"<{len(output)}f", *output)
@@ -32,14 +30,14 @@ class _Vectors(Column):
             raise OddReply(f"The embedding has {len(cell)} bytes, which make no vector.")
         return len(cell) // 4
 
-    def type(self, width: int | None) -> Any:
+    def type(self, width: int | None) -> pa.DataType:
         return pa.list_(pa.float32(), width or -1)
 
     def as_json(self, cell: bytes) -> list[float]:
-        # Nine digits name any float32 exactly.
+        # Nine significant digits identify any float32.
         return [float(f"{number:.9g}") for number in struct.unpack(f"<{self.width(cell)}f", cell)]
 
-    def as_array(self, cells: Sequence[bytes | None], type: Any) -> Any:
+    def as_array(self, cells: Sequence[bytes | None], type: pa.DataType) -> pa.Array:
         if not pa.types.is_fixed_size_list(type):
             return pa.array([cell and self.as_json(cell) for cell in cells], type)
         blank = bytes(4 * type.list_size)
@@ -49,20 +47,12 @@ class _Vectors(Column):
         return pa.FixedSizeListArray.from_arrays(numbers, type=type, mask=failed)
 
 
-class Embeddings(Endpoint):
+class Embeddings(InputEndpoint):
     path = "/v1/embeddings"
     route = Route("vllm.entrypoints.pooling.embed.protocol:EmbeddingRequest", "serving_embedding", "__call__")
-    prompt_field = "input"
-    answer_field = "data"
     task = "embed"
     column = _Vectors()
     has_one_shape = True
-
-    def has_prompt(self, body: Body) -> bool:
-        return super().has_prompt(body) or bool(body.get("messages"))
-
-    def prompt_name(self, body: Body) -> str:
-        return "input" if body.get("input") else "messages"
 
     def samples(self, reply: Body) -> list[Sample]:
         return [Sample(item["embedding"]) for item in reply["data"]]
@@ -74,15 +64,12 @@ class Embeddings(Endpoint):
         if request.get("embed_dtype", "float32") != "float32":
             return
         widths = [self.column.width(self.column.cell(sample.output)) for sample in (*samples, *(usual or ()))]
-        # A server may ignore `dimensions`.
-        expected = request.get("dimensions") or widths[-1]
+        usual_width = widths[-1]
+        expected = request.get("dimensions") or usual_width
         for width in widths[: len(samples)]:
-            if width not in (expected, widths[-1]):
+            # A server may ignore `dimensions`, so the usual width passes too.
+            if width not in (expected, usual_width):
                 raise OddReply(f"The vector has {width} numbers, where {expected} are expected.")
 
     def table_request(self, messages: list[Body]) -> Body:
         return {"encoding_format": "base64", **super().table_request(messages)}
-
-    def check_retry(self, same_model: bool, params: Body) -> None:
-        if not same_model or "dimensions" in params:
-            raise BadRequest("Vectors from two models, or of two widths, cannot share a result.", param="model")

@@ -1,4 +1,4 @@
-"""One kind of row. A subclass says how it differs from these defaults."""
+"""One kind of row, such as a chat or an embedding. A subclass overrides the defaults that do not fit it."""
 
 import re
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ from headrace.jobs.records import Reply
 
 Body = dict[str, Any]
 
-# These steer the server, and would let one row jump the line, reach another host or spoil the cache.
+# A row may not set these fields, which would let it jump the queue, reach another host or poison the cache.
 SERVER_OWNED = frozenset(
     {"cache_salt", "ec_transfer_params", "kv_transfer_params", "priority", "request_id", "vllm_xargs", confidence.FIELD}
 )
@@ -28,13 +28,13 @@ FIELD_VERSIONS = msgspec.json.decode(
     files("headrace.jobs.endpoints").joinpath("request_fields.json").read_bytes(), type=dict[str, dict[str, str]]
 )
 _UNCAPPED_TOKENS = 512
-# Several times as quick as `in`, or as one pattern for both.
+# Two searches are several times as fast as `in`, or as one pattern for both.
 _NAMES_A_URL = re.compile(rb'_url"').search
 _NAMES_A_SOURCE = re.compile(rb'"source"').search
 
 
 class Route(NamedTuple):
-    """Where vLLM has a kind's request model, and the handler on its server's state."""
+    """vLLM's request class for a kind, the attribute of its app's state that serves the kind, and the method."""
 
     request: str
     holder: str
@@ -47,7 +47,7 @@ class Sample(msgspec.Struct, gc=False):
 
 
 class OddReply(HeadraceError):
-    """A reply came as a success, and is no answer to its request."""
+    """A reply has status 200, but does not answer its request."""
 
     code = "engine_error"
 
@@ -60,36 +60,37 @@ class Endpoint(ABC):
     path: str
     route: Route
     prompt_field: str
-    # The list that every answer has.
+    # The field of a reply that holds the answers.
     answer_field: str
-    # The first that a request sets wins. A kind that has none writes no tokens.
+    # The fields that cap output tokens. The first that a request sets wins. A kind with none writes no tokens.
     cap_fields: tuple[str, ...] = ()
     summary: type[Summary] = Summary
-    # Whether every answer has the shape of the canary's, as a model's vectors do.
+    # Whether every answer must have the same shape, as a model's vectors do. Two models' answers cannot be mixed.
     has_one_shape = False
-    # Whether its prompt goes through the model's chat template.
+    # Whether the prompt goes through the model's chat template.
     is_chat = False
-    # Its name in a table job, if a table can ask for it.
+    # The `task` with which a table job asks for this kind, if it can.
     task: str | None = None
     column = Column()
-    # Whether its output is one of the model's own labels.
+    # Whether the output is one of the model's own labels.
     gives_labels = False
-    # The fields of a table job that it cannot do without.
+    # The options that a table job with this task must have, and those that it may have.
     table_needs: tuple[str, ...] = ("prompt",)
-    # Fields of a request that a job's `params` may not set, beside those that none may.
+    table_takes: tuple[str, ...] = ()
+    # The request fields that `params` may not set for this kind, beside those that no kind allows.
     reserved: frozenset[str] = frozenset()
     # The fields whose parts may name media.
     media_fields: tuple[str, ...] = ("messages", "input")
     # The fields that the model reads ahead of the prompt.
     lead_fields: tuple[str, ...] = ("chat_template_kwargs", "tools", "documents", "instructions")
-    # By the name of its column.
+    # The optional result columns, by name.
     extras: Mapping[str, Extra] = {}
 
     # Requests
 
     @property
     def urls(self) -> tuple[str, ...]:
-        """What a line of a batch may call it."""
+        """The values that a batch line's `url` may have. The first is `path`."""
         return self.path, self.path.removeprefix("/v1")
 
     @cached_property
@@ -99,13 +100,10 @@ class Endpoint(ABC):
     def has_prompt(self, body: Body) -> bool:
         return body.get(self.prompt_field) is not None
 
-    def media_parts(self, body: Body, encoded: bytes) -> list[Any]:
-        """Those that may name media. `encoded` is the whole body, as msgspec writes it."""
+    def media_parts(self, body: Body, encoded: bytes) -> list[object]:
+        """The parts of a request that may name media. `encoded` is the whole body, as msgspec writes it."""
         may_have_some = _NAMES_A_URL(encoded) or _NAMES_A_SOURCE(encoded)
         return [body.get(field) for field in self.media_fields] if may_have_some else []
-
-    def check_retry(self, same_model: bool, params: Body) -> None:  # noqa: B027
-        """Raise BadRequest if a retry's answers could not share a result column with the kept ones."""
 
     def token_cap(self, body: Body) -> Any:
         """The cap that a request sets, or None. 0 is a cap: it asks only for the prompt's echo."""
@@ -119,20 +117,21 @@ class Endpoint(ABC):
             body[self.cap_fields[-1]] = cap
 
     def with_own_cap(self, params: Body) -> Body:
-        """`max_tokens` stands for the cap, whatever this kind calls it."""
+        """Rename `max_tokens` to this kind's own name for the cap."""
         if not self.cap_fields or "max_tokens" in self.cap_fields:
             return params
         return {self.cap_fields[-1] if name == "max_tokens" else name: value for name, value in params.items()}
 
     def overlaid(self, body: Body, changes: Body) -> Body:
-        """A new cap replaces the old one, whichever field that was in."""
+        """`body` with `changes` applied. A new cap replaces the old cap, whichever field held it."""
         if self.token_cap(changes) is not None:
             body = {name: value for name, value in body.items() if name not in self.cap_fields}
         return body | changes
 
     def asking(self, text: str) -> Body:
         """The part of a request that holds this text."""
-        return {self.prompt_field: text}
+        prompt = [{"role": "user", "content": text}] if self.is_chat else text
+        return {self.prompt_field: prompt}
 
     def canary(self, model: str) -> Body:
         """A request that any healthy engine answers at once."""
@@ -140,19 +139,20 @@ class Endpoint(ABC):
         self.apply_default_cap(body, 16)
         return body
 
-    # Planning. Rows that differ only in their prompts are alike, so all but the first of these are not shown it.
+    # Planning. Rows that differ only in their prompt share the results of `lead`, `output_tokens` and
+    # `has_one_answer`, so those three are given the request with a placeholder for its prompt.
 
     def prompt_name(self, body: Body) -> str:
-        """The field that rows are sorted by. Rows that share a prefix there share one in the model."""
+        """The field that rows are sorted by. A shared prefix of this field is a shared prefix of tokens."""
         return self.prompt_field
 
     def lead(self, body: Body) -> bytes:
-        """What the model reads ahead of the prompt, so that rows are sorted by it first."""
+        """What the model reads ahead of the prompt, which is therefore the start of a row's sort key."""
         ahead = [body.get(name) for name in self.lead_fields]
         return msgspec.json.encode(ahead) if any(ahead) else b""
 
     def output_tokens(self, body: Body) -> int:
-        """The most that a row is likely to write."""
+        """The most tokens that a row is likely to write."""
         if not self.cap_fields:
             return 0
         return _count(self.token_cap(body), _UNCAPPED_TOKENS, 32768) * _count(body.get("n"), 1, 1024)
@@ -165,10 +165,10 @@ class Endpoint(ABC):
 
     @abstractmethod
     def samples(self, reply: Body) -> list[Sample]:
-        """It may raise if the reply has another shape."""
+        """The answers in a reply. This may raise if the reply has an unexpected shape."""
 
     def read(self, reply: Body | bytes) -> list[Sample]:
-        """The samples of a reply that came as a success, or OddReply."""
+        """The samples of a reply that has status 200. Raises OddReply."""
         try:
             samples = self.samples(msgspec.json.decode(reply) if isinstance(reply, bytes) else reply)
         except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -178,7 +178,7 @@ class Endpoint(ABC):
         return samples
 
     def check_samples(self, request: Body, samples: list[Sample], usual: list[Sample] | None) -> None:  # noqa: B027
-        """Raise OddReply if they do not answer this request. `usual` are the canary's, if it has been answered."""
+        """Raise OddReply if the samples do not answer the request. `usual` are the canary's samples, if known."""
 
     def summarise(self, reply: Reply) -> Summary:
         try:
@@ -188,7 +188,7 @@ class Endpoint(ABC):
             return Summary()
 
     def was_cut(self, request: Body, reply: Reply, context: int | None) -> bool:
-        """Whether `truncate_prompt_tokens` cut its prompt. No reply says, so one of just that length counts too."""
+        """Whether `truncate_prompt_tokens` cut the prompt. Replies do not say, so a prompt at the limit counts."""
         limit = request.get("truncate_prompt_tokens")
         if type(limit) is not int or not reply.ok:
             return False
@@ -203,8 +203,8 @@ class Endpoint(ABC):
         given = request.get(self.prompt_field)
         return len(given) if isinstance(given, list) and given and isinstance(given[0], str | list) else 1
 
-    def show(self, reply: Reply) -> tuple[Any, Any, str | None]:
-        """A reply's output, finish reason and error. Several samples make lists."""
+    def show(self, reply: Reply) -> tuple[object, object, str | None]:
+        """A reply's output, finish reason and error. With several samples, the first two are lists."""
         if not reply.ok:
             return None, None, reply.error
         try:
@@ -215,16 +215,11 @@ class Endpoint(ABC):
             return samples[0].output, samples[0].finish_reason, None
         return [sample.output for sample in samples], [sample.finish_reason for sample in samples], None
 
-    def shown_prompt(self, body: Body) -> Any:
-        """What a list of rows shows of a request."""
+    def shown_prompt(self, body: Body) -> object:
+        """What `/rows` shows of a request."""
         return body.get(self.prompt_field)
 
     # Tables
-
-    @property
-    def table_takes(self) -> tuple[str, ...]:
-        """The fields of a table job that it may have, beside those that it needs."""
-        return ("system", "messages", "choices", "schema") if self.cap_fields else ()
 
     def table_request(self, messages: list[Body]) -> Body:
         """The part of a request that holds a row's messages, whose roles are system, query, user or audio."""
@@ -235,7 +230,20 @@ class Endpoint(ABC):
         return [{"role": self.prompt_field, "content": body[self.prompt_field]}]
 
 
-def _count(value: Any, default: int, most: int) -> int:
+class InputEndpoint(Endpoint):
+    """A pooling endpoint, which takes either `input` or chat `messages`."""
+
+    prompt_field = "input"
+    answer_field = "data"
+
+    def has_prompt(self, body: Body) -> bool:
+        return super().has_prompt(body) or bool(body.get("messages"))
+
+    def prompt_name(self, body: Body) -> str:
+        return "input" if body.get("input") else "messages"
+
+
+def _count(value: object, default: int, most: int) -> int:
     if type(value) is int and value >= 0:
         return min(value, most)
     return default

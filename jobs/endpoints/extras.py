@@ -1,4 +1,4 @@
-"""What a chat reply may hold beside its text. A table has a column for each that is asked for, or that comes."""
+"""What a chat reply may hold beside its text. A result has a column for each extra that is asked for, or that comes."""
 
 import re
 from collections.abc import Callable
@@ -8,12 +8,13 @@ _Body = dict[str, Any]
 
 
 class Extra(NamedTuple):
-    """`schema` is the JSON Schema of what `of` gives for a reply and one of its choices."""
+    """`of` takes a reply and one of its choices, and returns a value that fits the JSON Schema `schema`."""
 
     schema: _Body
-    is_asked: Callable[[_Body], Any]
-    of: Callable[[_Body, _Body], Any]
-    # Finds it in a reply's JSON, if it may come unasked.
+    of: Callable[[_Body, _Body], object]
+    # Whether a job's `params` ask for the extra.
+    is_asked: Callable[[_Body], object] = lambda params: True
+    # A pattern that finds the extra in a reply's JSON, if it may come unasked.
     sign: re.Pattern[bytes] | None = None
 
 
@@ -25,7 +26,15 @@ def _list(item: _Body) -> _Body:
     return {"type": "array", "items": item}
 
 
-def _asks_for_reasoning(params: _Body) -> Any:
+def _of_reply(field: str) -> Callable[[_Body, _Body], object]:
+    return lambda reply, _: reply.get(field)
+
+
+def _asked_by(param: str) -> Callable[[_Body], object]:
+    return lambda params: params.get(param)
+
+
+def _asks_for_reasoning(params: _Body) -> object:
     switches = params.get("chat_template_kwargs") or {}
     efforts = params.get("reasoning_effort") not in (None, "none") or params.get("thinking_token_budget")
     return params.get("include_reasoning", efforts or switches.get("enable_thinking") or switches.get("thinking"))
@@ -38,39 +47,25 @@ _TOKEN = {"token": _TEXT, "logprob": {"type": "number"}, "bytes": _NUMBERS}
 OF_CHAT = {
     "tool_calls": Extra(
         _list(_object(id=_TEXT, type=_TEXT, function=_object(name=_TEXT, arguments=_TEXT))),
-        lambda params: params.get("tools"),
         lambda _, choice: choice["message"].get("tool_calls") or None,
+        _asked_by("tools"),
     ),
     "reasoning": Extra(
         _TEXT,
-        _asks_for_reasoning,
-        # Older servers have the second name.
+        # Older servers call the field `reasoning_content`.
         lambda _, choice: choice["message"].get("reasoning") or choice["message"].get("reasoning_content"),
+        _asks_for_reasoning,
         re.compile(rb'"reasoning(?:_content)?":\s*"[^"]'),
     ),
     "logprobs": Extra(
         _list(_object(**_TOKEN, top_logprobs=_list(_object(**_TOKEN)))),
-        lambda params: params.get("logprobs"),
         lambda _, choice: (choice.get("logprobs") or {}).get("content"),
+        _asked_by("logprobs"),
     ),
     "prompt_logprobs": Extra(
-        {},
-        lambda params: params.get("prompt_logprobs") is not None,
-        lambda reply, _: reply.get("prompt_logprobs"),
+        {}, _of_reply("prompt_logprobs"), lambda params: params.get("prompt_logprobs") is not None
     ),
-    "token_ids": Extra(
-        _NUMBERS,
-        lambda params: params.get("return_token_ids"),
-        lambda _, choice: choice.get("token_ids"),
-    ),
-    "prompt_token_ids": Extra(
-        _NUMBERS,
-        lambda params: params.get("return_token_ids"),
-        lambda reply, _: reply.get("prompt_token_ids"),
-    ),
-    "prompt_text": Extra(
-        _TEXT,
-        lambda params: params.get("return_prompt_text"),
-        lambda reply, _: reply.get("prompt_text"),
-    ),
+    "token_ids": Extra(_NUMBERS, lambda _, choice: choice.get("token_ids"), _asked_by("return_token_ids")),
+    "prompt_token_ids": Extra(_NUMBERS, _of_reply("prompt_token_ids"), _asked_by("return_token_ids")),
+    "prompt_text": Extra(_TEXT, _of_reply("prompt_text"), _asked_by("return_prompt_text")),
 }

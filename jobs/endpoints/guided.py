@@ -1,8 +1,8 @@
-"""The `guided_*` fields of older vLLMs. A newer one ignores them, and would answer in free text."""
+"""The `guided_*` fields of older vLLMs. A newer vLLM ignores them, and would answer in free text."""
 
 from headrace.jobs.endpoints.endpoint import Body
 
-# Each one's key in `structured_outputs`.
+# The key of `structured_outputs` that replaces each old field.
 SUCCESSORS = {
     "guided_choice": "choice",
     "guided_grammar": "grammar",
@@ -13,7 +13,7 @@ SUCCESSORS = {
 
 
 def translate(body: Body) -> None:
-    """Say the same in `structured_outputs`. The old fields stay, for a remote server that knows only them."""
+    """Copy the old fields into `structured_outputs`. They stay too, for a remote server that knows only them."""
     if SUCCESSORS.keys().isdisjoint(body):
         return
     constraints = {key: body[field] for field, key in SUCCESSORS.items() if body.get(field) is not None}

@@ -9,7 +9,7 @@ IMAGES = "images"
 
 
 def check_kinds(model: str, needs: Iterable[str], kinds: Collection[str] | None) -> None:
-    """With `kinds` unknown, each row finds out for itself."""
+    """Raise BadRequest if a need is not among the model's `kinds`. With `kinds` unknown, such rows fail one by one."""
     for need in needs:
         if kinds is None or need in kinds:
             continue

@@ -1,4 +1,4 @@
-"""The addresses in a request that an engine would fetch."""
+"""Finding, checking and replacing the media URLs in a request."""
 
 import base64
 from collections.abc import Collection, Iterator
@@ -14,7 +14,7 @@ _MEDIA_KEYS = ("image_url", "audio_url", "video_url", "file_url")
 
 @dataclass
 class Place:
-    """Where a request has an address: `holder[key]`, in a part whose field is `field`."""
+    """Where a request has a media URL: `holder[key]`, in a part whose field is `field`."""
 
     field: str
     holder: dict[str, Any]
@@ -29,7 +29,7 @@ class Place:
 
 
 class _Source(Place):
-    """That of Anthropic's image block, which is an object with an address or with base64."""
+    """The `source` of Anthropic's image block, which is an object that holds a URL or base64."""
 
     @property
     def url(self) -> str:
@@ -51,7 +51,7 @@ def has_source(block: dict[str, Any]) -> bool:
     return isinstance(source, dict) and ("url" in source or "data" in source)
 
 
-def places(value: Any) -> Iterator[Place]:
+def places(value: object) -> Iterator[Place]:
     if isinstance(value, list):
         for item in value:
             yield from places(item)
@@ -107,12 +107,11 @@ def content_of(url: str) -> bytes:
 
 
 def brief(url: str) -> str:
-    """An address as a person would want to see it."""
+    """A URL for display. A data: URL is shown as its size."""
     return f"({size_of(url):,} bytes)" if is_data(url) else url
 
 
-def abridge(value: Any) -> Any:
-    """Changes it, and returns it."""
+def abridge(value: object) -> None:
+    """Replace each data: URL in `value` with its size."""
     for place in places(value):
         place.put(brief(place.url))
-    return value

@@ -1,13 +1,11 @@
 """Anthropic's Messages."""
 
-from typing import Any
-
 import msgspec
 
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
 from headrace.jobs.endpoints.usage import Details, Summary, Tokens, Usage
 
-# As the other kinds say them. Any other is `stop`.
+# Anthropic's stop reasons, as OpenAI's finish reasons. Any other becomes `stop`.
 _FINISH_REASONS = {"max_tokens": "length", "tool_use": "tool_calls", "refusal": "content_filter"}
 
 
@@ -18,7 +16,7 @@ class _Usage(Usage):
     cache_creation_input_tokens: Tokens | None = None
 
     def __post_init__(self) -> None:
-        # Here, `input_tokens` leaves out those that came from the cache or went into it.
+        # Anthropic's `input_tokens` leaves out the tokens that were read from the cache or written to it.
         cached = self.cache_read_input_tokens or 0
         self.prompt_tokens = self.input_tokens + cached + (self.cache_creation_input_tokens or 0)
         self.prompt_tokens_details = Details(cached_tokens=cached)
@@ -47,9 +45,6 @@ class Messages(Endpoint):
     media_fields = ("system", "messages")
     lead_fields = ("chat_template_kwargs", "tools", "system")
 
-    def asking(self, text: str) -> Body:
-        return {"messages": [{"role": "user", "content": text}]}
-
     def samples(self, reply: Body) -> list[Sample]:
         blocks = msgspec.convert(reply["content"], list[Body])
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
@@ -58,7 +53,7 @@ class Messages(Endpoint):
             text = msgspec.json.encode(calls).decode()
         return [Sample(text, _FINISH_REASONS.get(reply.get("stop_reason", ""), "stop"))]
 
-    def shown_prompt(self, body: Body) -> Any:
+    def shown_prompt(self, body: Body) -> object:
         system, messages = body.get("system"), body.get("messages")
         if system and isinstance(messages, list):
             return [{"role": "system", "content": system}, *messages]

@@ -1,17 +1,17 @@
 """Checks a job's `params`, so that a mistake is refused once and not by every row."""
 
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from headrace.base.errors import BadRequest
 from headrace.base.options import option
 from headrace.formats import jsontext
-from headrace.jobs.endpoints import Endpoint, guided
+from headrace.jobs.endpoints import Body, Endpoint, guided
 from headrace.jobs.schemas import check_engine_schema
 
-# The job sets these itself.
+# The job sets these fields itself.
 _RESERVED = {"model", "messages", "input", "prompt", "stream", "stream_options", "background"}
 _RESERVED |= {"encoding_format", "embed_dtype", "endianness"}
 # Where a request may hold a JSON Schema.
@@ -24,7 +24,7 @@ _SCHEMA_PATHS = (
 
 
 class SamplingParams(BaseModel):
-    """The settings whose ranges are known. An `option` among them has its own flag, and field on the page."""
+    """The settings whose ranges are known. Each `option` among them has its own flag, and its own field on the page."""
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
@@ -48,9 +48,9 @@ class SamplingParams(BaseModel):
     ignore_eos: bool | None = None
     dimensions: int | None = Field(None, ge=1)
     truncate_prompt_tokens: int | None = Field(None, ge=-1)
-    response_format: dict[str, Any] | None = None
-    structured_outputs: dict[str, Any] | None = None
-    chat_template_kwargs: dict[str, Any] | None = None
+    response_format: Body | None = None
+    structured_outputs: Body | None = None
+    chat_template_kwargs: Body | None = None
 
 
 def _hint(key: str, allowed: frozenset[str]) -> str:
@@ -59,7 +59,7 @@ def _hint(key: str, allowed: frozenset[str]) -> str:
     return "".join(f" Did you mean '{near}'?" for near in get_close_matches(key[:100], allowed, 1))
 
 
-def check_params(endpoint: Endpoint, params: dict[str, Any]) -> None:
+def check_params(endpoint: Endpoint, params: Body) -> None:
     allowed = endpoint.fields - _RESERVED - endpoint.reserved
     for key in params:
         if key not in allowed:
@@ -79,8 +79,8 @@ def check_params(endpoint: Endpoint, params: dict[str, Any]) -> None:
             check_engine_schema(schema, f"params.{path}")
 
 
-def _schema_at(params: dict[str, Any], path: str) -> Any:
-    value: Any = params
+def _schema_at(params: Body, path: str) -> object:
+    value: object = params
     param = "params"
     for key in path.split("."):
         if not isinstance(value, dict):

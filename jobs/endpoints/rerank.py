@@ -1,7 +1,6 @@
 """Reranking: how well each of some documents answers a query."""
 
 from operator import itemgetter
-from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -11,7 +10,7 @@ from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
 
 
 class _Scores(Column):
-    def type(self, width: int | None) -> Any:
+    def type(self, width: int | None) -> pa.DataType:
         return pa.float64()
 
 
@@ -34,10 +33,10 @@ class Rerank(Endpoint):
         return msgspec.json.encode(body.get("query"))
 
     def samples(self, reply: Body) -> list[Sample]:
-        # A reply has the best first, and samples are in the order of their documents.
+        # A reply lists the best document first, but samples are in the order of the request's documents.
         return [Sample(float(item["relevance_score"])) for item in sorted(reply["results"], key=itemgetter("index"))]
 
-    def shown_prompt(self, body: Body) -> Any:
+    def shown_prompt(self, body: Body) -> object:
         return self.as_messages(body) if body else None
 
     def table_request(self, messages: list[Body]) -> Body:
@@ -46,7 +45,5 @@ class Rerank(Endpoint):
 
     def as_messages(self, body: Body) -> list[Body]:
         documents = body["documents"] if isinstance(body["documents"], list) else [body["documents"]]
-        return [
-            {"role": "query", "content": body.get("query")},
-            *({"role": "document", "content": d} for d in documents),
-        ]
+        query = {"role": "query", "content": body.get("query")}
+        return [query, *({"role": "document", "content": document} for document in documents)]

@@ -1,9 +1,8 @@
-"""Speech to text. A line of JSON cannot hold a file, so the sound is in `file_url`, as in vLLM's own batches."""
+"""Speech to text. A line of JSON cannot hold a file, so the audio is in `file_url`, as in vLLM's own batches."""
 
 import io
 import wave
 from functools import cached_property
-from typing import Any
 
 from headrace.jobs.endpoints import media
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
@@ -40,11 +39,11 @@ class Transcriptions(Endpoint):
     def fields(self) -> frozenset[str]:
         return super().fields - {"file"} | {"file_url"}
 
-    def media_parts(self, body: Body, encoded: bytes) -> list[Any]:
+    def media_parts(self, body: Body, encoded: bytes) -> list[object]:
         return [body]
 
     def apply_default_cap(self, body: Body, cap: int) -> None:
-        """None applies: the sound's length bounds its text."""
+        """No default cap applies, since the sound's length bounds its text."""
 
     def asking(self, text: str) -> Body:
         return {"file_url": media.data_url(as_wav(bytes(_RATE // 5), _RATE)), "max_completion_tokens": 4}
@@ -55,7 +54,7 @@ class Transcriptions(Endpoint):
     def samples(self, reply: Body) -> list[Sample]:
         return [Sample(reply["text"].strip(), reply.get("finish_reason"))]
 
-    def shown_prompt(self, body: Body) -> Any:
+    def shown_prompt(self, body: Body) -> object:
         return self.as_messages(body) if body else None
 
     def table_request(self, messages: list[Body]) -> Body:

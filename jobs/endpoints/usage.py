@@ -1,12 +1,12 @@
-"""The little of a reply that is counted. Decoding only this is far quicker than decoding all."""
+"""The fields of a reply that a tally needs. Decoding only these is far quicker than decoding the whole reply."""
 
 from typing import Annotated
 
 import msgspec
 
-# A reply may say anything, and these are summed in Postgres.
+# A reply may claim any count, and the bounds keep the sums in Postgres from overflowing.
 Tokens = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
-# The guess, where no tokenizer or reply gives a count.
+# An estimate, for where no tokenizer or reply gives a count.
 BYTES_PER_TOKEN = 4
 
 

@@ -1,7 +1,7 @@
 """The columns that a job adds to a table, and each row's values for them."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -10,74 +10,69 @@ import pyarrow as pa
 from headrace.formats.tables.cells import encodable
 from headrace.jobs.endpoints.endpoint import Body, OddReply, Sample
 from headrace.jobs.options import JobOptions
+from headrace.jobs.outcomes import verdicts
 from headrace.jobs.outcomes.counts import AnswerCounts
 from headrace.jobs.outcomes.provenance import Provenance
 from headrace.jobs.outcomes.schema_columns import Fields
-from headrace.jobs.outcomes.verdicts import (
-    CUT_OFF,
-    CUT_OFF_REASON,
-    INVALID_CHOICE,
-    INVALID_JSON,
-    ODD_REPLY,
-    WHOLE,
-    Verdict,
-)
+from headrace.jobs.outcomes.verdicts import WHOLE, Verdict
 from headrace.jobs.records import Reply, Result
 from headrace.jobs.tables.advice import LabelCounts
 
-# A table's rows are known by their numbers, so a row's id only says whether its prompt was cut.
+# A table's row is identified by its number, so its id is free to say whether its prompt was truncated.
 TRUNCATED = b"t"
 
 
 class _Answer(msgspec.Struct, gc=False):
-    """`typed` has a value for each of the schema's columns."""
+    """One row's cells. With several samples, each cell but `error` is a list."""
 
     output: Any
-    finish_reason: Any
+    finish_reason: object
     error: str | None
-    typed: list[Any]
+    # A value for each column of the job's schema.
+    typed: Sequence[object]
     outcome: str
-    extras: list[Any] | None = None
+    # A value for each optional column.
+    extras: Sequence[Any] = ()
 
 
 class Answers:
-    """`names` maps what each column means to its name, which has a suffix where the input has that name."""
+    """`names` maps what each added column means to its name, which has a suffix if the input has that name."""
 
     def __init__(
         self,
-        spec: JobOptions,
+        options: JobOptions,
         taken: Iterable[str],
         width: int | None = None,
         provenance: Provenance | None = None,
         extras: Collection[str] = (),
     ) -> None:
-        """`extras` names the columns that only some jobs have."""
-        self.output = spec.endpoint.column
+        """`taken` names the input's columns, `width` is a vector's length, and `extras` names the optional columns."""
+        self.output = options.endpoint.column
         # The rows so far that were answered, but not as the job asked.
         self.flagged = 0
-        self.labels = LabelCounts(spec)
+        self.labels = LabelCounts(options)
         self.answer_counts = AnswerCounts()
-        self._endpoint = spec.endpoint
+        self._endpoint = options.endpoint
         self._width = width
         self._provenance = provenance
-        self._several = spec.samples > 1
-        self._truncates = spec.truncate is not None or "truncated" in extras
-        self._extras = {name: extra for name, extra in spec.possible_extras().items() if name in extras}
+        self._several = options.samples > 1
+        self._truncates = options.truncate is not None or "truncated" in extras
+        self._extras = {name: extra for name, extra in options.possible_extras().items() if name in extras}
         self._extra_fields = Fields({"properties": {name: extra.schema for name, extra in self._extras.items()}})
-        self._choices = set(spec.choices or ())
-        self._gives_labels = bool(spec.choices) or spec.endpoint.gives_labels
-        self._fields = None if spec.schema is None else Fields(spec.schema)
+        self._choices = set(options.choices or ())
+        self._gives_labels = bool(options.choices) or options.endpoint.gives_labels
+        self._fields = None if options.schema is None else Fields(options.schema)
         typed = self._fields.types if self._fields else {}
-        self._untyped = [None] * len(typed)
+        self._untyped: Sequence[object] = [None] * len(typed)
         each = pa.list_ if self._several else lambda kind: kind
         types = {"output": each(self.output.type(width)), "finish_reason": each(pa.string()), "error": pa.string()}
         types |= {f"schema.{name}": each(kind) for name, kind in typed.items()}
         if self._truncates:
             types["truncated"] = pa.bool_()
         types |= dict.fromkeys(provenance.columns if provenance else (), pa.string())
-        # Last, so that a schema's own `reasoning` keeps its name.
+        # The extras are named last, so that a schema's own `reasoning` property keeps its name.
         types |= {name: each(self._extra_fields.types[name]) for name in self._extras}
-        self.names = _distinct_names(types, taken, spec.output_column or "output")
+        self.names = _distinct_names(types, taken, options.output_column or "output")
         self.schema = pa.schema([(self.names[role], kind) for role, kind in types.items()])
 
     def verdict(self, reply: Reply) -> Verdict:
@@ -89,21 +84,21 @@ class Answers:
         confidence = self._confidence(answer)
         if not self._several:
             return Verdict(answer.outcome, None, (answer.output,), confidence)
-        weighed = [each for each in confidence or () if each is not None]
-        return Verdict(answer.outcome, None, set(answer.output), min(weighed, default=None))
+        known = [each for each in confidence or () if each is not None]
+        return Verdict(answer.outcome, None, set(answer.output), min(known, default=None))
 
     def _confidence(self, answer: _Answer) -> Any:
-        return dict(zip(self._extras, answer.extras or (), strict=False)).get("confidence")
+        return dict(zip(self._extras, answer.extras, strict=False)).get("confidence")
 
     def usual_width(self, replies: list[Reply]) -> int | None:
         answers = [answer for answer in map(self._answer, replies) if answer.error is None]
         widths = Counter(self.output.width(answer.output) for answer in answers)
         return max(widths, key=widths.__getitem__, default=None)
 
-    def values(self, result: Result) -> list[Any]:
-        """A value for each column."""
+    def values(self, result: Result) -> list[object]:
+        """The row's value for each added column. The row is also counted, for the summary and the warnings."""
         answer = self._answer(result.reply)
-        # Most rows of most jobs have nothing to count.
+        # A whole answer that is not a label has nothing to count, which is the usual case.
         if self._gives_labels or answer.outcome != WHOLE:
             self.answer_counts.add(self._verdict(answer))
         if answer.error and result.reply.ok:
@@ -126,17 +121,17 @@ class Answers:
             answer = self._read_all(self._endpoint.read(reply.body))
         except OddReply as error:
             # The `openai` engine fails such a row itself. Earlier releases did not, and another engine may not.
-            return _Answer(None, None, error.as_cell, self._untyped, ODD_REPLY)
+            return _Answer(None, None, error.as_cell, self._untyped, verdicts.ODD_REPLY)
         if self._extras:
             try:
                 answer.extras = self._read_extras(msgspec.json.decode(reply.body))
             except (ValueError, LookupError, TypeError, AttributeError) as fault:
                 if not answer.error:
                     answer.error = OddReply(f"Part of the reply cannot be read: {fault}.").as_cell
-                    answer.outcome = ODD_REPLY
+                    answer.outcome = verdicts.ODD_REPLY
         return answer
 
-    def _read_extras(self, reply: Body) -> list[Any]:
+    def _read_extras(self, reply: Body) -> list[object]:
         found = (
             {name: extra.of(reply, sample) for name, extra in self._extras.items()}
             for sample in reply[self._endpoint.answer_field]
@@ -163,12 +158,12 @@ class Answers:
             try:
                 typed = self._fields.values(msgspec.json.decode(sample.output or ""))
             except (msgspec.DecodeError, ValueError, RecursionError) as fault:
-                outcome, reason = INVALID_JSON, str(fault)
+                outcome, reason = verdicts.INVALID_JSON, str(fault)
         elif self._choices and sample.output not in self._choices:
-            outcome, reason = INVALID_CHOICE, "The answer is not one of the choices."
+            outcome, reason = verdicts.INVALID_CHOICE, "The answer is not one of the choices."
         if sample.finish_reason == "length":
-            # What fits the job, as any free text does, is no error.
-            outcome, reason = CUT_OFF, reason and CUT_OFF_REASON
+            # A cut-off answer is an error only if it does not fit the schema or the choices.
+            outcome, reason = verdicts.CUT_OFF, reason and verdicts.CUT_OFF_REASON
         cell = self.output.cell(sample.output)
         width = self.output.width(cell)
         if self._width not in (None, width):

@@ -1,4 +1,4 @@
-"""A job's answers, counted by what came of them. Its tally has the rows that failed."""
+"""A job's answers, counted by flaw, label and confidence. The rows that failed are in its Tally."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -7,17 +7,17 @@ from typing import Self
 
 from headrace.jobs.outcomes.verdicts import WHOLE, Verdict
 
-# Confidence is counted in thousandths. The last step holds only 1 itself.
+# Confidence is counted in thousandths. The last step holds only a confidence of exactly 1.
 _STEPS = 1000
 _EDGES = [step / _STEPS for step in range(_STEPS + 1)]
 BANDS = 10
 
-# Each counter as a list of pairs, since the keys of a JSON object cannot be numbers.
+# Each counter is stored as a list of pairs, since the keys of a JSON object cannot be numbers.
 StoredCounts = dict[str, list[tuple[str | int, int]]]
 
 
 def _step(confidence: float) -> int:
-    # Compared as a retry compares it. Multiplying could round it over an edge.
+    # This compares as a retry does. Multiplying by 1000 could round a confidence into the next step.
     return max(bisect_right(_EDGES, confidence) - 1, 0)
 
 
@@ -29,7 +29,7 @@ def is_counted_exactly(confidence: float) -> bool:
 class AnswerCounts:
     flaws: Counter[str] = field(default_factory=Counter)
     labels: Counter[str] = field(default_factory=Counter)
-    # By step. The two are apart because a retry runs a flawed row again, however sure it is.
+    # Rows by step. Flawed rows are counted apart, because a retry runs them again whatever their confidence.
     whole_confidences: Counter[int] = field(default_factory=Counter)
     flawed_confidences: Counter[int] = field(default_factory=Counter)
 
@@ -44,7 +44,7 @@ class AnswerCounts:
             confidences[_step(verdict.confidence)] += 1
 
     def doubtful(self, min_confidence: float) -> int:
-        """The whole rows below it. Between two steps, this is the most that there may be."""
+        """The whole answers below `min_confidence`. If that lies between two steps, the count is an upper bound."""
         return sum(rows for step, rows in self.whole_confidences.items() if _EDGES[step] < min_confidence)
 
     def bands(self) -> list[int]:

@@ -1,7 +1,6 @@
-"""Joins a table with its results, a bounded chunk at a time."""
+"""Joins a table with its results, a bounded number of rows at a time."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 
@@ -10,22 +9,21 @@ from headrace.formats.tables.table import BATCH_BYTES, OWN_METADATA, Table
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.records import Result
 
-# A writer holds a place for every column in every row of a chunk, however few the row has, and may repeat its name.
+# A writer fills every column of every row, even for sparse JSON rows, and may repeat each column's name in each row.
 _CELL_BYTES = 8
 _GRID_BYTES = 16 * 2**20
 
 
 def of_table(table: Table, columns: dict[str, str], answers: Answers, results: Iterator[Result]) -> ResultTable:
     most_rows = _GRID_BYTES // sum(len(name) + _CELL_BYTES for name in [*columns, *answers.schema.names])
-
     hidden = table.typed_column
 
-    def chunk_of(rows: Any, added: list[list[Any]]) -> Chunk:
+    def chunk_of(rows: pa.RecordBatch, added: list[list[object]]) -> Chunk:
         return Chunk(rows.drop_columns(hidden), added, rows[hidden]) if hidden else Chunk(rows, added)
 
     def chunks() -> Iterator[Chunk]:
         for batch in table.batches:
-            added: list[list[Any]] = []
+            added: list[list[object]] = []
             size = 0
             for end in range(1, len(batch) + 1):
                 result = next(results)
@@ -38,5 +36,5 @@ def of_table(table: Table, columns: dict[str, str], answers: Answers, results: I
     json_kinds = columns if table.is_json else None
     metadata = {key: value for key, value in (table.schema.metadata or {}).items() if not key.startswith(OWN_METADATA)}
     schema = pa.schema(table.fields, metadata or None)
-    sheet, typed = table.detected.get("sheet"), hidden and table.schema.field(hidden)
-    return ResultTable(schema, json_kinds, answers.schema, answers.output, chunks(), sheet, typed)
+    typed = table.schema.field(hidden) if hidden else None
+    return ResultTable(schema, json_kinds, answers.schema, answers.output, chunks(), table.detected.get("sheet"), typed)

@@ -1,4 +1,4 @@
-"""Which model answered which rows, where a job has kept answers of earlier ones."""
+"""Which model answered which rows, in a job that has kept answers from earlier jobs."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,17 +29,17 @@ class Provenance:
 
     @property
     def revision(self) -> str | None:
-        """The one that every row ran on, if there is one."""
-        revisions = {revision for _, revision in self._weights()}
+        """The model revision that every row ran on, or None if there are several."""
+        revisions = {revision for _, revision in self._models_and_revisions()}
         return revisions.pop() if len(revisions) == 1 else None
 
     @cached_property
     def columns(self) -> list[str]:
-        """Those that a result needs, to tell its rows apart."""
-        weights = self._weights()
+        """The columns that a result needs in order to say which model and revision answered each row."""
+        pairs = self._models_and_revisions()
         mixes_models = any(kept.model != self.own.model for kept in self.kept)
         columns = ["model"] if mixes_models or self.always_names_model else []
-        if len(weights) > len({model for model, _ in weights}):
+        if len(pairs) > len({model for model, _ in pairs}):
             columns.append("model_revision")
         return columns
 
@@ -54,6 +54,6 @@ class Provenance:
         """A value for each of `columns`."""
         return [self.of(result)[name] for name in self.columns]
 
-    def _weights(self) -> set[tuple[str | None, str]]:
+    def _models_and_revisions(self) -> set[tuple[str | None, str]]:
         sources: list[Origin | Kept] = [self.own, *self.kept]
         return {(source.model, source.revision) for source in sources if source.revision}

@@ -9,7 +9,7 @@ from headrace.jobs.schemas import resolve
 
 _SCALARS = {"string": pa.string(), "integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_()}
 _KINDS = {str: "string", int: "integer", float: "number", bool: "boolean"}
-# Marks a field that has no one type, and so holds JSON text.
+# A field that has no single type holds JSON text, and this type marks it.
 _JSON_TEXT = pa.large_string()
 _MAX_TYPED_NODES = 2000
 _MAX_TYPED_DEPTH = 8
@@ -24,16 +24,16 @@ class Fields:
         whole = self._type_of(schema, 0)
         self._is_object = pa.types.is_struct(whole)
         self._struct = whole if self._is_object else pa.struct({"value": whole})
-        self.types: dict[str, Any] = {field.name: field.type for field in self._struct}
+        self.types: dict[str, pa.DataType] = {field.name: field.type for field in self._struct}
 
-    def values(self, answer: Any) -> list[Any]:
+    def values(self, answer: object) -> list[object]:
         """The answer's value for each column, or ValueError."""
         if self._is_object and answer is None:
             raise ValueError("the answer is null")
         whole = answer if self._is_object else {"value": answer}
         return list(_fit(whole, self._struct, "the answer").values())
 
-    def _type_of(self, node: Any, depth: int) -> Any:
+    def _type_of(self, node: object, depth: int) -> pa.DataType:
         self._nodes += 1
         if not isinstance(node, dict) or depth > _MAX_TYPED_DEPTH or self._nodes > _MAX_TYPED_NODES:
             return _JSON_TEXT
@@ -55,7 +55,7 @@ class Fields:
 
 
 def _kind_of(node: dict[str, Any]) -> str:
-    """Its one type, or nothing. An old draft leaves some parts unchecked, so they may hold anything."""
+    """The node's single JSON type, or "". An old draft leaves some keywords unchecked, so they may hold anything."""
     declared = node.get("type", "object" if "properties" in node else None)
     if declared is None:
         values = _as_list(node.get("enum", [node.get("const")]))
@@ -67,11 +67,11 @@ def _kind_of(node: dict[str, Any]) -> str:
     return kinds.pop() if len(kinds) == 1 else ""
 
 
-def _as_list(value: Any) -> list[Any]:
+def _as_list(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
 
-def _fit(value: Any, kind: Any, name: str) -> Any:
+def _fit(value: object, kind: pa.DataType, name: str) -> Any:
     if value is None:
         return None
     if kind == _JSON_TEXT:

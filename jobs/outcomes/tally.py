@@ -1,7 +1,7 @@
-"""Counting replies: rows move by a task's weight, and tokens once."""
+"""Counts rows and tokens. A task that answers several identical rows counts as that many rows, and its tokens once."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import msgspec
 
@@ -9,18 +9,7 @@ from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.endpoints.usage import BYTES_PER_TOKEN, Usage
 from headrace.jobs.records import Reply, Task
 
-COUNTERS = (
-    "completed",
-    "failed",
-    "cut_off",
-    "ran_away",
-    "input_tokens",
-    "cached_tokens",
-    "output_tokens",
-    "reasoning_tokens",
-    "guessed_tokens",
-)
-# The causes of rows that a job ended without.
+# The causes of the rows that had not run when their job ended.
 _NEVER_RAN = ("batch_cancelled", "batch_expired", "budget_exceeded")
 
 
@@ -29,33 +18,34 @@ class Tally:
     completed: int = 0
     failed: int = 0
     cut_off: int = 0
+    # The rows that were cut off though their request set no cap.
     ran_away: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
-    # For the replies that give no count. Only a budget goes by it.
+    # An estimate for the replies that report no usage. Only the token budget reads it.
     guessed_tokens: int = 0
     causes: Counter[str] = field(default_factory=Counter)
 
-    def add_rows(self, reply: Reply, weight: int = 1) -> None:
+    def add_rows(self, reply: Reply, rows: int = 1) -> None:
         """Count rows that cost this job no tokens."""
         if reply.ok:
-            self.completed += weight
+            self.completed += rows
         else:
-            self.failed += weight
-            self.causes[reply.cause or "error"] += weight
+            self.failed += rows
+            self.causes[reply.cause or "error"] += rows
 
     def add(self, endpoint: Endpoint, task: Task, reply: Reply) -> None:
-        weight = len(task.rows)
-        self.add_rows(reply, weight)
+        rows = len(task.rows)
+        self.add_rows(reply, rows)
         if not reply.ok:
             return
         summary = endpoint.summarise(reply)
         if summary.cut_off:
-            self.cut_off += weight
+            self.cut_off += rows
             if endpoint.token_cap(msgspec.json.decode(task.body)) is None:
-                self.ran_away += weight
+                self.ran_away += rows
         if summary.usage and (summary.usage.prompt_tokens or summary.usage.completion_tokens):
             self._add_tokens(summary.usage)
         else:
@@ -81,8 +71,12 @@ class Tally:
 
     @property
     def not_run(self) -> int:
-        """They count as failed."""
+        """The rows that never ran, which `failed` includes."""
         return sum(self.causes[cause] for cause in _NEVER_RAN)
 
     def counters(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in COUNTERS}
+
+
+# Each counter is a column in Postgres.
+COUNTERS = tuple(each.name for each in fields(Tally) if each.type is int)

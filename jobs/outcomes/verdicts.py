@@ -1,4 +1,4 @@
-"""What came of a row, and choosing rows by it."""
+"""Each row's outcome, and a filter of rows by their outcomes."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -12,17 +12,17 @@ CUT_OFF = "cut_off"
 INVALID_CHOICE = "invalid_choice"
 INVALID_JSON = "invalid_json"
 ODD_REPLY = "odd_reply"
-# The outcomes of a row that was answered, but not as asked. That of a failed row is its cause.
+# The outcomes of a row that was answered, but not as asked. A failed row's outcome is its error's cause.
 FLAWS = (CUT_OFF, INVALID_CHOICE, INVALID_JSON, ODD_REPLY)
 CUT_OFF_REASON = "The answer reached max_tokens before it was whole."
 
-# Groups of outcomes.
+# A filter may name one of these groups in place of an outcome.
 ANY_FAILURE = "any"
 NOT_WHOLE = "flawed"
 
 
 class Verdict(NamedTuple):
-    """`error` is as the result's column has it. Of several samples, `confidence` is the lowest."""
+    """`error` is the text of the result's error column. With several samples, `confidence` is the lowest."""
 
     outcome: str
     error: str | None = None
@@ -38,7 +38,7 @@ Judge = Callable[[Reply], Verdict]
 
 
 def of_reply(endpoint: Endpoint, reply: Reply) -> Verdict:
-    """For a row that asks nothing of its answer but to be there."""
+    """The verdict on a row whose answer need not fit any choices or schema."""
     _, _, error = endpoint.show(reply)
     if error:
         return Verdict(ODD_REPLY if reply.ok else reply.cause or "error", error)
@@ -47,8 +47,6 @@ def of_reply(endpoint: Endpoint, reply: Reply) -> Verdict:
 
 @dataclass(frozen=True)
 class RowFilter:
-    """`outcome` may be a group."""
-
     outcome: str | None = None
     label: str | None = None
     confidence_from: float | None = None
@@ -56,12 +54,12 @@ class RowFilter:
 
     @property
     def cause(self) -> str | None:
-        """That of the failures, if it wants no other rows."""
+        """The cause to look for, if the filter takes only failed rows."""
         return None if self.outcome in (WHOLE, NOT_WHOLE, *FLAWS) else self.outcome
 
     @property
     def searches(self) -> bool:
-        """Whether only reading the answers tells where its rows are."""
+        """Whether the filter has to read answers to find its rows. Postgres knows only where the failures are."""
         return self != RowFilter(self.cause)
 
     def takes(self, verdict: Verdict) -> bool:

@@ -1,8 +1,8 @@
 """The order in which rows run.
 
-Sorting prompts walks their tree of prefixes depth first. Every such walk computes each prefix once, which leaves
-the order of a node's branches free. Nodes are a block of text apart.
-That freedom keeps slow sampler settings together, and starts long rows first.
+Sorting prompts walks their prefix tree depth first, with a node for each block of text. Any depth-first order computes
+each prefix once, so a node's branches can be reordered: to keep slow sampler settings together, and start long rows
+first.
 """
 
 from bisect import bisect_left
@@ -16,7 +16,7 @@ BLOCK_BYTES = 64
 # A GPU reads about this many bytes of prompt in the time that it writes one token.
 _BYTES_PER_TOKEN_WRITTEN = 32
 
-# Each group slows every row that shares a step with it, in a different way.
+# Each group of settings slows every row in the same engine step, and each group in a different way.
 _SLOW_SETTINGS = (
     ("seed",),
     ("presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias", "min_p", "bad_words"),
@@ -40,23 +40,24 @@ class Entry(msgspec.Struct, gc=False):
 
 
 def costs(entries: list[Entry]) -> list[int]:
-    """An estimate of each one's work, in tokens written."""
+    """An estimate of each entry's work, in tokens written."""
     return [
         1 + entry.output_tokens + max(entry.length - entry.shared * BLOCK_BYTES, 0) // _BYTES_PER_TOKEN_WRITTEN
         for entry in entries
     ]
 
 
-def shared_blocks(one: bytes, other: bytes, guess: int = 0) -> int:
-    """How many blocks two texts begin with alike. A right guess saves the search."""
-    end = guess * BLOCK_BYTES
-    if one[end : end + BLOCK_BYTES] != other[end : end + BLOCK_BYTES] and one[:end] == other[:end]:
+def shared_blocks(one: bytes, other: bytes, guess: int = 0, block: int = BLOCK_BYTES) -> int:
+    """The length of two texts' common prefix, in blocks. A right guess saves the binary search."""
+    end = guess * block
+    if one[end : end + block] != other[end : end + block] and one[:end] == other[:end]:
         return guess
-    ends = range(BLOCK_BYTES, len(one) + BLOCK_BYTES, BLOCK_BYTES)
+    ends = range(block, len(one) + block, block)
     return bisect_left(ends, True, key=lambda end: one[:end] != other[:end])
 
 
 def sampler_class(body: Body) -> int:
+    """A bit mask: whether the request samples, and which groups of slow settings it uses."""
     sampled = int(body.get("temperature") != 0)
     if _ANY_SLOW.isdisjoint(body):
         return sampled
@@ -64,7 +65,7 @@ def sampler_class(body: Body) -> int:
 
 
 class _Branch(msgspec.Struct, gc=False):
-    """`rank` is that of its first entry."""
+    """`rank` is the sampler class and the output tokens of the branch's first entry."""
 
     rank: tuple[int, int]
     entries: list[Entry]

@@ -1,4 +1,4 @@
-"""Turns a stream of rows into shards: ordered, folded, and cut where little is shared."""
+"""Turns a stream of rows into shards: sorted, with duplicates folded, and cut where the least prefix is shared."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -24,24 +24,24 @@ from headrace.jobs.planning.rows import Row, Splitter
 from headrace.jobs.records import PLAN, SEGMENT, Origin, Outcome, Reply, Task
 from headrace.jobs.report import JobReport
 
-# Some seconds of a GPU's work. Cost is counted in tokens written.
+# A full shard is several seconds of a GPU's work. Cost is counted in tokens written.
 _SHARD_COST = 50_000
 _SHARD_TASKS = 2000
 _SHARD_BYTES = 2 * 2**20
 _LEAST_TASKS = 16
-# A shard costs some 15 ms of CPU to claim, record and assemble, so one is this cheap only in a job so small
-# that it would otherwise have too few for several workers.
+# Claiming, recording and assembling a shard take some 15 ms of CPU. So a shard costs less than _LEAST_COST only in
+# a job that would otherwise have too few shards for several workers.
 _LEAST_COST = 8000
 _FEWEST_SHARDS = 8
 # A shard takes at most this share of what is left, so shards shrink and a fleet finishes together.
 # A few workers need fewer shards for that.
 _TAIL_SHARE = 64
 _TAIL_SHARE_A_WORKER = 4
-# How far a shard may grow past its size to end with a group.
+# How far a shard may grow past its size so as not to split rows that share a prefix.
 _STRETCH = 4
 _WINDOW_TASKS = 20_000
 _WINDOW_BYTES = 16 * 2**20
-_MAX_WEIGHT = 1000
+_MOST_FOLDED_ROWS = 1000
 _ROW_NUMBER = attrgetter("row")
 
 
@@ -55,7 +55,7 @@ class _Cut(NamedTuple):
 
 @dataclass
 class PlannedShard:
-    """A byte range of the plan. One of `known` answers needs no engine: its segment follows it in the plan."""
+    """A byte range of the plan. A shard of `known` answers needs no engine, and its segment follows it."""
 
     start: int
     length: int
@@ -73,7 +73,7 @@ class Plan:
     folded: int
     report: JobReport = field(default_factory=JobReport)
     table_key: str | None = None
-    # The revision and sampling defaults that its reused answers have, and that its other rows must.
+    # The revision and sampling defaults of the reused answers, which the job's other rows must run with too.
     pin: str | None = None
 
 
@@ -105,34 +105,34 @@ class Planner:
             self.add_known(KnownAnswer(number, row_id, Reply.of_error(error)))
             return
         if self._reuse:
-            self._reuse.hold(row, body)
+            self._reuse.add(row, body)
         else:
-            self._add_open(row)
+            self._add_to_run(row)
 
-    def _add_open(self, row: Row) -> None:
+    def _add_to_run(self, row: Row) -> None:
         self._rows.add(row)
         self._left += 1
 
     def add_known(self, answer: KnownAnswer) -> None:
-        """The first one given for a row stands."""
+        """If a row is given several answers, the first is kept."""
         self._known.add(answer)
 
     def finish(self, model: str | None, withdrawn: Container[int] = ()) -> Plan:
         """Write the plan. `withdrawn` rows were added, and then given a known answer."""
-        for found in self._reuse.sort_out() if self._reuse else ():
+        for found in self._reuse.match() if self._reuse else ():
             if isinstance(found, KnownAnswer):
                 self.add_known(found)
             else:
-                self._add_open(found)
-        # With no worker ready, the fleet that will come may be of any size.
+                self._add_to_run(found)
+        # With no worker ready, plan for a fleet of any size.
         workers = self._ready_workers(model) if model else 0
         tail_share = min(workers * _TAIL_SHARE_A_WORKER, _TAIL_SHARE) or _TAIL_SHARE
-        shards = [*self._write_known(), *self._write_open(withdrawn, tail_share)]
+        shards = [*self._write_known(), *self._write_to_run(withdrawn, tail_share)]
         kept = [Kept(*origin, rows) for origin, rows in self._kept.items()]
         return Plan(model, shards, sum(shard.rows for shard in shards), self._folded, JobReport(kept=kept))
 
     def _write(self, data: bytes) -> tuple[int, int]:
-        """Its start and its length."""
+        """Append to the plan, and return the start and the length."""
         self._sink.write(data)
         self._written += len(data)
         return self._written - len(data), len(data)
@@ -165,7 +165,7 @@ class Planner:
         _, outcomes_length = self._write(SEGMENT.pack(outcomes))
         return PlannedShard(start, length, len(answers), 0, outcomes_length, tally)
 
-    def _write_open(self, withdrawn: Container[int], tail_share: int) -> Iterator[PlannedShard]:
+    def _write_to_run(self, withdrawn: Container[int], tail_share: int) -> Iterator[PlannedShard]:
         small_job_share = self._left // _FEWEST_SHARDS
         cuts = (self._cut_up(window, tail_share, small_job_share) for window in self._windows(withdrawn))
         for packed in overlapped(_pack, cuts):
@@ -190,11 +190,11 @@ class Planner:
         return cuts
 
     def _windows(self, withdrawn: Container[int]) -> Iterator[list[Entry]]:
-        """The sorted rows, folded, in pieces that fit in memory."""
+        """The sorted rows, with duplicates folded, in windows that fit in memory."""
         window: list[Entry] = []
         size, shared = 0, 0
         last_text = b""
-        # The tasks that have the last text, and may answer more rows, by the rest of their request.
+        # The tasks whose prompt is `last_text` and that may answer more rows, keyed by the rest of their request.
         foldable: dict[bytes, Task] = {}
         for row in self._rows:
             if row.number in withdrawn:
@@ -203,7 +203,7 @@ class Planner:
                 foldable.clear()
             size += len(row.id) + 100
             task = foldable.get(row.rest) if foldable else None
-            if task and len(task.rows) < _MAX_WEIGHT:
+            if task and len(task.rows) < _MOST_FOLDED_ROWS:
                 task.rows.append(row.number)
                 task.ids.append(row.id)
                 self._folded += 1
@@ -235,14 +235,14 @@ class _Ends:
         self._sizes = [0, *accumulate([len(entry.task.body) + 40 * len(entry.task.rows) for entry in entries])]
 
     def of_shard(self, start: int, wanted: int) -> int:
-        """Once the shard is full, at the place that shares least."""
+        """Where the shard that begins at `start` ends: once it is full, at the place where the least is shared."""
         shared = self._shared
         full, overfull = self._filled(start, wanted, 1), self._filled(start, wanted, _STRETCH)
         choices = shared[full : overfull + 1]
         if not choices:
             return len(shared)
         least = min(choices)
-        # The end of the window splits no group.
+        # Ending with the window is better than splitting rows that share a prefix.
         if overfull >= len(shared) and least > shared[start] + 1:
             return len(shared)
         return full + choices.index(least)

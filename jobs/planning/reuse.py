@@ -17,26 +17,26 @@ from headrace.jobs.records import Result
 
 _FINGERPRINT = attrgetter("fingerprint")
 EARLIER_ORDER = attrgetter("fingerprint", "row")
-# Each version is a request to S3, so many are asked for at once.
+# Each media version takes a request to S3, so they are looked up in bulk.
 _LOOKUPS_AT_ONCE = 32
-_MOST_UNPINNED_ROWS = 1024
-_MOST_UNPINNED_BYTES = 8 * 2**20
+_MOST_WAITING_ROWS = 1024
+_MOST_WAITING_BYTES = 8 * 2**20
 
 
 class Fingerprints:
-    """Two requests have one if they ask the same of the same media and weights, under the same sampling defaults.
+    """Two requests share a fingerprint if their fields, media, model revision and sampling defaults are the same.
 
-    They are stored with known answers, so a change here makes earlier jobs' rows run again.
+    Fingerprints are stored with known answers, so a change here makes earlier jobs' rows run again.
     """
 
     def __init__(self, endpoint: Endpoint, model: str | None, pin: str | None) -> None:
-        self._begun = hashlib.blake2b(msgspec.json.encode([endpoint.path, model, pin]), digest_size=16)
+        self._seeded = hashlib.blake2b(msgspec.json.encode([endpoint.path, model, pin]), digest_size=16)
 
     def of(self, body: Body, media_versions: Sequence[str | None] = ()) -> bytes:
-        """No answer was recorded with None for a version, so a request that has one matches nothing."""
-        # The order of a request's own fields says nothing. That of a schema's keys does.
+        """A version of None is unknown. No answer is recorded with None, so such a request matches nothing."""
+        # Only the top level is sorted, since the order of a schema's keys changes the answer.
         fields = sorted((name, _plain(value)) for name, value in body.items() if name != "model" and value is not None)
-        digest = self._begun.copy()
+        digest = self._seeded.copy()
         digest.update(msgspec.json.encode(fields))
         if media_versions:
             digest.update(msgspec.json.encode(media_versions))
@@ -44,11 +44,11 @@ class Fingerprints:
 
 
 def _plain(value: object) -> object:
-    """A flag gives 0.0 where a program gives 0."""
+    """Make 0.0, which a command-line flag gives, the same as 0."""
     return int(value) if type(value) is float and value.is_integer() else value
 
 
-class _Held(msgspec.Struct, array_like=True, gc=False):
+class _NewRow(msgspec.Struct, array_like=True, gc=False):
     fingerprint: bytes
     row: Row
 
@@ -65,50 +65,51 @@ class Reuse:
         scratch: Path | None,
         version_of: Callable[[str], str | None],
     ) -> None:
-        """`earlier` is in EARLIER_ORDER. `version_of` gives the ETag of the image or sound at an address."""
+        """`earlier` is sorted by EARLIER_ORDER. `version_of` gives the ETag of the image or sound at an address."""
         self.found = 0
         self._endpoint = endpoint
         self._fingerprints = fingerprints
         self._earlier = earlier
-        self._held = Sorter(_Held, _Held.size, scratch, _FINGERPRINT)
+        self._new_rows = Sorter(_NewRow, _NewRow.size, scratch, _FINGERPRINT)
         self._version_of = version_of
-        # Rows that wait for the versions at their addresses.
-        self._unpinned: list[tuple[Row, Body, list[str]]] = []
-        self._unpinned_bytes = 0
+        # The rows that wait for the versions of their media, each with its request and its URLs.
+        self._waiting: list[tuple[Row, Body, list[str]]] = []
+        self._waiting_bytes = 0
 
-    def hold(self, row: Row, body: Body) -> None:
+    def add(self, row: Row, body: Body) -> None:
         parts = self._endpoint.media_parts(body, row.text + row.rest)
         addresses = [place.url for place in media.places(parts) if not media.is_data(place.url)]
         if not addresses:
-            self._held.add(_Held(self._fingerprints.of(body), row))
+            self._new_rows.add(_NewRow(self._fingerprints.of(body), row))
             return
-        self._unpinned.append((row, body, addresses))
-        self._unpinned_bytes += row.size()
-        if len(self._unpinned) >= _MOST_UNPINNED_ROWS or self._unpinned_bytes >= _MOST_UNPINNED_BYTES:
-            self._pin()
+        self._waiting.append((row, body, addresses))
+        self._waiting_bytes += row.size()
+        if len(self._waiting) >= _MOST_WAITING_ROWS or self._waiting_bytes >= _MOST_WAITING_BYTES:
+            self._look_up_versions()
 
-    def _pin(self) -> None:
-        distinct = list({address for *_, addresses in self._unpinned for address in addresses})
+    def _look_up_versions(self) -> None:
+        distinct = list({address for *_, addresses in self._waiting for address in addresses})
         with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
             versions = dict(zip(distinct, pool.map(self._version_of, distinct), strict=True))
-        for row, body, addresses in self._unpinned:
-            self._held.add(_Held(self._fingerprints.of(body, [versions[address] for address in addresses]), row))
-        self._unpinned, self._unpinned_bytes = [], 0
+        for row, body, addresses in self._waiting:
+            self._new_rows.add(_NewRow(self._fingerprints.of(body, [versions[address] for address in addresses]), row))
+        self._waiting, self._waiting_bytes = [], 0
 
-    def sort_out(self) -> Iterator[KnownAnswer | Row]:
-        """For each row that was held, its answer, or the row itself."""
-        self._pin()
+    def match(self) -> Iterator[KnownAnswer | Row]:
+        """For each row that was added, its earlier answer, or the row itself if it has to run."""
+        self._look_up_versions()
         groups = groupby(self._earlier.results, _FINGERPRINT)
-        group = next(groups, None)
-        for fingerprint, held in groupby(self._held, _FINGERPRINT):
-            while group and group[0] < fingerprint:
-                group = next(groups, None)
-            results = group[1] if group and group[0] == fingerprint else iter(())
-            answers = (result for result in results if self._earlier.accepts(result.reply))
-            yield from self._paired((each.row for each in held), answers)
+        no_more: tuple[bytes | None, Iterator[Result]] = None, iter(())
+        earlier_fingerprint, results = next(groups, no_more)
+        for fingerprint, new_rows in groupby(self._new_rows, _FINGERPRINT):
+            while earlier_fingerprint is not None and earlier_fingerprint < fingerprint:
+                earlier_fingerprint, results = next(groups, no_more)
+            matching = results if earlier_fingerprint == fingerprint else ()
+            answers = (result for result in matching if self._earlier.accepts(result.reply))
+            yield from self._paired((each.row for each in new_rows), answers)
 
     def _paired(self, rows: Iterator[Row], answers: Iterator[Result]) -> Iterator[KnownAnswer | Row]:
-        """Copies of a sampled request each have an answer of their own, so one more copy is run."""
+        """Each copy of a sampled request needs its own answer, so copies beyond the earlier job's are run."""
         answer = None
         for row in rows:
             answer = next(answers, answer if row.foldable else None)

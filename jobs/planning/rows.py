@@ -7,7 +7,7 @@ from headrace.formats import jsontext
 from headrace.jobs.endpoints import Body, Endpoint
 from headrace.jobs.planning import ordering
 
-# Stands for the prompt in the rest of a request. No JSON text has this byte.
+# This placeholder stands for the prompt in the rest of a request. No JSON text has this byte.
 _HOLE = b"\0"
 _RAW_HOLE = msgspec.Raw(_HOLE)
 
@@ -32,7 +32,7 @@ class Row(msgspec.Struct, array_like=True, gc=False):
 
 
 class Splitter:
-    """Most requests differ from the one before only in their prompt, so the rest is looked into when it changes."""
+    """Most requests differ from the one before only in their prompt, so the rest is analysed only on a change."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -51,12 +51,12 @@ class Splitter:
                 code="lone_surrogate",
             ) from None
         if rest != self._rest:
-            self._look_into(settings)
+            self._analyse(settings)
             self._rest = rest
         text = self._lead + prompt
         return Row(text, self._rest, number, row_id, len(self._lead), self._foldable, self._sampler, self._tokens)
 
-    def _look_into(self, settings: Body) -> None:
+    def _analyse(self, settings: Body) -> None:
         self._lead = self._endpoint.lead(settings)
         self._foldable = self._endpoint.has_one_answer(settings)
         self._sampler = ordering.sampler_class(settings)

@@ -1,48 +1,59 @@
 """Counts the tokens of a sample of a job's requests."""
 
 from array import array
-from bisect import bisect_left
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from headrace.formats.tables import cells
 from headrace.jobs.endpoints import Body
 from headrace.jobs.endpoints.usage import BYTES_PER_TOKEN
 from headrace.jobs.options import JobOptions
+from headrace.jobs.planning.ordering import shared_blocks
 from headrace.jobs.prompts.chat_template import text_of
 from headrace.jobs.prompts.tokenizer import Tokenizer
 
 _TOKENS_PER_MESSAGE = 5
 _GROUP_ROWS = 64
-# Tokenizing takes a hundred times a text's memory, so a longer one is scaled up from this much of it.
+# Tokenizing takes a hundred times a text's memory, so a longer text is estimated from this much of its start.
 _MOST_CHARACTERS = 2**20
 _MOST_KEPT_TOKENS = 4 * 2**20
 _ID_BYTES = array("I").itemsize
 
 
+class TokenEstimate(TypedDict):
+    """The tokens are those of the rows that fit the model's context."""
+
+    input_tokens: int
+    # The tokens that are left when each shared prefix is computed once.
+    unshared_input_tokens: int
+    rows_to_run: int
+    rows_too_long: int | None
+    longest_prompt_tokens: int
+
+
 class _Prompt(NamedTuple):
-    """It stands for `weight` rows. The whole of it is `scale` times its `texts`."""
+    """A prompt that stands for `weight` rows. `texts` is its start, and the whole is `scale` times as long."""
 
     texts: list[str]
     weight: float
     scale: float
 
 
-class Count:
-    def __init__(self, spec: JobOptions, tokenizer: Tokenizer | None, context: int | None) -> None:
-        """With no tokenizer, it goes by bytes."""
-        self.rows = self.tokens = self.too_long = 0.0
-        self.longest = 0
-        self._endpoint = spec.endpoint
+class TokenCounter:
+    def __init__(self, options: JobOptions, tokenizer: Tokenizer | None, context: int | None) -> None:
+        """With no tokenizer, tokens are estimated from bytes."""
+        self._rows = self._tokens = self._too_long = 0.0
+        self._longest = 0
+        self._endpoint = options.endpoint
         self._tokenizer = tokenizer
-        self._folds = spec.endpoint.has_one_answer(spec.params)
+        self._folds = options.endpoint.has_one_answer(options.params)
         # vLLM shortens an answer to fit, down to one token.
-        self._room = context and context - bool(spec.endpoint.cap_fields)
-        self._cut_at = spec.params.get("truncate_prompt_tokens")
-        if self._cut_at == -1:
-            self._cut_at = self._room
+        self._room = context and context - bool(options.endpoint.cap_fields)
+        limit = options.params.get("truncate_prompt_tokens")
+        self._cut_at = self._room if limit == -1 else limit
         self._waiting: list[_Prompt] = []
         self._waiting_characters = 0
+        # The token ids of the first prompts, which show how much they share.
         self._kept: list[bytes] = []
         self._kept_tokens = 0
 
@@ -77,36 +88,30 @@ class Count:
                 self._kept_tokens += len(ids)
 
     def _count(self, tokens: int, weight: float) -> bool:
-        """Whether the row would run."""
-        self.longest = max(self.longest, tokens)
+        """Count a prompt, and return whether it fits."""
+        self._longest = max(self._longest, tokens)
         tokens = min(tokens, self._cut_at or tokens)
         if self._room is not None and tokens > self._room:
-            self.too_long += weight
+            self._too_long += weight
             return False
-        self.rows += weight
-        self.tokens += tokens * weight
+        self._rows += weight
+        self._tokens += tokens * weight
         return True
 
-    def figures(self, scale: float) -> dict[str, Any]:
-        """For a job that is `scale` times what was added. Tokens are those of the rows that fit."""
+    def estimate(self, scale: float) -> TokenEstimate:
+        """The figures for a job that is `scale` times as large as what was added."""
         self._tokenize()
         distinct = len(set(self._kept)) / len(self._kept) if self._folds and self._kept else 1
         return {
-            "input_tokens": round(self.tokens * scale),
-            "unshared_input_tokens": round(self.tokens * scale * self._unshared()),
-            "rows_to_run": round(self.rows * scale * distinct),
-            "rows_too_long": None if self._room is None else round(self.too_long * scale),
-            "longest_prompt_tokens": self.longest,
+            "input_tokens": round(self._tokens * scale),
+            "unshared_input_tokens": round(self._tokens * scale * self._unshared()),
+            "rows_to_run": round(self._rows * scale * distinct),
+            "rows_too_long": None if self._room is None else round(self._too_long * scale),
+            "longest_prompt_tokens": self._longest,
         }
 
     def _unshared(self) -> float:
-        """The share of tokens that are left when each prefix is computed once."""
         if not self._kept_tokens:
             return 1
-        shared = sum(_shared_tokens(one, other) for one, other in pairwise(sorted(self._kept)))
+        shared = sum(shared_blocks(one, other, block=_ID_BYTES) for one, other in pairwise(sorted(self._kept)))
         return 1 - shared / self._kept_tokens
-
-
-def _shared_tokens(one: bytes, other: bytes) -> int:
-    ends = range(_ID_BYTES, len(one) + 1, _ID_BYTES)
-    return bisect_left(ends, True, key=lambda end: one[:end] != other[:end])

@@ -2,16 +2,17 @@
 
 import json
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from headrace.jobs.endpoints import Body
 
-# These only mark an answer for training.
+# Jinja lacks transformers' `generation` tag, which only marks an answer for training, so it becomes `with`.
 _GENERATION = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")
 _PROBE = "A line to look for"
 
@@ -21,15 +22,15 @@ def _refuse(message: str) -> NoReturn:
 
 
 class ChatTemplate:
-    def __init__(self, source: str, variables: dict[str, Any]) -> None:
-        """Raises TemplateError if it cannot render a plain chat."""
+    def __init__(self, source: str, variables: Mapping[str, object]) -> None:
+        """Raises TemplateError if the template cannot render a plain chat."""
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
         functions = {"raise_exception": _refuse, "strftime_now": lambda layout: datetime.now().strftime(layout)}
-        self._template = environment.from_string(_GENERATION.sub(r"\1with\2", source), variables | functions)
-        # Those of models that read images want each message as a list of parts.
+        self._template = environment.from_string(_GENERATION.sub(r"\1with\2", source), {**variables, **functions})
+        # A vision model's template wants each message as a list of parts, and loses the text of a plain message.
         self._wants_parts = False
         hello = {"messages": [{"role": "user", "content": _PROBE}]}
         self._wants_parts = _PROBE not in self._render(hello)
@@ -51,13 +52,13 @@ class ChatTemplate:
         messages = [message | {"content": self._content(message)} for message in body["messages"]]
         return self._template.render(asked | (body.get("chat_template_kwargs") or {}) | {"messages": messages})
 
-    def _content(self, message: Body) -> Any:
+    def _content(self, message: Body) -> str | list[Body]:
         text = text_of(message)
         return [{"type": "text", "text": text}] if self._wants_parts else text
 
 
 def text_of(message: Body) -> str:
-    """Less any image or sound."""
+    """A message's text, without its images and sounds."""
     content = message.get("content")
     if not isinstance(content, list):
         return str(content or "")

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ import pyarrow as pa
 from headrace.base.errors import BadInput, BadRequest, BadRow
 from headrace.base.settings import Settings
 from headrace.formats import jsontext
+from headrace.formats.frames import grouped
 from headrace.formats.tables import cells, sizes
 from headrace.formats.tables.columns import Columns
 from headrace.formats.tables.metadata import retyped
@@ -19,17 +21,18 @@ from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS, Table, in_bat
 from headrace.jobs.options import Chunking
 from headrace.jobs.prompts.tokenizer import Tokenizer
 
-# In `detected`, the name of the column that numbers the pieces.
+# This key of `detected` names the column that numbers the pieces.
 NUMBERED_IN = "chunk_column"
 _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null())
 
 
 class _Piece(NamedTuple):
-    """`source` is the rest of its row, as a batch of one."""
+    """`source` is the rest of the piece's row, as a batch of one row. `size` is the bytes of the row it will make."""
 
-    source: Any
+    source: pa.RecordBatch
     number: int
     text: str | None
+    size: int
 
 
 class Chunker:
@@ -38,7 +41,7 @@ class Chunker:
         self._tokenizer = tokenizer
 
     def column_in(self, names: Iterable[str]) -> str | None:
-        """None if it could be several. Such a row fails alone, when its prompt is made."""
+        """The column to split, or None if it is missing or ambiguous. Such a row fails when its prompt is made."""
         try:
             column, path = Columns(names).locate(self._asked.column) or (None, [])
         except BadRow:
@@ -48,13 +51,13 @@ class Chunker:
         return column
 
     def pieces(self, cell: Any) -> Iterable[Any]:
-        """What is not text is one piece."""
+        """A cell that is not text is one piece."""
         if not isinstance(cell, str):
             return [cell]
         return self._tokenizer.pieces(cell, self._asked.max_tokens, self._asked.overlap)
 
     def sample(self, text: str, most_pieces: int, most_characters: int) -> tuple[list[str], float]:
-        """Its first pieces, and how many each stands for."""
+        """A text's first pieces, and how many of all its pieces each stands for."""
         first: list[str] = []
         size = 0
         for piece in self.pieces(text):
@@ -74,12 +77,12 @@ class Chunker:
                 raise BadRequest(f"chunk cuts text, and the column {field.name!r} holds {field.type}.", param="chunk")
 
     def _position(self, table: Table) -> int:
-        self.column_in(table.schema.names)
+        self.column_in(table.schema.names)  # This refuses a path into a column.
         (position,) = table.positions([self._asked.column]).values()
         return position
 
     def table(self, table: Table, settings: Settings) -> Table:
-        """Each row's piece takes the place of its text, since a copy of the whole beside each would be vast."""
+        """The table with a row for each piece. A piece replaces the whole text, which would be vast if repeated."""
         self.check(table)
         if table.is_json:
             chunked = replace(table, batches=in_batches(self._json_rows(table), table.schema))
@@ -108,15 +111,19 @@ class Chunker:
         schema = table.schema.append(pa.field(name, pa.int64()))
         if field.type not in (pa.string(), pa.large_string()):
             schema = retyped(schema.set(position, pa.field(field.name, pa.large_string())), [field.name])
-        # No group spans two batches, whose dictionaries together might pass their index's type.
-        groups = chain.from_iterable(_bounded(self._pieces_of(batch, position, field)) for batch in table.batches)
-        return replace(table, schema=schema, batches=(_joined(some, position, schema) for some in groups))
+        # No group spans two batches, whose dictionaries together might overflow their index type.
+        pieces = (self._pieces_of(batch, position, field) for batch in table.batches)
+        groups = chain.from_iterable(grouped(each, attrgetter("size"), BATCH_BYTES) for each in pieces)
+        return replace(table, schema=schema, batches=(_joined(group, position, schema) for group in groups))
 
-    def _pieces_of(self, batch: Any, position: int, field: Any) -> Iterator[_Piece]:
+    def _pieces_of(self, batch: pa.RecordBatch, position: int, field: pa.Field) -> Iterator[_Piece]:
         others = batch.set_column(position, field.name, pa.nulls(len(batch)))
         for row, cell in enumerate(cells.values_of(batch.column(position), field, _as_text)):
             source = others.slice(row, 1)
-            yield from (_Piece(source, number, text) for number, text in enumerate(self.pieces(cell), 1))
+            source_size = sizes.decoded_size(source)
+            for number, text in enumerate(self.pieces(cell), 1):
+                # The floor on a row's size keeps a batch within BATCH_ROWS.
+                yield _Piece(source, number, text, max(source_size + len(text or ""), BATCH_BYTES // BATCH_ROWS))
 
 
 def free_name(taken: Iterable[str]) -> str:
@@ -125,35 +132,21 @@ def free_name(taken: Iterable[str]) -> str:
 
 
 def _as_text(data: bytes) -> str:
-    if isinstance(text := cells.text_or_binary(data), str):
+    text = cells.text_or_binary(data)
+    if isinstance(text, str):
         return text
     raise BadInput("chunk cuts text, and its column holds bytes that are not text.", param="chunk")
 
 
 def _fields(text: bytes) -> dict[str, Any]:
-    """A JSON row's values keep their exact text, unless it holds what only Python writes."""
+    """A JSON row's values keep their exact text, unless the row has a lone surrogate, which msgspec refuses."""
     try:
         return msgspec.json.decode(jsontext.strict(text), type=dict[str, msgspec.Raw])
     except msgspec.DecodeError:
         return dict(json.loads(text))
 
 
-def _bounded(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
-    some: list[_Piece] = []
-    size = source_size = 0
-    for piece in pieces:
-        if piece.number == 1:
-            source_size = sizes.decoded_size(piece.source)
-        some.append(piece)
-        size += source_size + len(piece.text or "")
-        if len(some) == BATCH_ROWS or size >= BATCH_BYTES:
-            yield some
-            some, size = [], 0
-    if some:
-        yield some
-
-
-def _joined(pieces: list[_Piece], position: int, schema: Any) -> Any:
+def _joined(pieces: list[_Piece], position: int, schema: pa.Schema) -> pa.RecordBatch:
     columns = pa.concat_batches([piece.source for piece in pieces]).columns
     columns[position] = pa.array([piece.text for piece in pieces], schema.field(position).type)
     return pa.record_batch([*columns, pa.array([piece.number for piece in pieces], pa.int64())], schema=schema)

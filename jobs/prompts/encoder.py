@@ -4,15 +4,18 @@ import copy
 import re
 from collections.abc import Collection, Sequence
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import tokenizers
 
 
 class Encoder:
-    """A tokenizer never joins text across a special token, so a part between two that rows share is encoded once."""
+    """A tokenizer never joins text across a special token, so a shared part between two of them is encoded once."""
 
-    def __init__(self, backend: Any, *, add_special_tokens: bool, sample: str = "") -> None:
-        """`backend` is a `tokenizers.Tokenizer`. Texts are cut at the special tokens that `sample` has."""
-        # Others change the original's truncation for each call.
+    def __init__(self, backend: "tokenizers.Tokenizer", *, add_special_tokens: bool, sample: str = "") -> None:
+        """Texts are split at the special tokens that `sample` has."""
+        # Other callers change the original's truncation, so this class uses a copy.
         self._backend = copy.deepcopy(backend)
         self._backend.no_truncation()
         self._backend.no_padding()
@@ -24,7 +27,7 @@ class Encoder:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         rows = list(map(self._parts, texts))
         parts = dict.fromkeys(chain.from_iterable(rows))
-        recent = self._recent  # Another thread may replace it.
+        recent = self._recent  # Another thread may replace the attribute.
         known = {part: recent[part] for part in parts if part in recent}
         new = [part for part in parts if part not in known]
         encodings = self._backend.encode_batch_fast(new, add_special_tokens=self._add_special_tokens)
@@ -40,15 +43,15 @@ class Encoder:
         return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
 
 
-def _markers(backend: Any, sample: str) -> list[str]:
+def _markers(backend: "tokenizers.Tokenizer", sample: str) -> list[str]:
     added = backend.get_added_tokens_decoder().values()
     return [
         token.content for token in added if token.content in sample and _always_starts_a_token(token.content, added)
     ]
 
 
-def _always_starts_a_token(marker: str, added: Collection[Any]) -> bool:
-    """Whether nothing before this text can change how it is read, nor it how that is."""
+def _always_starts_a_token(marker: str, added: Collection["tokenizers.AddedToken"]) -> bool:
+    """Whether splitting a text just before `marker` leaves the tokens on both sides unchanged."""
     if marker[0].isalnum() or marker[0].isspace() or marker[0] == "_":
         return False
     for token in added:

@@ -1,4 +1,4 @@
-"""A cell that holds images or a sound, as the addresses that a request gives an engine."""
+"""Turns a cell that holds images or a sound into the URLs that a request gives an engine."""
 
 import re
 from array import array
@@ -13,14 +13,14 @@ from headrace.jobs.endpoints import media
 from headrace.jobs.endpoints.transcriptions import as_wav
 
 _ADDRESS = re.compile(r"data:|[a-z][a-z0-9+]*://", re.IGNORECASE)
-# Longer than a file's name is likely to be, and shorter than any image.
+# 48 characters are more than a file's name is likely to have, and fewer than any image has.
 _BASE64 = re.compile(r"[A-Za-z0-9+/\s]{48,}+={0,2}")
 _LOUDEST = 2**15 - 1
 _LOUDEST_FRACTION = 4
 
 
 def urls_in(cell: Any, name: str) -> Iterator[str]:
-    """None for an empty cell, and one for each item of a list. Raises BadRow."""
+    """An empty cell has no URL, and a list has one for each item. Raises BadRow."""
     match cell:
         case cells.Binary():
             yield media.data_url(cell.data)
@@ -46,7 +46,7 @@ def _of_text(text: str, name: str) -> Iterator[str]:
         yield from urls_in(_parsed(text, name), name)
 
 
-def _parsed(text: str, name: str) -> Any:
+def _parsed(text: str, name: str) -> object:
     """A CSV holds a list or an object as JSON."""
     if text.startswith(("[", "{")):
         with suppress(ValueError):
@@ -54,11 +54,11 @@ def _parsed(text: str, name: str) -> Any:
     raise _not_media(name, f"{text!r:.80}, which is no address. A path on your machine cannot be read from here")
 
 
-def _wav_of(samples: list[Any], rate: Any, name: str) -> bytes:
+def _wav_of(samples: list[float], rate: Any, name: str) -> bytes:
     try:
         if not 1 <= rate < 2**30:
             raise ValueError
-        # Resampling takes samples a little past 1, and 16-bit ones go far past it.
+        # Fractional samples may pass 1 a little after resampling. 16-bit samples go far past it, and are not scaled.
         if max(map(abs, samples)) <= _LOUDEST_FRACTION:
             samples = [max(-1, min(1, sample)) * _LOUDEST for sample in samples]
         return as_wav(array("h", map(round, samples)).tobytes(), round(rate))

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+
+import pyarrow as pa
 
 from headrace.base.errors import BadRequest, BadRow
 from headrace.formats import jsontext
@@ -11,7 +12,7 @@ from headrace.formats.tables import cells
 from headrace.formats.tables.class_labels import class_labels, named
 from headrace.formats.tables.columns import ABSENT, Columns, lookup, loosely, unknown_column
 from headrace.formats.tables.json.reading import ColumnKinds
-from headrace.formats.tables.table import ERRORS_IN, FINISHES_IN, Table
+from headrace.formats.tables.table import Table
 from headrace.formats.text import utf8_size
 from headrace.jobs.endpoints import Body, confidence
 from headrace.jobs.options import JobOptions
@@ -19,37 +20,44 @@ from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
 from headrace.jobs.prompts.media_cells import urls_in
 from headrace.jobs.prompts.tokenizer import Tokenizer
 
+# For a table that is itself a job's result, these keys of `detected` name its error and finish reason columns.
+ERRORS_IN = "error_column"
+FINISHES_IN = "finish_reason_column"
+
+# One row of a table, by column.
+Cells = dict[str, object]
+
 
 class Prompter:
-    """`max_bytes` bounds a row's messages, all together. With no `tokenizer`, nothing is cut by its tokens."""
+    """`max_bytes` bounds a row's messages, all together. With no `tokenizer`, `truncate.max_tokens` is ignored."""
 
     def __init__(
-        self, spec: JobOptions, table: Table, max_bytes: int = sys.maxsize, tokenizer: Tokenizer | None = None
+        self, options: JobOptions, table: Table, max_bytes: int = sys.maxsize, tokenizer: Tokenizer | None = None
     ) -> None:
         self._tokenizer = tokenizer
-        self._spec = spec
-        self._endpoint = spec.endpoint
+        self._options = options
+        self._endpoint = options.endpoint
         self._table = table
-        self._templates = spec.templates()
+        self._templates = options.templates()
         self._max_bytes = max_bytes
         self._literal_bytes = sum(utf8_size(text) for each in self._templates.values() for text in each.literals)
-        self._unseen = dict.fromkeys(spec.names())
+        self._unseen = dict.fromkeys(options.names())
         self._json_kinds = ColumnKinds()
-        self._fixed = {"model": spec.model, **spec.params, **_constraint(spec)}
-        self._cut = loosely(spec.truncate.column) if spec.truncate else None
+        self._fixed = {"model": options.model, **options.params, **_constraint(options)}
+        self._cut_column = loosely(options.truncate.column) if options.truncate else None
         self._errors_in: str | None = table.detected.get(ERRORS_IN)
         self._finishes_in: str | None = table.detected.get(FINISHES_IN)
-        needed = filter(None, [*spec.names(), self._errors_in, self._finishes_in])
+        needed = filter(None, [*options.names(), self._errors_in, self._finishes_in])
         self._needed = {} if table.is_json else table.positions(needed)
         self._labels = class_labels(table.schema)
         self._is_first_batch = True
 
-    def rows(self, batch: Any) -> Iterator[dict[str, Any]]:
+    def rows(self, batch: pa.RecordBatch) -> Iterator[Cells]:
         """A batch's rows, with at least the columns that the prompt uses."""
         if self._table.is_json:
             texts = batch.column(0).to_pylist()[::-1]
             while texts:
-                row = jsontext.parse(texts.pop())  # A long row's text is not held beside its values.
+                row = jsontext.parse(texts.pop())  # Popping frees a long row's text once it is parsed.
                 self._json_kinds.see(row)
                 yield row
             return
@@ -57,10 +65,10 @@ class Prompter:
         rows = [{name: values[n] for name, values in columns.items()} for n in range(len(batch))]
         if self._is_first_batch:
             self._is_first_batch = False
-            _check_not_binary(rows, self._spec.text_names())
+            _check_not_binary(rows, self._options.text_names())
         yield from rows
 
-    def _values(self, batch: Any, position: int) -> list[Any]:
+    def _values(self, batch: pa.RecordBatch, position: int) -> list[object]:
         field = self._table.schema.field(position)
         values = cells.values_of(batch.column(position), field, cells.text_or_binary)
         labels = self._labels.get(field.name)
@@ -77,12 +85,13 @@ class Prompter:
         for name in self._unseen:
             raise unknown_column(name, self.columns())
 
-    def body(self, row: dict[str, Any]) -> tuple[Body, bool]:
+    def body(self, row: Cells) -> tuple[Body, bool]:
         """A row's request, and whether a cell was cut to make it. Raises BadRow."""
         indexes: dict[int, Columns] = {}
         if self._unseen:
             self._unseen = {name: None for name in self._unseen if _lacks(row, name, indexes)}
-        if reason := self._earlier_fault(row):
+        reason = self._earlier_fault(row)
+        if reason:
             raise BadRow(f"The row failed in the job before. {reason}", code="upstream_failed")
         truncated = False
         size = self._literal_bytes
@@ -90,7 +99,7 @@ class Prompter:
         def text_of(name: str) -> str:
             nonlocal truncated, size
             text = _text(row, name, indexes)
-            if self._cut and loosely(name) == self._cut:
+            if self._cut_column and loosely(name) == self._cut_column:
                 whole, text = text, self._truncated(text)
                 truncated |= len(text) < len(whole)
             # Cells are counted before they are joined, so a prompt that is too long is never built.
@@ -108,36 +117,39 @@ class Prompter:
                 raise BadRow(f"{message} Give an s3:// address instead.", code="media_too_large", param=names[0])
             return urls
 
-        messages: list[Any] = [
+        messages: list[Body] = [
             {"role": role, "content": template.render(text_of)} for role, template in self._templates.items()
         ]
-        if self._spec.images:
-            images = [{"type": "image_url", "image_url": {"url": url}} for url in urls_of(self._spec.images)]
+        if self._options.images:
+            images = [{"type": "image_url", "image_url": {"url": url}} for url in urls_of(self._options.images)]
             # Models are trained with the images first.
             messages[-1]["content"] = [*images, {"type": "text", "text": messages[-1]["content"]}]
-        if column := self._spec.audio:
+        if self._options.audio:
+            column = self._options.audio
             sound, *others = urls_of([column])
             if others:
                 raise BadRow(f"The field {column!r} holds several sounds, and not one.", code="bad_media", param=column)
             messages.append({"role": "audio", "content": sound})
-        if column := self._spec.messages:
-            conversation = _text(row, column, indexes)
+        if self._options.messages:
+            conversation = _text(row, self._options.messages, indexes)
             if size + utf8_size(conversation) > self._max_bytes:
                 raise self._too_long()
-            messages += _conversation(conversation, column)
+            messages += _conversation(conversation, self._options.messages)
         return self._fixed | self._endpoint.table_request(messages), truncated
 
-    def _earlier_fault(self, row: dict[str, Any]) -> str | None:
-        """Where the table is a job's result, why this row's answer there is not whole."""
-        if self._errors_in and (error := row.get(self._errors_in)):
-            return str(error)
-        # Several samples have a list of them, which a batch's table holds as JSON text.
-        if self._finishes_in and "length" in (row.get(self._finishes_in) or ()):
-            return f"{CUT_OFF}: {CUT_OFF_REASON}"
+    def _earlier_fault(self, row: Cells) -> str | None:
+        """If the table is an earlier job's result, why this row's answer in that job is not whole."""
+        if self._errors_in and row.get(self._errors_in):
+            return str(row[self._errors_in])
+        if self._finishes_in:
+            # With several samples, the cell is a list of finish reasons, which a batch's table holds as JSON text.
+            finishes = row.get(self._finishes_in)
+            if isinstance(finishes, (str, list)) and "length" in finishes:
+                return f"{CUT_OFF}: {CUT_OFF_REASON}"
         return None
 
     def _truncated(self, text: str) -> str:
-        cut = self._spec.truncate
+        cut = self._options.truncate
         assert cut
         text = text[: cut.max_chars]
         return self._tokenizer.first(text, cut.max_tokens) if cut.max_tokens and self._tokenizer else text
@@ -147,47 +159,45 @@ class Prompter:
         return BadRow(message, code="prompt_too_long", param="prompt")
 
 
-def _check_not_binary(rows: list[dict[str, Any]], names: list[str]) -> None:
-    """A column of images is a mistake in the prompt. A few such cells among text fail only their own rows."""
+def _check_not_binary(rows: list[Cells], names: list[str]) -> None:
+    """Refuse a prompt that names a binary column. A few binary cells among text fail only their own rows."""
     for name in names:
         given = _given(rows, name)
         if cells.has_binary(next(given, None)) and all(map(cells.has_binary, given)):
             raise BadRequest(_not_text(name), code="binary_column", param="prompt")
 
 
-def _given(rows: list[dict[str, Any]], name: str) -> Iterator[Any]:
+def _given(rows: list[Cells], name: str) -> Iterator[object]:
     for row in rows:
         with suppress(BadRow):
-            if (value := lookup(row, name, {})) is not ABSENT and value is not None:
+            value = lookup(row, name, {})
+            if value is not ABSENT and value is not None:
                 yield value
 
 
 def _not_text(name: str) -> str:
-    advice = "Name such a column in images, or in audio."
-    return (
-        f"The column {name!r} holds bytes that are not text, such as an image or a sound. A prompt takes only text. "
-        + advice
-    )
+    fault = f"The column {name!r} holds bytes that are not text, such as an image or a sound."
+    return f"{fault} A prompt takes only text. Name such a column in images, or in audio."
 
 
-def _constraint(spec: JobOptions) -> Body:
-    if spec.choices:
-        weighing = {confidence.FIELD: spec.scored_labels} if spec.scored_labels else {}
-        return {"structured_outputs": {"choice": spec.choices}, **weighing}
-    if spec.schema is not None:
-        described = {"name": "answer", "schema": spec.schema}
+def _constraint(options: JobOptions) -> Body:
+    if options.choices:
+        scoring = {confidence.FIELD: options.scored_labels} if options.scored_labels else {}
+        return {"structured_outputs": {"choice": options.choices}, **scoring}
+    if options.schema is not None:
+        described = {"name": "answer", "schema": options.schema}
         return {"response_format": {"type": "json_schema", "json_schema": described}}
     return {}
 
 
-def _lacks(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> bool:
+def _lacks(row: Cells, name: str, indexes: dict[int, Columns]) -> bool:
     try:
         return lookup(row, name, indexes) is ABSENT
     except BadRow:
-        return False  # It has the field, in more than one spelling.
+        return False  # The name is ambiguous, so the row has at least two such fields.
 
 
-def _text(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> str:
+def _text(row: Cells, name: str, indexes: dict[int, Columns]) -> str:
     value = lookup(row, name, indexes)
     if value is ABSENT or cells.is_missing(value):
         state = "missing" if value is ABSENT else "null"
@@ -199,7 +209,7 @@ def _text(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> str:
     return cells.as_text(value)
 
 
-def _urls(row: dict[str, Any], names: list[str], indexes: dict[int, Columns]) -> list[str]:
+def _urls(row: Cells, names: list[str], indexes: dict[int, Columns]) -> list[str]:
     """Rows may have different numbers of images, so only a row with none is at fault."""
     found = ((name, lookup(row, name, indexes)) for name in names)
     urls = [url for name, cell in found if cell is not ABSENT for url in urls_in(cell, name)]
@@ -208,7 +218,7 @@ def _urls(row: dict[str, Any], names: list[str], indexes: dict[int, Columns]) ->
     return urls
 
 
-def _conversation(text: str, name: str) -> list[dict[str, Any]]:
+def _conversation(text: str, name: str) -> list[Body]:
     try:
         messages = jsontext.parse(text.encode("utf-8", "backslashreplace"))
     except ValueError:

@@ -32,7 +32,7 @@ class Template:
 
     def render(self, text_of: Callable[[str], str]) -> str:
         if self._is_one_cell:
-            return text_of(self.names[0])  # Joining would copy it, and it may be long.
+            return text_of(self.names[0])  # Joining would copy the cell, which may be long.
         parts = [self.literals[0]]
         for name, literal in zip(self.names, self.literals[1:], strict=True):
             parts += (text_of(name), literal)

@@ -1,6 +1,7 @@
-"""Warnings of what a table job allows, but its user is unlikely to want."""
+"""Warnings about what a table job allows, but its user is unlikely to want."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from headrace.jobs.options import JobOptions
 
@@ -10,95 +11,76 @@ _LOPSIDED_ROWS = 20
 _FORCED_SHARE = 0.1
 
 
-def before_running(spec: JobOptions) -> list[str]:
-    return list(filter(None, [_cache_defeated(spec), _sampled_labels(spec), _mixed_capitals(spec)]))
+def before_running(options: JobOptions) -> Iterator[str]:
+    first, shared = _shared_after_first_placeholder(options)
+    if shared >= _LONG_SHARED_CHARS:
+        yield (
+            f"{{{{ {first} }}}} comes before {shared} characters that every row shares, so they are computed for "
+            "each row. Put the shared text first, and it is computed once."
+        )
+    # A job that asks for several answers means to sample.
+    if options.choices and not _is_greedy(options) and options.samples <= 1:
+        yield (
+            "The labels are sampled, so a row may not get its likeliest, and another run may give it another. "
+            "Set temperature to 0."
+        )
+    capital = [label for label in options.choices or () if label[0].isupper()]
+    small = [label for label in options.choices or () if label[0].islower()]
+    if capital and small:
+        yield (
+            f"Some labels begin with a capital ({capital[0]!r:.80}), and some do not ({small[0]!r:.80}). A model likes "
+            "to open its answer with a capital, and so favours those. Write them all one way."
+        )
 
 
-def _cache_defeated(spec: JobOptions) -> str | None:
-    """Text after the first placeholder is computed again for every row."""
+def _shared_after_first_placeholder(options: JobOptions) -> tuple[str | None, int]:
+    """The first placeholder, and the characters of fixed text after it, which the prefix cache cannot serve."""
     first, shared = None, 0
-    for template in spec.templates().values():
+    for template in options.templates().values():
         for literal, name in zip(template.literals, [*template.names, None], strict=True):
             shared += len(literal) if first else 0
             first = first or name
-    if shared < _LONG_SHARED_CHARS:
-        return None
-    return (
-        f"{{{{ {first} }}}} comes before {shared} characters that every row shares, so they are computed for "
-        "each row. Put the shared text first, and it is computed once."
-    )
+    return first, shared
 
 
-def _is_greedy(spec: JobOptions) -> bool:
-    return spec.params.get("temperature") == 0 or spec.params.get("top_k") == 1
-
-
-def _sampled_labels(spec: JobOptions) -> str | None:
-    # Whoever asks for several answers means to sample.
-    if not spec.choices or _is_greedy(spec) or spec.samples > 1:
-        return None
-    return (
-        "The labels are sampled, so a row may not get its likeliest, and another run may give it another. "
-        "Set temperature to 0."
-    )
-
-
-def _mixed_capitals(spec: JobOptions) -> str | None:
-    capital = [label for label in spec.choices or () if label[0].isupper()]
-    small = [label for label in spec.choices or () if label[0].islower()]
-    if not (capital and small):
-        return None
-    return (
-        f"Some labels begin with a capital ({capital[0]!r:.80}), and some do not ({small[0]!r:.80}). A model likes "
-        "to open its answer with a capital, and so favours those. Write them all one way."
-    )
+def _is_greedy(options: JobOptions) -> bool:
+    return options.params.get("temperature") == 0 or options.params.get("top_k") == 1
 
 
 class LabelCounts:
-    """What a job's labels show of it, once they are all in."""
+    """Counts every sample's label, for the warnings that a job gets when it ends."""
 
-    def __init__(self, spec: JobOptions) -> None:
-        self._spec = spec
+    def __init__(self, options: JobOptions) -> None:
+        self._options = options
         self._given: Counter[str] = Counter()
-        self._even_share = 1 / len(spec.choices or [None])
-        self._unweighed = 0
+        self._even_share = 1 / len(options.choices or [None])
+        self._unscored = 0
         self._unlikely = 0
 
     def add(self, output: str | list[str], confidence: float | list[float | None] | None) -> None:
-        """Several samples make lists."""
+        """With several samples, both arguments are lists."""
         for label in output if isinstance(output, list) else [output]:
             self._given[label] += 1
         for each in confidence if isinstance(confidence, list) else [confidence]:
             if each is None:
-                self._unweighed += 1
+                self._unscored += 1
             elif each < self._even_share:
                 self._unlikely += 1
 
-    def warnings(self) -> list[str]:
-        return list(filter(None, [self._lopsided(), self._forced(), self._lacking()]))
-
-    def _lopsided(self) -> str | None:
+    def warnings(self) -> Iterator[str]:
         answers = self._given.total()
-        if answers < _LOPSIDED_ROWS or self._even_share == 1:
-            return None
-        ((label, rows),) = self._given.most_common(1)
-        if rows < answers * _LOPSIDED_SHARE:
-            return None
-        return (
-            f"Nearly every answer is {label!r:.80} ({rows:,} of {answers:,}). If the rows are not so alike, name the "
-            "labels in the prompt and ask for one alone, or try a larger model."
-        )
-
-    def _forced(self) -> str | None:
-        if not _is_greedy(self._spec) or self._unlikely <= self._given.total() * _FORCED_SHARE:
-            return None
-        return (
-            f"Some answers ({self._unlikely:,}) have less confidence than a guess, so another label is likelier. A "
-            "model that would rather open with other words gets a label that only starts like them. Word the prompt "
-            "so that it answers with the label alone, or retry with min_confidence and a larger model."
-        )
-
-    def _lacking(self) -> str | None:
-        if not (self._spec.scored_labels and self._unweighed):
-            return None
-        return f"Some answers ({self._unweighed:,}) have no confidence, since their engine gives none."
+        if answers >= _LOPSIDED_ROWS and self._even_share < 1:
+            ((label, rows),) = self._given.most_common(1)
+            if rows >= answers * _LOPSIDED_SHARE:
+                yield (
+                    f"Nearly every answer is {label!r:.80} ({rows:,} of {answers:,}). If the rows are not so alike, "
+                    "name the labels in the prompt and ask for one alone, or try a larger model."
+                )
+        if _is_greedy(self._options) and self._unlikely > answers * _FORCED_SHARE:
+            yield (
+                f"Some answers ({self._unlikely:,}) have less confidence than a guess, so another label is likelier. A "
+                "model that would rather open with other words gets a label that only starts like them. Word the "
+                "prompt so that it answers with the label alone, or retry with min_confidence and a larger model."
+            )
+        if self._options.scored_labels and self._unscored:
+            yield f"Some answers ({self._unscored:,}) have no confidence, since their engine gives none."

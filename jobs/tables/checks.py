@@ -14,50 +14,50 @@ from headrace.jobs.window import window_of
 _MOST_SCORES = 1000
 
 
-def check_options(spec: JobOptions) -> None:
+def check_options(options: JobOptions) -> None:
     """Raise BadRequest for options that do not fit together, whatever the table holds."""
-    _check_fields(spec)
-    if not spec.names():
+    _check_fields(options)
+    if not options.names():
         raise BadRequest("The prompt has no {{ column }}, so every row would ask the same thing.", param="prompt")
-    formats = [spec.params.get("response_format"), spec.params.get("structured_outputs")]
-    if sum(constraint is not None for constraint in [spec.choices, spec.schema, *formats]) > 1:
+    formats = [options.params.get("response_format"), options.params.get("structured_outputs")]
+    if sum(constraint is not None for constraint in [options.choices, options.schema, *formats]) > 1:
         raise BadRequest("Give only one of choices, schema and a format in params.", param="choices")
-    if spec.choices and len(set(spec.choices)) < len(spec.choices):
+    if options.choices and len(set(options.choices)) < len(options.choices):
         raise BadRequest("A choice is listed twice.", param="choices")
-    if spec.schema is not None:
-        check_schema(spec.schema)
-    check_params(spec.endpoint, spec.params)
-    _check_confidence(spec)
-    _check_cuts(spec)
-    if spec.completion_window is not None:
-        window_of(spec.completion_window)
+    if options.schema is not None:
+        check_schema(options.schema)
+    check_params(options.endpoint, options.params)
+    _check_confidence(options)
+    _check_cuts(options)
+    if options.completion_window is not None:
+        window_of(options.completion_window)
 
 
-def check_output_column(spec: JobOptions, taken: Iterable[str]) -> None:
+def check_output_column(options: JobOptions, taken: Iterable[str]) -> None:
     """Other added columns get a suffix if their name is taken, but a name that the user chose does not."""
-    if spec.output_column and spec.output_column.casefold() in map(str.casefold, taken):
-        message = f"The input has a column {spec.output_column!r:.100} already. Choose another output_column."
+    if options.output_column and options.output_column.casefold() in map(str.casefold, taken):
+        message = f"The input has a column {options.output_column!r:.100} already. Choose another output_column."
         raise BadRequest(message, param="output_column")
 
 
-def _check_confidence(spec: JobOptions) -> None:
-    if spec.scores and not spec.choices:
+def _check_confidence(options: JobOptions) -> None:
+    if options.scores and not options.choices:
         raise BadRequest("scores gives each label's probability, so it needs choices.", param="scores")
-    if spec.scores and len(spec.choices or ()) > _MOST_SCORES:
+    if options.scores and len(options.choices or ()) > _MOST_SCORES:
         raise BadRequest(f"scores is for up to {_MOST_SCORES:,} choices. confidence has no limit.", param="scores")
-    has_confidence = "confidence" in spec.extras()
-    if spec.confidence and not has_confidence:
+    has_confidence = "confidence" in options.extras()
+    if options.confidence and not has_confidence:
         raise BadRequest("confidence is a probability among labels, so it needs choices.", param="confidence")
-    if spec.min_confidence is not None and not has_confidence:
+    if options.min_confidence is not None and not has_confidence:
         message = "min_confidence needs a job that has a confidence column. Submit it again with confidence."
         raise BadRequest(message, param="min_confidence")
-    if spec.min_confidence is not None and spec.samples > 1:
+    if options.min_confidence is not None and options.samples > 1:
         raise BadRequest("min_confidence needs one answer a row, and this job has n.", param="min_confidence")
 
 
-def _check_cuts(spec: JobOptions) -> None:
-    truncate, chunk = spec.truncate, spec.chunk
-    used = {loosely(name) for template in spec.templates().values() for name in template.names}
+def _check_cuts(options: JobOptions) -> None:
+    truncate, chunk = options.truncate, options.chunk
+    used = {loosely(name) for template in options.templates().values() for name in template.names}
     for name, cut in (("truncate", truncate), ("chunk", chunk)):
         if cut and loosely(cut.column) not in used:
             raise BadRequest(f"{name} names a column that the prompt does not use.", param=f"{name}.column")
@@ -70,17 +70,18 @@ def _check_cuts(spec: JobOptions) -> None:
         raise BadRequest("truncate and chunk name the same column. Give one.", param="chunk.column")
 
 
-def _check_fields(spec: JobOptions) -> None:
-    given = {name for name in TASKS_OF if getattr(spec, name)}
-    needs, takes = spec.endpoint.table_needs, spec.endpoint.table_takes
-    if extra := sorted(given - {*needs, *takes}):
-        asked = " and ".join(f"a {name}" if name != "audio" else "an audio column" for name in needs)
-        raise BadRequest(
-            f"The task {spec.task} takes {asked}, and no {extra[0]}. That is for {TASKS_OF[extra[0]][0]}.", param="task"
-        )
-    if "messages" in takes and bool(spec.prompt) == bool(spec.messages):
+def _check_fields(options: JobOptions) -> None:
+    given = {name for name in TASKS_OF if getattr(options, name)}
+    needs, takes = options.endpoint.table_needs, options.endpoint.table_takes
+    extra = min(given - {*needs, *takes}, default=None)
+    if extra:
+        asked = " and ".join("an audio column" if name == "audio" else f"a {name}" for name in needs)
+        message = f"The task {options.task} takes {asked}, and no {extra}. That is for {TASKS_OF[extra][0]}."
+        raise BadRequest(message, param="task")
+    if "messages" in takes and bool(options.prompt) == bool(options.messages):
         raise BadRequest("Give either a prompt, or the name of a messages column.", param="prompt")
-    if spec.messages and spec.images:
+    if options.messages and options.images:
         raise BadRequest("images go with a prompt. A column of messages names its own.", param="images")
-    if not spec.messages and (lacking := [name for name in needs if name not in given]):
-        raise BadRequest(f"The task {spec.task} needs the field {lacking[0]}.", param=lacking[0])
+    lacking = [name for name in needs if name not in given]
+    if lacking and not options.messages:
+        raise BadRequest(f"The task {options.task} needs the field {lacking[0]}.", param=lacking[0])

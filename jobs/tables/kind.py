@@ -3,8 +3,8 @@
 import json
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Self, TypedDict
 
 import msgspec
 
@@ -14,13 +14,13 @@ from headrace.base.options import Retry
 from headrace.formats.tables import writing
 from headrace.formats.tables.columns import check_columns
 from headrace.formats.tables.metadata import of_first_rows
-from headrace.formats.tables.output_column import ResultFormat
 from headrace.formats.tables.reading import read_table
 from headrace.formats.tables.results import ResultTable
 from headrace.formats.tables.table import Table, load
+from headrace.jobs.endpoints import Body
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.folder import Folder, Writer
-from headrace.jobs.job import Collected, Job, JobKind, NewJob, Written
+from headrace.jobs.job import Collected, Job, JobKind, NewJob, Shown, Status, Written
 from headrace.jobs.option_info import retried_as
 from headrace.jobs.options import JobOptions, Output
 from headrace.jobs.outcomes.answers import Answers
@@ -37,7 +37,27 @@ from headrace.jobs.window import window_of
 PART_ROWS = 250_000
 
 
-@dataclass(frozen=True)
+class _Part(TypedDict):
+    name: str
+    rows: int
+    bytes: int
+
+
+class _Manifest(TypedDict):
+    """`_manifest.json`, which is written after the parts of a result in the user's bucket."""
+
+    format_version: int
+    job_id: str
+    status: Status | None
+    counts: dict[str, int]
+    model: dict[str, object]
+    kept_from: list[dict[str, object]]
+    settings: dict[str, object]
+    columns: list[str]
+    vector_width: int | None
+    parts: list[_Part]
+
+
 class TableKind(JobKind):
     name = "table"
     id_prefix = "job_"
@@ -45,86 +65,70 @@ class TableKind(JobKind):
     keeps_its_input = True
     checks_answers = True
 
-    spec: JobOptions
+    def __init__(self, options: JobOptions) -> None:
+        self.spec = options
+        self.format = options.format
+        self.output_uri = options.output.uri
+        self.token_budget = options.max_total_tokens
+        self.min_confidence = options.min_confidence
+        self.needs = [IMAGES] if options.images else []
+        self.labels = [] if options.endpoint.gives_labels else options.choices
 
     @classmethod
-    def asked(cls, spec: JobOptions) -> Self:
-        """A new job's, or BadRequest. Its format is fixed now, so that no later default changes it."""
-        check_options(spec)
-        return cls(replace(spec, output=Output(spec.format, spec.output.uri)))
+    def asked(cls, options: JobOptions) -> Self:
+        """The kind for a new job, or BadRequest. The format is stored, so that a later default cannot change it."""
+        check_options(options)
+        return cls(replace(options, output=Output(options.format, options.output.uri)))
 
     @classmethod
-    def load(cls, spec: dict[str, Any]) -> Self:
-        return cls(msgspec.convert(spec, JobOptions))
+    def load(cls, stored: object) -> Self:
+        return cls(msgspec.convert(stored, JobOptions))
+
+    def new_job(self, owner: str) -> NewJob:
+        options = self.spec
+        return NewJob(
+            owner=owner,
+            kind=self,
+            endpoint=options.endpoint,
+            model=options.model,
+            name=options.name,
+            priority=options.priority,
+            reuse_id=options.reuse,
+            window=window_of(options.completion_window) if options.completion_window else None,
+            window_enforced=bool(options.completion_window),
+        )
 
     @property
     def settings(self) -> JobOptions:
         return self.spec
 
-    def new_job(self, owner: str) -> NewJob:
-        spec = self.spec
-        return NewJob(
-            owner=owner,
-            kind=self,
-            endpoint=spec.endpoint,
-            model=spec.model,
-            name=spec.name,
-            priority=spec.priority,
-            reuse_id=spec.reuse,
-            window=window_of(spec.completion_window) if spec.completion_window else None,
-            window_enforced=bool(spec.completion_window),
-        )
-
-    def shown(self) -> dict[str, Any]:
-        return {"settings": self.stored()}
-
     @property
-    def row_params(self) -> dict[str, Any]:
+    def row_params(self) -> Body:
         return self.spec.params
 
-    @property
-    def format(self) -> ResultFormat:
-        return self.spec.format
-
-    @property
-    def output_uri(self) -> str | None:
-        return self.spec.output.uri
-
-    @property
-    def token_budget(self) -> int | None:
-        return self.spec.max_total_tokens
-
-    @property
-    def needs(self) -> list[str]:
-        return [IMAGES] if self.spec.images else []
-
-    @property
-    def labels(self) -> list[str] | None:
-        return [] if self.spec.endpoint.gives_labels else self.spec.choices
+    def shown(self) -> Shown:
+        return Shown(settings=self.stored())
 
     @property
     def has_confidence(self) -> bool:
         return "confidence" in self.spec.extras()
 
-    @property
-    def min_confidence(self) -> float | None:
-        return self.spec.min_confidence
-
     def judge(self, job: Job) -> Judge:
         return Answers(self.spec, (), job.report.vector_width, extras=self.spec.extras()).verdict
 
-    def retried(self, job: Job, changes: dict[str, Any]) -> NewJob:
+    def retried(self, job: Job, changes: Body) -> NewJob:
         stored = self.stored()
         kept = {name: stored[name] for name in retried_as(Retry.FIXED, Retry.INHERITED)}
-        # The format stays, but the earlier job's prefix holds the earlier result.
+        # The format is inherited, but not the S3 prefix, which holds the earlier job's result.
         kept["output"] = {"format": self.format}
         params = job.endpoint.overlaid(self.spec.params, changes["params"])
         budget = changes.get("max_total_tokens", self.token_budget) or None
         retry = self.asked(msgspec.convert(kept | changes | {"params": params, "max_total_tokens": budget}, JobOptions))
         if retry.spec.samples != self.spec.samples:
             raise BadRequest("A retry cannot change n, since its result has the same columns.", param="params.n")
-        job.endpoint.check_retry(retry.spec.model == job.model, changes["params"])
-        # A mistake in the new prompt is best heard now.
+        if job.endpoint.has_one_shape and (retry.spec.model != job.model or "dimensions" in changes["params"]):
+            raise BadRequest("Vectors from two models, or of two widths, cannot share a result.", param="model")
+        # A new prompt that names an unknown column is refused before the retry is made.
         added = [name for name in retry.spec.names() if name not in self.spec.names()]
         check_columns(added, job.report.columns)
         return retry.new_job(job.owner)
@@ -147,14 +151,16 @@ class TableKind(JobKind):
         return plan
 
     def needs_tokenizer(self, *, is_retry: bool) -> bool:
-        """A retry has its pieces already."""
+        """A retry needs none for `chunk`, since the earlier job's copy of the table is already split."""
         truncate = self.spec.truncate
         return bool((truncate and truncate.max_tokens) or (self.spec.chunk and not is_retry))
 
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written:
         columns = job.report.columns
         width = Answers(self.spec, columns).usual_width(collected.some_answers)
-        extras = {*self.spec.extras(), *collected.extras, *["truncated"] * bool(collected.prompts_cut)}
+        extras = {*self.spec.extras(), *collected.extras}
+        if collected.prompts_cut:
+            extras.add("truncated")
         answers = Answers(self.spec, columns, width, job.provenance, extras)
         table = of_table(_copy(job, folder), columns, answers, collected.results)
         download = unwritten = None
@@ -164,9 +170,9 @@ class TableKind(JobKind):
             else:
                 download = self._write_under(self.output_uri, job, table, collected.tally, width, folder)
         except PastXlsxLimit as error:
-            # The job still ends well, and any other format gives its answers.
+            # The job still completes, and its answers can be downloaded in any other format.
             unwritten = error.message
-            deque(table.chunks, 0)  # A result is stored, and its flag counted, as it is read.
+            deque(table.chunks, 0)  # Reading the remaining results is what stores and counts them.
         report = msgspec.structs.replace(
             job.report,
             vector_width=width,
@@ -181,7 +187,7 @@ class TableKind(JobKind):
     def _write_under(
         self, uri: str, job: Job, table: ResultTable, tally: Tally, width: int | None, folder: Folder
     ) -> Writer:
-        manifest = {
+        manifest: _Manifest = {
             "format_version": versions.MANIFEST.version,
             "job_id": job.id,
             "status": job.ending,
@@ -197,7 +203,7 @@ class TableKind(JobKind):
             written.write(json.dumps(manifest, indent=2).encode())
         return written
 
-    def _write_parts(self, job: Job, table: ResultTable, folder: Folder, uri: str) -> Iterator[dict[str, Any]]:
+    def _write_parts(self, job: Job, table: ResultTable, folder: Folder, uri: str) -> Iterator[_Part]:
         """Parts are the same on every attempt, so a repeated assembly overwrites them harmlessly."""
         for number, part in enumerate(table.parts(PART_ROWS)):
             name = f"part-{number:05d}-{job.id}.{self.format}"
@@ -210,12 +216,9 @@ class TableKind(JobKind):
                 writer.write(data)
         return writer
 
-    def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
-        return writing.write(self.result_table(job, results, folder), format, folder.settings.scratch_dir)
-
     def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable:
         report = job.report
-        # It has the columns that it ended with, though a later release may know more.
+        # The result keeps the columns that the job ended with, though a later release may know more.
         answers = Answers(self.spec, report.columns, report.vector_width, job.provenance, report.output_columns)
         return of_table(_copy(job, folder), report.columns, answers, results)
 

@@ -1,8 +1,8 @@
 """Plans a table job."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from headrace.base.errors import BadRow
@@ -25,7 +25,7 @@ from headrace.jobs.tables.checks import check_output_column
 
 def plan_table(
     table: Table,
-    spec: JobOptions,
+    options: JobOptions,
     planner: Planner,
     copy: Sink,
     settings: Settings,
@@ -33,14 +33,14 @@ def plan_table(
     tokenizer: Tokenizer | None = None,
 ) -> Plan:
     """Plan every row, and save the table to `copy`. A retry has the `earlier` job's answers, in the table's order."""
-    if earlier is None:  # A retry's table is the earlier job's copy, which has had this done.
-        table = table.first(spec.limit)
-        if spec.chunk and tokenizer:
-            table = Chunker(spec.chunk, tokenizer).table(table, settings)
-    prompter = Prompter(spec, table, settings.max_line_bytes, tokenizer)
+    if earlier is None:  # A retry's table is the earlier job's copy, which is already limited and split.
+        table = table.first(options.limit)
+        if options.chunk and tokenizer:
+            table = Chunker(options.chunk, tokenizer).table(table, settings)
+    prompter = Prompter(options, table, settings.max_line_bytes, tokenizer)
     number = 0
     with saving(table, copy) as writer:
-        for batch in batches_for(spec, table):
+        for batch in batches_for(options, table):
             writer.write_batch(batch)
             for row in prompter.rows(batch):
                 number += 1
@@ -59,30 +59,30 @@ def plan_table(
         raise no_rows()
     if earlier is None:
         prompter.check_all_seen()
-    plan = planner.finish(spec.model)
-    plan.report = replace(report(table, spec, prompter), kept=plan.report.kept)
+    plan = planner.finish(options.model)
+    plan.report = replace(report(table, options, prompter), kept=plan.report.kept)
     return plan
 
 
-def batches_for(spec: JobOptions, table: Table) -> Iterator[Any]:
+def batches_for(options: JobOptions, table: Table) -> Iterator[pa.RecordBatch]:
     """The table's batches. A job whose workbook could not hold them fails here, before any inference."""
-    if spec.format != "xlsx":
+    if options.format != "xlsx":
         return table.batches
-    return checked_batches(table, in_parts=spec.output.uri is not None)
+    return checked_batches(table, in_parts=options.output.uri is not None)
 
 
-def report(table: Table, spec: JobOptions, prompter: Prompter) -> JobReport:
+def report(table: Table, options: JobOptions, prompter: Prompter) -> JobReport:
     columns = prompter.columns()
-    check_output_column(spec, columns)
+    check_output_column(options, columns)
     return JobReport(
         detected=table.detected,
         columns=columns,
-        output_columns=added_columns(Answers(spec, columns, extras=spec.extras()), table.detected),
-        warnings=[*sorted(table.warnings), *advice.before_running(spec)],
+        output_columns=added_columns(Answers(options, columns, extras=options.extras()), table.detected),
+        warnings=[*sorted(table.warnings), *advice.before_running(options)],
     )
 
 
-def added_columns(answers: Answers, detected: dict[str, Any]) -> dict[str, str]:
-    """The name of each, by what it means."""
-    numbers = {"chunk": detected[NUMBERED_IN]} if NUMBERED_IN in detected else {}
+def added_columns(answers: Answers, detected: Mapping[str, object]) -> dict[str, str]:
+    """The name of each added column, by what the column means."""
+    numbers = {"chunk": str(detected[NUMBERED_IN])} if NUMBERED_IN in detected else {}
     return numbers | answers.names

@@ -1,10 +1,9 @@
-"""Reads the body of a create, a request at a time: once to check it, and later to plan it."""
+"""Streams the body of `POST /v1/messages/batches`: once to check it, and later to plan it."""
 
 import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import IO, Any, cast
+from typing import IO, NamedTuple, cast
 
 from headrace.base.errors import BadInput, BadRequest
 from headrace.base.settings import MIB, Settings
@@ -26,8 +25,8 @@ def _refusal(place: str, what: str, code: str = "invalid_value") -> BadRequest:
     return BadRequest(f"{place}: {what}", code=code, param=place)
 
 
-class _Create:
-    """`priority` is known once the requests have all been read."""
+class _BodyReader:
+    """Reads the body a request at a time. `priority` is known only once every request has been read."""
 
     def __init__(self, source: IO[bytes], settings: Settings) -> None:
         self.priority = 0
@@ -38,7 +37,7 @@ class _Create:
         self._place = "body"
 
     def requests(self) -> Iterator[tuple[str, Body]]:
-        """Each one's `custom_id` and `params`, or BadRequest."""
+        """Each request's `custom_id` and `params`. Raises BadRequest."""
         try:
             yield from self._fields()
         except BadInput as error:
@@ -69,7 +68,7 @@ class _Create:
             self._place = f"requests.{index}"
             yield _request(self._place, self._value())
 
-    def _value(self) -> Any:
+    def _value(self) -> object:
         text = self._scanner.value()
         try:
             return jsontext.parse(text, finite=True)
@@ -77,13 +76,13 @@ class _Create:
             raise BadInput(f"It is not valid JSON: {error}.") from None
 
 
-def _priority(value: Any) -> int:
+def _priority(value: object) -> int:
     if type(value) is not int or not -(2**31) <= value < 2**31:
         raise _refusal("priority", "It must be a whole number that fits in 32 bits.")
     return value
 
 
-def _request(place: str, request: Any) -> tuple[str, Body]:
+def _request(place: str, request: object) -> tuple[str, Body]:
     if not isinstance(request, dict):
         raise _refusal(place, "It must be an object, with a custom_id and params.", "invalid_type")
     custom_id, params = request.get("custom_id"), request.get("params")
@@ -91,28 +90,29 @@ def _request(place: str, request: Any) -> tuple[str, Body]:
         raise _refusal(f"{place}.custom_id", "It must be text of 1 to 64 letters, digits, _ or -.")
     if not isinstance(params, dict):
         raise _refusal(f"{place}.params", "It must be an object.", "invalid_type")
-    if extra := request.keys() - {"custom_id", "params"}:
+    extra = request.keys() - {"custom_id", "params"}
+    if extra:
         raise _refusal(f"{place}.{min(extra):.100}", "The field is unknown. It may go in params.", "unknown_parameter")
     return custom_id, params
 
 
-@dataclass
-class Checked:
+class Checked(NamedTuple):
     custom_ids: list[str]
     model: str
     priority: int
 
 
 def check_create(source: IO[bytes], settings: Settings) -> Checked:
-    """Refuses what concerns the whole batch. As at Anthropic, a fault in `params` is left to fail its own row."""
-    create, names = _Create(source, settings), settings.model_names()
+    """Refuse a fault that concerns the whole batch. As at Anthropic, a fault in `params` fails only its own row."""
+    body, names = _BodyReader(source, settings), settings.model_names()
     indexes: dict[str, int] = {}
     model, first_name = None, ""
-    for index, (custom_id, params) in enumerate(create.requests()):
+    for index, (custom_id, params) in enumerate(body.requests()):
         if index == MOST_REQUESTS:
             what = f"There are more than {MOST_REQUESTS:,}, the limit. Split them, or send a file to /v1/batches."
             raise _refusal("requests", what, "too_many_requests")
-        if (first := indexes.setdefault(custom_id, index)) != index:
+        first = indexes.setdefault(custom_id, index)
+        if first != index:
             what = f"'{custom_id}' is also the custom_id of requests.{first}."
             raise _refusal(f"requests.{index}.custom_id", what, "duplicate_custom_id")
         name = str(params.get("model", ""))
@@ -127,12 +127,12 @@ def check_create(source: IO[bytes], settings: Settings) -> Checked:
         advice = "The operator can add a name to a model's aliases."
         what = f"There is no model {first_name!r:.100}. {settings.missing_model(first_name)}. {advice}"
         raise _refusal("requests.0.params.model", what, "model_not_found")
-    return Checked(list(indexes), model, create.priority)
+    return Checked(list(indexes), model, body.priority)
 
 
 def plan_requests(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings: Settings) -> Plan:
     checker = BodyChecker(endpoint, settings, unit="request", holder="params")
-    for row, (custom_id, params) in enumerate(_Create(source, settings).requests(), 1):
+    for row, (custom_id, params) in enumerate(_BodyReader(source, settings).requests(), 1):
         row_id = jsontext.dump(custom_id)
         try:
             checker.check(params, row)

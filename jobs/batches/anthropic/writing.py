@@ -1,7 +1,6 @@
-"""Says outcomes and errors as Anthropic does."""
+"""Writes results and errors in Anthropic's format."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from headrace.formats import jsontext
 from headrace.jobs.job import Job, Status
@@ -21,7 +20,7 @@ _NEVER_RAN = {"batch_cancelled": "canceled", "batch_expired": "expired"}
 _CAUSE_OF_ENDING = {Status.CANCELLED: "batch_cancelled", Status.EXPIRED: "batch_expired"}
 
 
-def error_envelope(status: int, message: str, code: str | None, request_id: str | None) -> dict[str, Any]:
+def error_envelope(status: int, message: str, code: str | None, request_id: str | None) -> dict[str, object]:
     """`code` is Headrace's own addition."""
     kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "message": message, "code": code}, "request_id": request_id}
@@ -32,10 +31,9 @@ def failure_type(cause: str | None) -> str:
 
 
 def reply_to_all(job: Job) -> Reply:
-    """For a job that ended with no results. Anthropic's batches never fail, so each request takes the blame."""
-    error = (job.errors or [{}])[0]
-    cause = _CAUSE_OF_ENDING.get(job.status) or error.get("code") or "error"
-    return Reply.missing(cause, error.get("message", ""))
+    """Every request's reply, for a job that ended with no results. A Message Batch cannot fail as a whole."""
+    code, message = (job.errors[0]["code"], job.errors[0]["message"]) if job.errors else (None, "")
+    return Reply.missing(_CAUSE_OF_ENDING.get(job.status) or code or "error", message)
 
 
 def result_lines(results: Iterable[Result]) -> bytes:
@@ -45,7 +43,7 @@ def result_lines(results: Iterable[Result]) -> bytes:
 def _result(reply: Reply) -> bytes:
     if reply.ok:
         return b'{"type":"succeeded","message":%b}' % jsontext.to_ascii(reply.body)
-    result: dict[str, Any] = {"type": failure_type(reply.cause)}
+    result: dict[str, object] = {"type": failure_type(reply.cause)}
     if result["type"] == "errored":
         status = _STATUS_OF_CAUSE.get(str(reply.cause), 500 if reply.status == NO_REPLY else reply.status)
         result["error"] = error_envelope(status, reply.message, reply.cause, None)

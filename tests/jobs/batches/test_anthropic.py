@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from headrace.base.errors import BadRequest
 from headrace.base.settings import Settings
 from headrace.formats import jsonscanner
+from headrace.jobs.batches.anthropic import reading
 from headrace.jobs.batches.anthropic.reading import check_create, plan_requests
 from headrace.jobs.endpoints import BY_PATH, MESSAGES
 from headrace.jobs.planning.planner import Planner
@@ -76,11 +77,13 @@ def test_a_bad_create_is_refused_with_its_place(body, said):
         checked(body)
 
 
-def test_the_limit_on_requests_is_exact():
-    requests = [{"custom_id": str(n), "params": {"model": "claude"}} for n in range(100_001)]
-    with pytest.raises(BadRequest, match="more than 100,000, the limit"):
+def test_the_limit_on_requests_is_exact(monkeypatch):
+    assert reading.MOST_REQUESTS == 100_000
+    monkeypatch.setattr(reading, "MOST_REQUESTS", 1000)
+    requests = [{"custom_id": str(n), "params": {"model": "claude"}} for n in range(1001)]
+    with pytest.raises(BadRequest, match="more than 1,000, the limit"):
         checked({"requests": requests})
-    assert len(checked({"requests": requests[1:]}).custom_ids) == 100_000
+    assert len(checked({"requests": requests[1:]}).custom_ids) == 1000
 
 
 def test_a_lone_surrogate_fails_its_own_request():

@@ -51,7 +51,7 @@ def reply_of(body):
     return Reply(200, json.dumps(body).encode())
 
 
-def spec_of(**asked):
+def options_of(**asked):
     return JobOptions(input="file", model="model", prompt="{{ text }}", **asked)
 
 
@@ -59,8 +59,8 @@ def spec_of(**asked):
 @settings(max_examples=150)
 @given(body=damaged(GOOD))
 def test_any_reply_makes_a_row_of_the_table(asked, body):
-    spec, replies = spec_of(**asked), [reply_of(body), reply_of(GOOD), reply_of(GOOD)]
-    answers = Answers(spec, (), Answers(spec, ()).usual_width(replies))
+    options, replies = options_of(**asked), [reply_of(body), reply_of(GOOD), reply_of(GOOD)]
+    answers = Answers(options, (), Answers(options, ()).usual_width(replies))
     outputs, *others = zip(*(answers.values(Result(1, b"", reply)) for reply in replies), strict=True)
     output_type, *other_types = answers.schema.types
     columns = [answers.output.as_array(outputs, output_type), *map(pa.array, others, other_types)]
@@ -80,19 +80,19 @@ def test_any_reply_can_be_shown_and_counted(body):
 
 
 def test_a_shorter_vector_is_flagged_even_if_it_comes_first():
-    spec = spec_of(task="embed")
+    options = options_of(task="embed")
     short, good = reply_of({"data": [{"embedding": [1.0]}]}), reply_of(GOOD)
-    answers = Answers(spec, (), Answers(spec, ()).usual_width([short, good, good]))
+    answers = Answers(options, (), Answers(options, ()).usual_width([short, good, good]))
     error = "engine_error: The vector has 1 numbers, where the others have 2."
     assert answers.values(Result(1, b"", short)) == [None, None, error]
     assert (answers.verdict(short).outcome, answers.verdict(good).outcome) == ("odd_reply", "whole")
 
 
 def test_a_retry_runs_a_shorter_vector_again():
-    spec = spec_of(task="embed")
+    options = options_of(task="embed")
     replies = [reply_of({"data": [{"embedding": [1.0]}]}), reply_of(GOOD), reply_of(GOOD)]
     results = (Result(row, b"", reply) for row, reply in enumerate(replies, 1))
-    earlier = EarlierAnswers(results, Origin("job_0", "m", None), Answers(spec, (), width=2).verdict)
-    table, planner = open_table("text\nx\ny\nz\n", spec.names()), Planner(spec.endpoint, io.BytesIO(), None)
-    plan = plan_table(table, spec, planner, io.BytesIO(), Settings(), earlier)
+    earlier = EarlierAnswers(results, Origin("job_0", "m", None), Answers(options, (), width=2).verdict)
+    table, planner = open_table("text\nx\ny\nz\n", options.names()), Planner(options.endpoint, io.BytesIO(), None)
+    plan = plan_table(table, options, planner, io.BytesIO(), Settings(), earlier)
     assert {bool(shard.known): shard.rows for shard in plan.shards} == {False: 1, True: 2}

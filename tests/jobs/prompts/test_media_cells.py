@@ -28,10 +28,10 @@ def parquet(*cells, **others):
 
 
 def first_body(content, most=2**20, **fields):
-    spec = JobOptions(input="", model="", **fields)
-    check_options(spec)
-    table = read_table(sources(content), spec.names(), spec.read, Settings(), typed=True)
-    prompter = Prompter(spec, table, most)
+    options = JobOptions(input="", model="", **fields)
+    check_options(options)
+    table = read_table(sources(content), options.names(), options.read, Settings(), typed=True)
+    prompter = Prompter(options, table, most)
     return prompter.body(next(prompter.rows(next(iter(table.batches)))))[0]
 
 

@@ -23,10 +23,10 @@ def jsonl(*rows):
 
 def planned(content, max_line_bytes=1000, **asked):
     """Each row's last message, or its error."""
-    spec, sink = JobOptions(input="", model="", **asked), io.BytesIO()
-    table, settings = open_table(content, spec.names()), Settings(max_line_bytes=max_line_bytes)
+    options, sink = JobOptions(input="", model="", **asked), io.BytesIO()
+    table, settings = open_table(content, options.names()), Settings(max_line_bytes=max_line_bytes)
     rows = {}
-    for shard in plan_table(table, spec, Planner(spec.endpoint, sink, None), io.BytesIO(), settings).shards:
+    for shard in plan_table(table, options, Planner(options.endpoint, sink, None), io.BytesIO(), settings).shards:
         sink.seek(shard.start)
         tasks = list(PLAN.unpack(sink.read(shard.length)))
         if shard.known:
