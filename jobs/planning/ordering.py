@@ -6,6 +6,7 @@ first.
 """
 
 from bisect import bisect_left
+from itertools import chain
 
 import msgspec
 
@@ -64,16 +65,9 @@ def sampler_class(body: Body) -> int:
     return sampled + sum(2 << n for n, group in enumerate(_SLOW_SETTINGS) if any(map(body.get, group)))
 
 
-class _Branch(msgspec.Struct, gc=False):
-    """`rank` is the sampler class and the output tokens of the branch's first entry."""
-
-    rank: tuple[int, int]
-    entries: list[Entry]
-
-
 class _Node(msgspec.Struct, gc=False):
     depth: int
-    branches: list[_Branch]
+    branches: list[list[Entry]]
 
 
 def arrange(entries: list[Entry]) -> list[Entry]:
@@ -85,7 +79,7 @@ def arrange(entries: list[Entry]) -> list[Entry]:
     root = _Node(0, [])
     path = [root]
     for entry, next_shared in zip(entries, shared_with_next, strict=True):
-        branch = _Branch((entry.sampler, entry.output_tokens), [entry])
+        branch = [entry]
         while path[-1].depth > next_shared:
             node = path.pop()
             node.branches.append(branch)
@@ -93,15 +87,14 @@ def arrange(entries: list[Entry]) -> list[Entry]:
         if path[-1].depth < next_shared:
             path.append(_Node(next_shared, []))
         path[-1].branches.append(branch)
-    ordered = _join(root).entries
+    ordered = _join(root)
     ordered[0].shared = min(before, ordered[0].length // BLOCK_BYTES)
     return ordered
 
 
-def _join(node: _Node) -> _Branch:
-    node.branches.sort(key=lambda branch: branch.rank, reverse=True)
-    joined: list[Entry] = []
+def _join(node: _Node) -> list[Entry]:
+    """The entries under a node. Branches are ranked by their first entry's sampler class, and then by its length."""
+    node.branches.sort(key=lambda branch: (branch[0].sampler, branch[0].output_tokens), reverse=True)
     for branch in node.branches:
-        branch.entries[0].shared = node.depth
-        joined += branch.entries
-    return _Branch(node.branches[0].rank, joined)
+        branch[0].shared = node.depth
+    return list(chain.from_iterable(node.branches))
