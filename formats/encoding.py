@@ -27,8 +27,8 @@ _ASCII = bytes(range(128))
 def _words(text: bytes) -> bytes:
     """The words around the first byte that is not ASCII. Numbers and ids say nothing of the language, and mislead."""
     start = max(len(text) - len(text.lstrip(_ASCII)) - _CONTEXT_BYTES, 0)
-    words = re.findall(rb"([^\s,;]+)([\s,;]?)", text[start : start + _SAMPLE_BYTES])
-    return b"".join(word + separator for word, separator in words if word.isalpha() or not word.isascii())
+    words = re.findall(rb"[^\s,;]+[\s,;]?", text[start : start + _SAMPLE_BYTES])
+    return b"".join(word for word in words if not (word.isascii() and re.search(rb"\d", word)))
 
 
 def _detect(sample: bytes) -> str:
