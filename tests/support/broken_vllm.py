@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from headrace.jobs.prompts.encoder import Encoder
 from headrace.workers.engines.vllm import VllmEngine
-from headrace.workers.engines.vllm.shortcuts.label_grammar import Choices
+from headrace.workers.engines.vllm.shortcuts.label_grammar import LabelGrammar
 from headrace.workers.engines.vllm.shortcuts.prefixes.scheduler import SharingScheduler
-from headrace.workers.engines.vllm.shortcuts.replies import CompletionReplies
+from headrace.workers.engines.vllm.shortcuts.replies import Replies
 
 
 class CopiesOnlyOne(SharingScheduler):
@@ -25,10 +25,10 @@ class Broken(VllmEngine):
 
     async def start(self):
         pinned = await super().start()
-        turn, embed, encode = Choices._turn, self._llm.encode, Encoder.encode
+        turn, fill, embed, encode = LabelGrammar._turn, Replies._fill, self._llm.encode, Encoder.encode
 
-        def only_one_option(choices, text):
-            whole = turn(choices, text)
+        def only_one_option(grammar, text):
+            whole = turn(grammar, text)
             return replace(whole, options=dict(list(whole.options.items())[:1]))
 
         def backwards_for_the_shortcut(prompt, *arguments, **more):
@@ -36,9 +36,13 @@ class Broken(VllmEngine):
                 prompt = {**prompt, "prompt_token_ids": prompt["prompt_token_ids"][::-1]}
             return embed(prompt, *arguments, **more)
 
-        Choices._turn = only_one_option
+        def strips_a_completion(replies, index, sample):
+            choice = fill(replies, index, sample)
+            return choice | {"text": choice["text"].strip()} if "text" in choice else choice
+
+        LabelGrammar._turn = only_one_option
         self._llm.encode = backwards_for_the_shortcut
-        CompletionReplies._text = lambda _, text: {"text": text.strip()}
+        Replies._fill = strips_a_completion
         # No probe names this country.
         Encoder.encode = lambda encoder, texts: encode(encoder, [text.replace("Japan", "Egypt") for text in texts])
         return pinned

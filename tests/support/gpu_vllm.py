@@ -20,7 +20,7 @@ from headrace.local.install.engine import launcher
 from tests.support.cluster import HEADRACE, ROOT
 
 _PLATFORM = Path(__file__).with_name("gpu_runner_platform.py")
-# All else that it needs, the CPU engine has.
+# The CPU engine has everything else that this vLLM needs.
 _OWN_NEEDS = ("orjson", "xgrammar")
 
 
@@ -31,20 +31,29 @@ def overlay(version):
     with programs.installing(folder, [version, *_OWN_NEEDS, *_PLATFORM.read_text().splitlines()]) as needed:
         if needed:
             install = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps"]
-            # The others are imported once, and only in part.
+            # The other versions are only read, or imported once and in part.
             install += ["--compile-bytecode"] if version == PINNED else []
             install += ["--python", python, "--target", folder]
             subprocess.run([*install, f"vllm=={version}"], check=True)
             (vllm,) = distributions(name="vllm", path=[str(folder)])
             needs = [need for need in vllm.requires if Requirement(need).name in _OWN_NEEDS]
             subprocess.run([*install, *needs], check=True)
-            _lend_cpu_kernels(Path(python).parent.parent, folder)
+            _link_cpu_kernels(folder)
             _register_platform(folder)
     return folder
 
 
-def _lend_cpu_kernels(engine, folder):
-    for kernels in engine.glob("lib/python3.11/site-packages/vllm/_C*.abi3.so"):
+def folder_of(version):
+    """The folder that holds this version's `vllm` package."""
+    if version != CPU_VERSION:
+        return overlay(version)
+    python, _ = launcher()
+    (package,) = Path(python).parent.parent.glob("lib/python3.??/site-packages/vllm")
+    return package.parent
+
+
+def _link_cpu_kernels(folder):
+    for kernels in folder_of(CPU_VERSION).glob("vllm/_C*.abi3.so"):
         (folder / "vllm" / kernels.name).unlink(missing_ok=True)
         (folder / "vllm" / kernels.name).symlink_to(kernels)
 
@@ -59,7 +68,7 @@ def _register_platform(folder):
 
 
 def _headraces_metadata():
-    """The api reads its version there."""
+    """A folder with Headrace's package metadata, where the api reads its version."""
     folder = home() / "test-vllm" / "metadata"
     ours = distribution("headrace")
     about = folder / f"headrace-{ours.version}.dist-info"

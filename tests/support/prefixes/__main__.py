@@ -9,7 +9,7 @@ from unittest import mock
 from vllm import SamplingParams
 
 from headrace.workers.engines.vllm.shortcuts.prefixes import MARK, copying, scheduler, sources
-from headrace.workers.engines.vllm.shortcuts.prefixes.rows import parent_of, takes_part
+from headrace.workers.engines.vllm.shortcuts.prefixes.copying import parent_of, takes_part
 from tests.support.prefixes import workloads
 from tests.support.prefixes.driver import Engine, Row, Run
 from tests.support.prefixes.pinning import by_pinning
@@ -22,7 +22,7 @@ def _beside_stock(engine, rows):
 
 
 def _cramped(overlapped, size):
-    return Engine(overlapped, size, blocks=400 // size, seats=12, step_tokens=70, in_flight=30)
+    return Engine(overlapped, size, blocks=400 // size, max_num_seqs=12, step_tokens=70, in_flight=30)
 
 
 def pressure(overlapped):
@@ -34,7 +34,7 @@ def pressure(overlapped):
 
 
 def sessions(overlapped):
-    """Each cache has just the room that its sessions may need, as the chooser sees to."""
+    """Each cache has just the room that its sessions may need, as the label decoder ensures."""
     runs = []
     for seed, size in enumerate([8, 32, 64]):
         rows = workloads.tangled_sessions(seed)
@@ -87,7 +87,7 @@ def sabotage():
         return shared + (0 < shared < len(text) // sources.TOKEN_BYTES), block
 
     faults = {
-        "a reused block is still lent": (copying.Lender, "_reused", lambda *_: None),
+        "a reused block is still copied": (copying.BlockCopier, "_reused", lambda *_: None),
         "a token too many": (copying, "nearest", one_too_many),
         "salts and adapters are ignored": (copying, "parent_of", lambda row, n: n and parent_of(row, n)),
         "media and embeddings are ignored": (scheduler, "takes_part", lambda _: True),

@@ -16,7 +16,8 @@ from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
 
-from headrace.workers.engines.vllm.shortcuts.prefixes import MARK, install
+from headrace.workers.engines.vllm.shortcuts.prefixes import MARK
+from headrace.workers.engines.vllm.shortcuts.prefixes.installing import install
 from tests.support.prefixes.runner import CheckingRunner
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -41,7 +42,7 @@ class Engine:
     overlapped: bool
     block_size: int = 32
     blocks: int = 2048
-    seats: int = 256
+    max_num_seqs: int = 256
     step_tokens: int = 4096
     in_flight: int = 512
     block_bytes: int = 4096
@@ -80,7 +81,7 @@ def new_scheduler(engine, stock):
     config.cache_config.num_gpu_blocks = engine.blocks
     limits = config.scheduler_config
     limits.async_scheduling = engine.overlapped
-    limits.max_num_seqs = engine.seats
+    limits.max_num_seqs = engine.max_num_seqs
     limits.max_num_batched_tokens = limits.max_num_scheduled_tokens = engine.step_tokens
     if not stock:
         install(config)

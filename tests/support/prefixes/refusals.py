@@ -6,7 +6,7 @@ from operator import attrgetter
 from unittest import mock
 
 from headrace.workers.engines.protocol import Unsuitable
-from headrace.workers.engines.vllm.shortcuts.prefixes import install
+from headrace.workers.engines.vllm.shortcuts.prefixes.installing import install
 from tests.support.prefixes.driver import new_config
 
 _SETTINGS = {

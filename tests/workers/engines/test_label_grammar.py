@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.workers.engines.vllm.shortcuts.label_grammar import Choices, Vocabulary
+from headrace.workers.engines.vllm.shortcuts.label_grammar import LabelGrammar, Vocabulary
 
 PIECES = dict(enumerate([b"a", b"b", b"_", b"ab", b"ba", b"a_", b"\xc3", b"\xa9", b"\xa8"]))
 END = 99
@@ -20,10 +20,10 @@ VOCABULARY = Vocabulary(PIECES, END, encode)
 
 @given(st.sets(st.text("ab_éè", min_size=1, max_size=5), min_size=1, max_size=6))
 def test_every_label_and_nothing_else_can_be_reached(labels):
-    choices = Choices(sorted(labels), VOCABULARY)
+    grammar = LabelGrammar(sorted(labels), VOCABULARY)
 
     def reached(text):
-        turn = choices.after(text)
+        turn = grammar.after(text)
         if turn.label is not None:
             return {turn.label}
         allowed = {
@@ -37,17 +37,17 @@ def test_every_label_and_nothing_else_can_be_reached(labels):
 
 @given(st.sets(st.text("ab_éè", min_size=1, max_size=5), min_size=2, max_size=6))
 def test_a_list_fits_an_engine_only_if_its_widest_turn_does(labels):
-    choices = Choices(sorted(labels), VOCABULARY)
+    grammar = LabelGrammar(sorted(labels), VOCABULARY)
 
     def widest(text):
-        options = choices.after(text).options
+        options = grammar.after(text).options
         return max([len(options), *(widest(then) for then in options.values() if then)])
 
-    assert choices.fits(widest(b"")) and not choices.fits(widest(b"") - 1)
+    assert grammar.fits_options(widest(b"")) and not grammar.fits_options(widest(b"") - 1)
 
 
 def test_shared_text_is_forced_and_a_decided_label_is_not_written():
-    choices = Choices(["ab_ab_a___", "ab_ab_b___"], VOCABULARY)
-    turn = choices.after(b"")
+    grammar = LabelGrammar(["ab_ab_a___", "ab_ab_b___"], VOCABULARY)
+    turn = grammar.after(b"")
     assert (turn.text, turn.forced) == (b"ab_ab_", encode("ab_ab_"))
-    assert choices.after(turn.options[1]).label == "ab_ab_b___"
+    assert grammar.after(turn.options[1]).label == "ab_ab_b___"

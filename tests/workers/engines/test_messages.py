@@ -1,6 +1,5 @@
-"""Tool calls as other parsers give them than the engine tests' own."""
+"""Tool calls as they come from other parsers than the one in the engine tests."""
 
-import asyncio
 from types import SimpleNamespace as Object
 
 import pytest
@@ -11,13 +10,8 @@ from headrace.workers.engines.vllm import messages
 
 def inputs(finish_reason, *arguments):
     calls = [Object(function=Object(name="judge", arguments=text)) for text in arguments]
-
-    async def complete(request, raw_request):
-        return Object(choices=[Object(finish_reason=finish_reason, message=Object(tool_calls=calls))])
-
-    handler = Object(create_chat_completion=complete)
-    messages.mend(handler, lambda request: None)
-    asyncio.run(handler.create_chat_completion(Object(messages=[{"role": "user"}]), None))
+    choice = Object(finish_reason=finish_reason, message=Object(tool_calls=calls))
+    messages.check_tool_calls(Object(choices=[choice]))
     return [call.function.arguments for call in calls]
 
 

@@ -48,16 +48,18 @@ FAMILIES = pytest.mark.parametrize("family", [byte_level, space_at_the_start, sp
 
 
 @FAMILIES
-@pytest.mark.parametrize("habit", [{}, {"lstrip": True}, {"rstrip": True}, {"single_word": True}, {"normalized": True}])
-@pytest.mark.parametrize("markers", [MARKERS[:3], MARKERS])
-def test_rows_that_are_cut_at_markers_get_the_ids_of_their_whole_text(family, habit, markers):
-    backend = family()
-    backend.add_special_tokens([AddedToken(marker, special=True, **habit) for marker in markers])
-    encoder = Encoder(backend, add_special_tokens=False, sample="".join(MARKERS))
+def test_rows_that_are_cut_at_markers_get_the_ids_of_their_whole_text(family):
+    cases = []
+    for flag in (None, "lstrip", "rstrip", "single_word", "normalized"):
+        for markers in (MARKERS[:3], MARKERS):
+            backend, flags = family(), {flag: True} if flag else {}
+            backend.add_special_tokens([AddedToken(marker, special=True, **flags) for marker in markers])
+            cases.append((flag, backend, Encoder(backend, add_special_tokens=False, sample="".join(MARKERS))))
 
     @given(st.lists(TEXTS, max_size=4))
     def check(texts):
-        assert encoder.encode(texts) == [backend.encode(text, add_special_tokens=False).ids for text in texts]
+        for flag, backend, encoder in cases:
+            assert encoder.encode(texts) == [backend.encode(text, add_special_tokens=False).ids for text in texts], flag
 
     check()
 

@@ -1,31 +1,30 @@
-"""A model's LoRA adapters: what its engine needs in order to hold them, and their loading."""
+"""A model's LoRA adapters: the options that its engine needs to hold them, and loading them."""
 
 import asyncio
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from vllm.entrypoints.serve.lora.protocol import LoadLoRAAdapterRequest
-from vllm.lora.utils import get_adapter_absolute_path
+from typing import NamedTuple
 
 from headrace.base.errors import Misconfigured
 from headrace.base.settings import ModelSettings
 from headrace.workers.engines import revisions
+from headrace.workers.engines.vllm.compat import LoadLoRAAdapterRequest, OpenAIServingModels, get_adapter_absolute_path
 
-# The only sizes that vLLM makes room for.
+# The only values that vLLM takes for `max_lora_rank`.
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 # Each adapter that a step may mix takes device memory, and rows come ordered by adapter.
 _MOST_IN_A_STEP = 8
 
 
-class _Found(NamedTuple):
+class _Adapter(NamedTuple):
     folder: Path
     rank: int
 
 
 class Adapters:
     def __init__(self, adapters: dict[str, ModelSettings]) -> None:
-        self._found: dict[str, _Found] = {}
+        self._found: dict[str, _Adapter] = {}
         self._faults: dict[str, Exception] = {}
         for name, model in adapters.items():
             try:
@@ -33,8 +32,8 @@ class Adapters:
             except Exception as error:
                 self._faults[name] = error
 
-    def options(self, base: ModelSettings, on_cpu: bool) -> dict[str, Any]:
-        """What to lay over the base's own."""
+    def options(self, base: ModelSettings, on_cpu: bool) -> dict[str, object]:
+        """The vLLM options that override the base model's own."""
         if not self._found:
             return {}
         count = len(self._found) + len(base.adapter_names())
@@ -49,26 +48,26 @@ class Adapters:
             "max_lora_rank": base.vllm_option("max_lora_rank") or max(found.rank for found in self._found.values()),
         }
 
-    def settled(self) -> dict[str, dict[str, Any]]:
+    def settled(self) -> dict[str, Mapping[str, object]]:
         return {name: {"adapter": str(found.folder)} for name, found in self._found.items()}
 
-    async def load(self, name: str, served_models: Any) -> str:
-        """Returns a digest of its content."""
+    async def load(self, name: str, models: OpenAIServingModels) -> str:
+        """Returns a digest of the adapter's files."""
         if name in self._faults:
             raise self._faults[name]
         folder = self._found[name].folder
-        result = await served_models.load_lora_adapter(LoadLoRAAdapterRequest(lora_name=name, lora_path=str(folder)))
+        result = await models.load_lora_adapter(LoadLoRAAdapterRequest(lora_name=name, lora_path=str(folder)))
         if not isinstance(result, str):
             raise Misconfigured(f"vLLM refuses the adapter in {folder}: {result.error.message}")
         return await asyncio.to_thread(revisions.digest, folder)
 
 
-def _find(source: str) -> _Found:
+def _find(source: str) -> _Adapter:
     folder = Path(get_adapter_absolute_path(source))
-    described = folder / "adapter_config.json"
-    if not described.is_file():
+    config = folder / "adapter_config.json"
+    if not config.is_file():
         raise Misconfigured(f"{source} is neither a folder nor a hub's model that has an adapter_config.json.")
-    rank = json.loads(described.read_bytes()).get("r")
+    rank = json.loads(config.read_bytes()).get("r")
     if type(rank) is not int or rank > _RANKS[-1]:
-        raise Misconfigured(f"The rank (r) in {described} is {rank}, and vLLM takes a number up to {_RANKS[-1]}.")
-    return _Found(folder, next(size for size in _RANKS if size >= rank))
+        raise Misconfigured(f"The rank (r) in {config} is {rank}, and vLLM takes a number up to {_RANKS[-1]}.")
+    return _Adapter(folder, next(size for size in _RANKS if size >= rank))

@@ -1,52 +1,47 @@
-"""Where vLLM's `/v1/messages` would silently differ from Anthropic's.
-
-Its handler makes a chat request of each row and answers that, so the mends lie around that one call.
-"""
+"""Corrects the places where vLLM's `/v1/messages` would silently differ from Anthropic's."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 from headrace.base.errors import BadRow
 from headrace.jobs.endpoints import Body, media
 from headrace.jobs.endpoints.endpoint import OddReply
 
+if TYPE_CHECKING:
+    from headrace.workers.engines.vllm.compat import ChatCompletionRequest, ChatCompletionResponse
+
 _READ_IN_A_TOOL_RESULT = ("text", "image", "tool_reference")
 
 
-def mend(handler: Any, check: Callable[[Any], None]) -> None:
-    """`check` is given each chat request, and raises BadRow."""
-    complete = handler.create_chat_completion
-
-    async def complete_as_anthropic(request: Any, raw_request: None) -> Any:
-        check(request)
-        if request.messages and request.messages[-1]["role"] == "assistant":
-            # A prefill, which the answer continues. vLLM would close it and start another turn.
-            request.continue_final_message = True
-            request.add_generation_prompt = False
-        result = await complete(request, raw_request)
-        for choice in getattr(result, "choices", ()):
-            for call in choice.message.tool_calls or ():
-                _check_call(call.function, is_cut_off=choice.finish_reason == "length")
-        return result
-
-    handler.create_chat_completion = complete_as_anthropic
+def continue_prefill(request: "ChatCompletionRequest") -> None:
+    """The answer continues a last message from the assistant. vLLM would close that message and start another."""
+    if request.messages and request.messages[-1]["role"] == "assistant":
+        request.continue_final_message = True
+        request.add_generation_prompt = False
 
 
-def _check_call(function: Any, is_cut_off: bool) -> None:
-    """vLLM would blame the request for an input that is no JSON object."""
+def check_tool_calls(response: "ChatCompletionResponse") -> None:
+    """vLLM would blame the request for a tool's input that is no JSON object."""
+    for choice in response.choices:
+        for call in choice.message.tool_calls or ():
+            if _is_json_object(call.function.arguments):
+                continue
+            if choice.finish_reason != "length":
+                fault = f"The model called {call.function.name!r:.100} with an input that is no JSON object."
+                raise OddReply(f"{fault} A tool with strict: true is held to its schema.")
+            call.function.arguments = "{}"
+
+
+def _is_json_object(text: str) -> bool:
     with suppress(ValueError):
-        if isinstance(json.loads(function.arguments), dict):
-            return
-    if not is_cut_off:
-        advice = "A tool with strict: true is held to its schema."
-        raise OddReply(f"The model called {function.name!r:.100} with an input that is no JSON object. {advice}")
-    function.arguments = "{}"
+        return isinstance(json.loads(text), dict)
+    return False
 
 
 def check_blocks(body: Body) -> None:
-    """For a valid request. vLLM refuses most blocks that it cannot read, but drops or misreads these."""
+    """Refuse the blocks of a valid request that vLLM would drop or misread. It refuses other unreadable blocks."""
     system = body.get("system")
     if isinstance(system, list) and any(block["type"] != "text" for block in system):
         raise BadRow("system: It can hold only text.", param="system")
@@ -56,7 +51,7 @@ def check_blocks(body: Body) -> None:
             raise BadRow(f"{place}: The engine cannot read {fault}.", param=place)
 
 
-def _unreadable(content: Any, is_result: bool = False) -> Iterator[str]:
+def _unreadable(content: object, is_result: bool = False) -> Iterator[str]:
     for block in content if isinstance(content, list) else ():
         kind = block.get("type")
         if is_result and kind not in _READ_IN_A_TOOL_RESULT:

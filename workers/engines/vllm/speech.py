@@ -1,21 +1,19 @@
-"""vLLM's transcription handler, with what it would have had from a form, and with what its reply leaves out."""
+"""Gives vLLM's transcription handler the form that it expects, and adds the usage that its reply leaves out."""
 
 import asyncio
 import io
-from collections.abc import AsyncIterator
 from contextlib import aclosing
 from contextvars import ContextVar
-from typing import Any
 
 import aiohttp
 import msgspec
 from fastapi import UploadFile
-from vllm import envs
-from vllm.connections import global_http_connection
+from starlette.datastructures import State
 
 from headrace.base.errors import BadRow
 from headrace.jobs.endpoints import Body, media
 from headrace.jobs.records import Reply
+from headrace.workers.engines.vllm.compat import OpenAIBaseModel, Outputs, SamplingParams, envs, global_http_connection
 
 
 def as_form(body: Body) -> Body:
@@ -23,8 +21,8 @@ def as_form(body: Body) -> Body:
     return {name: value for name, value in body.items() if name != "file_url"} | {"file": UploadFile(io.BytesIO())}
 
 
-async def sound_of(url: Any) -> bytes:
-    """The worker has found its host to be allowed."""
+async def sound_of(url: object) -> bytes:
+    """The worker has already checked that the URL's host is allowed."""
     if not isinstance(url, str):
         raise BadRow("file_url must be a data: URL or an address, as text.", param="file_url")
     if media.is_data(url):
@@ -36,24 +34,24 @@ async def sound_of(url: Any) -> bytes:
         raise BadRow(f"{url!r:.200} could not be fetched: {str(error) or 'no answer'}", code="bad_media") from None
 
 
-class Account:
-    """What the engine did for one sound, which it takes in pieces. Made in the row's task, before the handler runs."""
+class UsageCounter:
+    """Counts the tokens of the requests that the handler makes for one sound. Make it in the row's task, beforehand."""
 
-    def __init__(self, handler: Any, request: Any) -> None:
-        self._handler = handler
+    def __init__(self, state: State, request: OpenAIBaseModel) -> None:
+        self._handler = state.openai_serving_transcription
         # Each step of a beam search is a request that ends at its cap.
         self._shows_cuts = not request.use_beam_search
         self._read = self._written = 0
         self._is_cut_off = False
-        _ACCOUNT.set(self)
+        _COUNTER.set(self)
 
-    async def follow(self, outputs: Any, params: Any) -> AsyncIterator[Any]:
+    async def count(self, outputs: Outputs, params: SamplingParams) -> Outputs:
         async with aclosing(outputs):
             async for output in outputs:
                 if output.finished:
                     self._read += len(output.prompt_token_ids or ())
                     self._written += sum(len(each.token_ids) for each in output.outputs)
-                    # The request that finds the language lists its tokens, and is capped at one.
+                    # The request that detects the language has allowed tokens, and is always capped at one.
                     is_text = self._shows_cuts and not params.allowed_token_ids
                     self._is_cut_off |= is_text and output.outputs[0].finish_reason == "length"
                 yield output
@@ -69,24 +67,15 @@ class Account:
         return Reply(reply.status, msgspec.json.encode(body))
 
     def _encoder_tokens(self, seconds: float) -> int:
-        """As vLLM counts them in a stream. Any other model has the sound among its prompt's tokens."""
+        """Counted as vLLM counts them in a stream. A decoder-only model has the sound among its prompt's tokens."""
         handler = self._handler
         if not handler.model_config.is_encoder_decoder:
             return 0
         return int(handler.model_cls.get_num_audio_tokens(seconds, handler.asr_config, handler.model_config) or 0)
 
 
-_ACCOUNT: ContextVar[Account] = ContextVar("account")
+_COUNTER: ContextVar[UsageCounter] = ContextVar("usage")
 
 
-class Accounted:
-    """The engine, as the handler sees it."""
-
-    def __init__(self, llm: Any) -> None:
-        self._llm = llm
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._llm, name)
-
-    def generate(self, prompt: Any, params: Any, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
-        return _ACCOUNT.get().follow(self._llm.generate(prompt, params, *arguments, **options), params)
+def count_for_current_row(outputs: Outputs, params: SamplingParams) -> Outputs:
+    return _COUNTER.get().count(outputs, params)

@@ -1,82 +1,74 @@
-"""A process for vLLM's core, forked ahead of time with its imports warm.
+"""A standby process for vLLM's core, forked ahead of time with its imports done.
 
-vLLM would spawn one, which imports everything again. It cannot fork one itself, since by then the worker has threads.
+vLLM would spawn a core, which imports everything again. It cannot fork one, since by then the worker has threads.
 """
 
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.context import ForkProcess
-from types import SimpleNamespace
-from typing import Any
-from unittest import mock
+from typing import Self
 
-from vllm.platforms import current_platform
-from vllm.utils.platform_utils import cuda_is_initialized, xpu_is_initialized
-from vllm.v1.engine import utils
+from headrace.workers.engines.vllm import compat
 
-_CORES_MODULES = ["vllm.v1.engine.core", "vllm.v1.executor.uniproc_executor"]
-# A GPU's modules are left to the core, as vLLM leaves them when it forks: importing one may open the device.
-_CPUS_MODULES = ["vllm.v1.worker.cpu_worker", "vllm.v1.worker.cpu_model_runner"]
-# torch reads it as it is imported.
-_READ_ONCE = "TORCHDYNAMO_DISABLE"
+# torch reads this variable once, on import, so a fork cannot be given another value.
+_DYNAMO = "TORCHDYNAMO_DISABLE"
 
-_spares: list["_Spare"] = []
+_waiting: list["_Standby"] = []
 
 
 def import_core() -> None:
-    for module in _CORES_MODULES + _CPUS_MODULES * current_platform.is_cpu():
+    # A GPU's modules are left to the core, as vLLM leaves them when it forks: importing one may open the device.
+    worker_modules = compat.CPU_WORKER_MODULES if compat.current_platform.is_cpu() else []
+    for module in compat.CORE_MODULES + worker_modules:
         import_module(module)
 
 
 def fork(in_child: Callable[[], None]) -> None:
-    if not (cuda_is_initialized() or xpu_is_initialized()):
-        _spares.append(_Spare(in_child))
+    if not (compat.cuda_is_initialized() or compat.xpu_is_initialized()):
+        _waiting.append(_Standby(in_child))
 
 
-@contextmanager
-def lent(config: Any) -> Iterator[None]:
-    """Meanwhile, the core that vLLM starts is the spare, if there is one and it suits."""
-    spare = _spares.pop() if _spares else None
-    if spare and spare.suits(config):
-        with mock.patch.object(utils, "get_mp_context", lambda: SimpleNamespace(Process=spare.assign)):
-            yield
-    else:
-        if spare:
-            spare.kill()
-        yield
+def used_as_core(config: compat.VllmConfig) -> AbstractContextManager[None]:
+    """Inside this block, vLLM takes the standby process as its core, if there is one that suits."""
+    if _waiting:
+        standby = _waiting.pop()
+        if standby.suits(config):
+            return compat.core_process_from(standby.assign)
+        standby.kill()
+    return nullcontext()
 
 
-class _Spare(ForkProcess):
+class _Standby(ForkProcess):
     def __init__(self, in_child: Callable[[], None]) -> None:
-        orders, self._orders = multiprocessing.Pipe(duplex=False)
-        super().__init__(target=_wait_for_orders, args=[in_child, orders])
-        self._read_once = os.environ.get(_READ_ONCE)
+        receiver, self._sender = multiprocessing.Pipe(duplex=False)
+        super().__init__(target=_wait_for_work, args=[in_child, receiver])
+        self._dynamo = os.environ.get(_DYNAMO)
         super().start()
-        orders.close()
+        receiver.close()
 
-    def suits(self, config: Any) -> bool:
+    def suits(self, config: compat.VllmConfig) -> bool:
         parallel, media = config.parallel_config, config.model_config.multimodal_config
-        # Each of these needs more processes, or something that only a new process can inherit.
+        # These settings need more processes, or something that only a new process can inherit.
         is_plain = parallel.data_parallel_size == 1 and not parallel.numa_bind
         shares_tensors = media and media.mm_tensor_ipc == "torch_shm"
-        return is_plain and not shares_tensors and self._read_once == os.environ.get(_READ_ONCE) and self.is_alive()
+        return is_plain and not shares_tensors and self._dynamo == os.environ.get(_DYNAMO) and self.is_alive()
 
-    def assign(self, target: Callable[..., None], name: str, kwargs: dict[str, Any]) -> "_Spare":
+    def assign(self, target: Callable[..., None], name: str, kwargs: dict[str, object]) -> Self:
         self.name, self._work = name, (target, kwargs)
         return self
 
     def start(self) -> None:
-        # vLLM sets variables around this call, for the new process to inherit.
-        self._orders.send((self.name, dict(os.environ), *self._work))
+        # vLLM sets environment variables around this call, for the new process to inherit.
+        self._sender.send((self.name, dict(os.environ), *self._work))
 
 
-def _wait_for_orders(in_child: Callable[[], None], orders: Connection) -> None:
+def _wait_for_work(in_child: Callable[[], None], receiver: Connection) -> None:
     in_child()
-    multiprocessing.current_process().name, environment, target, kwargs = orders.recv()
+    multiprocessing.current_process().name, environment, target, kwargs = receiver.recv()
     os.environ.clear()
     os.environ.update(environment)
     if threads := environment.get("OMP_NUM_THREADS"):

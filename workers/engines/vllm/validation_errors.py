@@ -4,7 +4,6 @@ Pydantic reports a fault for each type that a value might have had, and names th
 """
 
 import re
-from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -18,34 +17,35 @@ _KIND_KEYS = (("role",), ("type",))
 
 
 def explain(error: ValidationError, body: Body) -> tuple[str, str | None]:
-    """A message, and the place that it names."""
+    """A message, and the path of the field at fault."""
     faults = error.errors(include_url=False)
-    fault = max(_of_the_kind_meant(faults), key=lambda fault: len(_steps(fault)))
-    place = ".".join(map(str, [*_lost_start(fault, body), *_steps(fault)]))
+    fault = max(_relevant_faults(faults), key=lambda fault: len(_path(fault)))
+    place = ".".join(map(str, [*_missing_prefix(fault, body), *_path(fault)]))
     message = _CLASS_MENTION.sub("", fault["msg"])
     return (f"{place}: {message}", place) if place else (message, None)
 
 
-def _steps(fault: ErrorDetails) -> list[str | int]:
+def _path(fault: ErrorDetails) -> list[str | int]:
     return [step for step in fault["loc"] if isinstance(step, int) or not _TYPE_NAME.fullmatch(step)]
 
 
-def _of_the_kind_meant(faults: list[ErrorDetails]) -> list[ErrorDetails]:
+def _relevant_faults(faults: list[ErrorDetails]) -> list[ErrorDetails]:
+    """Leave out the faults of union members whose `role` or `type` the request did not choose."""
     mismatches = [fault for fault in faults if fault["type"] == "literal_error" and fault["loc"][-1:] in _KIND_KEYS]
     other_kinds = {fault["loc"][:-1] for fault in mismatches}
 
-    def meant(path: tuple[str | int, ...]) -> bool:
+    def is_relevant(path: tuple[str | int, ...]) -> bool:
         return other_kinds.isdisjoint(path[:length] for length in range(len(path)))
 
-    found = [fault for fault in faults if meant(fault["loc"])]
-    explained = {tuple(steps[:length]) for steps in map(_steps, found) for length in range(len(steps) + 1)}
-    # An object of no known kind has only mismatches, and they say more than that its list is no string.
-    kindless = [fault for fault in mismatches if tuple(_steps(fault)[:-1]) not in explained]
-    return found + [fault for fault in kindless if meant(fault["loc"][:-1])]
+    found = [fault for fault in faults if is_relevant(fault["loc"])]
+    explained = {tuple(steps[:length]) for steps in map(_path, found) for length in range(len(steps) + 1)}
+    # An object of no known kind has only mismatches, which help more than hearing that its list is not a string.
+    of_unknown_kind = [fault for fault in mismatches if tuple(_path(fault)[:-1]) not in explained]
+    return found + [fault for fault in of_unknown_kind if is_relevant(fault["loc"][:-1])]
 
 
-def _lost_start(fault: ErrorDetails, body: Body) -> list[str | int]:
-    """A list inside a message is checked late and alone, so its faults start at the item's number."""
+def _missing_prefix(fault: ErrorDetails, body: Body) -> list[str | int]:
+    """Pydantic checks a list inside a message on its own, so the paths of its faults start at the item's index."""
     item = fault["loc"][0] if fault["loc"] else None
     if not isinstance(item, int):
         return []
@@ -56,5 +56,5 @@ def _lost_start(fault: ErrorDetails, body: Body) -> list[str | int]:
     return []
 
 
-def _holds(value: Any, part: Any) -> bool:
+def _holds(value: object, part: object) -> bool:
     return value == part or (isinstance(value, dict) and any(_holds(inner, part) for inner in value.values()))

@@ -1,34 +1,31 @@
-"""The quick way to answer a plain chat or completion: token ids in and out, and no work that rows could share."""
-
-import secrets
-from typing import Any
+"""The shortcut for a plain chat or completion: token ids in and out, and no work that rows could share."""
 
 from headrace.jobs.endpoints import BY_PATH, COMPLETIONS, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Unsuitable
 from headrace.workers.engines.stages import Groups
-from headrace.workers.engines.vllm.serving import Serving
+from headrace.workers.engines.vllm.compat import CompletionOutput, RequestOutput, parser_changes_text
+from headrace.workers.engines.vllm.serving import Serving, as_input
 from headrace.workers.engines.vllm.shortcuts import detokenizing
-from headrace.workers.engines.vllm.shortcuts.prompts import ChatPrompts, Prompts, TextPrompts
-from headrace.workers.engines.vllm.shortcuts.replies import ChatReplies, CompletionReplies, Replies, Written
+from headrace.workers.engines.vllm.shortcuts.prompts import ChatPrompts, Prompts
+from headrace.workers.engines.vllm.shortcuts.replies import Replies, Written
 from headrace.workers.engines.vllm.shortcuts.sampling import Sampling
 
 
 class Generating:
-    def __init__(self, serving: Serving, prompts: Prompts, replies: Replies) -> None:
+    def __init__(self, serving: Serving, prompts: Prompts) -> None:
         if serving.options["enable_per_request_metrics"] or serving.options["enable_return_routed_experts"]:
             raise Unsuitable("The engine adds measurements to each reply.")
         self._serving = serving
         self._prompts = prompts
-        self._sampling = Sampling(serving, replies.endpoint)
-        self._replies = replies
+        self._sampling = Sampling(serving, prompts.endpoint)
+        self._replies = Replies(serving, prompts.endpoint)
         self._decoding = Groups(self._decode)
 
     def probes(self) -> list[Body]:
-        asking = BY_PATH[self._replies.endpoint].asking
+        asking = BY_PATH[self._prompts.endpoint].asking
         asked = {"model": self._serving.name, "temperature": 0}
-        spell = self._serving.tokenizer.encode
-        word = spell(" water", add_special_tokens=False)[-1]
+        word = self._serving.tokenizer.encode(" water", add_special_tokens=False)[-1]
         end = self._serving.tokenizer.eos_token_id
         return [
             {**asked, **asking(" The Mill's wheel turns.\n水车在转。 "), "max_tokens": 2, "allowed_token_ids": [word]},
@@ -36,7 +33,7 @@ class Generating:
         ]
 
     def agrees(self, quick: Body, usual: Body) -> bool:
-        return _lasting(quick) == _lasting(usual)
+        return _comparable(quick) == _comparable(usual)
 
     async def answer(self, body: Body) -> Reply | None:
         settings = self._sampling.settings(body)
@@ -44,20 +41,20 @@ class Generating:
         if not settings or not prompt or len(prompt) >= self._serving.context:
             return None
         params = self._sampling.params(settings, self._sampling.cap(settings, prompt))
-        request_id = self._replies.id_prefix + secrets.token_hex(8)
-        (output,) = [output async for output in self._serving.generate(prompt, params, request_id, body["model"])]
+        outputs = self._serving.generate(as_input(prompt), params, self._replies.new_id(), body["model"])
+        (output,) = [output async for output in outputs]
         if not params.detokenize:
             await self._decoding.join(output)
         return self._reply(output, body["model"])
 
-    async def _decode(self, outputs: list[Any]) -> list[Any]:
+    async def _decode(self, outputs: list[RequestOutput]) -> list[RequestOutput]:
         samples = [sample for output in outputs for sample in output.outputs]
-        answers = [(output.prompt_token_ids, _spoken(sample)) for output in outputs for sample in output.outputs]
+        answers = [(output.prompt_token_ids, _text_tokens(sample)) for output in outputs for sample in output.outputs]
         for sample, text in zip(samples, detokenizing.decode(self._prompts.backend, answers), strict=True):
             sample.text = text
         return outputs
 
-    def _reply(self, output: Any, model: str) -> Reply:
+    def _reply(self, output: RequestOutput, model: str) -> Reply:
         samples = [Written(s.text, len(s.token_ids), s.finish_reason, s.stop_reason) for s in output.outputs]
         if any(sample.finish_reason == "error" for sample in samples):
             raise RuntimeError("The engine failed on the row.")
@@ -66,32 +63,22 @@ class Generating:
 
 
 def chat(serving: Serving) -> Generating:
-    parser = serving.state.online_renderer.parser
-    if parser and not _leaves_text_alone(parser):
+    if parser_changes_text(serving.state):
         raise Unsuitable("A parser reads each of the model's answers.")
-    return Generating(serving, ChatPrompts(serving), ChatReplies(serving))
+    return Generating(serving, ChatPrompts(serving))
 
 
 def completions(serving: Serving) -> Generating:
-    return Generating(serving, TextPrompts(serving, COMPLETIONS, "prompt"), CompletionReplies(serving))
+    return Generating(serving, Prompts(serving, COMPLETIONS))
 
 
-def _leaves_text_alone(parser: Any) -> bool:
-    """In a row with no tools."""
-    if parser.reasoning_parser_cls or parser.always_adjust_request:
-        return False
-    return parser.__name__ == "_Parser" and not parser.tool_parser_cls.engine_based_streaming
-
-
-def _spoken(sample: Any) -> list[int]:
+def _text_tokens(sample: CompletionOutput) -> list[int]:
     """The token that ended an answer is no part of its text."""
     tokens: list[int] = sample.token_ids
-    if sample.finish_reason == "stop":
-        return tokens[:-1]
-    return tokens
+    return tokens[:-1] if sample.finish_reason == "stop" else tokens
 
 
-def _lasting(reply: Body) -> Body:
+def _comparable(reply: Body) -> Body:
     """What two replies to one request have in common."""
     usage = reply["usage"] | {"prompt_tokens_details": list(reply["usage"].get("prompt_tokens_details") or ())}
     return reply | {"id": None, "created": None, "usage": usage}

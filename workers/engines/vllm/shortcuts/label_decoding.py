@@ -4,15 +4,19 @@ A grammar would write the whole label and then its end. Here the row is one of v
 sessions: each turn adds any forced tokens and samples one that is allowed, until one label is left.
 """
 
+from __future__ import annotations
+
 import asyncio
-import sys
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from headrace.jobs.endpoints import Body, confidence
-from headrace.workers.engines.vllm.shortcuts.label_grammar import Choices, Vocabulary
+from headrace.workers.engines.vllm.shortcuts.label_grammar import LabelGrammar, Vocabulary
+
+if TYPE_CHECKING:
+    from headrace.workers.engines.vllm.compat import Outputs, RequestOutput
 
 # Any other field (samples, seeds, penalties, logprobs, tools) acts across steps, and is left to the grammar.
 _FIELDS = {"model", "messages", "structured_outputs", "chat_template_kwargs", "max_tokens", "max_completion_tokens"}
@@ -30,23 +34,23 @@ def plain_choices(body: Body) -> tuple[str, ...] | None:
 
 
 class Sampler(Protocol):
-    """Samples one token among some, for one row. Both give vLLM's outputs."""
+    """Samples one row's tokens, each from a list of allowed tokens."""
 
-    def once(self, prompt: list[int], among: list[int]) -> Any: ...
+    async def once(self, prompt: list[int], allowed: list[int]) -> RequestOutput: ...
 
-    def session(self, turns: AsyncIterator[tuple[list[int], list[int]]]) -> Any:
-        """Each turn has the tokens to add, and those to sample among."""
+    def session(self, turns: AsyncIterator[tuple[list[int], list[int]]]) -> Outputs:
+        """Each turn has the tokens to append, and the tokens that are allowed next."""
 
 
 class Answer:
-    """A row's way through its labels. With no `label` at the end, it ran into its cap."""
+    """One row's answer so far. An answer that ends with no `label` ran into its token cap."""
 
-    def __init__(self, choices: Choices, cap: int) -> None:
-        self.turn = choices.after(b"")
+    def __init__(self, grammar: LabelGrammar, cap: int) -> None:
+        self.turn = grammar.after(b"")
         self.label = self.turn.label
         self.written = 0
-        self.first_output: Any = None
-        self._choices = choices
+        self.first_output: RequestOutput | None = None
+        self._grammar = grammar
         self._cap = cap
 
     @property
@@ -57,7 +61,7 @@ class Answer:
     def ended(self) -> bool:
         return self.label is not None or self.written + len(self.turn.forced) >= self._cap
 
-    def take(self, output: Any) -> int:
+    def take(self, output: RequestOutput) -> int:
         """Move past a turn's token, and return it."""
         (sample,) = output.outputs
         if not sample.token_ids:
@@ -69,39 +73,27 @@ class Answer:
         if text is None:
             self.label = self.turn.text.decode()
         else:
-            self.turn = self._choices.after(text)
+            self.turn = self._grammar.after(text)
             self.label = self.turn.label
         return token
 
 
-class Chooser:
-    def __init__(
-        self, vocabulary: Vocabulary, cache_tokens: int, block_tokens: int, most_options: int = sys.maxsize
-    ) -> None:
-        """`most_options` is how many tokens the engine can be told to sample among."""
-        self._choices = lru_cache(16)(lambda labels: Choices(labels, vocabulary))
-        self._fits = lru_cache(16)(lambda labels: self._choices(labels).fits(most_options))
+class LabelDecoder:
+    def __init__(self, vocabulary: Vocabulary, cache_tokens: int, block_tokens: int, most_options: int) -> None:
+        """`most_options` is the engine's limit on a request's allowed tokens."""
+        self.grammar_of = lru_cache(16)(lambda labels: LabelGrammar(labels, vocabulary))
+        # This is decided up front, since a sampled row that gave up midway and began again would be biased.
+        self.takes = lru_cache(16)(lambda labels: self.grammar_of(labels).fits_options(most_options))
         self._cache_tokens = self._free_tokens = cache_tokens - block_tokens
         self._block_tokens = block_tokens
         self._freed = asyncio.Event()
-        self._line = asyncio.Lock()
-
-    def takes(self, labels: tuple[str, ...]) -> bool:
-        """Decided for the whole list: a sampled row that gave up midway and began again would favour other labels."""
-        return self._fits(labels)
-
-    def are_within(self, labels: tuple[str, ...], cap: int) -> bool:
-        """If not, a grammar would cut off a label that is given whole here."""
-        return self._choices(labels).are_within(cap)
-
-    def room_needed(self, labels: tuple[str, ...], prompt: list[int]) -> int:
-        return len(prompt) + self._choices(labels).longest + 1
+        self._queue = asyncio.Lock()
 
     @asynccontextmanager
-    async def _room(self, tokens: int) -> AsyncIterator[None]:
+    async def _reserve_cache(self, tokens: int) -> AsyncIterator[None]:
         # vLLM cannot evict a session between its turns, so sessions that filled the cache would deadlock.
         tokens += -tokens % self._block_tokens
-        async with self._line:
+        async with self._queue:
             while self._free_tokens < min(tokens, self._cache_tokens):
                 self._freed.clear()
                 await self._freed.wait()
@@ -112,17 +104,16 @@ class Chooser:
             self._free_tokens += tokens
             self._freed.set()
 
-    async def choose(self, labels: tuple[str, ...], prompt: list[int], sampler: Sampler, cap: int) -> Answer:
-        answer = Answer(self._choices(labels), cap)
+    async def decode(self, grammar: LabelGrammar, prompt: list[int], sampler: Sampler, cap: int) -> Answer:
+        answer = Answer(grammar, cap)
         if answer.label is not None:
             return answer
         opening = [*prompt, *answer.turn.forced]
         if answer.turn.last:
             # A session costs twice as much to open and close.
-            async for output in sampler.once(opening, list(answer.turn.options)):
-                answer.take(output)
+            answer.take(await sampler.once(opening, list(answer.turn.options)))
             return answer
-        async with self._room(self.room_needed(labels, prompt)):
+        async with self._reserve_cache(grammar.tokens_needed(prompt)):
             await _take_turns(answer, opening, sampler)
         return answer
 

@@ -1,4 +1,4 @@
-"""Choosing among labels a token at a time, and stopping as soon as only one is left."""
+"""The tokens that may come next in an answer that must be one of some labels, until only one label is left."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
@@ -9,9 +9,9 @@ from itertools import takewhile
 
 @dataclass(frozen=True)
 class Turn:
-    """What follows some text: its `label` if that is decided; else `forced` tokens, then one of `options`.
+    """What follows the start of an answer: its `label` if that is decided, or `forced` tokens and one of `options`.
 
-    Each option maps to the text that it leads to, or to None if it ends the answer at `text`.
+    `text` is the answer up to the options. Each maps to the text that it leads to, or to None if it ends the answer.
     """
 
     label: str | None = None
@@ -35,7 +35,7 @@ class Vocabulary:
         self.most_alike = max(len(tokens) for piece, tokens in self.tokens.items() if piece)
 
 
-class Choices:
+class LabelGrammar:
     """Allows exactly the tokens that a grammar of the labels would."""
 
     def __init__(self, labels: Sequence[str], vocabulary: Vocabulary) -> None:
@@ -43,23 +43,27 @@ class Choices:
         self._sorted = sorted(self._labels)
         self._vocabulary = vocabulary
         self._turns: dict[bytes, Turn] = {}
-        self.longest = max(map(len, self._labels))
+        self._longest = max(map(len, self._labels))
 
     def after(self, text: bytes) -> Turn:
         if text not in self._turns:
             self._turns[text] = self._turn(text)
         return self._turns[text]
 
-    def are_within(self, cap: int) -> bool:
+    def tokens_needed(self, prompt: list[int]) -> int:
+        """The most tokens that a prompt and its answer can come to."""
+        return len(prompt) + self._longest + 1
+
+    def fits_cap(self, cap: int) -> bool:
         """Whether every label can be written in this many tokens."""
-        return self.longest <= cap or self._most_tokens <= cap
+        return self._longest <= cap or self._most_tokens <= cap
 
     @cached_property
     def _most_tokens(self) -> int:
         return max(len(self._vocabulary.encode(label)) for label in self._labels.values())
 
-    def fits(self, most_options: int) -> bool:
-        """Whether no turn that can be reached has more options than this."""
+    def fits_options(self, most_options: int) -> bool:
+        """Whether every turn that can be reached has at most `most_options` options."""
         pending = [b""]
         seen: set[bytes] = set()
         while pending:
@@ -75,7 +79,7 @@ class Choices:
         return True
 
     def _options_bound(self, text: bytes) -> int:
-        """For every turn from here on: an option ends the answer, or stops at some byte of some label."""
+        """A bound for every later turn, since an option either ends the answer or stops at some byte of a label."""
         return 1 + self._vocabulary.most_alike * sum(len(label) - len(text) for label in self._starting_with(text))
 
     def _starting_with(self, text: bytes) -> list[bytes]:
@@ -99,14 +103,15 @@ class Choices:
     def _forced(self, text: bytes, left: list[bytes]) -> list[int]:
         """The tokens that every remaining label goes on with, as the tokenizer would spell it."""
         vocabulary = self._vocabulary
-        # They are sorted, so if these two part at once there is no need to spell thousands.
+        # The labels are sorted, so if the first and last differ at once there is no need to tokenize thousands.
         if left[0][: len(text) + 1] != left[-1][: len(text) + 1]:
             return []
         try:
             spellings = [vocabulary.encode(label[len(text) :].decode()) for label in left]
         except UnicodeDecodeError:  # The text ends inside a character.
             return []
-        shared = [same[0] for same in takewhile(lambda tokens: len(set(tokens)) == 1, zip(*spellings, strict=False))]
+        columns = zip(*spellings, strict=False)
+        shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
         # Some tokenizers add a space, or read a special token.
         spelled = text + b"".join(vocabulary.pieces.get(token, b"\xff") for token in shared)
         return shared if all(label.startswith(spelled) for label in left) else []

@@ -1,13 +1,13 @@
 """Writes the replies that vLLM's serving classes would, by filling in a blank one of theirs."""
 
+import secrets
 import time
-from abc import ABC, abstractmethod
-from pkgutil import resolve_name
 
 import msgspec
 
-from headrace.jobs.endpoints import BY_PATH, CHAT, COMPLETIONS, Body
+from headrace.jobs.endpoints import BY_PATH, CHAT, Body
 from headrace.jobs.records import Reply
+from headrace.workers.engines.vllm import compat
 from headrace.workers.engines.vllm.serving import Serving
 
 
@@ -20,72 +20,39 @@ class Written(msgspec.Struct, gc=False):
     stop_reason: int | str | None = None
 
 
-class Replies(ABC):
-    endpoint: str
-    id_prefix: str
-
-    def __init__(self, serving: Serving, response_class: str, choice: Body) -> None:
-        route = BY_PATH[self.endpoint].route
-        self._handler = getattr(serving.state, route.holder)
-        response = resolve_name(f"{route.request.partition(':')[0]}:{response_class}")
-        usage: Body = {"prompt_tokens_details": {} if self._handler.enable_prompt_tokens_details else None}
-        fields = {"model": serving.name, "system_fingerprint": self._handler.system_fingerprint, "usage": usage}
+class Replies:
+    def __init__(self, serving: Serving, endpoint: str) -> None:
+        """`endpoint` is CHAT or COMPLETIONS."""
+        handler = getattr(serving.state, BY_PATH[endpoint].route.holder)
+        self._is_chat = endpoint == CHAT
+        self._id_prefix = "chatcmpl-" if self._is_chat else "cmpl-"
+        response = compat.ChatCompletionResponse if self._is_chat else compat.CompletionResponse
+        choice: Body = {"message": {"role": handler.response_role}} if self._is_chat else {"text": ""}
+        usage: Body = {"prompt_tokens_details": {} if handler.enable_prompt_tokens_details else None}
+        fields = {"model": serving.name, "system_fingerprint": handler.system_fingerprint, "usage": usage}
         self._blank: Body = response(**fields, choices=[{"index": 0, **choice}]).model_dump(mode="json", by_alias=True)
         (self._choice,) = self._blank["choices"]
+
+    def new_id(self) -> str:
+        return self._id_prefix + secrets.token_hex(8)
 
     def write(
         self, request_id: str, model: str, samples: list[Written], read: int, cached: int | None, stored: int | None
     ) -> Reply:
         """Of the prompt's `read` tokens, `cached` came from the cache and `stored` went into it."""
-        choices = [
-            {
-                **self._choice,
-                **self._text(sample.text),
-                "index": index,
-                "finish_reason": sample.finish_reason,
-                "stop_reason": sample.stop_reason,
-            }
-            for index, sample in enumerate(samples)
-        ]
+        choices = [self._fill(index, sample) for index, sample in enumerate(samples)]
         written = sum(sample.tokens for sample in samples)
         usage = self._blank["usage"] | {"prompt_tokens": read, "completion_tokens": written}
         usage["total_tokens"] = read + written
-        if details := usage["prompt_tokens_details"]:
-            usage["prompt_tokens_details"] = details | self._cache_use(cached, stored)
+        if usage["prompt_tokens_details"]:
+            details = usage["prompt_tokens_details"] = usage["prompt_tokens_details"] | {"cached_tokens": cached}
+            if self._is_chat:
+                details["created_cache_tokens"] = stored
         filled = {"id": request_id, "model": model, "created": int(time.time()), "choices": choices, "usage": usage}
         return Reply(200, msgspec.json.encode(self._blank | filled))
 
-    @abstractmethod
-    def _text(self, text: str) -> Body: ...
-
-    @abstractmethod
-    def _cache_use(self, cached: int | None, stored: int | None) -> Body: ...
-
-
-class ChatReplies(Replies):
-    endpoint = CHAT
-    id_prefix = "chatcmpl-"
-
-    def __init__(self, serving: Serving) -> None:
-        role = serving.state.openai_serving_chat.response_role
-        super().__init__(serving, "ChatCompletionResponse", {"message": {"role": role}})
-
-    def _text(self, text: str) -> Body:
-        return {"message": {**self._choice["message"], "content": text}}
-
-    def _cache_use(self, cached: int | None, stored: int | None) -> Body:
-        return {"cached_tokens": cached, "created_cache_tokens": stored}
-
-
-class CompletionReplies(Replies):
-    endpoint = COMPLETIONS
-    id_prefix = "cmpl-"
-
-    def __init__(self, serving: Serving) -> None:
-        super().__init__(serving, "CompletionResponse", {"text": ""})
-
-    def _text(self, text: str) -> Body:
-        return {"text": text}
-
-    def _cache_use(self, cached: int | None, stored: int | None) -> Body:
-        return {"cached_tokens": cached}
+    def _fill(self, index: int, sample: Written) -> Body:
+        ending = {"index": index, "finish_reason": sample.finish_reason, "stop_reason": sample.stop_reason}
+        if self._is_chat:
+            return {**self._choice, **ending, "message": {**self._choice["message"], "content": sample.text}}
+        return {**self._choice, **ending, "text": sample.text}

@@ -1,28 +1,27 @@
-"""The quick way to rerank with a cross-encoder: pairs are tokenized in bulk, and some are checked against vLLM's."""
+"""The shortcut for reranking with a cross-encoder: pairs are tokenized in bulk, and some are checked against vLLM's."""
 
 import asyncio
 import copy
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
-from vllm.entrypoints.pooling.scoring.protocol import RerankDocument
-from vllm.entrypoints.pooling.scoring.utils import compress_token_type_ids
 
 from headrace.jobs.endpoints import RERANK, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Disproved, Unsuitable, is_near
 from headrace.workers.engines.stages import Groups
+from headrace.workers.engines.vllm.compat import RerankDocument, compress_token_type_ids
 from headrace.workers.engines.vllm.serving import Serving
 from headrace.workers.engines.vllm.shortcuts.pooling import Pooling, Settings
-from headrace.workers.engines.vllm.shortcuts.prompts import MOST_CHARACTERS, ROWS_BETWEEN_CHECKS, backend_of
+from headrace.workers.engines.vllm.shortcuts.prompts import ROWS_BETWEEN_CHECKS, backend_of, is_plain_text
 
 
 class _Pair(NamedTuple):
-    """`types` says which tokens are the document's, for a model that is told. Its form differs between versions."""
+    """`types` marks the document's tokens, for a model that has token types. Only vLLM reads it."""
 
     tokens: list[int]
-    types: Any
+    types: object
 
     @classmethod
     def of(cls, tokens: list[int], types: list[int] | None) -> "_Pair":
@@ -35,16 +34,12 @@ class Reranking(Pooling):
     fields = frozenset({"model", "query", "documents", "user", "top_n", "use_activation", "truncate_prompt_tokens"})
 
     def __init__(self, serving: Serving) -> None:
-        self._usual = usual = serving.state.serving_scores.io_processor
-        if (
-            usual.name != "cross-encoder"
-            or usual.chat_template
-            or usual.supports_score_template
-            or not usual.use_sep_token
-        ):
+        self._processor = processor = serving.state.serving_scores.io_processor
+        is_pair = processor.name == "cross-encoder" and processor.use_sep_token
+        if not is_pair or processor.chat_template or processor.supports_score_template:
             raise Unsuitable("The model does not read a query and a document as a plain pair.")
         super().__init__(serving)
-        # Others change the original's truncation for each call.
+        # vLLM changes the original tokenizer's truncation for each call.
         self._backend = copy.deepcopy(backend_of(serving.llm))
         self._backend.no_truncation()
         self._backend.no_padding()
@@ -55,7 +50,7 @@ class Reranking(Pooling):
         self._blank_document = RerankDocument().model_dump()
 
     def probes(self) -> list[Body]:
-        # Scores near 0 and 1 would hide a difference.
+        # The probes ask for logits, since scores near 0 and 1 would hide a difference.
         asked = {"model": self._serving.name, "use_activation": False, "query": "What turns a mill's wheel?"}
         documents = ["Bread is made of flour.", " Water turns the Mill's wheel.\n水车在转。", "No."]
         return [{**asked, "documents": documents[1]}, {**asked, "documents": documents, "top_n": 2}]
@@ -68,7 +63,7 @@ class Reranking(Pooling):
     async def answer(self, body: Body) -> Reply | None:
         settings, query, documents = self._settings(body), body.get("query"), body["documents"]
         documents = documents if isinstance(documents, list) else [documents]
-        if not (settings and documents and all(map(_is_plain, [query, *documents]))):
+        if not (settings and documents and all(map(is_plain_text, [query, *documents]))):
             return None
         pairs = [await joined for joined in [self._groups.join((str(query), document)) for document in documents]]
         if any(len(pair.tokens) > settings.most_tokens for pair in pairs):
@@ -83,16 +78,15 @@ class Reranking(Pooling):
             for n in best
         ]
         usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(len(pair.tokens) for pair in pairs))
-        return Reply(
-            200, msgspec.json.encode({"id": request_id, "model": body["model"], "usage": usage, "results": results})
-        )
+        reply = {"id": request_id, "model": body["model"], "usage": usage, "results": results}
+        return Reply(200, msgspec.json.encode(reply))
 
     async def _score(self, pair: _Pair, settings: Settings, request_id: str, model: str) -> float:
-        pooling = settings.pooling
+        params = settings.params
         if pair.types is not None:
-            pooling = copy.copy(pooling)
-            pooling.extra_kwargs = {"compressed_token_type_ids": pair.types}
-        return float((await self._pooled(pair.tokens, pooling, request_id, model)).item())
+            params = copy.copy(params)
+            params.extra_kwargs = {"compressed_token_type_ids": pair.types}
+        return float((await self._pool(pair.tokens, params, request_id, model)).item())
 
     async def _tokenize(self, texts: list[tuple[str, str]]) -> list[_Pair]:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._encode, texts)
@@ -102,12 +96,8 @@ class Reranking(Pooling):
         pairs = [_Pair.of(each.ids, each.type_ids if self._has_types else None) for each in encodings]
         self._unchecked_rows += len(texts)
         if self._unchecked_rows > ROWS_BETWEEN_CHECKS:
-            _, prompt = self._usual.get_score_prompt(*texts[0], encode_kwargs={})
+            _, prompt = self._processor.get_score_prompt(*texts[0], encode_kwargs={})
             if pairs[0] != _Pair.of(prompt["prompt_token_ids"], prompt.get("token_type_ids")):
                 raise Disproved("It read a row's prompt differently from the engine's usual way.")
             self._unchecked_rows = 0
         return pairs
-
-
-def _is_plain(text: Any) -> bool:
-    return isinstance(text, str) and 0 < len(text) <= MOST_CHARACTERS

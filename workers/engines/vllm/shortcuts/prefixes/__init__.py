@@ -1,6 +1,6 @@
 """Shares prompts' prefixes to the token, where vLLM shares only whole blocks."""
 
-from headrace.workers.engines.vllm.shortcuts.prefixes.installing import install
-from headrace.workers.engines.vllm.shortcuts.prefixes.rows import MARK
-
-__all__ = ["MARK", "install"]
+# A request takes part if its `extra_args` have this mark, which a row's `vllm_xargs` put there.
+MARK_KEY = "headrace_prefixes"
+MARK = {MARK_KEY: 1}
+AS_FIELD = {"vllm_xargs": MARK}

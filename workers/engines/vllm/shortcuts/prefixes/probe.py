@@ -3,28 +3,26 @@
 import asyncio
 from collections.abc import Coroutine
 from math import inf
-from typing import Any
 
 from headrace.jobs.endpoints import BY_PATH, CHAT, COMPLETIONS, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Disproved, Shortcut, Unsuitable
+from headrace.workers.engines.vllm.compat import IterationStats, extra_stat_logger
 from headrace.workers.engines.vllm.serving import Serving
-from headrace.workers.engines.vllm.shortcuts.prefixes.rows import MARK
+from headrace.workers.engines.vllm.shortcuts.prefixes import AS_FIELD
 
-AS_FIELD = {"vllm_xargs": MARK}
-
-# Each is shorter than any block, and what comes next is plain only to a model that can read its own start.
+# Each prompt is shorter than any block, and its next token is obvious only if its start was copied correctly.
 _PROBES = ["zebra quartz, zebra quartz, zebra", "maple anchor, maple anchor, maple", "one, two, three, four,"]
-# Of a log-probability. Half-precision arithmetic differs by less.
+# The most that two logprobs may differ. Half-precision arithmetic differs by less.
 _TOLERANCE = 0.3
-_LOOK_SECONDS = 0.005
+_POLL_SECONDS = 0.005
 
-_Answering = Coroutine[Any, Any, Reply | None]
+_Answering = Coroutine[object, object, Reply | None]
 
 
 class Probe:
     def __init__(self, serving: Serving, labels: Shortcut | None) -> None:
-        """`labels` is that shortcut, if it is on. One of its sessions then starts from a copy too, in the same step."""
+        """`labels` is the labels shortcut, if it is on. One of its sessions starts from a copy in the same step."""
         self._serving = serving
         self._llm = serving.llm
         self._labels = labels
@@ -40,13 +38,10 @@ class Probe:
     async def answer(self, body: Body) -> Reply | None:
         # The first round leaves its blocks for the second. It has nothing to copy, so its labels are the right ones.
         _, *alone = await asyncio.gather(*self._round(body))
-        copies = _Copies(self._llm.vllm_config.cache_config.block_size)
-        self._llm.logger_manager.stat_loggers.append(copies)
-        try:
+        copies = _CopyCounter(self._llm.vllm_config.cache_config.block_size)
+        with extra_stat_logger(self._llm, copies):
             reply, *copied = await self._in_one_step(self._round(body), len(body["prompt"]) + len(alone))
-        finally:
-            self._llm.logger_manager.stat_loggers.remove(copies)
-        # A tiny batch may have room for only one beside the session.
+        # A tiny batch may have room for only one copy beside the session.
         least = 2 if self._llm.vllm_config.scheduler_config.max_num_seqs >= 2 + len(alone) else 1
         if reply and reply.ok and copies.most < least:
             raise Unsuitable("The engine did not copy several blocks in one step for its probe.")
@@ -57,37 +52,37 @@ class Probe:
     def _round(self, body: Body) -> list[_Answering]:
         answering: list[_Answering] = [self._serving.answer(COMPLETIONS, body | AS_FIELD)]
         if self._labels:
-            # Its last probe takes several turns.
+            # That shortcut's last probe takes several turns.
             answering.append(self._labels.answer(self._labels.probes()[-1] | AS_FIELD))
         return answering
 
     async def _in_one_step(self, answering: list[_Answering], requests: int) -> list[Reply | None]:
-        """The core would start on the first request to come, so it is paused until all have."""
+        """The core would start on the first request to come, so it is paused until all have come."""
         await self._llm.pause_generation(mode="keep", clear_cache=False)
         tasks = list(map(asyncio.create_task, answering))
         try:
-            ended: set[Any] = set()
+            ended: set[asyncio.Task[Reply | None]] = set()
             while not ended and self._llm.output_processor.get_num_unfinished_requests() < requests:
-                ended, _ = await asyncio.wait(tasks, timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                ended, _ = await asyncio.wait(tasks, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         finally:
             await self._llm.resume_generation()
         return await asyncio.gather(*tasks)
 
 
-class _Copies:
+class _CopyCounter:
     """One of vLLM's stat loggers. A row that ends in its first step, with part of a block cached, was copied in it."""
 
     def __init__(self, block_size: int) -> None:
         self.most = 0
         self._block_size = block_size
 
-    def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
+    def record(self, scheduler_stats: object, iteration_stats: IterationStats | None, *_: object, **__: object) -> None:
         ended = iteration_stats.finished_requests if iteration_stats else ()
         copied = [row for row in ended if row.num_generation_tokens == 1 and row.num_cached_tokens % self._block_size]
         self.most = max(self.most, len(copied))
 
 
-def _label(reply: Reply | None) -> Any:
+def _label(reply: Reply | None) -> object:
     return reply and BY_PATH[CHAT].show(reply)
 
 

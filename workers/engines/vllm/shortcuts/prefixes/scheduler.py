@@ -1,97 +1,84 @@
-"""vLLM's schedulers, with prefixes shared to the token. These run in the engine's core."""
+"""vLLM's schedulers, with prefixes shared to the token. They run in the engine's core."""
 
 import logging
 from itertools import islice
-from typing import Any
-
-from vllm.v1.core.sched.async_scheduler import AsyncScheduler
-from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
-from vllm.v1.request import RequestStatus
 
 from headrace.workers.engines.protocol import Unsuitable
-from headrace.workers.engines.vllm.shortcuts.prefixes.copying import Lender
-from headrace.workers.engines.vllm.shortcuts.prefixes.forecast import Step
-from headrace.workers.engines.vllm.shortcuts.prefixes.rows import takes_part
+from headrace.workers.engines.vllm import compat
+from headrace.workers.engines.vllm.compat import AsyncScheduler, KVCacheBlocks, Request, RequestStatus, Scheduler
+from headrace.workers.engines.vllm.shortcuts.prefixes.copying import BlockCopier, takes_part
+from headrace.workers.engines.vllm.shortcuts.prefixes.forecast import StepForecast
 
 log = logging.getLogger(__name__)
 
 
-class SharingScheduler(Scheduler):  # type: ignore[misc]
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+class SharingScheduler(compat.SchedulerHooks, Scheduler):  # type: ignore[misc]
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
-        self._lender: Lender | None = None
-        # Requests that take part, from their lookup in the cache until their whole prompt is scheduled.
-        self._reading: dict[Any, None] = {}
-        self._held_back: set[Any] = set()
+        self.deferred = set()
+        # The requests that take part, from their lookup in the cache until their whole prompt is scheduled.
+        self._prefilling: dict[Request, None] = {}
+        self._is_sharing = False
         try:
             self._check_cache()
-            # What a step reads of vLLM is read once now, while a missing name costs only the sharing.
+            # A trial forecast reads vLLM's attributes while a missing one costs only the sharing.
             self._forecast()
-            self._lender = Lender(self.kv_cache_manager, self.block_size)
+            self._copier = BlockCopier(self.kv_cache_manager, self.block_size)
+            self._is_sharing = True
         except Exception as error:
             log.warning("Prefixes are shared only in whole blocks. %r", error)
 
     def _check_cache(self) -> None:
         cache = self.kv_cache_manager
         managers = cache.coordinator.single_type_managers
-        if not cache.enable_caching or [type(manager) for manager in managers] != [FullAttentionManager]:
+        if not cache.enable_caching or [type(manager) for manager in managers] != [compat.FullAttentionManager]:
             raise Unsuitable("The model's cache is not plain attention's.")
         if not self.block_size == self.hash_block_size == managers[0].block_size:
             raise Unsuitable("The cache is not hashed a block at a time.")
 
-    def schedule(self, *args: Any, **kwargs: Any) -> Any:
-        if self._lender is None:
+    def schedule(self, *args: object, **kwargs: object) -> object:
+        if not self._is_sharing:
             return super().schedule(*args, **kwargs)
-        self._held_back = self._choose_held_back(self._lender)
+        self.deferred = self._choose_deferred()
         output = super().schedule(*args, **kwargs)
-        running = [request for request in self._reading if request.status == RequestStatus.RUNNING]
-        self._lender.end_step(running)
-        self._reading = {row: None for row in running if row.num_computed_tokens < row.num_prompt_tokens}
+        running = [request for request in self._prefilling if request.status == RequestStatus.RUNNING]
+        self._copier.end_step(running)
+        self._prefilling = {row: None for row in running if row.num_computed_tokens < row.num_prompt_tokens}
         return output
 
-    def _forecast(self) -> Step[Any]:
-        seated = len(self.running) + len(self.kv_holding_waiting)
-        seats = self.max_num_active_reqs - seated
-        tokens = self.max_num_scheduled_tokens - len(self.running)
-        return Step(self.block_size, seats, tokens, self.kv_cache_manager.block_pool.get_num_free_blocks())
+    def shares_prefixes(self, request: Request) -> bool:
+        return self._is_sharing and takes_part(request)
 
-    def _choose_held_back(self, lender: Lender) -> set[Any]:
+    def extend_hit(self, request: Request, blocks: KVCacheBlocks, tokens: int, limit: int) -> tuple[KVCacheBlocks, int]:
+        self._prefilling[request] = None
+        return self._copier.extend_hit(request, blocks, tokens, limit)
+
+    def _forecast(self) -> StepForecast[Request]:
+        slots = self.max_num_active_reqs - len(self.running) - len(self.kv_holding_waiting)
+        tokens = self.max_num_scheduled_tokens - len(self.running)
+        return StepForecast(self.block_size, slots, tokens, self.kv_cache_manager.block_pool.get_num_free_blocks())
+
+    def _choose_deferred(self) -> set[Request]:
         if not self.waiting:
             return set()
         step = self._forecast()
-        for request in self._reading:
+        for request in self._prefilling:
             if request.status == RequestStatus.RUNNING:
-                step.add_running(lender.outlook(request), request.num_tokens - request.num_computed_tokens)
+                step.add_running(self._copier.look_up(request), request.num_tokens - request.num_computed_tokens)
         seen = 0
         for request in self.waiting:
             if step.is_settled():
                 break
             seen += 1
             if takes_part(request):
-                step.add_waiting(request, lender.outlook(request))
+                step.add_waiting(request, self._copier.look_up(request))
             else:
-                step.add_stranger(request.num_tokens)
-        held_back = set(step.followers())
-        if held_back and step.out_of_blocks:
-            # The rows behind would take the followers' blocks.
-            held_back.update(islice(self.waiting, seen - 1, None))
-        return held_back
-
-    def _handle_blocked_waiting_request(self, request: Any, *args: Any, **kwargs: Any) -> bool:
-        """vLLM passes over a request that is not ready, and keeps its place in line."""
-        return request not in self._held_back and super()._handle_blocked_waiting_request(request, *args, **kwargs)
-
-    def _get_local_prefix_cache_hit(self, request: Any, *bound: Any, **named: Any) -> Any:
-        usual = super()._get_local_prefix_cache_hit(request, *bound, **named)
-        if self._lender is None or not takes_part(request):
-            return usual
-        self._reading[request] = None
-        if hasattr(request, "get_max_cache_hit_length"):
-            limit = request.get_max_cache_hit_length(*bound, *named.values())
-        else:  # Before 0.34. The last token is always computed, for its logits.
-            limit = request.num_tokens - 1
-        return self._lender.extend(request, usual[0], usual[1], limit) + usual[2:]
+                step.admit(request.num_tokens)
+        deferred = set(step.followers())
+        if deferred and step.out_of_blocks:
+            # The rows behind the followers would take their blocks.
+            deferred.update(islice(self.waiting, seen - 1, None))
+        return deferred
 
 
 class AsyncSharingScheduler(SharingScheduler, AsyncScheduler):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Finds the cache block that begins most like a row's own, so that the row can start from a copy of it."""
+"""An index of prefix sources: cache blocks that a row may copy, found by the tokens that they begin with."""
 
 import struct
 from bisect import bisect_left
@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
 TOKEN_BYTES = 4
-# Keeps an insertion quick, however large the cache.
+# This bound keeps an insertion quick, however large the cache.
 _MOST_SIBLINGS = 2048
 
-# Packed tokens, and a number that says whose they are. In a sorted list, the best match is always a neighbour.
+# Packed tokens, and the id of their block. In a sorted list of entries, the best match is always a neighbour.
 Entry = tuple[bytes, int]
 
 
@@ -23,20 +23,20 @@ def pack(tokens: Sequence[int]) -> bytes:
 
 
 def nearest(entries: list[Entry], text: bytes) -> tuple[int, int]:
-    """The most tokens that a sorted entry shares with the start of `text`, and that entry's number."""
+    """The most tokens that a sorted entry shares with the start of `text`, and that entry's block id."""
     place = bisect_left(entries, (text,))
-    most, whose = 0, -1
-    for other, number in entries[place - 1 if place else 0 : place + 1]:
+    most, best = 0, -1
+    for other, block in entries[place - 1 if place else 0 : place + 1]:
         size = min(len(text), len(other))
         difference = int.from_bytes(text[:size]) ^ int.from_bytes(other[:size])
         shared = (size * 8 - difference.bit_length()) // (TOKEN_BYTES * 8)
         if shared > most:
-            most, whose = shared, number
-    return most, whose
+            most, best = shared, block
+    return most, best
 
 
-class Donors:
-    """Written blocks, by their parent: a key for everything that comes before the block."""
+class PrefixSources:
+    """Written blocks, grouped by parent. A block's parent is a key for everything that comes before it."""
 
     def __init__(self) -> None:
         self.children: dict[Hashable, list[Entry]] = {}
@@ -52,7 +52,7 @@ class Donors:
         place = bisect_left(siblings, entry)
         siblings.insert(place, entry)
         if len(siblings) > _MOST_SIBLINGS:
-            # Rows come nearly sorted, so the far end is the least use.
+            # Rows come nearly sorted, so the entry furthest from the new one is the least useful.
             del siblings[0 if place > _MOST_SIBLINGS // 2 else -1]
 
     def forget(self, block: int) -> None:

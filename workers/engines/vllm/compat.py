@@ -1,0 +1,282 @@
+"""vLLM's internals: every import from it, every patch to it, and every difference between its versions.
+
+No other module imports vLLM. tests/gpu_runner/test_compat.py looks for each name here in every supported version,
+and for the public attributes that the other modules read from vLLM's objects.
+"""
+
+# ruff: noqa: F401 - Most imports are for the other modules of this package.
+import inspect
+from argparse import Namespace
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from multiprocessing.process import BaseProcess
+from pkgutil import resolve_name
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import vllm
+from starlette.datastructures import State
+from vllm import AsyncEngineArgs, CompletionOutput, ModelRegistry, PoolingParams, RequestOutput, SamplingParams, envs
+from vllm.config import ModelConfig, VllmConfig
+from vllm.connections import global_http_connection
+from vllm.entrypoints.launchers.api_server.entry import init_app_state
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest, ChatCompletionResponse
+from vllm.entrypoints.openai.models.serving import OpenAIServingModels
+from vllm.entrypoints.serve.engine.protocol import ErrorResponse, OpenAIBaseModel
+from vllm.entrypoints.serve.lora.protocol import LoadLoRAAdapterRequest
+from vllm.exceptions import VLLMClientError
+from vllm.lora.request import LoRARequest
+from vllm.lora.utils import get_adapter_absolute_path
+from vllm.platforms import current_platform
+from vllm.reasoning import ReasoningParserManager
+from vllm.renderers.params import TokenizeParams
+from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind
+from vllm.tool_parsers import ToolParserManager
+from vllm.usage.usage_lib import UsageContext
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+from vllm.utils.mistral import is_mistral_tokenizer
+from vllm.utils.platform_utils import cuda_is_initialized, xpu_is_initialized
+from vllm.v1.engine import EngineCoreRequest
+from vllm.v1.engine import utils as engine_utils
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.metrics.loggers import PrometheusStatLogger, StatLoggerBase
+from vllm.v1.metrics.stats import IterationStats, SchedulerStats
+
+try:
+    from vllm.entrypoints.common.cli_args import make_arg_parser
+except ImportError:  # 0.32
+    from vllm.entrypoints.launchers.cli_args import make_arg_parser
+
+if TYPE_CHECKING:
+    from vllm.v1.core.kv_cache_manager import KVCacheBlocks
+    from vllm.v1.request import Request
+
+# Only a shortcut or one model needs each of these names, so each is imported on first use and may be missing.
+LAZY = {
+    "AsyncScheduler": "vllm.v1.core.sched.async_scheduler",
+    "BertForSequenceClassification": "vllm.model_executor.models.bert",
+    "BertLayer": "vllm.model_executor.models.bert",
+    "CompletionResponse": "vllm.entrypoints.openai.completion.protocol",
+    "FullAttentionManager": "vllm.v1.core.single_type_kv_cache_manager",
+    "HfRenderer": "vllm.renderers.hf",
+    "KVCacheBlock": "vllm.v1.core.kv_cache_utils",
+    "KVCacheBlocks": "vllm.v1.core.kv_cache_manager",
+    "KVCacheManager": "vllm.v1.core.kv_cache_manager",
+    "Request": "vllm.v1.request",
+    "RequestStatus": "vllm.v1.request",
+    "RerankDocument": "vllm.entrypoints.pooling.scoring.protocol",
+    "Scheduler": "vllm.v1.core.sched.scheduler",
+    "StreamingInput": "vllm.engine.protocol",
+    "UsageInfo": "vllm.entrypoints.pooling.embed.protocol",
+    "compress_token_type_ids": "vllm.entrypoints.pooling.scoring.utils",
+    "get_max_tokens": "vllm.entrypoints.serve.utils.api_utils",
+    "resolve_chat_template": "vllm.renderers.hf",
+    "resolve_chat_template_content_format": "vllm.renderers.hf",
+    "resolve_chat_template_kwargs": "vllm.renderers.hf",
+    "uses_fast_detokenizer": "vllm.v1.engine.detokenizer",
+}
+CORE_MODULES = ["vllm.v1.engine.core", "vllm.v1.executor.uniproc_executor"]
+CPU_WORKER_MODULES = ["vllm.v1.worker.cpu_worker"]
+# The model runners of these workers make the block copies that a scheduler asks for.
+BLOCK_COPYING_WORKERS = {"vllm.v1.worker.gpu_worker.Worker", "vllm.v1.worker.cpu_worker.CPUWorker"}
+# The methods that prefix sharing overrides or relies on, and the first parameters of each.
+SCHEDULER_HOOKS = {
+    "vllm.v1.core.sched.scheduler:Scheduler.schedule": [],
+    "vllm.v1.core.sched.scheduler:Scheduler._handle_blocked_waiting_request": ["request"],
+    "vllm.v1.core.sched.scheduler:Scheduler._get_local_prefix_cache_hit": ["request"],
+    "vllm.v1.core.kv_cache_manager:KVCacheManager.create_kv_cache_blocks": ["blocks"],
+    "vllm.v1.core.kv_cache_manager:KVCacheManager.take_kv_cache_block_copies": [],
+    "vllm.v1.core.single_type_kv_cache_manager:FullAttentionManager._has_partial_local_hit": [],
+    "vllm.v1.core.block_pool:BlockPool.get_cached_block": ["block_hash", "kv_cache_group_ids"],
+    "vllm.v1.core.block_pool:BlockPool.touch": ["blocks"],
+    "vllm.v1.core.block_pool:BlockPool.unpin_blocks": ["blocks", "on_reuse"],
+    "vllm.v1.core.kv_cache_utils:KVCacheBlock.set_block_hash": ["block_hash", "num_tokens"],
+}
+
+VERSION = vllm.__version__
+Outputs = AsyncGenerator[RequestOutput, None]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in LAZY:
+        raise AttributeError(name)
+    try:
+        return getattr(import_module(LAZY[name]), name)
+    except AttributeError as error:
+        raise ImportError(str(error)) from error
+
+
+def parse_serve_arguments(arguments: list[str], refuse: Callable[[str], NoReturn]) -> Namespace:
+    parser = make_arg_parser(FlexibleArgumentParser())
+    parser.error = refuse
+    # Some flags have no negative form. Leaving the flag out means the same.
+    known = parser._option_string_actions
+    needless = {f"--no-{flag[2:]}" for flag in known} - known.keys()
+    parsed: Namespace = parser.parse_args([argument for argument in arguments if argument not in needless])
+    return parsed
+
+
+def hub_commit(model: ModelConfig) -> str | None:
+    """vLLM keeps a branch's name, with the commit that the branch pointed to attached. A folder has no commit."""
+    return getattr(model.revision, "resolved", None) or getattr(model.hf_config, "_commit_hash", None)
+
+
+@contextmanager
+def core_process_from(factory: Callable[..., BaseProcess]) -> Iterator[None]:
+    """Inside this block, vLLM calls `factory` in place of `multiprocessing.Process` to make its core."""
+    original = engine_utils.get_mp_context
+    engine_utils.get_mp_context = lambda: SimpleNamespace(Process=factory)
+    try:
+        yield
+    finally:
+        engine_utils.get_mp_context = original
+
+
+def drop_prometheus_logger(llm: AsyncLLM) -> None:
+    """vLLM adds this logger unasked. Nothing serves its metrics, and it does work for every row."""
+    loggers = llm.logger_manager.stat_loggers
+    loggers[:] = [logger for logger in loggers if not isinstance(logger, PrometheusStatLogger)]
+
+
+@contextmanager
+def extra_stat_logger(llm: AsyncLLM, logger: StatLoggerBase) -> Iterator[None]:
+    llm.logger_manager.stat_loggers.append(logger)
+    try:
+        yield
+    finally:
+        llm.logger_manager.stat_loggers.remove(logger)
+
+
+def salt_requests(llm: AsyncLLM, current_salt: Callable[[], str]) -> None:
+    """Salt each request as it leaves for the core. Transcriptions have no `cache_salt`, and some handlers lose it."""
+    send = llm.engine_core.add_request_async
+
+    def send_salted(request: EngineCoreRequest) -> object:
+        salt = request.cache_salt = current_salt()
+        if request.mm_features:
+            # The encoder cache ignores salts.
+            request.mm_features = [replace(f, identifier=f"{salt}:{f.identifier}") for f in request.mm_features]
+        return send(request)
+
+    llm.engine_core.add_request_async = send_salted
+
+
+def hook_messages(
+    state: State, before: Callable[[ChatCompletionRequest], None], after: Callable[[ChatCompletionResponse], None]
+) -> None:
+    """The handler of `/v1/messages` answers each row as a chat request. Run two hooks around that call."""
+    complete = state.anthropic_serving_messages.create_chat_completion
+
+    async def hooked(request: ChatCompletionRequest, raw_request: None) -> object:
+        before(request)
+        result = await complete(request, raw_request)
+        if isinstance(result, ChatCompletionResponse):
+            after(result)
+        return result
+
+    state.anthropic_serving_messages.create_chat_completion = hooked
+
+
+def hook_transcriptions(state: State, llm: AsyncLLM, watch: Callable[[Outputs, SamplingParams], Outputs]) -> None:
+    """Pass the outputs of each request that the transcription handler makes through `watch`."""
+
+    class Watched:
+        def __getattr__(self, name: str) -> object:
+            return getattr(llm, name)
+
+        def generate(self, prompt: object, params: SamplingParams, *args: object, **kwargs: object) -> Outputs:
+            return watch(llm.generate(prompt, params, *args, **kwargs), params)
+
+    state.openai_serving_transcription.engine_client = Watched()
+
+
+def tokenize_params(llm: AsyncLLM, request: OpenAIBaseModel) -> TokenizeParams:
+    # From 0.35, an embedding request also takes the renderer's defaults.
+    if len(inspect.signature(request.build_tok_params).parameters) > 1:
+        return request.build_tok_params(llm.model_config, llm.renderer.default_cmpl_tok_params)
+    return request.build_tok_params(llm.model_config)
+
+
+def verify_once(llm: AsyncLLM, params: SamplingParams) -> None:
+    """Verify parameters that many rows share. vLLM would repeat that for each row, compiling any schema each time."""
+    inputs = llm.input_processor
+    params.verify(inputs.model_config, inputs.speculative_config, inputs.structured_outputs_config, inputs.tokenizer)
+    params.verify = lambda *_: None
+
+
+def parser_changes_text(state: State) -> bool:
+    """Whether the model's parser may change the answer to a chat that has no tools."""
+    parser = state.online_renderer.parser
+    if not parser:
+        return False
+    if parser.reasoning_parser_cls or parser.always_adjust_request:
+        return True
+    return bool(parser.__name__ != "_Parser" or parser.tool_parser_cls.engine_based_streaming)
+
+
+def has_old_runner(llm: AsyncLLM) -> bool:
+    """Before 0.34, vLLM has an older model runner too. The CPU engine uses it."""
+    return not getattr(llm.vllm_config, "use_v2_model_runner", True)
+
+
+class SamplerLimits(NamedTuple):
+    allowed_tokens: int
+    biased_tokens: int
+    stop_tokens: int
+
+
+def sampler_limits(llm: AsyncLLM) -> SamplerLimits | None:
+    """The most token ids that the GPU model runner takes in a request's fields. The old runner has no limits."""
+    if has_old_runner(llm) or llm.model_config.runner_type != "generate":
+        return None
+    from vllm.v1.worker.gpu.sample import logit_bias
+
+    return SamplerLimits(
+        logit_bias.MAX_NUM_ALLOWED_TOKEN_IDS, logit_bias.MAX_NUM_LOGIT_BIAS_TOKENS, logit_bias.MAX_NUM_STOP_TOKEN_IDS
+    )
+
+
+def copies_out_of_bounds() -> bool:
+    """From 0.35, a CUDA kernel makes a step's block copies from a table of addresses, which it reads row by row.
+
+    With two or more copies the table is laid out column by column, and only the trip through pinned memory fixes that.
+    No probe may try it, since the kernel would write anywhere.
+    """
+    has_kernel = vllm.__version_tuple__[:2] >= (0, 35) and current_platform.device_type == "cuda"
+    return has_kernel and not current_platform.is_pin_memory_available()
+
+
+def check_scheduler_hooks() -> None:
+    """Raises ImportError, AttributeError or TypeError if this vLLM has changed one of SCHEDULER_HOOKS."""
+    for name, expected in SCHEDULER_HOOKS.items():
+        _, *parameters = inspect.signature(resolve_name(name)).parameters
+        if parameters[: len(expected)] != expected:
+            raise TypeError(f"{name} takes {parameters}")
+
+
+class SchedulerHooks:
+    """Overrides two private methods of vLLM's `Scheduler`, for a subclass of both that has these three members."""
+
+    # The waiting requests that this step skips. Each keeps its place in the queue.
+    deferred: set["Request"]
+    shares_prefixes: Callable[["Request"], bool]
+    # Takes a request, its cached blocks and their tokens, and the most tokens that it may take from the cache.
+    extend_hit: Callable[["Request", "KVCacheBlocks", int, int], tuple["KVCacheBlocks", int]]
+
+    def _handle_blocked_waiting_request(self, request: "Request", *args: object, **kwargs: object) -> object:
+        if request in self.deferred:
+            return False
+        return super()._handle_blocked_waiting_request(request, *args, **kwargs)  # type: ignore[misc]
+
+    def _get_local_prefix_cache_hit(self, request: "Request", *bound: object, **named: object) -> object:
+        hit = super()._get_local_prefix_cache_hit(request, *bound, **named)  # type: ignore[misc]
+        if not self.shares_prefixes(request):
+            return hit
+        if hasattr(request, "get_max_cache_hit_length"):
+            limit = request.get_max_cache_hit_length(*bound, *named.values())
+        else:  # Before 0.34. The last token is always computed, for its logits.
+            limit = request.num_tokens - 1
+        blocks, tokens, *rest = hit
+        return *self.extend_hit(request, blocks, tokens, limit), *rest
