@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 from headrace.api.http import failures
 from headrace.api.http.access import RateLimiter
-from headrace.api.http.middleware import Gate
+from headrace.api.http.middleware import BodyLimits
 from headrace.api.routes import (
     batches,
     files,
@@ -29,7 +29,7 @@ def create_app(services: Services) -> FastAPI:
     app = FastAPI(
         title="Headrace",
         version=version("headrace"),
-        # FastAPI's own pages load scripts from elsewhere.
+        # FastAPI's documentation pages load scripts from other sites.
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -43,7 +43,7 @@ def create_app(services: Services) -> FastAPI:
     app.include_router(signin.router)
     failures.install(app)
     settings = services.settings
-    app.add_middleware(Gate, max_body_bytes=settings.max_body_bytes, stall_seconds=settings.upload_stall_seconds)
+    app.add_middleware(BodyLimits, max_body_bytes=settings.max_body_bytes, stall_seconds=settings.upload_stall_seconds)
     return app
 
 
@@ -54,7 +54,7 @@ def serve(services: Services, host: str, port: int) -> None:
         port=port,
         log_config=None,
         access_log=False,
-        # Longer than clients keep an idle connection, so that they never write to a closed one.
+        # Clients drop an idle connection sooner than this, so they never write to a closed one.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=5,
     )

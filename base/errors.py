@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Sequence
-from typing import Any
 
 
 class HeadraceError(Exception):
@@ -21,7 +20,7 @@ class HeadraceError(Exception):
         self.param = param
         self.line = line
 
-    def as_entry(self) -> dict[str, Any]:
+    def as_entry(self) -> dict[str, str | int | None]:
         """The error as an entry of a failed batch's `errors`."""
         return {"code": self.code, "message": self.message, "param": self.param, "line": self.line}
 
@@ -110,7 +109,7 @@ class Misconfigured(HeadraceError):
 
 
 class LeaseLost(HeadraceError):
-    """The work now belongs to someone else, or to nobody."""
+    """The lease on a shard ran out, or its job was stopped. Another worker may hold the shard."""
 
     code = "lease_lost"
 

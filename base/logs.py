@@ -20,10 +20,10 @@ class _JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "role": self._role,
             "message": record.getMessage(),
-            **{name: getattr(record, name) for name in _FIELDS if hasattr(record, name)},
+            **{name: value for name, value in vars(record).items() if name in _FIELDS},
         }
         if record.exc_info and (error := record.exc_info[1]):
-            # An exception's own message may quote a prompt.
+            # The exception's message is left out, since it may quote a prompt.
             entry["error"] = type(error).__name__
             entry["stack"] = [f"{f.filename}:{f.lineno} {f.name}" for f in traceback.extract_tb(error.__traceback__)]
         return json.dumps(entry)

@@ -6,7 +6,7 @@ import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -17,8 +17,9 @@ from headrace.base.errors import Misconfigured
 MIB = 2**20
 GIB = 2**30
 SHORTCUTS = ("chat", "completions", "embeddings", "classify", "rerank", "labels", "prefixes", "first_token")
-_OF_AN_ADAPTER = {"base", "adapter", "aliases", "default_max_tokens"}
+_ADAPTER_FIELDS = {"base", "adapter", "aliases", "default_max_tokens"}
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]+)?")
+OwnerLimit = Literal["max_queued_jobs", "max_stored_bytes", "max_requests_per_second"]
 
 
 class ModelSettings(BaseModel):
@@ -42,7 +43,8 @@ class ModelSettings(BaseModel):
     def _adapter_is_whole(self) -> Self:
         if bool(self.base) != bool(self.adapter):
             raise ValueError("an adapter needs both base, a model's name here, and adapter, a folder or a hub name")
-        if self.base and (extra := self.model_dump(exclude_defaults=True).keys() - _OF_AN_ADAPTER):
+        extra = self.model_dump(exclude_defaults=True).keys() - _ADAPTER_FIELDS
+        if self.base and extra:
             raise ValueError(f"an adapter runs in its base's engine, so {min(extra)} belongs in models.{self.base}")
         return self
 
@@ -65,17 +67,18 @@ class ModelSettings(BaseModel):
         return self.vllm.get(name, self.vllm.get(name.replace("_", "-")))
 
     def adapter_names(self) -> set[str]:
-        """The LoRA adapters that its `vllm` options load."""
+        """The LoRA adapters that the model's `vllm` options load."""
         modules = self.vllm_option("lora_modules") or []
         if not isinstance(modules, list):
             modules = [modules]
         return set(map(_adapter_name, modules))
 
 
-def _adapter_name(module: Any) -> str:
-    """vLLM takes `name=path`, or an object. It refuses anything else itself."""
-    with suppress(ValueError, TypeError):
-        module = json.loads(module)
+def _adapter_name(module: object) -> str:
+    """vLLM takes `name=path`, or an object, which may be JSON text. vLLM itself refuses anything else."""
+    if isinstance(module, str):
+        with suppress(ValueError):
+            module = json.loads(module)
     return str(module.get("name") if isinstance(module, dict) else module).partition("=")[0]
 
 
@@ -90,7 +93,7 @@ class OwnerSettings(BaseModel):
 
 
 class S3Settings(BaseModel):
-    """With no endpoint, AWS. With no keys, boto3's usual chain."""
+    """No endpoint means AWS. With no keys, boto3 looks for credentials in its usual places."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -143,7 +146,7 @@ class Settings(BaseSettings):
     max_body_bytes: int = Field(4 * MIB, gt=0)
     max_file_bytes: int = Field(1024 * GIB, gt=0)
     max_media_bytes: int = Field(256 * MIB, gt=0)
-    # Pillow opens nothing larger.
+    # Pillow opens no larger image.
     max_image_pixels: int = Field(178_956_970, gt=0, le=178_956_970)
     max_audio_seconds: int = Field(600, gt=0)
     max_expansion: int = Field(1000, gt=0)
@@ -195,9 +198,9 @@ class Settings(BaseSettings):
     @classmethod
     def _are_hosts(cls, entries: list[str]) -> list[str]:
         for number, entry in enumerate(entries, 1):
-            # urlsplit raises on a port or an IPv6 address that cannot be.
+            # urlsplit raises ValueError for an impossible port or IPv6 address.
             if not _HOST.fullmatch(entry) or urlsplit(f"//{entry}").port == 0:
-                # Not quoted, since a whole URL may hold a token.
+                # The message does not quote the entry, since a whole URL may hold a token.
                 raise ValueError(f"entry {number} must be only a host, such as hooks.example.com or [::1]:9000")
         return entries
 
@@ -235,11 +238,11 @@ class Settings(BaseSettings):
         return S3Settings(**{name: getattr(self, f"s3_{name}") for name in S3Settings.model_fields})
 
     def variables(self) -> dict[str, str]:
-        """Hands a child process exactly these settings, whatever its environment and its folder hold."""
+        """The variables that give a child process exactly these settings, whatever else its environment holds."""
         values = self.model_dump() | {"config": os.devnull}
         return {f"HEADRACE_{name.upper()}": _as_variable(value) for name, value in values.items()}
 
-    def required(self, name: str) -> str:
+    def required(self, name: Literal["database_url", "redis_url", "s3_bucket"]) -> str:
         value: str | None = getattr(self, name)
         if not value:
             raise Misconfigured(
@@ -247,14 +250,14 @@ class Settings(BaseSettings):
             )
         return value
 
-    def limit(self, owner: str, name: str) -> float:
+    def limit(self, owner: str, name: OwnerLimit) -> float:
         """An owner's own limit if the operator set one, else the general one."""
         value: float = getattr(self.owners.get(owner), name, None) or getattr(self, name)
         return value
 
 
-def _as_variable(value: Any) -> str:
-    """An empty one counts as unset."""
+def _as_variable(value: object) -> str:
+    """An empty variable counts as unset."""
     if value is None:
         return ""
     return str(value) if isinstance(value, str | Path) else json.dumps(value)
@@ -272,7 +275,7 @@ def load_settings() -> Settings:
     try:
         values = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
         if os.environ.get("HEADRACE_MODELS"):
-            values.pop("models", None)  # The two would be merged, where the variable is the whole list.
+            values.pop("models", None)  # The variable replaces the file's models. Pydantic would merge them.
         return Settings(**values)
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
         raise Misconfigured(f"Cannot read {path}: {error}") from None

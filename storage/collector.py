@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
-from itertools import groupby, takewhile
+from itertools import takewhile
 from operator import attrgetter
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 
@@ -17,14 +17,13 @@ from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning.reuse import Fingerprints
 from headrace.jobs.records import PLAN, SEGMENT, Outcome, Reply, Result, Task
 from headrace.storage.folder import JobFolder
-from headrace.storage.postgres.database import Database, Row
+from headrace.storage.postgres.segments import Shard, by_shard
 from headrace.storage.s3.objects import ObjectStore
 from headrace.storage.services import Services
 
-# Segments are mostly small, so a distant S3's latency is the cost, and many are read at once.
+# Most segments are small, so S3's latency is the main cost, and many are read at once.
 _READ_AHEAD_SHARDS = 16
 _READ_AHEAD_BYTES = 8 * MIB
-_SHARDS_A_QUERY = 200
 _SOME_ANSWERS = 9
 
 _NEVER_RAN: dict[Status | None, Reply] = {
@@ -36,15 +35,11 @@ _NEVER_RAN: dict[Status | None, Reply] = {
 _OVER_BUDGET = Reply.missing("budget_exceeded", "The job came to its max_total_tokens before this row finished.")
 _INPUT_ORDER = attrgetter("row")
 
-# A shard, repeated beside each of its segments.
-_Shard = list[Row]
-
 
 class Collector:
-    """A finished shard never changes, so this may begin while the job runs.
+    """Sorts a job's outcomes on disk. A finished shard never changes, so sorting may begin while the job runs.
 
-    With `requests`, each result carries the request that it answers, and with `fingerprints` that request's
-    fingerprint.
+    With `requests`, each result carries the request that it answers. With `fingerprints`, it carries a digest of that.
     """
 
     def __init__(
@@ -54,7 +49,7 @@ class Collector:
         *,
         requests: bool = False,
         fingerprints: bool = False,
-        order: Callable[[Result], Any] = _INPUT_ORDER,
+        order: Callable[[Result], object] = _INPUT_ORDER,
     ) -> None:
         self._tally = Tally()
         self._some_answers: list[Reply] = []
@@ -70,17 +65,17 @@ class Collector:
 
     def advance(self) -> None:
         """Take in the shards up to the first that is unfinished. After an outage, it goes on where it stopped."""
-        self._take_in(takewhile(lambda shard: shard[0].status == "done", self._remaining()), None)
+        self._take_in(takewhile(lambda shard: shard.status == "done", self._remaining()), None)
 
     def finish(self, closed: Job) -> Collected:
-        """A result for every row. `closed` is the job as it stands, now that its shards are."""
+        """A result for every row. `closed` is the job as read after its last shard was finished or closed."""
         self._take_in(self._remaining(), _OVER_BUDGET if closed.over_budget else _NEVER_RAN.get(closed.ending))
         return Collected(iter(self._sorter), self._tally, self._some_answers, self._prompts_cut, self._extras)
 
-    def _remaining(self) -> Iterator[_Shard]:
-        return _shards(self._services.db, self._job.id, self._last_shard)
+    def _remaining(self) -> Iterator[Shard]:
+        return by_shard(self._services.db, self._job.id, self._last_shard)
 
-    def _take_in(self, shards: Iterable[_Shard], never_ran: Reply | None) -> None:
+    def _take_in(self, shards: Iterable[Shard], never_ran: Reply | None) -> None:
         for shard, segments in _read_ahead(self._services.store, shards):
             recorded = [outcome for segment in segments for outcome in SEGMENT.unpack(segment)]
             is_whole = sum(len(outcome.rows or ()) for outcome in recorded) == shard.rows
@@ -96,10 +91,12 @@ class Collector:
         # Shards lie in order in the plan, so a few large reads cover them all.
         return JobFolder(self._services, self._job).read(self._job.plan_key)
 
-    def _add_by_plan(self, shard: Row, recorded: dict[int, Outcome], never_ran: Reply | None) -> None:
-        self._plan.seek(shard.shard_start)
-        for index, task in enumerate(PLAN.unpack(self._plan.read(shard.shard_length))):
-            outcome = Outcome(index, never_ran) if never_ran and index not in recorded else recorded[index]
+    def _add_by_plan(self, shard: Shard, recorded: dict[int, Outcome], never_ran: Reply | None) -> None:
+        self._plan.seek(shard.start)
+        for index, task in enumerate(PLAN.unpack(self._plan.read(shard.length))):
+            if never_ran and index not in recorded:
+                recorded[index] = Outcome(index, never_ran)
+            outcome = recorded[index]
             request = task.request if self._requests else b""
             self._add(Outcome.of(index, task, outcome.reply, outcome.origin), request, self._fingerprint(task, outcome))
 
@@ -124,26 +121,16 @@ class Collector:
             self._sorter.add(Result(row, ids[place], reply, request, outcome.origin, fingerprint))
 
 
-def _shards(db: Database, job_id: str, after: int) -> Iterator[_Shard]:
-    statement = """
-        SELECT s.id, s.status, s.rows, s.start AS shard_start, s.length AS shard_length, g.key, g.start, g.length
-        FROM (SELECT * FROM shards WHERE job_id = :job AND id > :after ORDER BY id LIMIT :limit) s
-        LEFT JOIN segments g ON g.shard_id = s.id ORDER BY s.id"""
-    while rows := db.all(statement, job=job_id, after=after, limit=_SHARDS_A_QUERY):
-        yield from (list(group) for _, group in groupby(rows, lambda row: row.id))
-        after = rows[-1].id
-
-
-def _read_ahead(store: ObjectStore, shards: Iterable[_Shard]) -> Iterator[tuple[Row, list[bytes]]]:
+def _read_ahead(store: ObjectStore, shards: Iterable[Shard]) -> Iterator[tuple[Shard, list[bytes]]]:
     """Each shard with its packed segments."""
 
-    def fetch(shard: _Shard) -> tuple[Row, list[bytes]]:
-        return shard[0], [store.read(row.key, row.start, row.length) for row in shard if row.key]
+    def fetch(shard: Shard) -> tuple[Shard, list[bytes]]:
+        return shard, [store.read(segment.key, segment.start, segment.length) for segment in shard.segments]
 
     with ThreadPoolExecutor(_READ_AHEAD_SHARDS) as pool:
-        coming: deque[tuple[int, Future[tuple[Row, list[bytes]]]]] = deque()
+        coming: deque[tuple[int, Future[tuple[Shard, list[bytes]]]]] = deque()
         for shard in shards:
-            coming.append((sum(row.length or 0 for row in shard), pool.submit(fetch, shard)))
+            coming.append((sum(segment.length for segment in shard.segments), pool.submit(fetch, shard)))
             while len(coming) > _READ_AHEAD_SHARDS or sum(size for size, _ in coming) > _READ_AHEAD_BYTES:
                 _, oldest = coming.popleft()
                 yield oldest.result()

@@ -29,7 +29,7 @@ class JobFolder:
         return sum(writer.size for writer in self._own)
 
     def inputs(self) -> list[Source]:
-        return inputs.sources(self._store, catalog.inputs_of(self._db, self._job.id))
+        return inputs.sources(self._store, inputs.of_job(self._db, self._job.id))
 
     def upstream(self) -> Table:
         source = catalog.get(self._db, OPERATOR, str(self._job.input_job_id))

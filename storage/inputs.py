@@ -2,46 +2,53 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import sqlalchemy as sa
 
 from headrace.base.errors import BadRequest, Forbidden
 from headrace.base.settings import Settings
 from headrace.formats.source import MAX_FILES, Source, hidden_step
 from headrace.formats.tables.options import ReadOptions
 from headrace.storage.postgres import catalog, files
-from headrace.storage.postgres.database import Row
+from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.keys import Caller
+from headrace.storage.postgres.tables import jobs
 from headrace.storage.s3.objects import ObjectStore
 from headrace.storage.s3.streams import Piece, Ranges, open_pieces
 
 HUB = "hf://"
-# They are kept only to be listed as skipped.
+# Hidden files and folders are kept only to be listed as skipped.
 _MOST_HIDDEN = 100
 
 
-class Stored(NamedTuple):
-    """One input file. `bucket` is None for Headrace's own, and for a dataset its address with its commit."""
+class InputFile(NamedTuple):
+    """One file of a job's input. `bucket` is None for an upload, and for a dataset is its address and commit."""
 
     name: str
     bucket: str | None
-    pieces: list[Any]
+    pieces: list[Piece]
     about: dict[str, str] = {}
 
 
-def of_file(file: Row) -> list[Stored]:
-    return [Stored(file.filename.rpartition("/")[2], None, file.pieces)]
+def of_file(file: files.File | files.NewFile) -> list[InputFile]:
+    return [InputFile(file.filename.rpartition("/")[2], None, file.pieces)]
 
 
-def sources(store: ObjectStore | None, inputs: Sequence[Sequence[Any]]) -> list[Source]:
+def of_job(db: Database, job_id: str) -> list[InputFile]:
+    return db.fetch_one(list[InputFile] | None, sa.select(jobs.c.inputs).filter_by(id=job_id)) or []
+
+
+def sources(store: ObjectStore | None, inputs: Sequence[InputFile]) -> list[Source]:
     """A dataset needs no `store`."""
     found = []
-    for name, bucket, pieces, about in (Stored(*each) for each in inputs):
-        size = sum(Piece(*piece).size for piece in pieces)
-        found.append(Source(name, size, partial(open_pieces, _holder(store, bucket), pieces), about))
+    for name, bucket, pieces, about in inputs:
+        size = sum(piece.size for piece in pieces)
+        found.append(Source(name, size, partial(open_pieces, _source_of(store, bucket), pieces), about))
     return found
 
 
-def _holder(store: ObjectStore | None, bucket: str | None) -> Ranges:
+def _source_of(store: ObjectStore | None, bucket: str | None) -> Ranges:
     if bucket and bucket.startswith(HUB):
         from headrace.storage.hub.calls import Commit
 
@@ -66,10 +73,11 @@ def _is_plain(uri: str, key: str) -> bool:
     return not odd and len(uri.encode()) <= 900
 
 
-def _check_prefix(settings: Settings, caller: Caller, setting: str, uri: str, param: str, never: bool = False) -> None:
-    owners = [owner for name, owner in settings.owners.items() if caller.scope in (None, name)]
+def _check_prefix(settings: Settings, caller: Caller, uri: str, param: str, *, is_private: bool = False) -> None:
+    owners = [owner for name, owner in settings.owners.items() if caller.sees(name)]
+    setting = "hf_prefixes" if uri.startswith(HUB) else "s3_prefixes"
     prefixes = [prefix for holder in (settings, *owners) for prefix in getattr(holder, setting)]
-    if never or not any(as_folder(uri).startswith(as_folder(prefix)) for prefix in prefixes if prefix):
+    if is_private or not any(as_folder(uri).startswith(as_folder(prefix)) for prefix in prefixes if prefix):
         listed = ", ".join(prefixes) or f"none; the operator lists them in {setting}"
         raise Forbidden(f"{uri} is not under a prefix that you may use ({listed}).", param=param)
 
@@ -80,26 +88,26 @@ def allowed(settings: Settings, caller: Caller, uri: str, param: str) -> tuple[s
         also = " or hf://datasets/OWNER/NAME" if param == "input" else ""
         raise BadRequest(f"{uri!r:.200} is not an address like s3://bucket/prefix/{also}.", param=param)
     private = bucket == settings.s3_bucket and (not key or as_folder(key).startswith((files.FOLDER, catalog.FOLDER)))
-    _check_prefix(settings, caller, "s3_prefixes", uri, param, never=private)
+    _check_prefix(settings, caller, uri, param, is_private=private)
     return bucket, key
 
 
-def of_uri(store: ObjectStore, settings: Settings, caller: Caller, uri: str) -> list[Stored]:
+def of_uri(store: ObjectStore, settings: Settings, caller: Caller, uri: str) -> list[InputFile]:
     """The object at `uri`, or those under it, with their ETags pinned."""
     bucket, key = allowed(settings, caller, uri, "input")
     theirs, folder = store.of_user(bucket), as_folder(key)
     first = next(theirs.under(key), None)
     if first and first.key == key and first.size and key != folder:
-        return [Stored(key.rpartition("/")[2], bucket, [Piece(first.key, first.size, first.etag)])]
-    found: list[Stored] = []
-    hidden: dict[str, Stored] = {}
+        return [InputFile(key.rpartition("/")[2], bucket, [Piece(first.key, first.size, first.etag)])]
+    found: list[InputFile] = []
+    hidden: dict[str, InputFile] = {}
     for item in theirs.under(folder):
         name = item.key.removeprefix(folder)
         if step := hidden_step(name):
             if len(hidden) < _MOST_HIDDEN:
-                hidden[step] = Stored(step, bucket, [])
+                hidden[step] = InputFile(step, bucket, [])
         elif not item.key.endswith("/"):
-            found.append(Stored(name, bucket, [Piece(item.key, item.size, item.etag)]))
+            found.append(InputFile(name, bucket, [Piece(item.key, item.size, item.etag)]))
             if len(found) > MAX_FILES:
                 raise BadRequest(f"{uri} has more than {MAX_FILES:,} objects, the limit.", param="input")
     if not any(stored.pieces[0].size for stored in found):
@@ -114,16 +122,16 @@ def check_dataset(settings: Settings, caller: Caller, uri: str) -> None:
     if not _is_plain(uri, address.path_in_repo) or address.revision in (".", ".."):
         raise BadRequest(f"{uri!r:.200} is not an address like hf://datasets/OWNER/NAME/path.", param="input")
     # A prefix allows every revision.
-    _check_prefix(settings, caller, "hf_prefixes", f"{HUB}datasets/{address.id}/{address.path_in_repo}", "input")
+    _check_prefix(settings, caller, f"{HUB}datasets/{address.id}/{address.path_in_repo}", "input")
 
 
-def of_dataset(uri: str, options: ReadOptions) -> list[Stored]:
-    """Its files, pinned to the commit that `uri` means now. Those that are not its table follow, to be listed."""
+def of_dataset(uri: str, options: ReadOptions) -> list[InputFile]:
+    """A dataset's files, pinned to the commit that `uri` means now. Skipped files come last, with no pieces."""
     from headrace.storage.hub.listing import listing, parse
 
     commit, sizes, chosen = listing(parse(uri), options)
-    found = [Stored(path, commit.uri, [Piece(path, sizes[path])], about) for path, about in chosen.items()]
-    return [*found, *(Stored(path, commit.uri, []) for path in sizes if path not in chosen)]
+    found = [InputFile(path, commit.uri, [Piece(path, sizes[path])], about) for path, about in chosen.items()]
+    return [*found, *(InputFile(path, commit.uri, []) for path in sizes if path not in chosen)]
 
 
 def check_output(store: ObjectStore, settings: Settings, caller: Caller, uri: str) -> None:

@@ -1,4 +1,4 @@
-"""The images and sounds that an owner's rows name by address. Every reading of one goes through here."""
+"""The images and sounds that an owner's rows name by address. Every such object is read through here."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -24,14 +24,14 @@ class MediaObject(NamedTuple):
 
 
 class OwnersMedia(NamedTuple):
-    """A job does not record whose key made it, so an admin's has only its owner's prefixes."""
+    """A job does not record which key made it, so even an admin's job may read only its owner's prefixes."""
 
     store: ObjectStore
     settings: Settings
     owner: str
 
     def find(self, url: str) -> MediaObject | None:
-        """None for what the engine reads itself. Raises BadRow unless the owner may use the address."""
+        """None for an address that the engine fetches itself. Raises BadRow unless the owner may use the address."""
         if not url.startswith("s3://"):
             media.check_host(url, self.settings.media_hosts)
             return None
@@ -46,7 +46,7 @@ class OwnersMedia(NamedTuple):
         return MediaObject(theirs, key, head["ContentLength"], head["ETag"])
 
     def version(self, url: str) -> str | None:
-        """None if nothing says whether it has changed: it is on a host, or cannot be read."""
+        """The object's ETag. None if the address is on a web host or cannot be read, since it may then have changed."""
         with suppress(BadRow, BadInput):
             if found := self.find(url):
                 return found.etag

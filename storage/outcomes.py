@@ -6,7 +6,7 @@ from headrace.formats.tables.output_column import ResultFormat
 from headrace.jobs.job import Job
 from headrace.jobs.records import OUTCOMES, PLAN, SEGMENT, Outcome, Task
 from headrace.storage.folder import JobFolder
-from headrace.storage.postgres.database import Database, Row
+from headrace.storage.postgres import segments
 from headrace.storage.s3.objects import ObjectStore
 from headrace.storage.services import Services
 
@@ -15,20 +15,16 @@ def read_tasks(store: ObjectStore, plan_key: str, start: int, length: int) -> li
     return list(PLAN.unpack(store.read(plan_key, start, length)))
 
 
-def read_segment(store: ObjectStore, segment: Row) -> Iterator[Outcome]:
+def read_segment(store: ObjectStore, segment: segments.Segment) -> Iterator[Outcome]:
     return SEGMENT.unpack(store.read(segment.key, segment.start, segment.length))
 
 
 def recorded_tasks(services: Services, shard_id: int) -> set[int]:
-    segments = services.db.all("SELECT key, start, length FROM segments WHERE shard_id = :id", id=shard_id)
-    return {outcome.index for segment in segments for outcome in read_segment(services.store, segment)}
+    recorded = segments.of_shard(services.db, shard_id)
+    return {outcome.index for segment in recorded for outcome in read_segment(services.store, segment)}
 
 
 def export(services: Services, job: Job, format: ResultFormat) -> Iterator[bytes]:
     """An assembled job's results, in any format."""
     folder = JobFolder(services, job)
     return job.kind.export(job, OUTCOMES.read(folder.read(job.outcomes_key)), folder, format)
-
-
-def segment_bytes(db: Database, job_id: str) -> int:
-    return db.number("SELECT coalesce(sum(length), 0) FROM segments WHERE job_id = :id AND fence > 0", id=job_id)

@@ -1,4 +1,4 @@
-"""A bucket belongs to one database. To any other, its objects are orphans, and would be swept away."""
+"""A bucket belongs to one database. Another database would take the bucket's objects for orphans, and delete them."""
 
 import json
 
@@ -11,7 +11,7 @@ from headrace.storage.s3.objects import ObjectStore
 
 MARK = "_headrace.json"
 _MOST_MARK_BYTES = 4096
-# Any one of them shows whose the bucket is. A few may have lost their objects.
+# One folder with objects is enough to show whose the bucket is, but some folders may have lost theirs.
 _SAMPLED_FOLDERS = 50
 _ADVICE = (
     "Nothing in it was changed. Correct HEADRACE_DATABASE_URL or HEADRACE_S3_*, or give each service its own bucket. "
@@ -20,7 +20,7 @@ _ADVICE = (
 
 
 def claim(db: Database, store: ObjectStore) -> None:
-    """Raises Misconfigured unless the bucket is this database's. It is marked if it has no mark yet."""
+    """Raises Misconfigured unless the bucket is this database's. A bucket with no marker object gets one."""
     owner = owner_of(store)
     if owner is None:
         _check_contents(db, store)
@@ -45,24 +45,25 @@ def owner_of(store: ObjectStore) -> str | None:
 
 
 def folders_of(db: Database, limit: int | None = None) -> list[str]:
-    """Those that the database has objects in, newest first."""
+    """The folders in which the database has objects, newest first."""
     statement = """
-        SELECT :jobs || id || '/' AS folder, created_at FROM jobs WHERE plan_key IS NOT NULL
-        UNION ALL SELECT :files || id || '/', created_at FROM files WHERE NOT deleted
-            OR id IN (SELECT input_file_id FROM jobs WHERE ended_at IS NULL AND plan_key IS NULL)
-        UNION ALL SELECT :files || file_id || '/', created_at FROM uploads
-            WHERE status = 'pending' AND id IN (SELECT upload_id FROM upload_parts)
-        ORDER BY created_at DESC LIMIT :limit"""
-    return [row.folder for row in db.all(statement, jobs=catalog.FOLDER, files=files.FOLDER, limit=limit)]
+        SELECT folder || '/' FROM (
+            SELECT :jobs || id AS folder, created_at FROM jobs WHERE plan_key IS NOT NULL
+            UNION ALL SELECT :files || id, created_at FROM files WHERE NOT deleted
+                OR id IN (SELECT input_file_id FROM jobs WHERE ended_at IS NULL AND plan_key IS NULL)
+            UNION ALL SELECT :files || file_id, created_at FROM uploads
+                WHERE status = 'pending' AND id IN (SELECT upload_id FROM upload_parts)
+        ) folders ORDER BY created_at DESC LIMIT :limit"""
+    return db.fetch(str, statement, jobs=catalog.FOLDER, files=files.FOLDER, limit=limit)
 
 
 def _id_of(db: Database) -> str:
-    """A backup has it too."""
-    return str(db.one("SELECT id FROM installation").id)
+    """A database that is restored from a backup has the same id."""
+    return db.fetch_one(str, "SELECT id FROM installation")
 
 
 def _check_contents(db: Database, store: ObjectStore) -> None:
-    """Earlier releases left no mark, so the objects have to say whose the bucket is."""
+    """Earlier releases wrote no marker, so the objects have to show whose the bucket is."""
     ours = folders_of(db, _SAMPLED_FOLDERS)
     if any(next(store.under(folder), None) for folder in ours):
         return

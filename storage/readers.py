@@ -1,4 +1,4 @@
-"""How a job's model reads: its tokenizer, loaded once for many jobs and previews."""
+"""Each model's tokenizer, loaded once for many jobs and previews."""
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,7 +14,7 @@ from headrace.jobs.tables.kind import TableKind
 # A branch or a folder may change under a process that runs for months.
 _KEPT_SECONDS = 3600
 _FAILURE_KEPT_SECONDS = 60
-# The hub's library takes far longer to give up, and a preview can do without.
+# The hub's library takes far longer to give up, and a preview can do without a tokenizer.
 _PREVIEW_WAITS_SECONDS = 8
 _LOADERS = ThreadPoolExecutor(4, "tokenizer")
 
@@ -26,7 +26,7 @@ class _Load:
     future: Future[Tokenizer] | None = None
 
     def result(self, seconds: float | None) -> Tokenizer:
-        """`seconds` count from the load's start."""
+        """Wait for the tokenizer, until `seconds` after its load began."""
         from headrace.storage.hub import tokenizer
 
         if self.future is None or self._is_stale(self.future):
@@ -61,13 +61,13 @@ def tokenizer_of(settings: Settings, model: str, seconds: float | None = None) -
 
 
 def to_check(settings: Settings, kind: TableKind, *, is_retry: bool = False) -> Reader:
-    """With a tokenizer only if the job cannot do without. Raises NoTokenizer."""
+    """A reader for checking a job, with a tokenizer only if the job needs one. Raises NoTokenizer."""
     needed = kind.needs_tokenizer(is_retry=is_retry)
     return Reader(tokenizer_of(settings, kind.spec.model) if needed else None)
 
 
 def to_count(settings: Settings, kind: TableKind, context: int | None = None) -> Reader:
-    """`context` is what the model's workers report."""
+    """A reader for counting a job's tokens. `context` is the context length that the model's workers report."""
     spec = kind.spec
     if spec.audio:
         return to_check(settings, kind)._replace(doubt="Those of the sounds are left out.")

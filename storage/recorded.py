@@ -1,4 +1,4 @@
-"""The rows that a job has recorded, in that order, and what they come to."""
+"""Reads a job's rows in the order in which they were recorded, even while the job runs."""
 
 import math
 import time
@@ -12,18 +12,8 @@ from headrace.jobs.outcomes.counts import AnswerCounts
 from headrace.jobs.outcomes.verdicts import CUT_OFF, RowFilter, Verdict
 from headrace.jobs.records import Outcome, Result, Task
 from headrace.storage.outcomes import read_segment, read_tasks
-from headrace.storage.postgres import catalog
-from headrace.storage.postgres.database import Database, Row
+from headrace.storage.postgres import catalog, segments
 from headrace.storage.services import Services
-
-# Earlier releases did not count the known answers that were cut off. Their segments have no fence.
-_SEGMENTS = """
-SELECT g.position, g.key, g.start, g.length, s.start AS shard_start, s.length AS shard_length
-FROM segments g JOIN shards s ON s.id = g.shard_id
-WHERE g.job_id = :job AND g.position >= :position
-    AND (CAST(:cause AS text) IS NULL OR g.failed > 0 AND (:cause = 'any' OR g.causes ? :cause))
-    AND (NOT :cut_off OR s.cut_off > 0 OR g.fence = 0)
-ORDER BY g.position LIMIT 100"""
 
 
 class Cursor(NamedTuple):
@@ -40,7 +30,7 @@ class Found(NamedTuple):
 
 
 class Recorded:
-    """`paused_at` is where to go on, once a reading has run out of time."""
+    """When `after` runs out of time, `paused_at` is the cursor to go on from."""
 
     def __init__(self, services: Services, job: Job, wanted: RowFilter) -> None:
         self.paused_at: Cursor | None = None
@@ -52,7 +42,9 @@ class Recorded:
 
     def after(self, start: Cursor, seconds: float = math.inf) -> Iterator[Found]:
         deadline = time.monotonic() + seconds
-        for number, segment in enumerate(self._segments(start.position)):
+        cause, cut_off = self._wanted.cause, self._wanted.outcome == CUT_OFF
+        listed = segments.listed(self._services.db, self._job.id, start.position, cause=cause, cut_off=cut_off)
+        for number, segment in enumerate(listed):
             if number and time.monotonic() > deadline:
                 self.paused_at = Cursor(segment.position)
                 return
@@ -62,21 +54,13 @@ class Recorded:
         found = next(self.after(Cursor(cursor.position, cursor.offset - 1)), None)
         return found if found and found.cursor == cursor else None
 
-    def _segments(self, position: int) -> Iterator[Row]:
-        db, job_id = self._services.db, self._job.id
-        _number_segments(db, job_id)
-        wanted = {"cause": self._wanted.cause, "cut_off": self._wanted.outcome == CUT_OFF}
-        while segments := db.all(_SEGMENTS, job=job_id, position=position, **wanted):
-            yield from segments
-            position = segments[-1].position + 1
-
-    def _rows_in(self, segment: Row, start: Cursor) -> Iterator[Found]:
+    def _rows_in(self, segment: segments.ListedSegment, start: Cursor) -> Iterator[Found]:
         only_failures = self._wanted.cause is not None
         passed = 0
         for outcome in read_segment(self._services.store, segment):
             rows = outcome.rows or self._task_of(segment, outcome).rows
             first, passed = passed + 1, passed + len(rows)
-            # Judging is most of a reading's time.
+            # Judging a reply takes most of the time, so rows that cannot match are skipped first.
             if Cursor(segment.position, passed) <= start or (only_failures and outcome.reply.ok):
                 continue
             verdict = self._judge(outcome.reply)
@@ -88,29 +72,15 @@ class Recorded:
                 if cursor > start:
                     yield Found(cursor, Result(row, row_id, outcome.reply, task.request, outcome.origin), verdict)
 
-    def _task_of(self, segment: Row, outcome: Outcome) -> Task:
+    def _task_of(self, segment: segments.ListedSegment, outcome: Outcome) -> Task:
         return self._tasks_at(segment.shard_start, segment.shard_length)[outcome.index]
 
     def _read_tasks(self, start: int, length: int) -> list[Task]:
         return read_tasks(self._services.store, str(self._job.plan_key), start, length)
 
 
-def _number_segments(db: Database, job_id: str) -> None:
-    # Ids are drawn before their commit, so a reader paging by id could pass one that is still to appear.
-    with db.transaction() as tx:
-        tx.all("SELECT pg_advisory_xact_lock(hashtextextended(:job, 0))", job=job_id)
-        tx.all(
-            """UPDATE segments g SET position = new.position FROM (
-                SELECT id, row_number() OVER (ORDER BY id)
-                    + (SELECT coalesce(max(position), 0) FROM segments WHERE job_id = :job) AS position
-                FROM segments WHERE job_id = :job AND position IS NULL) new
-            WHERE g.id = new.id""",
-            job=job_id,
-        )
-
-
 def answer_counts_of(services: Services, job: Job) -> AnswerCounts:
-    """Of an ended job. Assembly takes it, so only one of an earlier release, or a failed one, is read here."""
+    """An ended job's counts. Assembly stores them, so rows are read only for a failed job or an earlier release's."""
     if job.report.answer_counts:
         return AnswerCounts.load(job.report.answer_counts)
     if not job.kind.checks_answers:

@@ -7,7 +7,7 @@ from headrace.storage.services import Services
 
 
 def prepare(services: Services, *, take_bucket: bool = False) -> None:
-    """Migrate the database, and make and mark the bucket. With `take_bucket`, whoever it belonged to."""
+    """Migrate the database, and make and mark the bucket. `take_bucket` takes it from any other database."""
     schema.migrate(services.db)
     services.store.ensure_bucket()
     mark = ownership.take if take_bucket else ownership.claim
@@ -15,7 +15,7 @@ def prepare(services: Services, *, take_bucket: bool = False) -> None:
 
 
 def wait_until_usable(services: Services) -> None:
-    """Wait for Postgres and S3, since roles may start first, and refuse what no wait will mend."""
+    """Wait for Postgres and S3, which may start later. Raises Misconfigured for what no wait will mend."""
     services.tickets.check_certificate()
     wait_out(lambda: schema.check(services.db))
     wait_out(lambda: ownership.claim(services.db, services.store))

@@ -1,9 +1,10 @@
-"""Clean-up: expired files and jobs, and objects that no row names. Any number of copies may run it."""
+"""Clean-up: expired files and jobs, and objects that no row names. Any number of coordinators may run it."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import groupby
+
+import sqlalchemy as sa
 
 from headrace.base.errors import Conflict, NotFound
 from headrace.base.ids import is_id
@@ -11,6 +12,7 @@ from headrace.storage import ownership
 from headrace.storage.postgres import catalog, deliveries, files, history, keys
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.tables import files as files_table
+from headrace.storage.s3.streams import Piece
 from headrace.storage.services import Services
 
 _DELIVERY_SECONDS = 30 * 86400
@@ -26,61 +28,57 @@ def sweep(services: Services) -> None:
     # The database or the bucket may have been replaced since this process started.
     ownership.claim(services.db, services.store)
     _expire(services)
-    born, now = services.db.one("SELECT created_at, now() FROM installation")
-    # What predates this database belongs to another, and what is recent may be about to be recorded.
-    oldest, newest = born - timedelta(seconds=1), now - timedelta(seconds=services.settings.orphan_seconds)
+    # An object older than this database belongs to another, and a recent object may be about to be recorded.
+    oldest = services.db.fetch_one(datetime, "SELECT created_at FROM installation") - timedelta(seconds=1)
+    newest = services.db.now() - timedelta(seconds=services.settings.orphan_seconds)
     for top in (files.FOLDER, catalog.FOLDER):
-        for orphans in _orphans(services, top, oldest, newest):
-            services.store.delete(orphans)
+        settled = (item.key for item in services.store.under(top) if oldest <= item.modified <= newest)
+        for name, found in groupby(settled, _folder_name):
+            if _is_finished(services.db, name):
+                services.store.delete(sorted(set(found) - _recorded_keys(services.db, name)))
         for key, upload_id, begun in services.store.unfinished_uploads(top):
-            name = key.split("/")[1]
-            if oldest <= begun <= newest and is_id(name) and not _in_use(services.db, name):
+            if oldest <= begun <= newest and _is_finished(services.db, _folder_name(key)):
                 with suppress(NotFound):
                     services.store.call("abort_multipart_upload", Key=key, UploadId=upload_id)
 
 
 def _expire(services: Services) -> None:
     db, retention = services.db, services.settings.retention_seconds
-    if retention:
-        files.expire_batch_files(db, retention)
-    old = """
+    files.expire(db, retention)
+    old_jobs = """
         SELECT id FROM jobs j WHERE ended_at < now() - make_interval(secs => coalesce(:seconds, retention_seconds))
             AND NOT EXISTS (SELECT FROM files WHERE id IN (j.output_file_id, j.error_file_id) AND NOT deleted)"""
-    db.all("UPDATE files SET deleted = true WHERE NOT deleted AND expires_at < now()")
-    for job in db.all(old, seconds=retention):
+    for job_id in db.fetch(str, old_jobs, seconds=retention):
         with suppress(Conflict):
-            catalog.remove(db, job.id)
-            remove_objects(services, job.id)
+            catalog.remove(db, job_id)
+            remove_objects(services, job_id)
     files.purge(db, services.store)
-    for upload in db.all("DELETE FROM uploads WHERE expires_at < now() - interval '1 hour' RETURNING *"):
-        if upload.status != "completed":
-            services.store.delete_under(files.folder(upload.file_id))
-    db.all("DELETE FROM sessions WHERE created_at < now() - make_interval(secs => :s)", s=keys.SESSION_SECONDS)
+    old_uploads = "DELETE FROM uploads WHERE expires_at < now() - interval '1 hour' RETURNING file_id, status"
+    for file_id, status in db.fetch(tuple[str, str], old_uploads):
+        if status != "completed":
+            services.store.delete_under(files.folder(file_id))
+    keys.forget_old_sessions(db)
     history.forget_old(db)
     deliveries.forget_old(db, retention or _DELIVERY_SECONDS)
-    db.all("DELETE FROM workers WHERE seen_at < now() - interval '1 hour'")
+    db.execute("DELETE FROM workers WHERE seen_at < now() - interval '1 hour'")
 
 
-def _orphans(services: Services, top: str, oldest: datetime, newest: datetime) -> Iterator[list[str]]:
-    settled = (item for item in services.store.under(top) if oldest <= item.modified <= newest)
-    for name, items in groupby(settled, lambda item: item.key.split("/")[1]):
-        if is_id(name) and not _in_use(services.db, name):
-            named = _named_keys(services.db, name)
-            yield [item.key for item in items if item.key not in named]
+def _folder_name(key: str) -> str:
+    return key.split("/")[1]
 
 
-def _in_use(db: Database, name: str) -> bool:
-    """Whether a folder may yet gain objects that will be recorded."""
+def _is_finished(db: Database, name: str) -> bool:
+    """Whether a folder is a job's or a file's, and can gain no more objects that will be recorded."""
     statement = """SELECT
         EXISTS (SELECT FROM jobs WHERE id = :id AND ended_at IS NULL)
         OR EXISTS (SELECT FROM uploads WHERE file_id = :id AND status = 'pending')"""
-    return bool(db.number(statement, id=name))
+    return is_id(name) and not db.fetch_one(bool, statement, id=name)
 
 
-def _named_keys(db: Database, name: str) -> set[str]:
-    if file := db.first(files_table.select().where(files_table.c.id == name)):
-        return {key for key, _ in file.pieces}
+def _recorded_keys(db: Database, name: str) -> set[str | None]:
+    if pieces := db.fetch_first(list[Piece], sa.select(files_table.c.pieces).filter_by(id=name)):
+        return {piece.key for piece in pieces}
     statement = """
         SELECT unnest(ARRAY[plan_key, table_key, outcomes_key, download_key]) FROM jobs WHERE id = :id
         UNION SELECT key FROM segments WHERE job_id = :id"""
-    return {key for (key,) in db.all(statement, id=name)}
+    return set(db.fetch(str | None, statement, id=name))

@@ -3,7 +3,6 @@
 import logging
 import ssl
 import threading
-from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
@@ -16,7 +15,7 @@ TASK = "headrace.work"
 COORDINATOR = "coordinator"
 
 _PREFIX = "headrace:"
-_TIMEOUTS: dict[str, Any] = {"socket_timeout": 3, "socket_connect_timeout": 3}
+_TIMEOUTS = {"socket_timeout": 3, "socket_connect_timeout": 3}
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ def _uses_tls(redis_url: str) -> bool:
 
 
 def _verifying(redis_url: str) -> str:
-    """Spell out `ssl_cert_reqs` as both clients read it. Without it, Kombu verifies nothing."""
+    """Spell out `ssl_cert_reqs` in a form that Kombu and redis-py both read. Without it, Kombu verifies nothing."""
     if not _uses_tls(redis_url):
         return redis_url
     address = urlsplit(redis_url)
@@ -45,7 +44,7 @@ def celery_app(redis_url: str) -> Celery:
     url = _verifying(redis_url)
     app = Celery("headrace", broker=url, set_as_current=False)
     app.conf.update(
-        # Another program's CELERY_BROKER_URL would win over `broker`, and does not over these.
+        # Another program's CELERY_BROKER_URL would override `broker`, but does not override these two.
         broker_read_url=url,
         broker_write_url=url,
         # With late acks and this prefetch, a busy worker holds no ticket that an idle one could use.
@@ -82,13 +81,14 @@ class Tickets:
         self._sender: threading.Thread | None = None
 
     def check_certificate(self) -> None:
-        """Refuse a Redis whose certificate is not trusted. One that is only down may come up later."""
+        """Refuse a Redis whose certificate is not trusted. A Redis that is only down may come up later."""
         if not self._uses_tls:
             return
         try:
             self._redis.ping()
         except redis.RedisError as error:
-            if isinstance(fault := error.__context__, ssl.SSLCertVerificationError):
+            fault = error.__context__
+            if isinstance(fault, ssl.SSLCertVerificationError):
                 raise Misconfigured(
                     f"Redis's certificate is refused: {fault.verify_message.removesuffix('.')}. HEADRACE_REDIS_URL "
                     "must use a name that the certificate has, and give a private CA as ?ssl_ca_certs=FILE."
@@ -96,10 +96,9 @@ class Tickets:
 
     def waiting(self, queue: str) -> int:
         try:
-            depth: Any = self._redis.llen(_PREFIX + queue)
+            return self._redis.llen(_PREFIX + queue)
         except redis.RedisError as error:
             raise Unavailable(f"Redis is unavailable: {error}") from error
-        return int(depth)
 
     def top_up(self, queue: str, wanted: int) -> None:
         try:

@@ -11,14 +11,14 @@ from fastapi import Depends, Request
 from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 
 from headrace.base.errors import Forbidden, OverLimit, Unauthorized
-from headrace.storage.postgres import keys, stored
+from headrace.storage.postgres import keys
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.services import Services
 
 COOKIE = "headrace_session"
-# Another site cannot make a browser send a header of our choosing.
+# This header guards against cross-site requests, since another site cannot make a browser send it.
 PAGE_HEADER = "x-headrace-page"
-# Whom the page takes its user for. Another tab may have replaced the cookie since.
+# The owner that the page believes is signed in. Another tab may have replaced the cookie.
 _OWNER_HEADER = "x-headrace-owner"
 _BURST_SECONDS = 2
 
@@ -37,8 +37,9 @@ class RateLimiter:
             now = time.monotonic()
             tokens, then = self._buckets.get(owner, (most, now))
             tokens = min(most, tokens + (now - then) * rate)
-            self._buckets[owner] = (tokens - (tokens >= 1), now)
-        return tokens >= 1
+            is_allowed = tokens >= 1
+            self._buckets[owner] = (tokens - 1 if is_allowed else tokens, now)
+        return is_allowed
 
     def note_refused_post(self, owner: str) -> None:
         self._refused_at[owner] = time.monotonic()
@@ -61,7 +62,7 @@ def require_page(request: Request) -> None:
 
 
 def _digests(request: Request, services: Services, bearer: str | None, api_key: str | None) -> Iterator[bytes]:
-    """Of each key that the request offers. A gateway on the way may have put its own in either header."""
+    """The digest of each key that the request offers. A gateway may have put its own key in either header."""
     for key in (bearer, api_key):
         if key:
             yield keys.digest(key)
@@ -87,27 +88,16 @@ def _caller(request: Request, services: ServicesDep, bearer: _Bearer, api_key: _
     if caller is None:
         advice = "Send an API key: `Authorization: Bearer KEY`."
         raise Unauthorized("The API key is wrong." if bearer or api_key else advice)
-    if (expected := request.headers.get(_OWNER_HEADER)) is not None and unquote(expected) != caller.owner:
+    expected = request.headers.get(_OWNER_HEADER)
+    if expected is not None and unquote(expected) != caller.owner:
         raise Unauthorized("Someone else has signed in on this browser.")
     rate = services.settings.limit(caller.owner, "max_requests_per_second")
-    if not request.app.state.limiter.allow(caller.owner, rate):
+    limiter: RateLimiter = request.app.state.limiter
+    if not limiter.allow(caller.owner, rate):
         if request.method == "POST":
-            request.app.state.limiter.note_refused_post(caller.owner)
+            limiter.note_refused_post(caller.owner)
         raise OverLimit(f"You are past your limit of {rate:g} requests a second (max_requests_per_second).")
     return caller
 
 
 CallerDep = Annotated[Caller, Depends(_caller)]
-
-
-def storage_left(services: Services, owner: str) -> int:
-    left = int(services.settings.limit(owner, "max_stored_bytes")) - stored.bytes_of(services.db, owner)
-    if left <= 0:
-        raise storage_full(services, owner)
-    return left
-
-
-def storage_full(services: Services, owner: str) -> OverLimit:
-    limit = services.settings.limit(owner, "max_stored_bytes")
-    message = f"This would pass your limit of {limit:,} stored bytes (max_stored_bytes). Delete files or jobs."
-    return OverLimit(message, code="storage_limit_exceeded")

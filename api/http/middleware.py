@@ -12,7 +12,7 @@ from headrace.api.http.failures import envelope
 from headrace.base.errors import BadRequest, HeadraceError, Stalled, TooLarge
 from headrace.formats import jsontext
 
-# These read their own bodies as streams.
+# These routes read their own bodies as streams.
 _STREAMED = re.compile(r"/v1/(files|uploads/[^/]*/parts|messages/batches)")
 _HEADERS = {
     "content-security-policy": (
@@ -21,32 +21,32 @@ _HEADERS = {
     ),
     "x-content-type-options": "nosniff",
     "referrer-policy": "no-referrer",
-    # With `no-cache`, a browser keeps a reply on its disk, and Back shows it unasked to whoever comes next.
+    # With `no-cache`, a browser keeps a reply on its disk, and its Back button shows it to the next user.
     "cache-control": "no-store",
 }
 
 
-def _impatient(receive: Receive, seconds: float) -> Receive:
+def _with_timeout(receive: Receive, seconds: float) -> Receive:
     """Limit each wait for more of a body. The time that a route spends between two waits is not the client's."""
-    patience: float | None = seconds
+    timeout: float | None = seconds
 
     async def receive_in_time() -> Message:
-        nonlocal patience
+        nonlocal timeout
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 message = await receive()
         except TimeoutError:
             reason = f"No more of the request's body came for {seconds:g} s, the limit (upload_stall_seconds)."
             raise Stalled(reason) from None
         if not message.get("more_body"):
-            # All that can follow is a disconnect, which a long reply listens for.
-            patience = None
+            # Only a disconnect can follow, and a streamed reply may wait for that as long as it lasts.
+            timeout = None
         return message
 
     return receive_in_time
 
 
-class Gate:
+class BodyLimits:
     def __init__(self, app: ASGIApp, max_body_bytes: int, stall_seconds: float) -> None:
         self._app = app
         self._limit = max_body_bytes
@@ -66,7 +66,7 @@ class Gate:
             await send(message)
 
         if scope["method"] == "POST":
-            receive = _impatient(receive, self._stall_seconds)
+            receive = _with_timeout(receive, self._stall_seconds)
             try:
                 if not _STREAMED.fullmatch(scope["path"]):
                     receive = await self._checked(scope, receive)
@@ -89,11 +89,11 @@ class Gate:
         if jsontext.too_deep(bytes(body)):
             raise BadRequest(f"The request's JSON nests deeper than {jsontext.MAX_DEPTH} levels, the limit.")
         try:
-            # Stricter than the parser that follows: it refuses NaN and lone surrogates.
+            # msgspec refuses NaN and lone surrogates, which FastAPI's parser would accept.
             msgspec.json.decode(body or b"null")
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise BadRequest(f"The request's body is not valid JSON: {error}", code="invalid_json") from None
-        # `curl -d` calls JSON a form.
+        # `curl -d` labels a JSON body as a form.
         MutableHeaders(scope=scope)["content-type"] = "application/json"
         waiting = [{"type": "http.request", "body": bytes(body)}]
 

@@ -8,12 +8,12 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.concurrency import run_in_threadpool
 
-from headrace.base.errors import BadRequest, HeadraceError
+from headrace.base.errors import BadRequest
 from headrace.base.settings import MIB
 from headrace.storage.s3.streams import ObjectWriter
 
-# All that a form may hold beside its file.
-FORM_BYTES = 64 * 2**10
+# The most that a form may hold beside its file.
+_FORM_BYTES = 64 * 2**10
 
 
 @dataclass
@@ -23,9 +23,9 @@ class Form:
 
 
 class _Parts:
-    """The parser's callbacks. The file's bytes gather in `pending`."""
+    """Parses a form as it arrives. The file's bytes gather in `pending`."""
 
-    def __init__(self, file_field: str) -> None:
+    def __init__(self, boundary: bytes, file_field: str) -> None:
         self.form = Form()
         self.pending = bytearray()
         self.ended = False
@@ -33,26 +33,32 @@ class _Parts:
         self._name = ""
         self._header, self._value, self._disposition, self._text = bytearray(), bytearray(), b"", bytearray()
         self._small_bytes = 0
+        self.parser = MultipartParser(
+            boundary,
+            {
+                "on_header_field": lambda data, start, end: self._keep(self._header, data[start:end]),
+                "on_header_value": lambda data, start, end: self._keep(self._value, data[start:end]),
+                "on_header_end": self._on_header_end,
+                "on_headers_finished": self._on_headers_finished,
+                "on_part_data": self._on_part_data,
+                "on_part_end": self._on_part_end,
+                "on_end": self._on_end,
+            },
+        )
 
     def _keep(self, buffer: bytearray, data: bytes) -> None:
         self._small_bytes += len(data)
-        if self._small_bytes > FORM_BYTES:
+        if self._small_bytes > _FORM_BYTES:
             raise BadRequest(f"The form's other fields are too large. Send the file as '{self._file_field}'.")
         buffer += data
 
-    def on_header_field(self, data: bytes, start: int, end: int) -> None:
-        self._keep(self._header, data[start:end])
-
-    def on_header_value(self, data: bytes, start: int, end: int) -> None:
-        self._keep(self._value, data[start:end])
-
-    def on_header_end(self) -> None:
+    def _on_header_end(self) -> None:
         if self._header.lower() == b"content-disposition":
             self._disposition = bytes(self._value)
         self._header.clear()
         self._value.clear()
 
-    def on_headers_finished(self) -> None:
+    def _on_headers_finished(self) -> None:
         options = parse_options_header(self._disposition)[1]
         self._name = options.get(b"name", b"").decode("utf-8", "replace")
         if not self._name:
@@ -62,18 +68,18 @@ class _Parts:
                 raise BadRequest("Send one file in a request.", param=self._file_field)
             self.form.filename = options.get(b"filename", b"upload").decode("utf-8", "replace")[:1024]
 
-    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+    def _on_part_data(self, data: bytes, start: int, end: int) -> None:
         if self._name == self._file_field:
             self.pending += memoryview(data)[start:end]
         else:
             self._keep(self._text, data[start:end])
 
-    def on_part_end(self) -> None:
+    def _on_part_end(self) -> None:
         self.form.fields[self._name] = self._text.decode("utf-8", "replace")
         self._text.clear()
         self._disposition = b""
 
-    def on_end(self) -> None:
+    def _on_end(self) -> None:
         self.ended = True
 
 
@@ -89,19 +95,15 @@ async def receive_file(
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind != b"multipart/form-data" or not options.get(b"boundary"):
         raise BadRequest("Send the file as multipart/form-data.", param=file_field)
-    check_size(declared_bytes(request) - FORM_BYTES)
-    parts = _Parts(file_field)
-    callbacks = {name: getattr(parts, name) for name in dir(parts) if name.startswith("on_")}
+    check_size(declared_bytes(request) - _FORM_BYTES)
     try:
-        parser = MultipartParser(options[b"boundary"], callbacks)  # type: ignore[arg-type]
+        parts = _Parts(options[b"boundary"], file_field)
         async for chunk in request.stream():
-            parser.write(chunk)
+            parts.parser.write(chunk)
             check_size(writer.size + len(parts.pending))
             if len(parts.pending) >= MIB or parts.ended:
                 data, parts.pending = bytes(parts.pending), bytearray()
                 await run_in_threadpool(writer.write, data)
-    except HeadraceError:
-        raise
     except (FormParserError, ValueError) as error:
         raise BadRequest(f"The multipart body is malformed: {error}") from None
     if not parts.ended:

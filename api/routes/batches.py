@@ -56,10 +56,7 @@ def create_batch(
 
 @router.get("/batches")
 def list_batches(
-    caller: CallerDep,
-    services: ServicesDep,
-    limit: Limit = 20,
-    after: Id = None,
+    caller: CallerDep, services: ServicesDep, limit: Limit = 20, after: Id = None
 ) -> wire.Page[wire.Batch]:
     found = catalog.page(services.db, caller, after, limit + 1, kind="batch")
     counts = progress.of_jobs(services.db, found)

@@ -5,14 +5,15 @@ from contextlib import suppress
 from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
-from starlette.concurrency import run_in_threadpool
 
-from headrace.api.http.access import CallerDep, ServicesDep, storage_full, storage_left
+from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.downloads import attachment, chunks
 from headrace.api.http.queries import Id
 from headrace.api.http.uploads import Form, declared_bytes, form_schema, receive_file
+from headrace.api.services.quota import storage_full, storage_left
 from headrace.api.wire import openai as wire
 from headrace.base.errors import BadInput, BadRequest, HeadraceError, TooLarge, Unavailable
 from headrace.base.ids import new_id
@@ -68,16 +69,13 @@ async def create_file(request: Request, caller: CallerDep, services: ServicesDep
     left = await run_in_threadpool(storage_left, services, caller.owner)
     file_id = new_id("file-")
     writer = ObjectWriter(services.store, files.content_key(file_id), declared_bytes(request))
-    try:
+    async with contextmanager_in_threadpool(writer):
         form = await receive_file(request, "file", writer, lambda n: _check_size(services, caller.owner, n, left))
         fields = _fields(form)
-        await run_in_threadpool(writer.commit)
-    finally:
-        await run_in_threadpool(writer.abort)
     seconds = _lifetime(services, fields.purpose, fields.expires_after)
     pieces = [Piece(writer.key, writer.size)]
-    row = files.values(file_id, caller.owner, form.filename or "", fields.purpose, pieces, seconds)
-    return wire.File.of(await run_in_threadpool(files.add, services.db, row))
+    file = files.NewFile(file_id, caller.owner, form.filename or "", fields.purpose, pieces, seconds)
+    return wire.File.of(await run_in_threadpool(files.add, services.db, file))
 
 
 @router.get("/files")
@@ -100,12 +98,12 @@ def get_file(file_id: str, caller: CallerDep, services: ServicesDep) -> wire.Fil
 
 @router.get("/files/{file_id}/kind")
 def get_file_kind(file_id: str, caller: CallerDep, services: ServicesDep) -> FileKind:
-    """Whether it looks like an OpenAI batch or like a table, by its first lines."""
+    """Whether the file looks like an OpenAI batch or like a table, by its first lines."""
     file = files.get(services.db, caller, file_id)
     (source,) = inputs.sources(services.store, inputs.of_file(file))
     try:
         found = recognise(Text(source.open(), services.settings, size=source.size))
-    except BadInput:  # It is not text.
+    except BadInput:  # The file is not text.
         found = Recognised(is_batch=False)
     kind: Literal["batch", "table"] = "batch" if found.is_batch else "table"
     return FileKind(kind=kind, endpoint=found.endpoint, endpoints=list(endpoints.BY_PATH))
@@ -114,7 +112,7 @@ def get_file_kind(file_id: str, caller: CallerDep, services: ServicesDep) -> Fil
 @router.delete("/files/{file_id}")
 def delete_file(file_id: str, caller: CallerDep, services: ServicesDep) -> wire.Deleted:
     files.mark_deleted(services.db, [files.get(services.db, caller, file_id).id])
-    with suppress(Unavailable):  # The sweep finishes it.
+    with suppress(Unavailable):  # The sweep deletes the bytes if this fails.
         files.purge(services.db, services.store)
     return wire.Deleted(id=file_id, object="file")
 
@@ -149,13 +147,10 @@ async def add_upload_part(
 
     part_id = new_id("part_")
     writer = ObjectWriter(services.store, uploads.part_key(upload, part_id), declared_bytes(request))
-    try:
+    async with contextmanager_in_threadpool(writer):
         await receive_file(request, "data", writer, check_size)
-        await run_in_threadpool(writer.commit)
-    finally:
-        await run_in_threadpool(writer.abort)
-    part = await run_in_threadpool(uploads.add_part, services.db, caller, upload_id, part_id, writer.size)
-    return wire.UploadPart(id=part_id, created_at=wire.unix(part.created_at), upload_id=upload_id)
+    created_at = await run_in_threadpool(uploads.add_part, services.db, caller, upload_id, part_id, writer.size)
+    return wire.UploadPart(id=part_id, created_at=wire.unix(created_at), upload_id=upload_id)
 
 
 @router.post("/uploads/{upload_id}/complete")
@@ -171,15 +166,15 @@ def complete_upload(
         if digest.hexdigest() != body.md5.lower():
             raise BadRequest(f"The parts have the md5 {digest.hexdigest()}.", code="md5_mismatch", param="md5")
     upload, file = uploads.complete(services.db, caller, upload_id, pieces)
-    with suppress(HeadraceError):  # The sweep takes what this leaves.
+    with suppress(HeadraceError):  # The sweep deletes the unused parts if this fails.
         stored = {item.key for item in services.store.under(files.folder(file.id))}
-        services.store.delete(list(stored - {key for key, _ in file.pieces}))
-    return wire.Upload.of(upload, file)
+        services.store.delete(list(stored - {piece.key for piece in file.pieces}))
+    return wire.Upload.of(upload).model_copy(update={"file": wire.File.of(file)})
 
 
 @router.post("/uploads/{upload_id}/cancel")
 def cancel_upload(upload_id: str, caller: CallerDep, services: ServicesDep) -> wire.Upload:
     upload = uploads.cancel(services.db, caller, upload_id)
-    with suppress(Unavailable):  # The sweep finishes it.
+    with suppress(Unavailable):  # The sweep deletes the bytes if this fails.
         services.store.delete_under(files.folder(upload.file_id))
     return wire.Upload.of(upload)

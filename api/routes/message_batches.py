@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 import fastapi
 from fastapi import APIRouter, Depends, Query, Response
 from starlette.concurrency import run_in_threadpool
 
-from headrace.api.http.access import CallerDep, ServicesDep, storage_full, storage_left
+from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.downloads import attachment, chunks
 from headrace.api.http.queries import Id
 from headrace.api.http.repetition import RepetitionDep
@@ -16,6 +16,7 @@ from headrace.api.http.spooling import Spooled, spooled
 from headrace.api.routes.jobs import delete_job
 from headrace.api.routes.results import get_results
 from headrace.api.services import submission
+from headrace.api.services.quota import storage_full, storage_left
 from headrace.api.services.submission import Repetition, Submission, check_job
 from headrace.api.wire import openai as wire
 from headrace.api.wire.anthropic import WINDOW, DeletedMessageBatch, MessageBatch, MessageErrorEnvelope
@@ -100,24 +101,22 @@ def _create(services: Services, caller: Caller, repetition: Repetition, body: Sp
     )
     check_job(services, caller, new)
     stored = _store(services, caller.owner, body)
-    requests = inputs.Stored(stored["filename"], None, stored["pieces"])
     try:
-        return submitted.create(replace(new, inputs=[requests], input_file_id=stored["id"]), stored)
+        return submitted.create(replace(new, inputs=inputs.of_file(stored), input_file_id=stored.id), stored)
     except OverLimit:
-        # After any other error the job may exist, so those are left to the sweep.
-        services.store.delete_under(files.folder(stored["id"]))
+        # After any other error the job may exist, so the file is left to the sweep.
+        services.store.delete_under(files.folder(stored.id))
         raise
 
 
-def _store(services: Services, owner: str, body: Spooled) -> dict[str, Any]:
-    """The row of a file that is deleted from the start: no list shows it, and it lasts until its job has read it."""
+def _store(services: Services, owner: str, body: Spooled) -> files.NewFile:
+    """The file is deleted from the start, so no list shows it, and it lasts only until its job has read it."""
     file_id = new_id("file-")
     body.file.seek(0)
     with ObjectWriter(services.store, files.content_key(file_id)) as writer:
         for chunk in chunks(body.file):
             writer.write(chunk)
-    row = files.values(file_id, owner, "requests.json", "batch", [Piece(writer.key, writer.size)], None)
-    return row | {"deleted": True}
+    return files.NewFile(file_id, owner, "requests.json", "batch", [Piece(writer.key, writer.size)], deleted=True)
 
 
 @router.get("")
@@ -146,7 +145,7 @@ def get_message_batch(
 def cancel_message_batch(
     message_batch_id: str, caller: CallerDep, services: ServicesDep, base_url: BaseUrlDep
 ) -> MessageBatch:
-    """One whose rows have all run is left to end as it would."""
+    """A batch whose rows have all run is not cancelled, and ends as usual."""
     with suppress(Conflict):
         return MessageBatch.of(submission.cancel(services, caller, message_batch_id, _KIND), base_url)
     return get_message_batch(message_batch_id, caller, services, base_url)

@@ -3,16 +3,16 @@
 import hashlib
 import json
 from dataclasses import MISSING, fields, is_dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from headrace.api.http.access import storage_left
+from headrace.api.services.quota import storage_left
 from headrace.base.errors import BadRequest, Conflict, NotFound, OverLimit
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.endpoints.kinds import check_kinds
 from headrace.jobs.job import Job, JobKind, NewJob, Status
 from headrace.storage import inputs
 from headrace.storage.postgres import catalog, files, keys, replicas
-from headrace.storage.postgres.database import Transaction
+from headrace.storage.postgres.database import Lock, Transaction
 from headrace.storage.postgres.keys import OPERATOR, Caller
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
@@ -59,7 +59,7 @@ class Submission:
         self._key = keys.digest(repetition.key) if repetition.key else None
         self._repeat_seconds = repetition.seconds
         self._digest = hashlib.sha256(json.dumps(identity, sort_keys=True, separators=(",", ":")).encode()).digest()
-        self._began_at = services.db.one("SELECT now()").now
+        self._began_at = services.db.now()
         self.earlier = self._earlier(services.db)
 
     def _earlier(self, db: Transaction) -> Job | None:
@@ -69,14 +69,14 @@ class Submission:
             return catalog.latest_like(db, self._owner, self._digest, self._repeat_seconds)
         return None
 
-    def create(self, new: NewJob, own_file: dict[str, Any] | None = None) -> Job:
+    def create(self, new: NewJob, own_file: files.NewFile | None = None) -> Job:
         """`own_file` is an input file that exists only for this job, and is added with it."""
         services, owner = self._services, self._owner
         limit = services.settings.limit(owner, "max_queued_jobs")
         storage_left(services, owner)
         with services.db.transaction() as tx:
             # Without the lock, requests that were sent together could all pass the next two checks.
-            tx.all("SELECT pg_advisory_xact_lock(hashtextextended(:owner, 1))", owner=owner)
+            tx.lock(Lock.NEW_JOB, owner)
             if earlier := self._earlier(tx):
                 return earlier
             if catalog.open_count(tx, owner) >= limit:
@@ -140,11 +140,10 @@ def _check_reuse(db: Transaction, owner: str, job_id: str, endpoint: Endpoint) -
 
 
 def cancel(services: Services, caller: Caller, job_id: str, kind: str | None = None) -> Job:
-    if jobs.cancel(services.db, catalog.get(services.db, caller, job_id, kind=kind).id):
-        job = catalog.get(services.db, caller, job_id)
-        services.tickets.offer(COORDINATOR)
-        return job
+    was_cancelled = jobs.cancel(services.db, catalog.get(services.db, caller, job_id, kind=kind).id)
     job = catalog.get(services.db, caller, job_id)
-    if job.status not in (Status.CANCELLING, Status.CANCELLED):
+    if was_cancelled:
+        services.tickets.offer(COORDINATOR)
+    elif job.status not in (Status.CANCELLING, Status.CANCELLED):
         raise Conflict(f"Cannot cancel a {kind or 'job'} with status '{job.status}'.")
     return job

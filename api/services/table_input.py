@@ -20,7 +20,7 @@ class _Files:
     services: Services
     given: str
     name: str
-    stored: list[inputs.Stored]
+    stored: list[inputs.InputFile]
     is_ready = True
 
     def open(self) -> list[Source]:

@@ -3,14 +3,13 @@
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
 from headrace.jobs import endpoints
 from headrace.jobs.batches.kind import LONGEST_EXPIRY_SECONDS
 from headrace.jobs.job import Job, Status
 from headrace.jobs.options import Name, Priority
 from headrace.jobs.outcomes.tally import Tally
-from headrace.storage.postgres.database import Row
 
 T = TypeVar("T")
 
@@ -29,12 +28,23 @@ def unix(time: datetime | None) -> int | None:
     return None if time is None else int(time.timestamp())
 
 
-def unix_times(source: Any, *names: str) -> dict[str, int | None]:
+def unix_times(source: object, *names: str) -> dict[str, int | None]:
     return {name: unix(getattr(source, name)) for name in names}
 
 
 class Request(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+
+UnixTime = Annotated[int, BeforeValidator(lambda time: unix(time) if isinstance(time, datetime) else time)]
+
+
+class FromRow(BaseModel):
+    """A reply whose fields are the attributes of the same names on a typed row."""
+
+    @classmethod
+    def of(cls, row: object) -> Self:
+        return cls.model_validate(row, from_attributes=True)
 
 
 class ErrorDetail(BaseModel):
@@ -76,21 +86,16 @@ class Expiry(Request):
     seconds: int = Field(ge=3600, le=LONGEST_EXPIRY_SECONDS)
 
 
-class File(BaseModel):
+class File(FromRow):
     id: str
     object: Literal["file"] = "file"
     bytes: int
-    created_at: int | None
-    expires_at: int | None
+    created_at: UnixTime | None
+    expires_at: UnixTime | None
     filename: str
     purpose: str
     status: Literal["processed"] = "processed"
     status_details: None = None
-
-    @classmethod
-    def of(cls, row: Row) -> Self:
-        times = unix_times(row, "created_at", "expires_at")
-        return cls.model_validate({**row._asdict(), **times})
 
 
 class NewUpload(Request):
@@ -106,27 +111,22 @@ class UploadCompletion(Request):
     md5: str | None = None
 
 
-class Upload(BaseModel):
+class Upload(FromRow):
     id: str
     object: Literal["upload"] = "upload"
     bytes: int
-    created_at: int | None
-    expires_at: int | None
+    created_at: UnixTime | None
+    expires_at: UnixTime | None
     filename: str
     purpose: str
     status: str
-    file: File | None
-
-    @classmethod
-    def of(cls, row: Row, file: Row | None = None) -> Self:
-        times = unix_times(row, "created_at", "expires_at")
-        return cls.model_validate({**row._asdict(), **times, "file": file and File.of(file)})
+    file: File | None = None
 
 
 class UploadPart(BaseModel):
     id: str
     object: Literal["upload.part"] = "upload.part"
-    created_at: int | None
+    created_at: UnixTime | None
     upload_id: str
 
 

@@ -1,11 +1,10 @@
 """What the webhook routes take and return."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, StrictBool
 
-from headrace.api.wire.openai import Request, unix_times
-from headrace.storage.postgres.database import Row
+from headrace.api.wire.openai import FromRow, Request, UnixTime
 from headrace.storage.postgres.webhooks import EVENT_TYPES
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ class WebhookTest(Request):
     event_type: EventType
 
 
-class Webhook(BaseModel):
+class Webhook(FromRow):
     id: str
     object: Literal["webhook_endpoint"] = "webhook_endpoint"
     owner: str
@@ -47,14 +46,8 @@ class Webhook(BaseModel):
     url: str
     event_types: list[str]
     signing_secret_hint: str
-    created_at: int
-    updated_at: int
-
-    @classmethod
-    def of(cls, row: Row) -> Self:
-        times = unix_times(row, "created_at", "updated_at")
-        secret = {"signing_secret": row.secret, "signing_secret_hint": f"whsec_...{row.secret[-4:]}"}
-        return cls.model_validate(row._asdict() | times | secret)
+    created_at: UnixTime
+    updated_at: UnixTime
 
 
 class WebhookWithSecret(Webhook):
@@ -76,8 +69,8 @@ class EventTypes(BaseModel):
     data: list[str]
 
 
-class Delivery(BaseModel):
-    """`id` is sent as `webhook-id`. `status_code` is the latest try's, and `last_error` the latest that failed."""
+class Delivery(FromRow):
+    """`id` is sent as `webhook-id`. `status_code` is from the latest try, and `last_error` from the latest failure."""
 
     id: str
     object: Literal["webhook_delivery"] = "webhook_delivery"
@@ -89,11 +82,6 @@ class Delivery(BaseModel):
     attempts: int
     status_code: int | None
     last_error: str | None
-    created_at: int
-    attempted_at: int | None
-    next_attempt_at: int | None
-
-    @classmethod
-    def of(cls, row: Row) -> Self:
-        times = unix_times(row, "created_at", "attempted_at", "next_attempt_at")
-        return cls.model_validate(row._asdict() | times)
+    created_at: UnixTime
+    attempted_at: UnixTime | None
+    next_attempt_at: UnixTime | None

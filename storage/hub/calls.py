@@ -1,11 +1,12 @@
 """The calls to the hub. Its library reads HF_ENDPOINT and HF_TOKEN."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote
 
+import msgspec
 from huggingface_hub import HfApi, constants, hf_hub_url, hf_raise_for_status
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RemoteEntryNotFoundError
 from huggingface_hub.utils import build_hf_headers, http_stream_backoff, httpx, paginate  # type: ignore[attr-defined]
@@ -17,13 +18,19 @@ _SECONDS = 30
 _TRIES = 3
 
 
+class _TreeEntry(msgspec.Struct):
+    type: str
+    path: str
+    size: int = 0
+
+
 @dataclass(frozen=True)
 class Commit:
-    """A dataset as it stood. `configs` is what its card says of its files."""
+    """A dataset at one commit. `configs` is the unchecked entry of that name in the dataset's card."""
 
     dataset: str
     sha: str
-    configs: Any = None
+    configs: object = None
 
     @classmethod
     def at(cls, dataset: str, revision: str | None) -> Self:
@@ -41,28 +48,27 @@ class Commit:
         return f"hf://datasets/{self.dataset}@{self.sha}"
 
     def files(self, folder: str, *, recursive: bool = True) -> Iterator[tuple[str, int]]:
-        """Paths and sizes, and none where there is no such folder."""
+        """The path and size of each file. A folder that does not exist has none."""
         tree = f"{constants.ENDPOINT}/api/datasets/{self.dataset}/tree/{self.sha}/{quote(folder, safe='')}"
-        with _errors(self.uri):
-            try:
-                # `list_repo_tree` makes this call with no time limit.
-                for entry in paginate(tree.rstrip("/"), {"recursive": recursive}, build_hf_headers(), _SECONDS):
-                    if entry["type"] == "file":
-                        yield entry["path"], entry["size"]
-            except RemoteEntryNotFoundError:
-                return
+        with _errors(self.uri), suppress(RemoteEntryNotFoundError):
+            # `list_repo_tree` makes this call with no time limit.
+            for item in paginate(tree.rstrip("/"), {"recursive": recursive}, build_hf_headers(), _SECONDS):
+                entry = msgspec.convert(item, _TreeEntry)
+                if entry.type == "file":
+                    yield entry.path, entry.size
 
     def read(self, key: str, start: int, length: int, etag: str | None = None) -> bytes:
         with _errors(f"{self.uri}/{key}"):
             return self._range(key, start, length)
 
-    # The library's own retries end with the headers.
+    # The library retries only until the headers arrive, so a body that breaks off is retried here.
     @retry(retry=retry_if_exception_type(httpx.TransportError), stop=stop_after_attempt(_TRIES), reraise=True)
     def _range(self, path: str, start: int, length: int) -> bytes:
         url = hf_hub_url(self.dataset, path, repo_type="dataset", revision=self.sha)
         asked = {"range": f"bytes={start}-{start + length - 1}", "accept-encoding": "identity"}
-        options: dict[str, Any] = {"max_retries": _TRIES, "retry_on_exceptions": (), "timeout": _SECONDS}
-        with http_stream_backoff("GET", url, headers=build_hf_headers() | asked, **options) as reply:
+        with http_stream_backoff(
+            "GET", url, headers=build_hf_headers() | asked, max_retries=_TRIES, retry_on_exceptions=(), timeout=_SECONDS
+        ) as reply:
             hf_raise_for_status(reply)
             data = bytearray()
             for piece in reply.iter_bytes():

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,10 +20,10 @@ class Pattern(NamedTuple):
 
     @property
     def folder(self) -> str:
-        """The deepest that holds all that it fits."""
+        """The deepest folder that holds every path that the pattern matches."""
         return posixpath.dirname(_WILD.split(self.glob)[0])
 
-    def fits(self, path: str) -> bool:
+    def matches(self, path: str) -> bool:
         if "**" in self.glob:
             return fnmatchcase(path, self.glob) or fnmatchcase(path, self.glob.replace("**/", ""))
         return path.count("/") == self.glob.count("/") and fnmatchcase(path, self.glob)
@@ -50,7 +50,7 @@ def has_wildcard(path: str) -> bool:
     return bool(_WILD.search(path))
 
 
-def of_card(configs: Any) -> dict[str, Config]:
+def of_card(configs: object) -> dict[str, Config]:
     try:
         entries = msgspec.convert(configs or [], list[_Entry])
     except msgspec.ValidationError as error:
@@ -81,12 +81,13 @@ def choose(configs: dict[str, Config], wanted: str | None) -> str | None:
 
 
 def _patterns(entry: _Entry) -> list[Pattern]:
+    items = [entry.data_files] if isinstance(entry.data_files, str) else entry.data_files
     patterns: list[Pattern] = []
-    for item in _as_list(entry.data_files):
-        globs, split = (_as_list(item.path), item.split) if isinstance(item, _Split) else ([item], None)
-        patterns += (Pattern(posixpath.normpath(posixpath.join(entry.data_dir, glob)), split) for glob in globs)
-    return patterns
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+    for item in items:
+        if isinstance(item, str):
+            patterns.append(Pattern(item))
+        elif isinstance(item.path, str):
+            patterns.append(Pattern(item.path, item.split))
+        else:
+            patterns += (Pattern(glob, item.split) for glob in item.path)
+    return [Pattern(posixpath.normpath(posixpath.join(entry.data_dir, glob)), split) for glob, split in patterns]

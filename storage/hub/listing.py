@@ -19,14 +19,14 @@ from headrace.storage.hub.calls import Commit
 from headrace.storage.hub.cards import Config, Pattern
 
 _CONVERSION = "refs/convert/parquet"
-# The second is DuckDB's and Polars' name for it.
+# DuckDB and Polars call that branch `~parquet`.
 _CONVERSION_NAMES = (_CONVERSION, "~parquet")
-# Some of these are not read. Those are refused, since the table would lack their rows.
+# This also matches compressions that Headrace cannot read. Such a file is then refused, and not silently left out.
 _TABLE = re.compile(r"\.(parquet|arrow|xlsx|(csv|tsv|jsonl?|ndjson)(\.(gz|zst|xz|bz2|lz4))?)$", re.IGNORECASE)
 
 
 class Listing(NamedTuple):
-    """`chosen` says what is known of each file of the table. `sizes` has the files around them too."""
+    """`chosen` gives the commit, config and split of each file of the table. `sizes` has the skipped files too."""
 
     commit: Commit
     sizes: dict[str, int]
@@ -35,7 +35,8 @@ class Listing(NamedTuple):
 
 def parse(uri: str) -> HfUri:
     with suppress(ValueError):
-        if (address := parse_hf_uri(uri)).type == "dataset":
+        address = parse_hf_uri(uri)
+        if address.type == "dataset":
             return address
     raise BadRequest(f"{uri!r:.200} is not an address like hf://datasets/OWNER/NAME/path.", param="input")
 
@@ -46,7 +47,7 @@ def listing(address: HfUri, options: ReadOptions) -> Listing:
     found = _listing(commit, path, options, is_conversion)
     is_loaded_by_script = f"{address.id.partition('/')[2]}.py" in found.sizes and not commit.configs
     if (is_loaded_by_script or not found.chosen) and not (path or address.revision):
-        # The hub may have made Parquet of its text files or archives, or of what its script loads.
+        # The hub may have converted the dataset's text files, archives or loading script to Parquet.
         with suppress(BadInput):
             commit, is_conversion = Commit.at(address.id, _CONVERSION), True
         if is_conversion:
@@ -76,18 +77,18 @@ def _listing(commit: Commit, path: str, options: ReadOptions, is_conversion: boo
         patterns = configs[name].patterns
     else:
         patterns = [*(pattern for config in configs.values() for pattern in config.patterns), Pattern("**")]
-    # A file may be in two splits.
+    # A file may be in two splits, and the split that was asked for must win.
     patterns.sort(key=lambda pattern: pattern.split != options.split if options.split else False)
     if sizes is None:
         sizes = _bounded(commit.files(_common_folder(patterns)))
     tables = [file for file in sizes if file == path or (_TABLE.search(file) and could_be_part(file))]
     if not (name or path):
-        # As for `load_dataset`, files in splits leave out those that are in none.
+        # As in `load_dataset`, if some files are in a split, the files in no split are left out.
         tables = list(filter(stated_split, tables)) or list(filter(implied_split, tables)) or tables
     chosen: dict[str, dict[str, str]] = {}
     for pattern in patterns:
         about = {"commit": commit.sha, "config": name, "split": pattern.split}
-        for file in filter(pattern.fits, tables):
+        for file in filter(pattern.matches, tables):
             chosen.setdefault(file, {key: value for key, value in about.items() if value})
     return Listing(commit, sizes, chosen)
 
@@ -110,12 +111,12 @@ def _common_folder(patterns: list[Pattern]) -> str:
 
 
 def _under(commit: Commit, path: str) -> dict[str, int]:
-    """A folder's files, those that fit a pattern, or one file."""
+    """The sizes of the files at a path, which may be a pattern, a folder or one file."""
     if cards.has_wildcard(path):
         pattern = Pattern(path)
-        return _bounded(file for file in commit.files(pattern.folder) if pattern.fits(file[0]))
+        return _bounded((name, size) for name, size in commit.files(pattern.folder) if pattern.matches(name))
     siblings = commit.files(posixpath.dirname(path), recursive=False)
-    return _bounded(commit.files(path)) or dict(islice((file for file in siblings if file[0] == path), 1))
+    return _bounded(commit.files(path)) or next(({path: size} for name, size in siblings if name == path), {})
 
 
 def _bounded(files: Iterable[tuple[str, int]]) -> dict[str, int]:

@@ -3,12 +3,11 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import tokenizers
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled
-from huggingface_hub.utils import httpx  # type: ignore[attr-defined]  # The hub's is not always ours.
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]  # This may be a fork of httpx.
 from jinja2 import TemplateError
 
 from headrace.base.errors import NoTokenizer, Unavailable
@@ -28,7 +27,7 @@ class _Files:
         self._folder = Path(source) if Path(source).is_dir() else self._cached_folder()
 
     def _cached_folder(self) -> Path | None:
-        """What a worker here has downloaded is what it runs, and needs no network."""
+        """A worker on this machine runs the copy in the hub's cache, and reading that copy needs no network."""
         with suppress(HFValidationError):
             for name in _VOCABULARIES:
                 found = try_to_load_from_cache(self._source, name, revision=self._revision)
@@ -41,17 +40,17 @@ class _Files:
             return self._folder / name if (self._folder / name).is_file() else None
         try:
             return Path(hf_hub_download(self._source, name, revision=self._revision))
-        except HFValidationError:  # A folder on another machine.
+        except HFValidationError:  # The source is a folder on another machine.
             return None
         except (httpx.HTTPError, LocalEntryNotFoundError) as error:
-            # A mirror's plain 404 comes as the cause of the second.
+            # A mirror's plain 404 arrives as the cause of a LocalEntryNotFoundError.
             if _is_lasting(error) or _is_lasting(error.__cause__):
                 return None
             raise Unavailable(f"The Hugging Face hub is unavailable for the tokenizer of {self._source}.") from error
         except OSError as error:
             raise NoTokenizer(f"It cannot be saved in the hub's cache, which HF_HOME moves: {error}.") from None
 
-    def json(self, name: str) -> dict[str, Any]:
+    def json(self, name: str) -> dict[str, object]:
         path = self.path(name)
         try:
             return dict(json.loads(path.read_bytes())) if path else {}
@@ -70,33 +69,33 @@ def load(model: ModelSettings) -> Tokenizer:
     files = _files_of(model)
     config = files.json("tokenizer_config.json")
     chat, context = _chat(model, files, config), _context(model, files, config)
-    # Last, so that a cache which has it has the rest.
+    # The vocabulary is downloaded last, so a cache that has it has the other files too.
     return Tokenizer(_backend(files, config), chat, context)
 
 
 def _files_of(model: ModelSettings) -> _Files:
     if model.tokenizer:
         return _Files(model.tokenizer, None)
-    # A server's name for a model is nothing to ask the hub for, nor is a bare word that an operator's engine takes.
+    # A remote server's name for a model is not a name on the hub, nor is a bare word that a custom engine takes.
     if model.engine == "openai" or (model.engine != "vllm" and "/" not in model.source):
         raise NoTokenizer("Only its engine knows it.")
     revision = model.vllm_option("tokenizer_revision") or model.vllm_option("revision")
     return _Files(model.vllm_option("tokenizer") or model.source, revision)
 
 
-def _backend(files: _Files, config: dict[str, Any]) -> Any:
+def _backend(files: _Files, config: dict[str, object]) -> tokenizers.Tokenizer:
     if path := files.path("tokenizer.json"):
         try:
             return tokenizers.Tokenizer.from_file(str(path))
-        except Exception as error:  # The library has no class of its own.
+        except Exception as error:  # The library raises a plain Exception.
             raise NoTokenizer(f"Its tokenizer.json is damaged: {error}.") from None
-    if path := files.path("vocab.txt"):  # The older BERTs have only this.
+    if path := files.path("vocab.txt"):  # The older BERT models have only this file.
         lowers = config.get("do_lower_case", True)
         return tokenizers.Tokenizer.from_str(tokenizers.BertWordPieceTokenizer(str(path), lowercase=lowers).to_str())
     raise NoTokenizer("No tokenizer.json is in a folder of that name, or on the hub, where it may need HF_TOKEN.")
 
 
-def _chat(model: ModelSettings, files: _Files, config: dict[str, Any]) -> ChatTemplate | None:
+def _chat(model: ModelSettings, files: _Files, config: dict[str, object]) -> ChatTemplate | None:
     source = _template(model, files, config)
     special = {
         name: token["content"] if isinstance(token, dict) else token
@@ -110,7 +109,7 @@ def _chat(model: ModelSettings, files: _Files, config: dict[str, Any]) -> ChatTe
     return None
 
 
-def _template(model: ModelSettings, files: _Files, config: dict[str, Any]) -> str | None:
+def _template(model: ModelSettings, files: _Files, config: dict[str, object]) -> str | None:
     if given := model.vllm_option("chat_template"):
         with suppress(OSError):
             return Path(given).read_text()
@@ -120,18 +119,24 @@ def _template(model: ModelSettings, files: _Files, config: dict[str, Any]) -> st
     source = config.get("chat_template") or files.json("chat_template.json").get("chat_template")
     if isinstance(source, list):
         return next((each["template"] for each in source if each["name"] == "default"), None)
-    return source
+    return source if isinstance(source, str) else None
 
 
-def _context(model: ModelSettings, files: _Files, config: dict[str, Any]) -> int | None:
-    """A worker's own figure is better, once there is one."""
-    if type(given := model.vllm_option("max_model_len")) is int and given > 0:
+def _context(model: ModelSettings, files: _Files, config: dict[str, object]) -> int | None:
+    """The context length by the model's files. A worker's own figure is used in its place once there is one."""
+    given = model.vllm_option("max_model_len")
+    if type(given) is int and given > 0:
         return given
-    whole = files.json("config.json")
-    text = whole.get("text_config") or whole
+    text = files.json("config.json")
+    if isinstance(nested := text.get("text_config"), dict):
+        text = nested or text
     stated = [
         text.get("max_position_embeddings") or text.get("n_positions"),
         files.json("sentence_bert_config.json").get("max_seq_length"),
     ]
     known = [length for length in stated if type(length) is int]
-    return min(*known, config.get("model_max_length") or known[0]) if known else None
+    if not known:
+        return None
+    # A tokenizer with no limit states a huge number, so its figure can only lower the model's.
+    most = config.get("model_max_length")
+    return int(min(*known, most)) if most and isinstance(most, int | float) else min(known)

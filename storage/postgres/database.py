@@ -50,9 +50,6 @@ class Transaction:
         result = self.connection.execute(statement, values)
         return list(result) if result.returns_rows else []
 
-    def first(self, statement: Statement, /, **values: object) -> Row | None:
-        return next(iter(self.all(statement, **values)), None)
-
     def one(self, statement: Statement, /, **values: object) -> Row:
         (row,) = self.all(statement, **values)
         return row

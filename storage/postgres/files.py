@@ -1,20 +1,39 @@
-"""Files. Each is one or more objects under `files/<id>/`, read end to end."""
+"""OpenAI's Files. A file is one or more objects under `files/<id>/`, read end to end."""
 
-from collections.abc import Sequence
-from datetime import timedelta
-from typing import Any
+from datetime import datetime, timedelta
 
+import msgspec
 import sqlalchemy as sa
 
 from headrace.base.errors import NotFound
 from headrace.base.ids import is_id
-from headrace.storage.postgres.database import Database, Row, Transaction
+from headrace.storage.postgres.database import Database, Transaction
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.postgres.tables import files
 from headrace.storage.s3.objects import ObjectStore
 from headrace.storage.s3.streams import Piece
 
 FOLDER = "files/"
+
+
+class NewFile(msgspec.Struct, frozen=True):
+    id: str
+    owner: str
+    filename: str
+    purpose: str
+    pieces: list[Piece]
+    seconds: int | None = None
+    deleted: bool = False
+
+
+class File(msgspec.Struct, frozen=True):
+    id: str
+    filename: str
+    purpose: str
+    bytes: int
+    pieces: list[Piece]
+    created_at: datetime
+    expires_at: datetime | None
 
 
 def folder(file_id: str) -> str:
@@ -25,23 +44,18 @@ def content_key(file_id: str) -> str:
     return f"{folder(file_id)}content"
 
 
-def values(
-    file_id: str, owner: str, filename: str, purpose: str, pieces: Sequence[Piece], seconds: int | None
-) -> dict[str, Any]:
-    """A row for the files table."""
-    return {
-        "id": file_id,
-        "owner": owner,
-        "filename": filename,
-        "purpose": purpose,
-        "pieces": [(piece.key, piece.size) for piece in pieces],
-        "bytes": sum(piece.size for piece in pieces),
-        "expires_at": sa.func.now() + timedelta(seconds=seconds) if seconds else None,
-    }
-
-
-def add(db: Transaction, row: dict[str, Any]) -> Row:
-    return db.one(files.insert().values(row).returning(files))
+def add(db: Transaction, file: NewFile) -> File:
+    adding = files.insert().values(
+        id=file.id,
+        owner=file.owner,
+        filename=file.filename,
+        purpose=file.purpose,
+        pieces=[(piece.key, piece.size) for piece in file.pieces],
+        bytes=sum(piece.size for piece in file.pieces),
+        expires_at=sa.func.now() + timedelta(seconds=file.seconds) if file.seconds else None,
+        deleted=file.deleted,
+    )
+    return db.fetch_one(File, adding.returning(files))
 
 
 def _visible(caller: Caller) -> sa.ColumnElement[bool]:
@@ -52,48 +66,51 @@ def _visible(caller: Caller) -> sa.ColumnElement[bool]:
     )
 
 
-def find(db: Transaction, caller: Caller, file_id: str, *, hold: bool = False) -> Row | None:
+def find(db: Transaction, caller: Caller, file_id: str, *, hold: bool = False) -> File | None:
     """With `hold`, the file cannot be deleted until the transaction ends."""
     query = files.select().where(files.c.id == file_id, _visible(caller))
     if hold:
         query = query.with_for_update(read=True)
-    return db.first(query) if is_id(file_id) else None
+    return db.fetch_first(File, query) if is_id(file_id) else None
 
 
-def get(db: Transaction, caller: Caller, file_id: str, *, hold: bool = False) -> Row:
+def get(db: Transaction, caller: Caller, file_id: str, *, hold: bool = False) -> File:
     if file := find(db, caller, file_id, hold=hold):
         return file
     raise NotFound(f"No such file: {file_id!r:.100}.", param="file_id")
 
 
-def page(db: Database, caller: Caller, purpose: str | None, after: str | None, limit: int, order: str) -> list[Row]:
-    query = files.select().where(_visible(caller))
+def page(db: Database, caller: Caller, purpose: str | None, after: str | None, limit: int, order: str) -> list[File]:
+    is_ascending = order == "asc"
+    query = files.select().where(_visible(caller)).order_by(files.c.id if is_ascending else files.c.id.desc())
     if purpose:
         query = query.where(files.c.purpose == purpose)
     if after:
-        query = query.where(files.c.id > after if order == "asc" else files.c.id < after)
-    return db.all(query.order_by(files.c.id if order == "asc" else files.c.id.desc()).limit(limit))
+        query = query.where(files.c.id > after if is_ascending else files.c.id < after)
+    return db.fetch(File, query.limit(limit))
 
 
 def mark_deleted(db: Transaction, file_ids: list[str]) -> None:
-    db.all("UPDATE files SET deleted = true WHERE id = ANY(:ids)", ids=file_ids)
+    db.execute("UPDATE files SET deleted = true WHERE id = ANY(:ids)", ids=file_ids)
 
 
-def expire_batch_files(db: Transaction, seconds: int) -> None:
-    """Give an expiry to those that were stored while the operator asked for none."""
-    statement = """
-        UPDATE files SET expires_at = created_at + make_interval(secs => :seconds)
-        WHERE expires_at IS NULL AND purpose IN ('batch', 'batch_output')"""
-    db.all(statement, seconds=seconds)
+def expire(db: Transaction, retention_seconds: int | None) -> None:
+    """Mark expired files as deleted. Batch files that were stored before the operator set a retention get it too."""
+    if retention_seconds:
+        statement = """
+            UPDATE files SET expires_at = created_at + make_interval(secs => :seconds)
+            WHERE expires_at IS NULL AND purpose IN ('batch', 'batch_output')"""
+        db.execute(statement, seconds=retention_seconds)
+    db.execute("UPDATE files SET deleted = true WHERE NOT deleted AND expires_at < now()")
 
 
 def purge(db: Database, store: ObjectStore) -> None:
-    """Remove the bytes of deleted files. One that a job has yet to read is kept until it has."""
+    """Remove the bytes of deleted files, except a file that a job has yet to read."""
     unused = """
         SELECT id, purpose FROM files f WHERE deleted AND NOT EXISTS (
             SELECT FROM jobs WHERE ended_at IS NULL AND plan_key IS NULL AND input_file_id = f.id)"""
-    for file in db.all(unused):
-        if file.purpose == "batch_output":
-            db.all("UPDATE jobs SET download_key = NULL WHERE starts_with(download_key, :f)", f=folder(file.id))
-        store.delete_under(folder(file.id))
-        db.all("DELETE FROM files WHERE id = :id", id=file.id)
+    for file_id, purpose in db.fetch(tuple[str, str], unused):
+        if purpose == "batch_output":
+            db.execute("UPDATE jobs SET download_key = NULL WHERE starts_with(download_key, :f)", f=folder(file_id))
+        store.delete_under(folder(file_id))
+        db.execute("DELETE FROM files WHERE id = :id", id=file_id)

@@ -1,4 +1,4 @@
-"""What each model has done here, for a preview to predict from."""
+"""How fast each model has run, for a preview to predict from. A row of `spells` is one worker's busy period."""
 
 import sqlalchemy as sa
 
@@ -8,22 +8,22 @@ from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.postgres.tables import spells
 
-# Enough for several kinds of job, and few enough that new hardware soon shows.
-_KEPT_SPELLS = 200
+# This is enough for several kinds of job, and few enough that new hardware soon shows in a forecast.
+_KEPT_PERIODS = 200
 _RECENT_JOBS = 50
 
 
 def note(db: Database, base: str, spell: Spell) -> None:
-    db.all(spells.insert().values(model=base, **spell._asdict()))
+    db.execute(spells.insert().values(model=base, **spell._asdict()))
 
 
 def of_model(db: Database, caller: Caller, model: str, base: str) -> History:
-    """Spells are of the engine that it runs in, and hold no owner's text. Jobs are the caller's own."""
+    """The busy periods of the engine `base`, which hold no owner's text, and the caller's own jobs on `model`."""
     columns = [spells.c[name] for name in Spell._fields]
-    latest = sa.select(*columns).where(spells.c.model == base).order_by(spells.c.id.desc()).limit(_KEPT_SPELLS)
+    latest = sa.select(*columns).where(spells.c.model == base).order_by(spells.c.id.desc()).limit(_KEPT_PERIODS)
     jobs = catalog.page(db, caller, None, _RECENT_JOBS, model=model, status="completed")
-    workers = db.number(f"SELECT count(*) FROM {replicas.LIVE} seat WHERE model = :model", model=model)
-    return History([Spell(*row) for row in db.all(latest)], jobs, workers)
+    workers = db.number(f"SELECT count(*) FROM {replicas.LIVE} replica WHERE model = :model", model=model)
+    return History(db.fetch(Spell, latest), jobs, workers)
 
 
 def forget_old(db: Database) -> None:
@@ -31,4 +31,4 @@ def forget_old(db: Database) -> None:
         DELETE FROM spells WHERE id IN (
             SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY model ORDER BY id DESC) AS age FROM spells) aged
             WHERE age > :kept)"""
-    db.all(statement, kept=_KEPT_SPELLS)
+    db.execute(statement, kept=_KEPT_PERIODS)

@@ -6,7 +6,7 @@ from headrace.storage.postgres.database import Transaction
 
 
 class Stored(NamedTuple):
-    """An upload that is under way counts among the files, at its whole size."""
+    """An upload that is under way counts among the files, at its declared size."""
 
     owner: str
     files: int = 0
@@ -20,7 +20,7 @@ class Stored(NamedTuple):
 
 
 def by_owner(db: Transaction, owner: str | None = None) -> list[Stored]:
-    """Of that owner, or else of each that stores anything, the largest first."""
+    """What one owner stores, or with no `owner` every owner, the largest first."""
     statement = f"""
         SELECT owner, sum(files)::bigint, sum(file_bytes)::bigint, sum(jobs)::bigint, sum(job_bytes)::bigint FROM (
             SELECT owner, 1 AS files, bytes AS file_bytes, 0 AS jobs, 0 AS job_bytes FROM files WHERE NOT deleted
@@ -28,7 +28,7 @@ def by_owner(db: Transaction, owner: str | None = None) -> list[Stored]:
             UNION ALL SELECT owner, 0, 0, 1, stored_bytes FROM jobs
         ) held {"WHERE owner = :owner" if owner else ""}
         GROUP BY owner ORDER BY sum(file_bytes + job_bytes) DESC, owner"""
-    return [Stored(*row) for row in db.all(statement, owner=owner)]
+    return db.fetch(Stored, statement, owner=owner)
 
 
 def bytes_of(db: Transaction, owner: str) -> int:

@@ -1,29 +1,33 @@
 """The tables. Their invariants are constraints, and a test holds the migrations to them."""
 
 import json
-from typing import Any
+from datetime import datetime
+from typing import TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, Index, Integer, Table, Text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+from sqlalchemy.schema import SchemaItem
+from sqlalchemy.types import TypeEngine
 
 from headrace.base.ids import SORT_KEY_LENGTH
 from headrace.formats import jsontext
 from headrace.jobs.outcomes.tally import COUNTERS
 
+T = TypeVar("T")
 ENDED = ("completed", "failed", "cancelled", "expired")
 
 
-class Document(sa.TypeDecorator[Any]):
+class Document(sa.TypeDecorator[object]):
     """Users' JSON, as bytes: `text` cannot hold NUL, and `jsonb` reorders a schema's keys."""
 
     impl = sa.LargeBinary
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> bytes | None:
+    def process_bind_param(self, value: object, dialect: sa.Dialect) -> bytes | None:
         return None if value is None else jsontext.dump(value)
 
-    def process_result_value(self, value: bytes | None, dialect: sa.Dialect) -> Any:
+    def process_result_value(self, value: bytes | None, dialect: sa.Dialect) -> object:
         return None if value is None else json.loads(value)
 
 
@@ -31,8 +35,8 @@ def _id() -> Column[str]:
     return Column("id", Text(collation="C"), primary_key=True)
 
 
-def _needed(name: str, kind: Any = Text) -> Column[Any]:
-    return Column(name, kind, nullable=False)
+def _needed(name: str, kind: TypeEngine[T] | type[TypeEngine[T]] | None = None) -> SchemaItem:
+    return Column(name, kind or Text, nullable=False)
 
 
 def _count(name: str) -> Column[int]:
@@ -43,15 +47,15 @@ def _flag(name: str) -> Column[bool]:
     return Column(name, Boolean, nullable=False, server_default="false")
 
 
-def _time(name: str) -> Column[Any]:
+def _time(name: str) -> Column[datetime]:
     return Column(name, sa.DateTime(timezone=True))
 
 
-def _now(name: str = "created_at") -> Column[Any]:
+def _now(name: str = "created_at") -> Column[datetime]:
     return Column(name, sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now())
 
 
-def _child_of(name: str, parent: str) -> Column[Any]:
+def _child_of(name: str, parent: str) -> Column[str | int]:
     return Column(name, sa.ForeignKey(f"{parent}.id", ondelete="CASCADE"), nullable=False)
 
 
@@ -143,20 +147,20 @@ jobs = Table(
     Column("request_digest", sa.LargeBinary),
     Column("status", Text, nullable=False, server_default="validating"),
     Column("ending", Text),
-    # The lease of whoever plans or assembles it, and how many bytes that work reads.
+    # The lease of the coordinator that plans or assembles the job, and how many bytes that work reads.
     _count("fence"),
     _count("attempts"),
     _time("lease_until"),
     _count("work_bytes"),
-    # Why that work was last put off.
+    # Why that work was last postponed.
     Column("wait", Document),
-    # Where it will write in a user's bucket, ending in a slash.
+    # Where the job will write in a user's bucket, ending in a slash.
     Column("output_prefix", Text),
-    # The revision and sampling defaults of the first worker to serve it.
+    # The revision and sampling defaults of the first worker to serve the job.
     Column("pin", Text),
     _time("started_at"),
     _time("served_at"),
-    # When a worker last took it up after a pause.
+    # When a worker last took the job up after a pause.
     _time("resumed_at"),
     Column("plan_key", Text),
     Column("table_key", Text),
@@ -177,7 +181,7 @@ jobs = Table(
     _flag("window_enforced"),
     Column("token_budget", BigInteger),
     _flag("over_budget"),
-    # How long it is kept once it has ended, where its owner asked for an expiry.
+    # How long the job is kept once it has ended, if its owner asked for an expiry.
     Column("retention_seconds", BigInteger),
     _now(),
     *map(_time, ("expires_at", "in_progress_at", "finalizing_at", "cancelling_at", "ended_at")),
@@ -202,14 +206,15 @@ shards = Table(
     metadata,
     Column("id", BigInteger, sa.Identity(), primary_key=True),
     _child_of("job_id", "jobs"),
-    # Only the partial index is ordered by this, so a claim never walks past finished shards.
+    # The order in which shards are claimed. Only the partial index has it, so a claim never scans finished shards.
     _count("turn"),
     *map(_count, ("start", "length", "rows", "cost")),
     Column("status", Text, nullable=False, server_default="pending"),
     _count("fence"),
     _time("lease_until"),
     Column("worker_id", Text),
-    # Deaths under this shard; the tasks last run alone; whether they are running; deaths of one alone.
+    # `strikes` counts engine deaths under this shard. `suspects` are the tasks that last ran alone, and `armed`
+    # says that they are still running. `lone_deaths` counts the deaths while a single suspect ran.
     _count("strikes"),
     Column("suspects", ARRAY(Integer), nullable=False, server_default="{}"),
     _flag("armed"),
@@ -235,7 +240,7 @@ segments = Table(
     _needed("key"),
     *map(_count, ("start", "length", "completed", "failed")),
     Column("causes", JSONB),
-    # Its place in the job's list of rows, given when it is first listed.
+    # The segment's place in the job's list of rows, given when the segment is first listed.
     Column("position", BigInteger),
     _now(),
     sa.UniqueConstraint("shard_id", "fence", "sequence", name="segment_once"),
@@ -244,7 +249,7 @@ segments = Table(
     Index("segments_with_errors", "job_id", postgresql_where=sa.text("failed > 0")),
 )
 
-# The tokens of a job's budget that a worker may yet record. They are held only while it has a shard of the job.
+# The tokens of a job's budget that a worker may yet record. They count only while the worker has a shard of the job.
 allowances = Table(
     "allowances",
     metadata,
@@ -273,11 +278,11 @@ workers = Table(
     _needed("state"),
     Column("error", Document),
     Column("pin", Text),
-    # Every model that it serves. With none, only `model`, which is the one that is loaded.
+    # Every model that the worker serves. If this is null, it serves only `model`, which is the loaded model.
     Column("models", JSONB(none_as_null=True)),
     Column("next_model", Text),
     Column("shortcuts", Document),
-    # What its engine puts off, by a job's id or, for every job of a kind, by the endpoint's path.
+    # Why the engine defers rows. The key is a job's id or, for every job of one kind, the endpoint's path.
     Column("waits", Document),
     _count("in_flight"),
     Column("tokens_per_second", sa.Double, nullable=False, server_default="0"),
@@ -287,7 +292,7 @@ workers = Table(
     CheckConstraint("state IN ('loading', 'ready', 'failed', 'stopped')", "worker_state"),
 )
 
-# What one worker did without a pause. An adapter's are under its base.
+# Busy periods: what one worker did without a pause. An adapter's work is recorded under its base model.
 spells = Table(
     "spells",
     metadata,
@@ -329,7 +334,7 @@ webhook_deliveries = Table(
     Column("last_error", Text),
     _now(),
     _time("attempted_at"),
-    # While a try is under way, this is the end of its lease.
+    # While a try is in flight, this is the end of its lease.
     Column("next_attempt_at", sa.DateTime(timezone=True), server_default=sa.func.now()),
     CheckConstraint("status IN ('pending', 'delivered', 'failed')", "delivery_status"),
     CheckConstraint("(status = 'pending') = (next_attempt_at IS NOT NULL)", "delivery_due"),

@@ -1,1 +1,1 @@
-"""Every payload."""
+"""The object store, which holds every file, plan and result."""

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import IO, NamedTuple, TypedDict
 from urllib.parse import quote, urlsplit
 
 import boto3
+from botocore.awsrequest import AWSResponse
+from botocore.client import BaseClient
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
@@ -30,18 +32,32 @@ class Listed(NamedTuple):
     modified: datetime
 
 
+class Reply(TypedDict):
+    """The fields of S3's replies, and of the entries in them, that Headrace reads. An operation gives only its own."""
+
+    Key: str
+    Size: int
+    ContentLength: int
+    ETag: str
+    LastModified: datetime
+    Body: IO[bytes]
+    UploadId: str
+    Initiated: datetime
+    Errors: list["Reply"]
+
+
 class PartsRefused(Unavailable):
-    """The store will not join an upload's parts. It has lost one, or it needs them to be of one size."""
+    """The store will not join an upload's parts. It has lost a part, or it needs all parts to be of one size."""
 
 
-def _acknowledge_headers(http_response: Any, **_: object) -> None:
-    """Garage holds a short body back until its headers are acknowledged, which Linux would put off for 40 ms."""
+def _acknowledge_headers(http_response: AWSResponse, **_: object) -> None:
+    """Garage holds a short body back until its headers are acknowledged, which Linux would delay by 40 ms."""
     with suppress(AttributeError, OSError):  # The connection is already given back, or this is not Linux.
         http_response.raw.connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
-def _client(s3: S3Settings, endpoint: str | None) -> Any:
-    options: dict[str, Any] = {"addressing_style": "path" if endpoint else "auto"}
+def _client(s3: S3Settings, endpoint: str | None) -> BaseClient:
+    options: dict[str, object] = {"addressing_style": "path" if endpoint else "auto"}
     if urlsplit(endpoint or "").hostname in ("127.0.0.1", "::1", "localhost"):
         # No network can alter these bytes, and hashing them at both ends is a third of an upload's cost.
         options["payload_signing_enabled"] = False
@@ -64,18 +80,18 @@ def _client(s3: S3Settings, endpoint: str | None) -> Any:
 
 
 class _Server:
-    """Its clients are made at first use, since that looks for credentials, and users' buckets may never be named."""
+    """An S3 endpoint. A client is made at first use, since that looks for credentials which may never be needed."""
 
     def __init__(self, s3: S3Settings) -> None:
         self.settings = s3
         self.signed = lru_cache(1024)(self._sign)
 
     @cached_property
-    def client(self) -> Any:
+    def client(self) -> BaseClient:
         return _client(self.settings, self.settings.endpoint)
 
     @cached_property
-    def _signer(self) -> Any:
+    def _signer(self) -> BaseClient:
         public = self.settings.public_endpoint
         return _client(self.settings, public) if public else self.client
 
@@ -97,12 +113,12 @@ class ObjectStore:
         self._users_server = _Server(settings.user_s3) if settings.user_s3 else self._server
 
     @property
-    def _s3(self) -> Any:
+    def _s3(self) -> BaseClient:
         return self._server.client
 
     @property
     def public_host(self) -> str | None:
-        """That of its download links. None for AWS."""
+        """The host in download links. None for AWS."""
         s3 = self._server.settings
         return urlsplit(s3.public_endpoint or s3.endpoint or "").hostname
 
@@ -111,7 +127,7 @@ class ObjectStore:
         self._users_server.close()
 
     def of_user(self, bucket: str) -> "ObjectStore":
-        """A bucket that a user named. A refusal there is theirs to mend, and no outage to wait out."""
+        """A bucket that a user named. A refusal there is the user's to mend, and is not an outage to wait out."""
         store = copy.copy(self)
         store.bucket, store.is_users, store._server = bucket, True, self._users_server
         return store
@@ -143,9 +159,11 @@ class ObjectStore:
                 raise BadInput(message, code="s3_refused") from None
             raise Unavailable(f"S3 is unavailable: {error}") from error
 
-    def call(self, operation: str, **arguments: Any) -> Any:
-        with self._errors(arguments.get("Key") or arguments.get("Prefix", "")):
-            return getattr(self._s3, operation)(Bucket=self.bucket, **arguments)
+    def call(self, operation: str, **arguments: object) -> Reply:
+        """Call one of boto3's methods on this bucket."""
+        with self._errors(str(arguments.get("Key", ""))):
+            reply: Reply = getattr(self._s3, operation)(Bucket=self.bucket, **arguments)
+        return reply
 
     def ensure_bucket(self) -> None:
         with self._errors(""):
@@ -159,7 +177,7 @@ class ObjectStore:
                 self._s3.create_bucket(Bucket=self.bucket, **({} if region == "us-east-1" else place))
 
     def put(self, key: str, data: bytes) -> None:
-        # boto3 sends a bytearray at once. With anything else it first asks leave, which costs a round trip.
+        # boto3 sends a bytearray at once. With other bodies it waits for "100 Continue", which costs a round trip.
         self.call("put_object", Key=key, Body=bytearray(data) if len(data) < MIB else data)
 
     def read(self, key: str, start: int, length: int, etag: str | None = None) -> bytes:
@@ -173,25 +191,24 @@ class ObjectStore:
                 raise BadInput(message, code="input_changed")
             try:
                 with self._errors(key):
-                    data: bytes = reply["Body"].read()
-                    return data
+                    return reply["Body"].read()
             except Unavailable:
-                # botocore's own retries end with the headers.
+                # botocore retries only until the headers arrive, so a body that breaks off is retried here.
                 attempts += 1
                 if attempts == _READ_ATTEMPTS:
                     raise
 
     def size(self, key: str) -> int:
-        return int(self.call("head_object", Key=key)["ContentLength"])
+        return self.call("head_object", Key=key)["ContentLength"]
 
-    def _pages(self, operation: str, prefix: str) -> Iterator[Any]:
+    def _list(self, operation: str, field: str, prefix: str) -> Iterator[Reply]:
         with self._errors(prefix):
-            yield from self._s3.get_paginator(operation).paginate(Bucket=self.bucket, Prefix=prefix)
+            for page in self._s3.get_paginator(operation).paginate(Bucket=self.bucket, Prefix=prefix):
+                yield from page.get(field, [])
 
     def under(self, prefix: str) -> Iterator[Listed]:
-        for page in self._pages("list_objects_v2", prefix):
-            for item in page.get("Contents", []):
-                yield Listed(item["Key"], item["Size"], item["ETag"], item["LastModified"])
+        for item in self._list("list_objects_v2", "Contents", prefix):
+            yield Listed(item["Key"], item["Size"], item["ETag"], item["LastModified"])
 
     def delete(self, keys: Sequence[str]) -> None:
         for at in range(0, len(keys), 1000):
@@ -209,9 +226,8 @@ class ObjectStore:
         self.delete([item.key for item in self.under(prefix)])
 
     def unfinished_uploads(self, prefix: str) -> Iterator[tuple[str, str, datetime]]:
-        for page in self._pages("list_multipart_uploads", prefix):
-            for upload in page.get("Uploads", []):
-                yield upload["Key"], upload["UploadId"], upload["Initiated"]
+        for upload in self._list("list_multipart_uploads", "Uploads", prefix):
+            yield upload["Key"], upload["UploadId"], upload["Initiated"]
 
     def download_url(self, key: str, filename: str) -> str:
         with self._errors(key):

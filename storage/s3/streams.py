@@ -8,16 +8,19 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
-from typing import IO, Any, NamedTuple, Protocol, Self
+from typing import IO, TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from headrace.base.errors import HeadraceError, NotFound, TooLarge, Unavailable
 from headrace.base.settings import GIB, MIB
-from headrace.storage.s3.objects import ObjectStore, PartsRefused
+from headrace.storage.s3.objects import ObjectStore, PartsRefused, Reply
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 _PART_BYTES = 8 * MIB
 _MOST_PART_BYTES = 5 * GIB
 _MOST_PARTS = 10_000
-# R2 needs parts of one size, so this many are equal: 60 GiB of the smallest. The rest grow, to reach over 7 TiB.
+# R2 needs parts of one size, so the first parts are equal, up to at least 60 GiB. Later parts grow, to pass 7 TiB.
 _EQUAL_PARTS = 7680
 _PARTS_TO_DOUBLE = 100
 _LEAST_READ = 256 * 2**10
@@ -43,8 +46,7 @@ class _Reader(io.RawIOBase):
         self._block = b""
         self._block_start = 0
         self._fetcher = ThreadPoolExecutor(1, "read-ahead")
-        # The block after this one.
-        self._coming: Future[bytes] | None = None
+        self._next_block: Future[bytes] | None = None
 
     def readable(self) -> bool:
         return True
@@ -59,7 +61,8 @@ class _Reader(io.RawIOBase):
         self._at = target
         return target
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, target: "WriteableBuffer") -> int:
+        buffer = memoryview(target)
         if self._at >= self._starts[-1]:
             return 0
         if not 0 <= self._at - self._block_start < len(self._block):
@@ -71,15 +74,15 @@ class _Reader(io.RawIOBase):
         return len(data)
 
     def _load(self, wanted: int) -> None:
-        """Read further ahead the longer the reading stays in order, and at last on another thread."""
+        """Blocks double while the reads stay in order. At full size, the next block is fetched on another thread."""
         in_order = self._at == self._block_start + len(self._block)
         length = max(wanted, 2 * len(self._block) if in_order else 0, _LEAST_READ)
-        coming, self._coming = self._coming, None
-        self._block = coming.result() if coming and in_order else self._fetch(self._at, length)
+        prefetched, self._next_block = self._next_block, None
+        self._block = prefetched.result() if prefetched and in_order else self._fetch(self._at, length)
         self._block_start = self._at
         end = self._at + len(self._block)
         if in_order and length >= _MOST_READ and end < self._starts[-1]:
-            self._coming = self._fetcher.submit(self._fetch, end, length)
+            self._next_block = self._fetcher.submit(self._fetch, end, length)
 
     def _fetch(self, start: int, length: int) -> bytes:
         index = bisect_right(self._starts, start) - 1
@@ -87,9 +90,9 @@ class _Reader(io.RawIOBase):
         return self._store.read(piece.key, within, min(length, _MOST_READ, piece.size - within), piece.etag)
 
 
-def open_pieces(store: Ranges, pieces: Sequence[Sequence[Any]]) -> IO[bytes]:
+def open_pieces(store: Ranges, pieces: Sequence[Piece]) -> IO[bytes]:
     """Several objects, end to end, as one seekable file."""
-    return io.BufferedReader(_Reader(store, [Piece(*piece) for piece in pieces]))
+    return io.BufferedReader(_Reader(store, pieces))
 
 
 def open_object(store: ObjectStore, key: str) -> IO[bytes]:
@@ -97,7 +100,7 @@ def open_object(store: ObjectStore, key: str) -> IO[bytes]:
 
 
 def part_bytes(index: int, expected_bytes: int) -> int:
-    """The size of an object's part, counting from 0. All are equal unless the object is larger than expected."""
+    """The size of an object's part, counting from 0. Parts are equal unless the object is larger than expected."""
     first = max(_PART_BYTES, math.ceil(expected_bytes / _EQUAL_PARTS))
     doublings = max(0, 1 + (index - _EQUAL_PARTS) // _PARTS_TO_DOUBLE)
     return min(first << doublings, _MOST_PART_BYTES)
@@ -124,9 +127,9 @@ class ObjectWriter:
         self._expected_bytes = expected_bytes
         self._upload: str | None = None
         self._started_parts = 0
-        self._parts: list[dict[str, Any]] = []
-        # One fills while the other is sent. Both are used again, since fresh memory is slow.
-        self._buffer, self._spare = _new_buffer(), _new_buffer()
+        self._parts: list[dict[str, object]] = []
+        # One buffer fills while the other is sent. Both are reused, since fresh memory is slow.
+        self._buffer, self._sent_buffer = _new_buffer(), _new_buffer()
         self._sender = ThreadPoolExecutor(1, "send")
         self._sending: Future[None] | None = None
 
@@ -161,7 +164,7 @@ class ObjectWriter:
             self._upload = self._store.call("create_multipart_upload", Key=self.key)["UploadId"]
         self._sending = self._sender.submit(self._send_part, self._buffer)
         self._started_parts += 1
-        self._buffer, self._spare = self._spare, self._buffer
+        self._buffer, self._sent_buffer = self._sent_buffer, self._buffer
         self._buffer.seek(0)
 
     def _wait_for_part(self) -> None:
@@ -175,7 +178,7 @@ class ObjectWriter:
         reply = self._call_on_upload("upload_part", PartNumber=number, Body=part)
         self._parts.append({"PartNumber": number, "ETag": reply["ETag"]})
 
-    def _call_on_upload(self, operation: str, **arguments: Any) -> Any:
+    def _call_on_upload(self, operation: str, **arguments: object) -> Reply:
         try:
             return self._store.call(operation, Key=self.key, UploadId=self._upload, **arguments)
         except NotFound as error:
@@ -193,14 +196,14 @@ class ObjectWriter:
             self._call_on_upload("complete_multipart_upload", MultipartUpload={"Parts": self._parts})
         except Unavailable as error:
             # The first try may have worked, with only its reply lost.
-            if (self.key, self.size) not in (item[:2] for item in self._store.under(self.key)):
+            if not any(item.key == self.key and item.size == self.size for item in self._store.under(self.key)):
                 if isinstance(error, PartsRefused):
                     self._check_parts_were_equal()
                 raise
         self._upload = None
 
     def _check_parts_were_equal(self) -> None:
-        """A store that refuses unequal parts would do so again, so that is no outage to wait out."""
+        """A store that refuses unequal parts would do so again, so its refusal is not an outage to wait out."""
         limit = _EQUAL_PARTS * part_bytes(0, self._expected_bytes)
         if self.size > limit:
             message = (
@@ -212,8 +215,8 @@ class ObjectWriter:
     def abort(self) -> None:
         self._sender.shutdown()
         self._buffer.close()
-        self._spare.close()
+        self._sent_buffer.close()
         if self._upload is not None:
-            with suppress(HeadraceError):  # The sweep takes what this leaves.
+            with suppress(HeadraceError):  # The sweep aborts the upload if this fails.
                 self._call_on_upload("abort_multipart_upload")
             self._upload = None

@@ -8,7 +8,7 @@ from headrace.base.errors import BadRequest
 
 
 def allowed_url(text: str, webhook_hosts: Collection[str]) -> URL:
-    """Or BadRequest. What it returns is what must be called, so that no second parser finds another host in it."""
+    """Raises BadRequest unless the host is listed. Call the URL that this returns: a second parser might differ."""
     try:
         url = URL(text)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""What a receiver is sent, signed as Standard Webhooks has it, and what came of that."""
+"""The message that a receiver is sent, signed by the Standard Webhooks scheme, and the outcome of sending it."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -18,8 +18,8 @@ class Event(NamedTuple):
     created_at: datetime
 
     def body(self) -> bytes:
-        said = {"id": self.id, "object": "event", "type": self.type, "created_at": int(self.created_at.timestamp())}
-        return jsontext.dump(said | {"data": {"id": self.job_id}})
+        fields = {"id": self.id, "object": "event", "type": self.type, "created_at": int(self.created_at.timestamp())}
+        return jsontext.dump(fields | {"data": {"id": self.job_id}})
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Message:
 
 
 class Receipt(NamedTuple):
-    """`error` is None if the receiver took the event. It never quotes a reply, which may not be the owner's to read."""
+    """`error` is None if the receiver took the event. It never quotes the reply, which may be private."""
 
     status_code: int | None
     error: str | None

@@ -28,7 +28,7 @@ async def send(message: Message, webhook_hosts: Collection[str]) -> Receipt:
 
 
 async def _post(url: URL, message: Message) -> int:
-    # A session of its own, so that no cookie or connection is shared between owners.
+    # Each try has its own session, so that no cookie or connection is shared between owners.
     async with aiohttp.ClientSession() as session:
         posting = session.post(url, data=message.event.body(), headers=message.headers(), allow_redirects=False)
         async with posting as response:

@@ -18,24 +18,31 @@ from headrace.storage.sweep import sweep
 from tests.storage.postgres.test_schema import empty_database, migrate_to
 
 
-def services_on(servers, database, bucket):
-    changes = {"database_url": empty_database(servers, database), "s3_bucket": bucket}
-    return Services.of(servers.services.settings.model_copy(update=changes), 1)
+@pytest.fixture
+def services_on(servers, request):
+    def make(database, bucket):
+        changes = {"database_url": empty_database(servers, database), "s3_bucket": bucket}
+        services = Services.of(servers.services.settings.model_copy(update=changes), 1)
+        # Garage waits for open connections before it stops.
+        request.addfinalizer(services.close)
+        return services
+
+    return make
 
 
 def store_a_file(services):
     file_id = new_id("file-")
     services.store.put(files.content_key(file_id), b"kept")
-    files.add(services.db, files.values(file_id, "ana", "f", "batch", [Piece(files.content_key(file_id), 4)], None))
+    files.add(services.db, files.NewFile(file_id, "ana", "f", "batch", [Piece(files.content_key(file_id), 4)]))
 
 
 def keys_in(store):
     return [item.key for item in store.under("")]
 
 
-def test_no_role_starts_on_the_bucket_of_another_database_and_nothing_is_deleted(servers):
+def test_no_role_starts_on_the_bucket_of_another_database_and_nothing_is_deleted(servers, services_on):
     # The stranger is the older, so all that the owner stores looks like its own orphans.
-    stranger, owner = (services_on(servers, name, "owned") for name in ("stranger", "owner"))
+    stranger, owner = (services_on(name, "owned") for name in ("stranger", "owner"))
     schema.migrate(stranger.db)
     prepare(owner)
     store_a_file(owner)
@@ -58,8 +65,8 @@ def test_no_role_starts_on_the_bucket_of_another_database_and_nothing_is_deleted
 
 
 @pytest.mark.parametrize("version", ["0008", "head"])
-def test_a_database_that_is_restored_from_a_backup_keeps_its_bucket(servers, version):
-    first, restored = (services_on(servers, f"{name}_{version}", f"backed-{version}") for name in ("first", "restored"))
+def test_a_database_that_is_restored_from_a_backup_keeps_its_bucket(services_on, version):
+    first, restored = (services_on(f"{name}_{version}", f"backed-{version}") for name in ("first", "restored"))
     migrate_to(first.db, version)
     dump = subprocess.run([server_programs() / "pg_dump", first.settings.database_url], capture_output=True, check=True)
     prepare(first)
@@ -71,8 +78,8 @@ def test_a_database_that_is_restored_from_a_backup_keeps_its_bucket(servers, ver
     assert mark is not None and ownership.owner_of(restored.store) == mark
 
 
-def test_a_bucket_with_no_mark_goes_only_to_the_database_whose_objects_it_holds(servers):
-    owner, stranger = (services_on(servers, name, "unmarked") for name in ("earlier", "later"))
+def test_a_bucket_with_no_mark_goes_only_to_the_database_whose_objects_it_holds(services_on):
+    owner, stranger = (services_on(name, "unmarked") for name in ("earlier", "later"))
     prepare(owner)
     store_a_file(owner)
     owner.store.delete([ownership.MARK])
@@ -82,5 +89,6 @@ def test_a_bucket_with_no_mark_goes_only_to_the_database_whose_objects_it_holds(
     with pytest.raises(Misconfigured, match="holds none of this database's"):
         prepare(replace(owner, store=elsewhere))
     assert ownership.MARK not in [*keys_in(owner.store), *keys_in(elsewhere)]
+    elsewhere.close()
     prepare(owner)
     assert ownership.MARK in keys_in(owner.store)

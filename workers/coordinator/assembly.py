@@ -6,9 +6,9 @@ from headrace.formats.frames import Sink, grouped
 from headrace.formats.overlap import overlapped
 from headrace.jobs.job import Job
 from headrace.jobs.records import OUTCOMES, Result
-from headrace.storage import outcomes
 from headrace.storage.collector import Collector
 from headrace.storage.folder import JobFolder
+from headrace.storage.postgres import segments
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
 
@@ -20,12 +20,12 @@ def assemble(services: Services, job: Job, collector: Collector) -> None:
         results = _keeping(collected.results, kept)
         written = job.kind.write_results(job, collected._replace(results=results), folder)
     written.report.prompts_cut = collected.prompts_cut
-    stored_bytes = job.stored_bytes + folder.written_bytes + outcomes.segment_bytes(services.db, job.id)
+    stored_bytes = job.stored_bytes + folder.written_bytes + segments.bytes_from_workers(services.db, job.id)
     jobs.publish_results(services.db, job, jobs.Assembled(written, collected.tally, kept.key, stored_bytes))
 
 
 def _keeping(results: Iterator[Result], kept: Sink) -> Iterator[Result]:
-    """Pass the results on. Each is written to `kept` first, since a reader need not ask beyond the last."""
+    """Yield each result after writing it to `kept`. Writing later could lose the last, as a reader may stop there."""
     for group, frame in overlapped(lambda group: (group, OUTCOMES.pack(group)), grouped(results, Result.size)):
         kept.write(frame)
         yield from group

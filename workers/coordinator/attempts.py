@@ -1,7 +1,7 @@
 """Shares a coordinator's threads between jobs and between owners.
 
 Large jobs get only some of the threads, so a small one never waits for them. A job's bytes only suggest its size,
-since a file may expand and a template may repeat it. So a job is small for as long as it is quick.
+since a file may expand and a template may repeat it. So a job counts as small while it is quick.
 """
 
 import sys
@@ -19,26 +19,28 @@ from headrace.storage.postgres.transitions import jobs
 THREADS = 4
 SMALL_BYTES = 16 * MIB
 _LARGE_THREADS = 2
-_THREADS_AN_OWNER = 3
+_THREADS_PER_OWNER = 3
 _QUICK_CPU_SECONDS = 2
 _QUICK_SECONDS = 30
 
 
-class GiveWay(Exception):
+class Preempted(Exception):
     """The job is large, and has to wait for a thread that large jobs may use."""
 
 
 @dataclass(eq=False)
 class Attempt:
+    """One try at planning or assembling a job."""
+
     job: Job
     status: Status
     is_large: bool
-    must_give_way: bool = False
+    is_preempted: bool = False
     began_at: float = field(default_factory=time.monotonic)
     began_at_cpu: float = field(default_factory=time.thread_time)
 
     def is_quick(self) -> bool:
-        """Only on the attempt's own thread."""
+        """Call this only on the attempt's own thread, since it reads that thread's CPU time."""
         cpu_seconds = time.thread_time() - self.began_at_cpu
         return cpu_seconds < _QUICK_CPU_SECONDS and time.monotonic() - self.began_at < _QUICK_SECONDS
 
@@ -48,14 +50,14 @@ class Attempts:
         self._db = db
         self._lease = lease_seconds
         self._lock = threading.Lock()
-        # Oldest first. Replaced and never changed, since other threads read it.
+        # Oldest first. The list is replaced and never changed in place, since other threads read it.
         self.running: list[Attempt] = []
 
     def begin(self) -> Attempt | None:
         with self._lock:
             most_bytes = sys.maxsize if len(self._large()) < _LARGE_THREADS else SMALL_BYTES
             serving = [attempt.job.owner for attempt in self.running]
-            job = jobs.claim(self._db, self._lease, most_bytes, serving, _THREADS_AN_OWNER)
+            job = jobs.claim(self._db, self._lease, most_bytes, serving, _THREADS_PER_OWNER)
             if job is None:
                 return None
             attempt = Attempt(job, job.status, job.work_bytes > SMALL_BYTES)
@@ -67,29 +69,29 @@ class Attempts:
             self.running = [other for other in self.running if other is not attempt]
 
     def check(self, attempt: Attempt) -> None:
-        """At a checkpoint: raise if the attempt should not go on."""
-        if attempt.must_give_way:
-            raise GiveWay
+        """Called at each checkpoint. Raises if the attempt should not go on."""
+        if attempt.is_preempted:
+            raise Preempted
         if not (attempt.is_large or attempt.is_quick()):
             with self._lock:
                 if len(self._large()) >= _LARGE_THREADS:
-                    raise GiveWay
+                    raise Preempted
                 attempt.is_large = True
         if attempt.is_large and attempt.status == Status.CANCELLING and not attempt.job.plan_key:
             message = "The job was cancelled before its input was read, so it has no rows."
             raise HeadraceError(message, code="batch_cancelled")
 
     def renew(self) -> None:
-        """Keep the leases, and hear of cancels and of other owners who wait."""
+        """Renew the leases, and learn of cancelled jobs and of other owners' waiting jobs."""
         for attempt in self.running:
             status = jobs.renew(self._db, attempt.job, self._lease)
-            attempt.must_give_way |= status is None
+            attempt.is_preempted |= status is None
             attempt.status = status or attempt.status
         large = self._large()
         owners = {attempt.job.owner for attempt in large}
         if len(large) == _LARGE_THREADS and len(owners) == 1:
-            # The youngest has done least.
-            large[-1].must_give_way |= fleet.large_job_waits(self._db, SMALL_BYTES, other_than=owners.pop())
+            # The newest attempt has the least work to lose.
+            large[-1].is_preempted |= fleet.large_job_waits(self._db, SMALL_BYTES, other_than=owners.pop())
 
     def _large(self) -> list[Attempt]:
         return [attempt for attempt in self.running if attempt.is_large]

@@ -17,13 +17,12 @@ from headrace.storage.sweep import sweep
 from headrace.storage.tickets import COORDINATOR
 from headrace.workers.consumer import consume, guarded, in_background, show_alive
 from headrace.workers.coordinator.assembly import assemble
-from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, GiveWay
-from headrace.workers.coordinator.grace import Grace
-from headrace.workers.coordinator.head_start import HeadStart
+from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, Preempted
 from headrace.workers.coordinator.heap import tune_heap
 from headrace.workers.coordinator.planning import plan
-from headrace.workers.coordinator.reconciler import reconcile
-from headrace.workers.coordinator.webhook_sender import Courier
+from headrace.workers.coordinator.presorting import Presorter
+from headrace.workers.coordinator.reconciler import Reconciler
+from headrace.workers.coordinator.webhook_sender import WebhookSender
 from headrace.workers.interpreter import calm_gc, share_interpreter
 
 MAX_ATTEMPTS = 8
@@ -42,8 +41,8 @@ class Coordinator:
         self._db = services.db
         self._lease = services.settings.lease_seconds
         self._attempts = Attempts(self._db, self._lease)
-        self._grace = Grace(self._db, self._lease)
-        self._head_start = HeadStart(services)
+        self._reconciler = Reconciler(services)
+        self._presorter = Presorter(services)
         self._stopping = threading.Event()
 
     def run(self) -> None:
@@ -56,9 +55,9 @@ class Coordinator:
         share_interpreter()
         consume(settings.required("redis_url"), COORDINATOR, THREADS, self.work)
         self._every("leases", min(2, self._lease / 4), self._attempts.renew)
-        self._every("reconcile", min(2, self._lease / 4), self._reconcile)
-        self._every("head start", 1, self._head_start.advance)
-        self._every("webhooks", 0, Courier(self._services).step)
+        self._every("reconcile", min(2, self._lease / 4), self._reconciler.reconcile)
+        self._every("presort", 1, self._presorter.advance)
+        self._every("webhooks", 0, WebhookSender(self._services).step)
         self._every("sweep", settings.sweep_seconds, partial(sweep, self._services))
         log.info("Ready.")
         while not self._stopping.wait(1):
@@ -74,13 +73,9 @@ class Coordinator:
 
         in_background(name, loop)
 
-    def _reconcile(self) -> None:
-        self._grace.give()
-        reconcile(self._services)
-
     def work(self) -> None:
         """Plan or assemble until no job is waiting."""
-        self._grace.give()
+        self._reconciler.extend_leases_after_outage()
         while not self._stopping.is_set() and (attempt := self._attempts.begin()):
             try:
                 with checked_by(partial(self._attempts.check, attempt)):
@@ -98,11 +93,11 @@ class Coordinator:
                 raise HeadraceError(message, code="coordinator_failed")
             checkpoint()
             if job.plan_key:
-                assemble(self._services, job, self._head_start.take(job))
+                assemble(self._services, job, self._presorter.take(job))
             else:
                 plan(self._services, job)
             log.info("%s finished.", name, extra=context)
-        except GiveWay:
+        except Preempted:
             log.info("%s gave way to other jobs.", name, extra=context)
             jobs.postpone(self._db, job, 0, least_bytes=SMALL_BYTES + 1)
         except Unavailable as error:
@@ -113,7 +108,7 @@ class Coordinator:
             jobs.fail(self._db, job, [fault.as_entry() for fault in faults])
         except Exception as error:
             if is_disk_full(error):
-                self._head_start.give_up()
+                self._presorter.give_up()
                 self._wait_out(job, _SCRATCH_FULL, _SCRATCH_FULL.reason)
                 return
             log.exception("%s met an unexpected error.", name, extra=context)

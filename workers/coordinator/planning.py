@@ -20,7 +20,7 @@ def plan(services: Services, job: Job) -> None:
     db, settings = services.db, services.settings
     reusing = _Reusing(services, job) if job.reuse_id else None
     if reusing and not reusing.pin and catalog.get(db, OPERATOR, job.id).awaits:
-        jobs.postpone(db, job, 0)  # Its last worker has just gone.
+        jobs.postpone(db, job, 0)  # The model's last worker has just gone.
         return
     folder = JobFolder(services, job)
     ready_workers = cache(partial(fleet.ready_count, db))
@@ -47,7 +47,7 @@ def _plan_rows(services: Services, job: Job, planner: Planner, folder: JobFolder
 
 
 class _Reusing:
-    """`pin` is what the job's rows would run on now."""
+    """Reuses an earlier job's answers. `pin` is the revision and defaults that the new job would run on."""
 
     def __init__(self, services: Services, job: Job) -> None:
         self._services = services

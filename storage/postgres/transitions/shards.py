@@ -1,6 +1,6 @@
 """A shard's life: claimed, renewed, recorded, and then finished or given back.
 
-Each verb is one statement, and all but the claim match on id and fence.
+Each step is one statement. Every step after the claim matches on the shard's id and fence.
 """
 
 import json
@@ -23,6 +23,8 @@ class Lease(NamedTuple):
 
 @dataclass(frozen=True)
 class Claim:
+    """A leased shard. `strikes` counts engine deaths under it, and `lone_deaths` those while one task ran alone."""
+
     id: int
     fence: int
     job_id: str
@@ -46,7 +48,7 @@ class Claim:
 
 
 class PassOver(NamedTuple):
-    """The work that a worker has no use for now."""
+    """The work that a claim must skip, because the worker cannot take more of it now."""
 
     jobs: frozenset[str] = frozenset()
     owners: frozenset[str] = frozenset()
@@ -54,8 +56,9 @@ class PassOver(NamedTuple):
 
 
 _NOTHING = PassOver()
-# Of a row of `jobs`. Its speed is then reckoned afresh. The first test spares a busy job the others.
 _LATELY = f"now() - interval '{RATE_SECONDS} s'"
+# SQL on a row of `jobs`: whether no worker has run the job lately, so that its speed must be measured afresh.
+# The test of `served_at` is cheap, and saves a busy job the two subqueries.
 _HAS_PAUSED = f"""served_at < now() - interval '10 s'
     AND NOT EXISTS (SELECT FROM shards WHERE job_id = jobs.id AND status = 'leased')
     AND NOT EXISTS (SELECT FROM segments WHERE job_id = jobs.id AND created_at > {_LATELY})"""
@@ -85,7 +88,7 @@ WITH running AS MATERIALIZED (
     INSERT INTO shares (model, owner, stripe, spent) SELECT :model, owner, pg_backend_pid() % 4, cost FROM best
     ON CONFLICT (model, owner, stripe) DO UPDATE SET spent = shares.spent + excluded.spent
 ), levelled AS (
-    -- An owner whose work cannot run saves up no credit, which would starve the others when it was spent.
+    -- An owner whose work cannot run is kept level. Saved-up credit would later starve the other owners.
     INSERT INTO shares (model, owner, stripe, spent)
     SELECT :model, passed.owner, -1, best.spent
         - (SELECT coalesce(sum(spent), 0) FROM shares WHERE model = :model AND owner = passed.owner AND stripe >= 0)
@@ -96,7 +99,7 @@ WITH running AS MATERIALIZED (
     ORDER BY passed.owner
     ON CONFLICT (model, owner, stripe) DO UPDATE SET spent = excluded.spent
 ), served AS (
-    -- Whoever holds the job's row is serving it now, so there is no need to wait.
+    -- If the job's row is locked, another claim is setting `served_at` at this moment, so this one need not wait.
     UPDATE jobs SET served_at = clock_timestamp(), resumed_at = CASE WHEN {_HAS_PAUSED} THEN now() ELSE resumed_at END
     WHERE id = (SELECT id FROM jobs WHERE id = (SELECT job_id FROM best) FOR NO KEY UPDATE SKIP LOCKED)
 )
@@ -104,9 +107,13 @@ UPDATE shards s
 SET status = 'leased', fence = s.fence + 1, worker_id = :worker,
     lease_until = now() + make_interval(secs => :seconds)
 FROM jobs j WHERE s.id = (SELECT id FROM best) AND j.id = s.job_id
-RETURNING s.id, s.fence, s.job_id, j.endpoint, j.started_at IS NOT NULL, j.plan_key, s.start, s.length,
-    s.completed + s.failed, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model, j.token_budget, s.worker_id
+RETURNING s.id, s.fence, s.job_id, j.endpoint, j.started_at IS NOT NULL AS job_has_started, j.plan_key, s.start,
+    s.length, s.completed + s.failed AS recorded, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model,
+    j.token_budget, s.worker_id
 """
+# The first worker pins the job to its revision. A worker on another revision may have won that race.
+_START_JOB = """
+UPDATE jobs SET pin = coalesce(pin, :pin), started_at = coalesce(started_at, now()) WHERE id = :id RETURNING pin"""
 
 
 def claim(
@@ -114,18 +121,14 @@ def claim(
 ) -> Claim | None:
     """Lease the best shard: the owner given least work, their highest priority, the job served least lately."""
     unwanted = {name: list(values) for name, values in pass_over._asdict().items()}
-    while row := db.first(_CLAIM, model=model, pin=pin, worker=worker, seconds=seconds, **unwanted):
-        claimed = Claim(*row)
-        pinning = """
-            UPDATE jobs SET pin = coalesce(pin, :pin), started_at = coalesce(started_at, now())
-            WHERE id = :id RETURNING pin"""
-        if claimed.job_has_started or db.all(pinning, pin=pin, id=claimed.job_id) == [(pin,)]:
+    while claimed := db.fetch_first(Claim, _CLAIM, model=model, pin=pin, worker=worker, seconds=seconds, **unwanted):
+        if claimed.job_has_started or db.fetch_first(str, _START_JOB, pin=pin, id=claimed.job_id) == pin:
             return claimed
         release(db, [claimed.lease])
     return None
 
 
-# The same as `status = 'leased'`, which would tempt Postgres to scan that partial index and not use the id.
+# This means `status = 'leased'`. Written that way, Postgres might scan the partial index and not look up the id.
 _LEASED = "lease_until IS NOT NULL"
 
 # Statements that lock several shards take them in order of id, so that two cannot deadlock.
@@ -144,7 +147,7 @@ def renew(db: Database, leases: Collection[Lease], seconds: float) -> set[Lease]
     statement = f"""
         UPDATE shards SET lease_until = now() + make_interval(secs => :seconds)
         WHERE id = ANY(ARRAY({_HELD})) RETURNING id, fence"""
-    return {Lease(*row) for row in db.all(statement, seconds=seconds, **_columns(leases))}
+    return set(db.fetch(Lease, statement, seconds=seconds, **_columns(leases)))
 
 
 _RECORD = f"""
@@ -163,7 +166,7 @@ WITH held AS (
     FROM held, added WHERE shards.id = :id
 )
 SELECT EXISTS (SELECT FROM added)
-    OR EXISTS (SELECT FROM segments WHERE shard_id = :id AND fence = :fence AND sequence = :sequence) AS recorded
+    OR EXISTS (SELECT FROM segments WHERE shard_id = :id AND fence = :fence AND sequence = :sequence)
 """
 
 
@@ -176,16 +179,16 @@ def record(
     """
     causes = json.dumps(tally.causes) if tally.causes else None
     values = {"sequence": sequence, "key": key, "length": length, "causes": causes, "forgive": forgive}
-    return bool(db.one(_RECORD, **lease._asdict(), **values, **tally.counters()).recorded)
+    return db.fetch_one(bool, _RECORD, **lease._asdict(), **values, **tally.counters())
 
 
 def note_suspects(db: Database, lease: Lease, tasks: list[int]) -> bool:
-    """Say which tasks are about to run alone, so that a death can be laid to them. None, when they are done."""
+    """Record which tasks are about to run alone, to blame them if the engine dies. An empty list clears them."""
     statement = f"""
         UPDATE shards SET suspects = CAST(:tasks AS integer[]), armed = :armed,
             lone_deaths = CASE WHEN suspects = CAST(:tasks AS integer[]) THEN lone_deaths ELSE 0 END
         WHERE id = :id AND fence = :fence AND {_LEASED} RETURNING id"""
-    return bool(db.all(statement, tasks=tasks, armed=bool(tasks), **lease._asdict()))
+    return bool(db.fetch(int, statement, tasks=tasks, armed=bool(tasks), **lease._asdict()))
 
 
 _GIVE_BACK = "status = 'pending', lease_until = NULL, worker_id = NULL, armed = false"
@@ -195,7 +198,7 @@ _COUNT_DEATH = "strikes = strikes + 1, lone_deaths = lone_deaths + (armed AND ca
 def release(db: Database, leases: Collection[Lease], *, died: bool = False) -> int:
     changes = f"{_GIVE_BACK}, {_COUNT_DEATH}" if died else _GIVE_BACK
     statement = f"UPDATE shards SET {changes} WHERE id = ANY(ARRAY({_HELD})) RETURNING id"
-    return len(db.all(statement, **_columns(leases)))
+    return len(db.fetch(int, statement, **_columns(leases)))
 
 
 def extend_leases(db: Database, seconds: float, outage_seconds: float) -> None:
@@ -205,11 +208,11 @@ def extend_leases(db: Database, seconds: float, outage_seconds: float) -> None:
         WHERE id = ANY(ARRAY(
             SELECT id FROM shards WHERE status = 'leased' AND lease_until > now() - make_interval(secs => :outage)
             ORDER BY id FOR NO KEY UPDATE))"""
-    db.all(statement, seconds=seconds, outage=outage_seconds)
+    db.execute(statement, seconds=seconds, outage=outage_seconds)
 
 
 def expire_leases(db: Database, seconds: float) -> int:
-    """Take back shards whose holders fell silent. After Postgres restarts, they get one lease to speak up."""
+    """Take back shards whose leases ran out. After Postgres restarts, workers get `seconds` to renew first."""
     statement = f"""
         WITH expired AS (
             UPDATE shards SET {_GIVE_BACK}, {_COUNT_DEATH} WHERE id = ANY(ARRAY(
@@ -223,5 +226,5 @@ def expire_leases(db: Database, seconds: float) -> int:
             GROUP BY model ORDER BY model
             ON CONFLICT (model, name) DO UPDATE SET value = totals.value + excluded.value
         )
-        SELECT count(*) AS shards FROM expired"""
-    return int(db.one(statement, seconds=seconds).shards)
+        SELECT count(*) FROM expired"""
+    return db.number(statement, seconds=seconds)

@@ -47,7 +47,7 @@ def test_pauses_double_up_to_an_hour_and_the_last_try_is_at_72_hours(db, endpoin
 def test_a_stale_failure_undoes_nothing(db, endpoint):
     queue(db)
     (stale,) = claim(db)
-    deliveries.hasten(db, endpoint.id)
+    deliveries.make_due(db, endpoint.id)
     (current,) = claim(db)
     deliveries.back_off(db, stale, 500, "Late.")
     deliveries.mark_delivered(db, stale, 200)

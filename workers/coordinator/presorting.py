@@ -1,6 +1,6 @@
-"""Gathers large jobs' outcomes while they run, so that little is left to do when their last row is answered.
+"""Sorts large jobs' outcomes while the jobs run, so that little is left to do when the last row is answered.
 
-This holds no lease and stores nothing. A coordinator without a head start gathers the whole job, to the same result.
+Presorting holds no lease and stores nothing. Without it, a coordinator sorts the whole job and gets the same result.
 """
 
 import threading
@@ -12,14 +12,14 @@ from headrace.storage.collector import Collector
 from headrace.storage.postgres import catalog
 from headrace.storage.services import Services
 
-# A smaller job is gathered whole in well under a second.
+# A smaller job is sorted whole in well under a second.
 LEAST_ROWS = 10_000
-# Each holds memory and scratch disk until its job ends, so a job that no worker serves gives way.
+# A presorted job holds memory and scratch disk until it ends, so only jobs that workers are serving are chosen.
 _MOST_JOBS = 2
 
 
 class _Slot:
-    """Empty once its collector is taken or has failed, so that it is not begun again."""
+    """One job's collector. The slot stays, empty, once that is taken or has failed, so the job is not begun again."""
 
     def __init__(self, collector: Collector) -> None:
         self._collector: Collector | None = collector
@@ -27,7 +27,7 @@ class _Slot:
 
     def advance(self) -> None:
         with self._lock:
-            # Any other error may leave half a shard in it.
+            # An error other than an outage may leave half a shard in the collector, which is then dropped.
             collector, self._collector = self._collector, None
             if collector:
                 with suppress(Unavailable):
@@ -40,7 +40,7 @@ class _Slot:
             return collector
 
 
-class HeadStart:
+class Presorter:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._slots: dict[str, _Slot] = {}

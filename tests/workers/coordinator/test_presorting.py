@@ -9,7 +9,7 @@ from headrace.base.errors import Unavailable
 from headrace.formats.sorting import Sorter
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.s3.objects import ObjectStore
-from headrace.workers.coordinator import head_start
+from headrace.workers.coordinator import presorting
 from headrace.workers.coordinator.assembly import assemble
 from tests.support.batches import Submitted, jsonl, numbered, request
 from tests.support.cluster import kill, until
@@ -25,7 +25,7 @@ def all_but_the_last_row(cluster, count):
 @pytest.fixture
 def batch(cluster, monkeypatch):
     """A running job, with the test as its only coordinator."""
-    monkeypatch.setattr(head_start, "LEAST_ROWS", 400)
+    monkeypatch.setattr(presorting, "LEAST_ROWS", 400)
     cluster.worker()
     batch = all_but_the_last_row(cluster, 400)
     batch.reach(399)
@@ -33,21 +33,21 @@ def batch(cluster, monkeypatch):
     return batch
 
 
-def assemble_with(cluster, head):
+def assemble_with(cluster, presorter):
     job = until(lambda: jobs.claim(cluster.db, 600))
-    assemble(cluster.services, job, head.take(job))
+    assemble(cluster.services, job, presorter.take(job))
 
 
 @pytest.mark.parametrize(("ending", "failures"), [("completed", {}), ("cancelled", {"WAIT": "batch_cancelled"})])
 def test_shards_gathered_while_a_job_runs_are_not_read_again(cluster, batch, ending, failures):
-    head = head_start.HeadStart(cluster.services)
-    head.advance()
-    head.advance()
+    presorter = presorting.Presorter(cluster.services)
+    presorter.advance()
+    presorter.advance()
     finished = cluster.db.all("SELECT key FROM segments JOIN shards s ON s.id = shard_id WHERE status = 'done'")
     assert finished
     cluster.store.delete([segment.key for segment in finished])
     cluster.gate.touch() if ending == "completed" else cluster.client.cancel(batch.id)
-    assemble_with(cluster, head)
+    assemble_with(cluster, presorter)
     assert batch.check(ending) == failures
 
 
@@ -56,7 +56,7 @@ def test_shards_gathered_while_a_job_runs_are_not_read_again(cluster, batch, end
     [(ObjectStore, "read", 5, Unavailable("S3 is down.")), (Sorter, "add", 70, OSError(errno.ENOSPC, "Disk full"))],
     ids=["outage", "full disk"],
 )
-def test_a_head_start_that_is_cut_short_doubles_no_row(cluster, batch, monkeypatch, owner, method, call, error):
+def test_presorting_that_is_cut_short_doubles_no_row(cluster, batch, monkeypatch, owner, method, call, error):
     original, calls = getattr(owner, method), itertools.count(1)
 
     def failing_once(*arguments):
@@ -65,21 +65,21 @@ def test_a_head_start_that_is_cut_short_doubles_no_row(cluster, batch, monkeypat
         return original(*arguments)
 
     monkeypatch.setattr(owner, method, failing_once)
-    head = head_start.HeadStart(cluster.services)
+    presorter = presorting.Presorter(cluster.services)
     with suppress(OSError):
-        head.advance()
+        presorter.advance()
     assert next(calls) > call
-    head.advance()
+    presorter.advance()
     cluster.gate.touch()
-    assemble_with(cluster, head)
+    assemble_with(cluster, presorter)
     assert batch.check() == {}
 
 
-def test_a_coordinator_dies_during_its_head_start(cluster):
+def test_a_coordinator_dies_while_it_presorts(cluster):
     kill(cluster.the_coordinator)
     doomed = cluster.coordinator(sabotage=("headrace.storage.collector:Collector._add", "die-after"))
     cluster.worker()
-    batch = all_but_the_last_row(cluster, head_start.LEAST_ROWS)
+    batch = all_but_the_last_row(cluster, presorting.LEAST_ROWS)
     assert doomed.child.wait(60) == -signal.SIGKILL
     assert batch.job.status == "in_progress"
     cluster.the_coordinator = cluster.coordinator()

@@ -1,0 +1,82 @@
+"""Where a job's recorded outcomes are stored. A segment is a range of bytes in an object.
+
+A segment with fence 0 holds known answers, which no worker ran. It lies inside the job's plan.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from headrace.storage.postgres.database import Database, Lock
+
+
+class Segment(msgspec.Struct, frozen=True):
+    key: str
+    start: int
+    length: int
+
+
+class ListedSegment(Segment, frozen=True):
+    """`position` is the segment's place in the job's list of rows. The other two locate its tasks in the plan."""
+
+    position: int
+    shard_start: int
+    shard_length: int
+
+
+class Shard(msgspec.Struct, frozen=True):
+    """`start` and `length` locate the shard's tasks in the plan."""
+
+    id: int
+    status: str
+    rows: int
+    start: int
+    length: int
+    segments: list[Segment]
+
+
+def of_shard(db: Database, shard_id: int) -> list[Segment]:
+    return db.fetch(Segment, "SELECT key, start, length FROM segments WHERE shard_id = :id", id=shard_id)
+
+
+def by_shard(db: Database, job_id: str, after_shard: int) -> Iterator[Shard]:
+    statement = """
+        SELECT id, status, rows, start, length, to_json(ARRAY(
+            SELECT g FROM (SELECT key, start, length FROM segments WHERE shard_id = s.id) g)) AS segments
+        FROM (SELECT * FROM shards WHERE job_id = :job AND id > :after ORDER BY id LIMIT 200) s ORDER BY id"""
+    while shards := db.fetch(Shard, statement, job=job_id, after=after_shard):
+        yield from shards
+        after_shard = shards[-1].id
+
+
+def listed(db: Database, job_id: str, position: int, *, cause: str | None, cut_off: bool) -> Iterator[ListedSegment]:
+    """The segments from `position` on that may hold a failure with that `cause`, or an answer that was cut off."""
+    _give_positions(db, job_id)
+    # Earlier releases did not count the known answers that were cut off, so any segment with fence 0 may hold some.
+    statement = """
+        SELECT g.position, g.key, g.start, g.length, s.start AS shard_start, s.length AS shard_length
+        FROM segments g JOIN shards s ON s.id = g.shard_id
+        WHERE g.job_id = :job AND g.position >= :position
+            AND (CAST(:cause AS text) IS NULL OR g.failed > 0 AND (:cause = 'any' OR g.causes ? :cause))
+            AND (NOT :cut_off OR s.cut_off > 0 OR g.fence = 0)
+        ORDER BY g.position LIMIT 100"""
+    while segments := db.fetch(ListedSegment, statement, job=job_id, position=position, cause=cause, cut_off=cut_off):
+        yield from segments
+        position = segments[-1].position + 1
+
+
+def _give_positions(db: Database, job_id: str) -> None:
+    """An id is drawn before its commit, so a reader that paged by id could miss a segment that commits late."""
+    statement = """
+        UPDATE segments g SET position = new.position FROM (
+            SELECT id, row_number() OVER (ORDER BY id)
+                + (SELECT coalesce(max(position), 0) FROM segments WHERE job_id = :job) AS position
+            FROM segments WHERE job_id = :job AND position IS NULL) new
+        WHERE g.id = new.id"""
+    with db.transaction() as tx:
+        tx.lock(Lock.SEGMENT_ORDER, job_id)
+        tx.execute(statement, job=job_id)
+
+
+def bytes_from_workers(db: Database, job_id: str) -> int:
+    return db.number("SELECT coalesce(sum(length), 0) FROM segments WHERE job_id = :id AND fence > 0", id=job_id)
