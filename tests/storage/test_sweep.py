@@ -1,4 +1,3 @@
-import time
 from dataclasses import replace
 
 import pytest
@@ -28,7 +27,8 @@ def stored(cluster):
 
 
 def swept(cluster, **settings):
-    time.sleep(1)  # S3's times are in whole seconds.
+    # S3's times are in whole seconds, so an object that was just written may seem to be from the future.
+    settings["orphan_seconds"] = -1
     sweep(replace(cluster.services, settings=cluster.services.settings.model_copy(update=settings)))
     return stored(cluster)
 
@@ -89,7 +89,7 @@ def test_the_sweep_spares_what_is_not_this_databases(cluster):
     keys = [f"jobs/{new_id('batch_')}/plan-1", "files/notes.txt"]
     for key in keys:
         cluster.store.put(key, b"kept")
-    cluster.db.all("UPDATE installation SET created_at = now() + interval '2 s'")
+    cluster.db.all("UPDATE installation SET created_at = now() + interval '1 min'")
     assert set(keys) <= set(swept(cluster)[0])
     cluster.db.all("UPDATE installation SET created_at = now() - interval '1 hour'")
     assert set(keys) & set(swept(cluster)[0]) == {"files/notes.txt"}

@@ -1,45 +1,45 @@
-import subprocess
-import sys
 import threading
+import time
 
 import pytest
+from huggingface_hub import constants
 
-from headrace.base.errors import NoTokenizer
-from headrace.base.settings import Settings
+from headrace.base.errors import NoTokenizer, Unavailable
+from headrace.base.settings import ModelSettings, Settings
 from headrace.jobs.options import JobOptions
 from headrace.jobs.tables.kind import TableKind
 from headrace.local.stack.process import free_port
 from headrace.storage import readers
 from headrace.storage.hub import tokenizer as loading
 from headrace.storage.readers import tokenizer_of
-from tests.support.cluster import outside_env
 from tests.support.words import word_tokenizer
 
 # It has only a vocab.txt.
 BERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-COUNT = f"""
-from headrace.base.settings import Settings
-from headrace.storage.readers import tokenizer_of
-import time
-time.sleep = lambda _: None  # The library waits between its tries.
-tokenizer = tokenizer_of(Settings(models={{"m": {{"source": "{BERT}"}}}}), "m")
-print(tokenizer.of_texts([["The Panthers defense"]]), tokenizer.context)
-"""
 
 
-def test_it_comes_from_the_hub_then_from_the_cache_and_an_outage_is_no_refusal(tmp_path):
-    def count(**variables):
-        """In a process of its own, since the hub's library reads its variables once."""
-        env = outside_env() | {"HF_HUB_CACHE": str(tmp_path), **variables}
-        return subprocess.run([sys.executable, "-P", "-c", COUNT], env=env, capture_output=True, text=True)
+def test_it_comes_from_the_hub_then_from_the_cache_and_an_outage_is_no_refusal(tmp_path, monkeypatch):
+    def count(**changes):
+        """The hub's library reads its variables into these constants when it is imported."""
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "sleep", lambda _: None)  # The library waits between its tries.
+            for name, value in ({"HF_HUB_CACHE": str(tmp_path)} | changes).items():
+                patch.setattr(constants, name, value)
+            tokenizer = loading.load(ModelSettings(source=BERT))
+        return tokenizer.of_texts([["The Panthers defense"]]), tokenizer.context
 
-    down = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
-    assert "NoTokenizer" in count(HF_HUB_OFFLINE="1").stderr.splitlines()[-1]
-    assert "Unavailable" in count(**down).stderr.splitlines()[-1]
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, nowhere)
+    down = {"ENDPOINT": nowhere, "HUGGINGFACE_CO_URL_TEMPLATE": template}
+    with pytest.raises(NoTokenizer):
+        count(HF_HUB_OFFLINE=True)
+    with pytest.raises(Unavailable):
+        count(**down)
     (tmp_path / "file").touch()
-    assert "cannot be saved" in count(HF_HUB_CACHE=str(tmp_path / "file")).stderr.splitlines()[-1]
-    # What transformers gives.
-    assert count().stdout == count(**down).stdout == "[[101, 1996, 12915, 3639, 102]] 512\n"
+    with pytest.raises(NoTokenizer, match="cannot be saved"):
+        count(HF_HUB_CACHE=str(tmp_path / "file"))
+    # These are the tokens that transformers gives.
+    assert count() == count(**down) == ([[101, 1996, 12915, 3639, 102]], 512)
 
 
 def test_an_adapter_has_its_bases_and_the_operators_options_win(tmp_path):

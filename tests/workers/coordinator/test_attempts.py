@@ -2,14 +2,16 @@
 
 from tests.support.batches import Submitted, expanding, numbered
 from tests.support.cluster import kill, until
+from tests.workers.coordinator.starts import coordinator_with
 
 
 def test_inputs_that_expand_hold_up_no_small_job_and_stop_when_cancelled(cluster):
+    kill(cluster.the_coordinator)
+    coordinator = coordinator_with(cluster, "attempts", _QUICK_CPU_SECONDS=0.5)
     cluster.worker()
-    earlier = len(cluster.the_coordinator.log.read_text())
     large = [Submitted.of(cluster, ["row"], pack=expanding) for _ in range(4)]
     assert Submitted.of(cluster, ["bob's"], owner="bob").check(seconds=30) == {}
-    until(lambda: "gave way" in cluster.the_coordinator.log.read_text()[earlier:])
+    until(lambda: "gave way" in coordinator.log.read_text())
     assert Submitted.of(cluster, ["the same owner's"]).check(seconds=30) == {}
     assert {batch.job.status for batch in large} == {"validating"}
 

@@ -7,6 +7,7 @@ from headrace.storage.sweep import sweep
 from headrace.workers.coordinator.coordinator import MAX_ATTEMPTS
 from tests.support.batches import Submitted, jsonl, numbered, request
 from tests.support.cluster import kill, until
+from tests.workers.coordinator.starts import take_over
 
 JOBS = "headrace.storage.postgres.transitions.jobs"
 
@@ -29,7 +30,7 @@ def test_a_coordinator_dies(cluster, sabotage):
     batch = Submitted.of(cluster, numbered(200))
     assert doomed.child.wait(60) == -signal.SIGKILL
     assert not batch.job.ended
-    cluster.the_coordinator = cluster.coordinator()
+    take_over(cluster)
     assert batch.check() == {}
     assert len(cluster.engine_runs()) == 200
 
@@ -93,7 +94,7 @@ def test_a_job_that_keeps_killing_coordinators_fails_clearly(cluster):
     batch = Submitted.of(cluster, ["row"])
     cluster.db.all("UPDATE jobs SET attempts = :n", n=MAX_ATTEMPTS - 1)
     cluster.coordinator(sabotage=("headrace.jobs.planning.planner:Planner.add", "die-after")).child.wait(60)
-    cluster.the_coordinator = cluster.coordinator()
+    take_over(cluster)
     until(lambda: batch.job.ended)
     assert [error.code for error in batch.job.errors] == ["coordinator_failed"]
 

@@ -5,6 +5,7 @@ import signal
 from tests.support.batches import Submitted
 from tests.support.cluster import kill, until
 from tests.support.receiver import Receiver
+from tests.workers.coordinator.starts import take_over
 
 JOBS = "headrace.storage.postgres.transitions.jobs"
 
@@ -30,6 +31,7 @@ def test_an_event_outlasts_a_receiver_that_is_down_and_a_coordinator_that_is_kil
     cluster.the_coordinator = cluster.coordinator()
     assert "refused" in until(lambda: deliveries(cluster)[0]["last_error"])
     with receiver:
+        cluster.db.all("UPDATE webhook_deliveries SET next_attempt_at = now() WHERE status = 'pending'")
         event = receiver.wait()[0].unwrap(endpoint.signing_secret)
     assert (event.type, event.data.id) == ("batch.completed", batch.id)
 
@@ -43,10 +45,11 @@ def test_a_coordinator_that_dies_as_it_queues_or_sends_an_event_loses_none(clust
         assert doomed.child.wait(60) == -signal.SIGKILL
         assert (batch.job.ended, deliveries(cluster)) == (False, [])
 
+        cluster.db.all("UPDATE jobs SET lease_until = now()")
         doomed = cluster.coordinator(sabotage=("headrace.storage.postgres.deliveries:mark_delivered", "die-before"))
         assert doomed.child.wait(60) == -signal.SIGKILL
         cluster.db.all("UPDATE webhook_deliveries SET next_attempt_at = next_attempt_at - interval '15 s'")
-        cluster.the_coordinator = cluster.coordinator()
+        take_over(cluster)
         first, again = receiver.wait(2)
     assert (first.body, first.headers["webhook-id"]) == (again.body, again.headers["webhook-id"])
     assert len(until(lambda: deliveries(cluster, status="delivered"))) == 1
