@@ -38,24 +38,24 @@ def turn_of(worker):
     return child
 
 
-def _peak_bytes(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+def _bytes(pid, file, field):
+    return int(Path(f"/proc/{pid}/{file}").read_text().partition(f"{field}:")[2].split()[0]) * 1024
+
+
+def _peak_bytes(role):
+    """A worker's is its turn's peak, plus what its supervisor has resident and does not share with the turn."""
+    pid = role.child.pid
+    if role.name != "worker":
+        return _bytes(pid, "status", "VmHWM")
+    turn = turn_of(role).pid
+    # A fork inherits the heap's pages, but maps a library's page only when it uses that page.
+    libraries = max(_bytes(pid, "status", "RssFile") - _bytes(turn, "status", "RssFile"), 0)
+    return _bytes(turn, "status", "VmHWM") + _bytes(pid, "smaps_rollup", "Private_Dirty") + libraries
 
 
 def peak_megabytes(cluster):
-    """Each role's highest resident memory, as the kernel recorded it.
-
-    A worker's is that of its turn, plus the pages that only its supervisor holds.
-    """
-    peaks = {}
-    for role in cluster.roles:
-        if role.name == "worker":
-            peak = _peak_bytes(turn_of(role).pid) + psutil.Process(role.child.pid).memory_full_info().uss
-        else:
-            peak = _peak_bytes(role.child.pid)
-        peaks[role.name] = round(peak / 1e6)
-    return peaks
+    """Each role's highest resident memory, as the kernel recorded it."""
+    return {role.name: round(_peak_bytes(role) / 1e6) for role in cluster.roles}
 
 
 @contextmanager
