@@ -92,16 +92,23 @@ def test_a_cap_is_renamed_only_for_a_server_that_refuses_its_name():
 
 
 @pytest.mark.parametrize(
-    ("reply", "code"),
+    ("reply", "code", "words"),
     [
-        ((400, error("API key not valid.")), "server_refuses"),
-        ((402, error("Insufficient credits.")), "quota_spent"),
-        ((500, error("Out of memory.")), "server_failing"),
-        ((200, b"<html>Sign in</html>"), "server_failing"),
-        ((302, b""), "server_refuses"),
+        ((400, error("API key not valid.")), "server_refuses", "(HTTP 400): API key not valid."),
+        ((401, error("Incorrect API key: sk-secret.")), "server_refuses", "api_key (HTTP 401)"),
+        ((402, error("Insufficient credits.")), "quota_spent", "quota"),
+        ((403, error("Incorrect API key: sk-secret.")), "server_refuses", "api_key (HTTP 403)"),
+        ((404, error("The model does not exist.")), "server_refuses", "(HTTP 404): The model does not exist."),
+        ((429, error("Slow down.")), "server_busy", "HTTP 429"),
+        ((429, error("Pay.", code="insufficient_quota")), "quota_spent", "quota"),
+        ((500, error("Out of memory.")), "server_failing", "HTTP 500"),
+        ((504, b"Gateway Timeout"), "server_failing", "HTTP 504"),
+        ((200, b"<html>Sign in</html>"), "server_failing", "replies that are no answer"),
+        ((302, b""), "server_refuses", "HTTP 302"),
     ],
 )
-def test_any_fault_that_the_canary_shares_puts_the_row_off(reply, code):
+def test_any_fault_that_the_canary_shares_puts_the_row_off(reply, code, words):
     with pytest.raises(PutOff) as caught:
         ask(lambda body, _: reply, {})
     assert (caught.value.wait.code, caught.value.is_general) == (code, True)
+    assert words in caught.value.wait.reason and "sk-secret" not in caught.value.wait.reason

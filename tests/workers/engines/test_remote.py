@@ -74,16 +74,13 @@ def test_rows_that_get_504_for_ever_hold_up_neither_their_job_nor_another(cluste
 
 
 def test_a_servers_own_fault_is_told_and_charged_to_no_row(cluster, server):
+    # A job is told of a fault after two seconds, which is past these rows' timeout. test_dialects.py has more faults.
     faults = [
-        (429, error("Slow down."), "server_busy", "HTTP 429"),
-        (504, b"Gateway Timeout", "server_failing", "HTTP 504"),
         (401, error("Incorrect API key: sk-secret."), "server_refuses", "api_key (HTTP 401)"),
-        (403, error("Incorrect API key: sk-secret."), "server_refuses", "api_key (HTTP 403)"),
-        (404, error("The model does not exist."), "server_refuses", "(HTTP 404): The model does not exist."),
         (429, error("Pay.", code="insufficient_quota"), "quota_spent", "quota"),
     ]
     server.fault = faults[0][:2]
-    worker = worker_for(cluster, server, row_timeout_seconds=3)
+    worker = worker_for(cluster, server, row_timeout_seconds=1.5)
     batch, behind = Submitted.of(cluster, numbered(20)), Submitted.of(cluster, ["behind"])
     for status, body, code, words in faults:
         server.fault = status, body

@@ -12,7 +12,12 @@ def test_only_the_row_that_takes_the_engine_down_fails(cluster, poison):
     guilty, bystander = Submitted.of(cluster, prompts), Submitted.of(cluster, numbered(12, "other"))
     until(lambda: bystander.job.status == guilty.job.status == "in_progress")
     worker = cluster.worker(options={"seconds": 0.05}, stall_seconds=1)
-    assert guilty.check() == {poison: "engine_crashed"}
+
+    def expire_dead_leases_early():
+        replaced = "worker_id < (SELECT max(id) FROM workers)"
+        cluster.db.all(f"UPDATE shards SET lease_until = now() WHERE status = 'leased' AND {replaced}")
+
+    assert guilty.check(meanwhile=expire_dead_leases_early) == {poison: "engine_crashed"}
     assert bystander.check() == {}
     (row,) = cluster.client.rows(guilty.id, error="any")
     assert "died or hung twice while it ran this row alone" in row["error"]

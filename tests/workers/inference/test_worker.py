@@ -35,7 +35,7 @@ def test_a_worker_that_wakes_after_its_lease_records_nothing(cluster):
     # With its renewal held back, it cannot hear that its leases are gone, and so tries to record.
     own_gate = cluster.folder / "own-gate"
     unheard = ("headrace.storage.postgres.transitions.shards:renew", "stall")
-    sleeper = cluster.worker(options={"gate": str(own_gate)}, sabotage=unheard, lease_seconds=600)
+    sleeper = cluster.worker(options={"gate": str(own_gate)}, sabotage=unheard, lease_seconds=12)
     batch = Submitted.of(cluster, HALF_HELD)
     batch.reach(50)
     with frozen(sleeper):
@@ -74,6 +74,7 @@ def test_a_job_finishes_though_workers_never_last_a_shard(cluster):
         worker = cluster.worker(options={"seconds": 0.15, "batch_size": 1})
         batch.reach(min(done + 3, 16))
         kill(worker)
+        cluster.db.all("UPDATE shards SET lease_until = now() WHERE status = 'leased'")
         kills += 1
     assert batch.check() == {}
     assert kills >= 3
