@@ -3,24 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import msgspec
-
 from headrace.jobs.outcomes.verdicts import WHOLE, Judge
 from headrace.jobs.records import Origin, Reply, Result
 
 
-class KnownAnswer(msgspec.Struct, array_like=True, gc=False):
+class KnownAnswer(Result):
     """A row's answer from the job `origin`. With no origin, it is the error with which planning refused the row."""
-
-    row: int
-    id: bytes
-    reply: Reply
-    origin: Origin | None = None
-    fingerprint: bytes = b""
-    request: bytes = b""
-
-    def size(self) -> int:
-        return len(self.id) + len(self.reply.body) + len(self.request)
 
 
 @dataclass(frozen=True)
@@ -44,4 +32,4 @@ class EarlierAnswers:
     def known(self, result: Result) -> KnownAnswer:
         """An answer that the earlier job had itself kept still names the job that gave it."""
         origin = result.origin or self.origin
-        return KnownAnswer(result.row, result.id, result.reply, origin, result.fingerprint, result.request)
+        return KnownAnswer(result.row, result.id, result.reply, result.request, origin, result.fingerprint)

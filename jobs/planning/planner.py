@@ -18,9 +18,8 @@ from headrace.jobs.outcomes.provenance import Kept
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning import ordering
 from headrace.jobs.planning.known import KnownAnswer
-from headrace.jobs.planning.ordering import Entry
+from headrace.jobs.planning.ordering import Entry, Row, Splitter
 from headrace.jobs.planning.reuse import Reuse
-from headrace.jobs.planning.rows import Row, Splitter
 from headrace.jobs.records import PLAN, SEGMENT, Origin, Outcome, Reply, Task
 from headrace.jobs.report import JobReport
 
@@ -77,22 +76,18 @@ class Plan:
     pin: str | None = None
 
 
+@dataclass
 class Planner:
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        sink: Sink,
-        scratch: Path | None,
-        ready_workers: Callable[[str], int] = lambda model: 0,
-        reuse: Reuse | None = None,
-    ) -> None:
-        self._endpoint = endpoint
-        self._reuse = reuse
-        self._sink = sink
-        self._splitter = Splitter(endpoint)
-        self._ready_workers = ready_workers
-        self._rows = Sorter(Row, Row.size, scratch, attrgetter("text"))
-        self._known = Sorter(KnownAnswer, KnownAnswer.size, scratch, _ROW_NUMBER, 8 * 2**20)
+    endpoint: Endpoint
+    sink: Sink
+    scratch: Path | None
+    ready_workers: Callable[[str], int] = lambda model: 0
+    reuse: Reuse | None = None
+
+    def __post_init__(self) -> None:
+        self._splitter = Splitter(self.endpoint)
+        self._rows = Sorter(Row, Row.size, self.scratch, attrgetter("text"))
+        self._known = Sorter(KnownAnswer, KnownAnswer.size, self.scratch, _ROW_NUMBER, 8 * 2**20)
         self._left = 0
         self._folded = 0
         self._written = 0
@@ -104,8 +99,8 @@ class Planner:
         except BadRow as error:
             self.add_known(KnownAnswer(number, row_id, Reply.of_error(error)))
             return
-        if self._reuse:
-            self._reuse.add(row, body)
+        if self.reuse:
+            self.reuse.add(row, body)
         else:
             self._add_to_run(row)
 
@@ -119,13 +114,13 @@ class Planner:
 
     def finish(self, model: str | None, withdrawn: Container[int] = ()) -> Plan:
         """Write the plan. `withdrawn` rows were added, and then given a known answer."""
-        for found in self._reuse.match() if self._reuse else ():
+        for found in self.reuse.match() if self.reuse else ():
             if isinstance(found, KnownAnswer):
                 self.add_known(found)
             else:
                 self._add_to_run(found)
         # With no worker ready, plan for a fleet of any size.
-        workers = self._ready_workers(model) if model else 0
+        workers = self.ready_workers(model) if model else 0
         tail_share = min(workers * _TAIL_SHARE_A_WORKER, _TAIL_SHARE) or _TAIL_SHARE
         shards = [*self._write_known(), *self._write_to_run(withdrawn, tail_share)]
         kept = [Kept(*origin, rows) for origin, rows in self._kept.items()]
@@ -133,7 +128,7 @@ class Planner:
 
     def _write(self, data: bytes) -> tuple[int, int]:
         """Append to the plan, and return the start and the length."""
-        self._sink.write(data)
+        self.sink.write(data)
         self._written += len(data)
         return self._written - len(data), len(data)
 
@@ -155,7 +150,7 @@ class Planner:
             tally.add_rows(answer.reply)
             if answer.origin and answer.reply.ok:
                 self._kept[answer.origin] += 1
-                tally.cut_off += self._endpoint.summarise(answer.reply).cut_off
+                tally.cut_off += self.endpoint.summarise(answer.reply).cut_off
         tasks = [Task([answer.row], [answer.id], b"", answer.request) for answer in answers]
         outcomes = [
             Outcome.of(index, tasks[index], answer.reply, answer.origin, answer.fingerprint)

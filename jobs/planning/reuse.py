@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -12,7 +13,7 @@ import msgspec
 from headrace.formats.sorting import Sorter
 from headrace.jobs.endpoints import Body, Endpoint, media
 from headrace.jobs.planning.known import EarlierAnswers, KnownAnswer
-from headrace.jobs.planning.rows import Row
+from headrace.jobs.planning.ordering import Row
 from headrace.jobs.records import Result
 
 _FINGERPRINT = attrgetter("fingerprint")
@@ -52,35 +53,29 @@ class _NewRow(msgspec.Struct, array_like=True, gc=False):
     fingerprint: bytes
     row: Row
 
-    def size(self) -> int:
-        return self.row.size()
 
-
+@dataclass
 class Reuse:
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        fingerprints: Fingerprints,
-        earlier: EarlierAnswers,
-        scratch: Path | None,
-        version_of: Callable[[str], str | None],
-    ) -> None:
-        """`earlier` is sorted by EARLIER_ORDER. `version_of` gives the ETag of the image or sound at an address."""
+    """`earlier` is sorted by EARLIER_ORDER. `version_of` gives the ETag of the image or sound at an address."""
+
+    endpoint: Endpoint
+    fingerprints: Fingerprints
+    earlier: EarlierAnswers
+    scratch: Path | None
+    version_of: Callable[[str], str | None]
+
+    def __post_init__(self) -> None:
         self.found = 0
-        self._endpoint = endpoint
-        self._fingerprints = fingerprints
-        self._earlier = earlier
-        self._new_rows = Sorter(_NewRow, _NewRow.size, scratch, _FINGERPRINT)
-        self._version_of = version_of
+        self._new_rows = Sorter(_NewRow, lambda new: new.row.size(), self.scratch, _FINGERPRINT)
         # The rows that wait for the versions of their media, each with its request and its URLs.
         self._waiting: list[tuple[Row, Body, list[str]]] = []
         self._waiting_bytes = 0
 
     def add(self, row: Row, body: Body) -> None:
-        parts = self._endpoint.media_parts(body, row.text + row.rest)
+        parts = self.endpoint.media_parts(body, row.text + row.rest)
         addresses = [place.url for place in media.places(parts) if not media.is_data(place.url)]
         if not addresses:
-            self._new_rows.add(_NewRow(self._fingerprints.of(body), row))
+            self._new_rows.add(_NewRow(self.fingerprints.of(body), row))
             return
         self._waiting.append((row, body, addresses))
         self._waiting_bytes += row.size()
@@ -90,22 +85,22 @@ class Reuse:
     def _look_up_versions(self) -> None:
         distinct = list({address for *_, addresses in self._waiting for address in addresses})
         with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-            versions = dict(zip(distinct, pool.map(self._version_of, distinct), strict=True))
+            versions = dict(zip(distinct, pool.map(self.version_of, distinct), strict=True))
         for row, body, addresses in self._waiting:
-            self._new_rows.add(_NewRow(self._fingerprints.of(body, [versions[address] for address in addresses]), row))
+            self._new_rows.add(_NewRow(self.fingerprints.of(body, [versions[address] for address in addresses]), row))
         self._waiting, self._waiting_bytes = [], 0
 
     def match(self) -> Iterator[KnownAnswer | Row]:
         """For each row that was added, its earlier answer, or the row itself if it has to run."""
         self._look_up_versions()
-        groups = groupby(self._earlier.results, _FINGERPRINT)
+        groups = groupby(self.earlier.results, _FINGERPRINT)
         no_more: tuple[bytes | None, Iterator[Result]] = None, iter(())
         earlier_fingerprint, results = next(groups, no_more)
         for fingerprint, new_rows in groupby(self._new_rows, _FINGERPRINT):
             while earlier_fingerprint is not None and earlier_fingerprint < fingerprint:
                 earlier_fingerprint, results = next(groups, no_more)
             matching = results if earlier_fingerprint == fingerprint else ()
-            answers = (result for result in matching if self._earlier.accepts(result.reply))
+            answers = (result for result in matching if self.earlier.accepts(result.reply))
             yield from self._paired((each.row for each in new_rows), answers)
 
     def _paired(self, rows: Iterator[Row], answers: Iterator[Result]) -> Iterator[KnownAnswer | Row]:
@@ -117,6 +112,6 @@ class Reuse:
                 yield row
             else:
                 self.found += 1
-                known = self._earlier.known(answer)
+                known = self.earlier.known(answer)
                 known.row, known.id, known.request = row.number, row.id, row.request()
                 yield known
