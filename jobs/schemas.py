@@ -1,8 +1,8 @@
 """Checks a JSON Schema before any row runs, in bounded time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -30,33 +30,22 @@ class _Fault(Exception):
     """What is wrong, in words that follow "The schema"."""
 
 
-def check_schema(schema: dict[str, Any]) -> None:
-    """A job's `schema`, from which its result's columns are made."""
-    with _refusing("schema"):
-        _check(schema, for_columns=True)
-        if _CONSTRAINTS.isdisjoint(schema):
-            raise _Fault('has no "type". Give a JSON Schema, not an example answer')
+def check_schema(schema: object, param: str = "schema") -> None:
+    """Check a job's `schema`, from which its result's columns are made, or the schema at the path `param`.
 
-
-def check_engine_schema(schema: object, param: str) -> None:
-    """A schema in `params`. Only the engine reads it, and the engine accepts more kinds of pattern and `$ref`."""
-    with _refusing(param):
-        if not isinstance(schema, dict):
-            raise _Fault("is not a JSON object")
-        _check(schema, for_columns=False)
-
-
-@contextmanager
-def _refusing(param: str) -> Iterator[None]:
+    Only the engine reads a schema in `params`, and the engine accepts more kinds of pattern and `$ref`.
+    """
     try:
-        yield
+        _check(schema, for_columns=param == "schema")
     except _Fault as fault:
         where = "" if param == "schema" else f" in {param}"
         raise BadRequest(f"The schema{where} {fault}.", param=param) from None
 
 
-def _check(schema: dict[str, Any], *, for_columns: bool) -> None:
-    outline = _Outliner().outline(schema)
+def _check(schema: object, *, for_columns: bool) -> None:
+    if not isinstance(schema, dict):
+        raise _Fault("is not a JSON object")
+    outline = _outline(schema, count(1))
     try:
         size = len(msgspec.json.encode(schema))
     except UnicodeEncodeError:
@@ -64,36 +53,32 @@ def _check(schema: dict[str, Any], *, for_columns: bool) -> None:
     if size > MAX_BYTES:
         raise _Fault(f"is larger than {MAX_BYTES:,} bytes, the limit on a schema's size")
     _Walk(outline, for_columns).check()
+    if for_columns and _CONSTRAINTS.isdisjoint(schema):
+        raise _Fault('has no "type". Give a JSON Schema, not an example answer')
 
 
-class _Outliner:
-    """Enforces the limits on a schema, and copies it with long lists of plain values cut short.
+def _outline(value: object, counter: Iterator[int], key: str = "", depth: int = 1) -> Any:
+    """Enforce the limits on a schema, and copy it with long lists of plain values cut short.
 
     The copy is what gets validated, because jsonschema takes quadratic time over such a list.
     """
-
-    def __init__(self) -> None:
-        self._values = 0
-
-    def outline(self, value: object, key: str = "", depth: int = 1) -> Any:
-        self._values += 1
-        if self._values > MAX_VALUES:
-            raise _Fault(f"has more than {MAX_VALUES:,} values, the limit on a schema's values")
-        if not isinstance(value, (dict, list)):
-            return value
-        if depth > MAX_DEPTH:
-            raise _Fault(f"nests deeper than {MAX_DEPTH} levels, the limit on a schema's depth")
-        if isinstance(value, dict):
-            if any(len(name) > MAX_KEY_CHARS for name in value):
-                raise _Fault(f"has a key longer than {MAX_KEY_CHARS:,} characters, the limit on a schema's keys")
-            return {name: self.outline(child, name, depth + 1) for name, child in value.items()}
-        if key == "enum" and len(value) > MAX_ENUM:
-            raise _Fault(f"has an enum of more than {MAX_ENUM:,} values, the limit on an enum")
-        if key not in _LISTS_OF_SCHEMAS:
-            # Any other list that a draft validates holds only strings, so one other item is enough to refuse it.
-            not_strings = [item for item in value[_OUTLINED_ITEMS:] if not isinstance(item, str)]
-            value = value[:_OUTLINED_ITEMS] + not_strings[:1]
-        return [self.outline(item, "", depth + 1) for item in value]
+    if next(counter) > MAX_VALUES:
+        raise _Fault(f"has more than {MAX_VALUES:,} values, the limit on a schema's values")
+    if not isinstance(value, (dict, list)):
+        return value
+    if depth > MAX_DEPTH:
+        raise _Fault(f"nests deeper than {MAX_DEPTH} levels, the limit on a schema's depth")
+    if isinstance(value, dict):
+        if any(len(name) > MAX_KEY_CHARS for name in value):
+            raise _Fault(f"has a key longer than {MAX_KEY_CHARS:,} characters, the limit on a schema's keys")
+        return {name: _outline(child, counter, name, depth + 1) for name, child in value.items()}
+    if key == "enum" and len(value) > MAX_ENUM:
+        raise _Fault(f"has an enum of more than {MAX_ENUM:,} values, the limit on an enum")
+    if key not in _LISTS_OF_SCHEMAS:
+        # Any other list that a draft validates holds only strings, so one other item is enough to refuse it.
+        not_strings = [item for item in value[_OUTLINED_ITEMS:] if not isinstance(item, str)]
+        value = value[:_OUTLINED_ITEMS] + not_strings[:1]
+    return [_outline(item, counter, "", depth + 1) for item in value]
 
 
 class _Walk:

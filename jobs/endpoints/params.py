@@ -9,7 +9,7 @@ from headrace.base.errors import BadRequest
 from headrace.base.options import option
 from headrace.formats import jsontext
 from headrace.jobs.endpoints import Body, Endpoint, guided
-from headrace.jobs.schemas import check_engine_schema
+from headrace.jobs.schemas import check_schema
 
 # The job sets these fields itself.
 _RESERVED = {"model", "messages", "input", "prompt", "stream", "stream_options", "background"}
@@ -76,7 +76,7 @@ def check_params(endpoint: Endpoint, params: Body) -> None:
     for path in _SCHEMA_PATHS:
         schema = _schema_at(params, path)
         if schema is not None:
-            check_engine_schema(schema, f"params.{path}")
+            check_schema(schema, f"params.{path}")
 
 
 def _schema_at(params: Body, path: str) -> object:
