@@ -6,7 +6,16 @@ from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
 from headrace.jobs.endpoints.extras import OF_CHAT
 
 
-class Chat(Endpoint):
+class ChoicesEndpoint(Endpoint):
+    """An endpoint whose reply has `choices`, each with a message or a text."""
+
+    answer_field = "choices"
+
+    def samples(self, reply: Body) -> list[Sample]:
+        return [Sample(_text_of(choice), choice.finish_reason) for choice in msgspec.convert(reply, _Reply).choices]
+
+
+class Chat(ChoicesEndpoint):
     path = "/v1/chat/completions"
     route = Route(
         "vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest",
@@ -14,15 +23,11 @@ class Chat(Endpoint):
         "create_chat_completion",
     )
     prompt_field = "messages"
-    answer_field = "choices"
     cap_fields = ("max_completion_tokens", "max_tokens")
     is_chat = True
     task = "generate"
     table_takes = ("system", "messages", "choices", "schema", "images")
     extras = OF_CHAT
-
-    def samples(self, reply: Body) -> list[Sample]:
-        return samples_of_choices(reply)
 
     def table_request(self, messages: list[Body]) -> Body:
         return {"messages": messages}
@@ -48,10 +53,6 @@ class _Choice(msgspec.Struct, gc=False):
 
 class _Reply(msgspec.Struct, gc=False):
     choices: list[_Choice]
-
-
-def samples_of_choices(reply: Body) -> list[Sample]:
-    return [Sample(_text_of(choice), choice.finish_reason) for choice in msgspec.convert(reply, _Reply).choices]
 
 
 def _text_of(choice: _Choice) -> str | None:

@@ -15,9 +15,6 @@ class Classify(InputEndpoint):
     extras = {"confidence": Extra({"type": "number"}, lambda _, item: max(item["probs"]))}
 
     def samples(self, reply: Body) -> list[Sample]:
-        return [Sample(_label(item)) for item in reply["data"]]
-
-
-def _label(item: Body) -> str:
-    """The likeliest label, or its index if the model has no names for its labels."""
-    return str(item.get("label") or item["probs"].index(max(item["probs"])))
+        # A model that has no names for its labels gives the likeliest label's index.
+        labels = (item.get("label") or item["probs"].index(max(item["probs"])) for item in reply["data"])
+        return [Sample(str(label)) for label in labels]

@@ -1,10 +1,10 @@
 """Text completions."""
 
-from headrace.jobs.endpoints.chat import samples_of_choices
-from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
+from headrace.jobs.endpoints.chat import ChoicesEndpoint
+from headrace.jobs.endpoints.endpoint import Route
 
 
-class Completions(Endpoint):
+class Completions(ChoicesEndpoint):
     path = "/v1/completions"
     route = Route(
         "vllm.entrypoints.openai.completion.protocol:CompletionRequest",
@@ -12,8 +12,4 @@ class Completions(Endpoint):
         "create_completion",
     )
     prompt_field = "prompt"
-    answer_field = "choices"
     cap_fields = ("max_tokens",)
-
-    def samples(self, reply: Body) -> list[Sample]:
-        return samples_of_choices(reply)

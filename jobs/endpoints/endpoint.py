@@ -244,6 +244,4 @@ class InputEndpoint(Endpoint):
 
 
 def _count(value: object, default: int, most: int) -> int:
-    if type(value) is int and value >= 0:
-        return min(value, most)
-    return default
+    return min(value, most) if type(value) is int and value >= 0 else default

@@ -2,7 +2,6 @@
 
 from operator import itemgetter
 
-import msgspec
 import pyarrow as pa
 
 from headrace.formats.tables.output_column import Column
@@ -25,12 +24,10 @@ class Rerank(Endpoint):
     table_needs = ("prompt", "query")
     reserved = frozenset({"query", "documents"})
     media_fields = ("query", "documents")
+    lead_fields = ("query",)
 
     def asking(self, text: str) -> Body:
         return {"query": text, "documents": [text]}
-
-    def lead(self, body: Body) -> bytes:
-        return msgspec.json.encode(body.get("query"))
 
     def samples(self, reply: Body) -> list[Sample]:
         # A reply lists the best document first, but samples are in the order of the request's documents.

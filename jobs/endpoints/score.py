@@ -1,7 +1,5 @@
 """Scores of pairs of texts."""
 
-import msgspec
-
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
 
 # vLLM takes several names for each side of the pairs.
@@ -15,6 +13,7 @@ class Score(Endpoint):
     prompt_field = "documents"
     answer_field = "data"
     media_fields = (*_FIRSTS, *_SECONDS)
+    lead_fields = _FIRSTS
     reserved = frozenset(media_fields)
 
     def has_prompt(self, body: Body) -> bool:
@@ -25,9 +24,6 @@ class Score(Endpoint):
 
     def asking(self, text: str) -> Body:
         return {"queries": text, "documents": text}
-
-    def lead(self, body: Body) -> bytes:
-        return msgspec.json.encode([body.get(name) for name in _FIRSTS])
 
     def samples(self, reply: Body) -> list[Sample]:
         return [Sample(float(item["score"])) for item in reply["data"]]
