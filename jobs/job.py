@@ -166,14 +166,6 @@ class Written:
     files: dict[str, ResultFile] = field(default_factory=dict)
 
 
-class Shown(NamedTuple):
-    """The fields of a job in `/v1/jobs` that come from its kind."""
-
-    metadata: dict[str, str] | None = None
-    warnings: Sequence[str] = ()
-    settings: dict[str, object] | None = None
-
-
 class JobKind(ABC):
     """What was asked, where the rows come from, and how the results are written."""
 
@@ -190,6 +182,7 @@ class JobKind(ABC):
     format: ResultFormat = "jsonl"
     output_uri: str | None = None
     token_budget: int | None = None
+    metadata: dict[str, str] | None = None
     # What the model must support beside the job's endpoint, such as images.
     needs: Sequence[str] = ()
     # The allowed answers, if answers are labels. The list is empty for a classifier, which has its own.
@@ -203,8 +196,8 @@ class JobKind(ABC):
     def stored(self) -> dict[str, Any]:
         return as_json(self.settings)
 
-    def shown(self) -> Shown:
-        return Shown()
+    def warnings(self) -> list[str]:
+        return []
 
     @property
     def settings(self) -> object:

@@ -1,5 +1,6 @@
 """The options as plain data, for what is built from them: the flags, the page's form and the manual's table."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
@@ -47,38 +48,33 @@ def describe_options() -> list[OptionInfo]:
 
 def _describe(options: type) -> list[OptionInfo]:
     schema = TypeAdapter(options).json_schema()
-    return _parts(schema, schema.get("$defs", {}))
+    return list(_parts(schema, schema.get("$defs", {})))
 
 
-def _parts(schema: _JsonSchema, definitions: dict[str, _JsonSchema]) -> list[OptionInfo]:
-    return [
-        _info(name, field, name in schema.get("required", ()), definitions)
-        for name, field in schema.get("properties", {}).items()
-        if "x-retry" in field
-    ]
-
-
-def _info(name: str, field: _JsonSchema, required: bool, definitions: dict[str, _JsonSchema]) -> OptionInfo:
-    # An optional field's first type is its own, and the last is null.
-    value = field.get("anyOf", [field])[0]
-    if "$ref" in value:
-        value = definitions[value["$ref"].rpartition("/")[2]]
-    return OptionInfo(
-        name=name,
-        # Pydantic leaves out a title that the field's type has already.
-        label=field.get("title") or value["title"],
-        help=field["description"],
-        type=value["type"],
-        entry=field.get("x-entry"),
-        values=value.get("enum"),
-        required=required,
-        default=None if value["type"] == "object" else field.get("default"),
-        least=value.get("minimum"),
-        most=value.get("maximum") or value.get("maxItems") or value.get("maxLength"),
-        retry=Retry(field["x-retry"]),
-        beside=field.get("x-beside"),
-        parts=_parts(value, definitions),
-    )
+def _parts(schema: _JsonSchema, definitions: dict[str, _JsonSchema]) -> Iterator[OptionInfo]:
+    for name, field in schema.get("properties", {}).items():
+        if "x-retry" not in field:
+            continue
+        # An optional field's first type is its own, and the last is null.
+        value = field.get("anyOf", [field])[0]
+        if "$ref" in value:
+            value = definitions[value["$ref"].rpartition("/")[2]]
+        yield OptionInfo(
+            name=name,
+            # Pydantic leaves out a title that the field's type has already.
+            label=field.get("title") or value["title"],
+            help=field["description"],
+            type=value["type"],
+            entry=field.get("x-entry"),
+            values=value.get("enum"),
+            required=name in schema.get("required", ()),
+            default=None if value["type"] == "object" else field.get("default"),
+            least=value.get("minimum"),
+            most=value.get("maximum") or value.get("maxItems") or value.get("maxLength"),
+            retry=Retry(field["x-retry"]),
+            beside=field.get("x-beside"),
+            parts=list(_parts(value, definitions)),
+        )
 
 
 @cache

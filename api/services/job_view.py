@@ -8,6 +8,7 @@ from headrace.api.wire import openai as wire
 from headrace.jobs.job import Job, Status
 from headrace.jobs.naming import download_name
 from headrace.jobs.outcomes.tally import Tally
+from headrace.jobs.tables.kind import TableKind
 from headrace.storage.postgres import catalog, fleet, progress, replicas
 from headrace.storage.postgres.progress import Progress
 from headrace.storage.postgres.replicas import Replica
@@ -55,12 +56,16 @@ class JobViews:
         return [self._view(job, live[job.id], workers.get(job.model or "", []), brief) for job in jobs]
 
     def _view(self, job: Job, live: Progress, workers: list[Replica], brief: bool) -> wire_jobs.Job:
-        tally, shown = live.tally, job.kind.shown()
+        tally = live.tally
         code, reason = wait_of(job, live, workers, self._services.settings) or (None, None)
         is_running = job.status == Status.IN_PROGRESS
         # A job that is waiting shows no speed, whatever its speed was a moment ago.
         rate = None if is_running and code else live.rows_per_second
-        errors = [*(job.errors or ()), *(_cause(*item) for item in tally.causes.most_common())]
+        errors: list[object] = list(job.errors or ())
+        for cause, count in tally.causes.most_common():
+            message = _CAUSES.get(cause, "The row was refused.")
+            errors.append(wire_jobs.JobError(code=cause, message=message, param=None, line=None, count=count))
+        retries = catalog.retries_of(self._services.db, job.id) if job.ended_at and not brief else []
         speed = wire_jobs.Speed(
             prompt_tokens_computed=tally.input_tokens - tally.cached_tokens,
             prompt_tokens_cached=tally.cached_tokens,
@@ -78,7 +83,7 @@ class JobViews:
                 "model_revision": job.provenance.revision,
                 "kept_from": [kept._asdict() for kept in job.provenance.kept],
                 "retry_of": job.parent_id,
-                "retries": None if brief else self._retries(job),
+                "retries": None if brief else retries,
                 "request_counts": wire.RequestCounts(total=job.total, completed=tally.completed, failed=tally.failed),
                 "rows_not_run": tally.not_run,
                 "rows_flagged": job.report.flagged,
@@ -90,18 +95,15 @@ class JobViews:
                 "waiting_code": code,
                 "waiting_reason": reason,
                 "errors": errors[:5] if brief else errors,
-                "warnings": [*shown.warnings, *job.report.warnings, *_warnings(job, tally)],
-                "metadata": shown.metadata,
+                "warnings": [*job.kind.warnings(), *job.report.warnings, *_warnings(job, tally)],
+                "metadata": job.kind.metadata,
                 "detected": job.report.detected,
                 "output_columns": job.report.output_columns or None,
                 "has_results": job.outcomes_key is not None,
                 "download_url": self._download_url(job),
-                "settings": None if brief else shown.settings,
+                "settings": job.kind.stored() if isinstance(job.kind, TableKind) and not brief else None,
             }
         )
-
-    def _retries(self, job: Job) -> list[str]:
-        return catalog.retries_of(self._services.db, job.id) if job.ended_at else []
 
     def _download_url(self, job: Job) -> str | None:
         store, name = self._services.store, f"results.{job.kind.format}"
@@ -115,11 +117,6 @@ class JobViews:
 def _seconds_left(job: Job, tally: Tally, rate: float | None) -> float | None:
     ran, left = tally.rows - job.known, job.total - tally.rows
     return left / rate if rate and ran >= min(_LEAST_ROWS_FOR_ETA, left) else None
-
-
-def _cause(cause: str, count: int) -> wire_jobs.JobError:
-    message = _CAUSES.get(cause, "The row was refused.")
-    return wire_jobs.JobError(code=cause, message=message, param=None, line=None, count=count)
 
 
 def _warnings(job: Job, tally: Tally) -> Iterator[str]:

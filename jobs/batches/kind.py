@@ -18,7 +18,7 @@ from headrace.jobs.batches.writing import as_table, result_lines
 from headrace.jobs.endpoints import Body
 from headrace.jobs.endpoints.params import check_params
 from headrace.jobs.folder import Folder
-from headrace.jobs.job import Collected, Job, JobKind, NewJob, ResultFile, Shown, Written
+from headrace.jobs.job import Collected, Job, JobKind, NewJob, ResultFile, Written
 from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.records import Result
@@ -96,8 +96,8 @@ class BatchKind(RequestsKind):
         """The job holds a copy of its output files, so it expires too, after the longest time that they may last."""
         return LONGEST_EXPIRY_SECONDS if self.output_seconds else None
 
-    def shown(self) -> Shown:
-        return Shown(self.metadata, [f"The field {name!r} is unknown, and was ignored." for name in self.ignored])
+    def warnings(self) -> list[str]:
+        return [f"The field {name!r} is unknown, and was ignored." for name in self.ignored]
 
     def plan(self, job: Job, planner: Planner, folder: Folder) -> Plan:
         for source in folder.inputs():

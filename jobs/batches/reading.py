@@ -105,8 +105,8 @@ def plan_batch(source: IO[bytes], endpoint: Endpoint, planner: Planner, settings
             last_id, first_line = row_id, line
             continue
         repeats.add(row)
-        message = f"Line {line} repeats the custom_id {row_id.decode():.100} of line {first_line}."
-        reject(row, row_id, BadInput(message, code="duplicate_custom_id", param="custom_id", line=line))
+        what = f"repeats the custom_id {row_id.decode():.100} of line {first_line}"
+        reject(row, row_id, _fault(line, "duplicate_custom_id", "custom_id", what))
     if faults:
         raise BadLines(sorted(faults, key=lambda fault: fault.line or 0))
     plan = planner.finish(checker.model, repeats if repeats.any else ())

@@ -18,9 +18,6 @@ def of_table(table: Table, columns: dict[str, str], answers: Answers, results: I
     most_rows = _GRID_BYTES // sum(len(name) + _CELL_BYTES for name in [*columns, *answers.schema.names])
     hidden = table.typed_column
 
-    def chunk_of(rows: pa.RecordBatch, added: list[list[object]]) -> Chunk:
-        return Chunk(rows.drop_columns(hidden), added, rows[hidden]) if hidden else Chunk(rows, added)
-
     def chunks() -> Iterator[Chunk]:
         for batch in table.batches:
             added: list[list[object]] = []
@@ -30,7 +27,8 @@ def of_table(table: Table, columns: dict[str, str], answers: Answers, results: I
                 added.append(answers.values(result))
                 size += len(result.reply.body)
                 if size >= BATCH_BYTES or len(added) >= most_rows or end == len(batch):
-                    yield chunk_of(batch.slice(end - len(added), len(added)), added)
+                    rows = batch.slice(end - len(added), len(added))
+                    yield Chunk(rows.drop_columns(hidden), added, rows[hidden]) if hidden else Chunk(rows, added)
                     added, size = [], 0
 
     json_kinds = columns if table.is_json else None

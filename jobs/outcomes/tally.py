@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 import msgspec
 
 from headrace.jobs.endpoints import Endpoint
-from headrace.jobs.endpoints.usage import BYTES_PER_TOKEN, Usage
+from headrace.jobs.endpoints.usage import BYTES_PER_TOKEN
 from headrace.jobs.records import Reply, Task
 
 # The causes of the rows that had not run when their job ended.
@@ -46,13 +46,11 @@ class Tally:
             self.cut_off += rows
             if endpoint.token_cap(msgspec.json.decode(task.body)) is None:
                 self.ran_away += rows
-        if summary.usage and (summary.usage.prompt_tokens or summary.usage.completion_tokens):
-            self._add_tokens(summary.usage)
-        else:
+        usage = summary.usage
+        if not (usage and (usage.prompt_tokens or usage.completion_tokens)):
             written = reply.body if endpoint.cap_fields else b""
             self.guessed_tokens += (len(task.body) + len(written)) // BYTES_PER_TOKEN
-
-    def _add_tokens(self, usage: Usage) -> None:
+            return
         self.input_tokens += usage.prompt_tokens or 0
         self.output_tokens += usage.completion_tokens or 0
         if usage.prompt_tokens_details:

@@ -6,8 +6,9 @@ weight on the periods that were like this job.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import product
+from itertools import accumulate, product
 from statistics import fmean
 from typing import NamedTuple, TypedDict
 
@@ -128,12 +129,10 @@ def _seconds(work: _Work, periods: Sequence[BusyPeriod]) -> float:
 
 def _median(values: list[float], weights: list[float]) -> float:
     """The weighted median. A mean would be skewed by one period in which a server was down."""
-    left = sum(weights) / 2
-    for value, weight in sorted(zip(values, weights, strict=True)):
-        left -= weight
-        if left <= 0:
-            return value
-    return max(values)
+    ordered = sorted(zip(values, weights, strict=True))
+    totals = list(accumulate(weight for _, weight in ordered))
+    median, _ = ordered[bisect_left(totals, totals[-1] / 2)]
+    return median
 
 
 def _written(options: JobOptions, jobs: Sequence[Job]) -> tuple[float, bool]:

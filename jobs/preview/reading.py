@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from headrace.base.errors import BadRow
@@ -113,11 +113,17 @@ class _Previewer:
             self._table.detected[NUMBERED_IN] = free_name(self._prompter.columns())
         found = report(self._table, self._options, self._prompter)
         estimate = self._estimate(has_every_row, history)
+        if estimate["rows_too_long"]:
+            found.warnings.append(
+                f"Some rows ({estimate['rows_too_long']:,}) will fail, since their prompts do not fit the "
+                f"model's context of {estimate['context_tokens']:,} tokens. The longest prompt has "
+                f"{estimate['longest_prompt_tokens']:,}. Use truncate or chunk."
+            )
         return {
             "detected": self._table.detected,
             "columns": found.columns,
             "output_columns": found.output_columns,
-            "warnings": [*found.warnings, *_too_long(estimate)],
+            "warnings": found.warnings,
             "prompts": self._shown,
             "estimate": estimate,
         }
@@ -212,15 +218,6 @@ class _Previewer:
         if self._options.images:
             notes.append("The images' tokens are left out.")
         return " ".join(notes) or None
-
-
-def _too_long(estimate: Estimate) -> Iterator[str]:
-    if estimate["rows_too_long"]:
-        yield (
-            f"Some rows ({estimate['rows_too_long']:,}) will fail, since their prompts do not fit the "
-            f"model's context of {estimate['context_tokens']:,} tokens. The longest prompt has "
-            f"{estimate['longest_prompt_tokens']:,}. Use truncate or chunk."
-        )
 
 
 def _most_written(options: JobOptions, rows: int) -> int | None:

@@ -23,11 +23,15 @@ _LATE_COLUMNS = ("model", "model_revision", "reasoning", "truncated")
 
 def as_input(job: Job, folder: Folder) -> Table:
     """The results of `job`, whose folder is `folder`, as a table to read."""
-    check_has_results(job)
+    if job.outcomes_key is None:
+        cause = f" {job.errors[0]['message']}" if job.errors else ""
+        if job.ended_at is None:
+            cause = " A job can wait for them, but a preview cannot."
+        message = f"The input, {job.id}, is {job.status} and has no results.{cause}"
+        raise BadInput(message, code="upstream_failed", param="input")
     results = job.kind.result_table(job, OUTCOMES.read(folder.read(job.outcomes_key)), folder)
     if results.json_kinds is None:
-        schema = _schema(results)
-        batches: Iterator[pa.RecordBatch] = (_batch(results, chunk, schema) for chunk in results.chunks)
+        schema, batches = _as_arrow(results)
     else:
         schema = JSON_ROWS
         batches = in_batches(([row] for chunk in results.chunks for row in json_rows(results, chunk)), schema)
@@ -36,13 +40,17 @@ def as_input(job: Job, folder: Folder) -> Table:
     return Table(schema, batches, {"job": job.id, **verdicts, "sheet": results.sheet}, job.total)
 
 
-def check_has_results(job: Job) -> None:
-    if job.outcomes_key is None:
-        cause = f" {job.errors[0]['message']}" if job.errors else ""
-        if job.ended_at is None:
-            cause = " A job can wait for them, but a preview cannot."
-        message = f"The input, {job.id}, is {job.status} and has no results.{cause}"
-        raise BadInput(message, code="upstream_failed", param="input")
+def _as_arrow(results: ResultTable) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    schema = pa.schema([*results.input_schema, *results.added_schema], results.input_schema.metadata)
+    typed = results.typed_field
+    if typed:
+        schema = schema.append(typed).with_metadata((schema.metadata or {}) | {TYPED_KEY: typed.name})
+
+    def batch_of(chunk: Chunk) -> pa.RecordBatch:
+        hidden = [chunk.typed] if typed else []
+        return pa.record_batch([*chunk.batch.columns, *results.added_arrays(chunk), *hidden], schema=schema)
+
+    return schema, map(batch_of, results.chunks)
 
 
 def check_will_fit(job: Job, options: JobOptions) -> None:
@@ -57,16 +65,3 @@ def check_will_fit(job: Job, options: JobOptions) -> None:
 def check_no_read_options(options: JobOptions) -> None:
     if options.read != ReadOptions():
         raise BadRequest("read is for files. A job's results need no such options.", param="read")
-
-
-def _schema(results: ResultTable) -> pa.Schema:
-    schema = pa.schema([*results.input_schema, *results.added_schema], results.input_schema.metadata)
-    typed = results.typed_field
-    if typed:
-        schema = schema.append(typed).with_metadata((schema.metadata or {}) | {TYPED_KEY: typed.name})
-    return schema
-
-
-def _batch(results: ResultTable, chunk: Chunk, schema: pa.Schema) -> pa.RecordBatch:
-    typed = [chunk.typed] if results.typed_field else []
-    return pa.record_batch([*chunk.batch.columns, *results.added_arrays(chunk), *typed], schema=schema)

@@ -4,7 +4,7 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self, TypedDict
+from typing import Self
 
 import msgspec
 
@@ -20,7 +20,7 @@ from headrace.formats.tables.table import Table, load
 from headrace.jobs.endpoints import Body
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.folder import Folder, Writer
-from headrace.jobs.job import Collected, Job, JobKind, NewJob, Shown, Status, Written
+from headrace.jobs.job import Collected, Job, JobKind, NewJob, Written
 from headrace.jobs.option_info import retried_as
 from headrace.jobs.options import JobOptions, Output
 from headrace.jobs.outcomes.answers import Answers
@@ -35,27 +35,6 @@ from headrace.jobs.tables.planning import added_columns, plan_table
 from headrace.jobs.window import window_of
 
 PART_ROWS = 250_000
-
-
-class _Part(TypedDict):
-    name: str
-    rows: int
-    bytes: int
-
-
-class _Manifest(TypedDict):
-    """`_manifest.json`, which is written after the parts of a result in the user's bucket."""
-
-    format_version: int
-    job_id: str
-    status: Status | None
-    counts: dict[str, int]
-    model: dict[str, object]
-    kept_from: list[dict[str, object]]
-    settings: dict[str, object]
-    columns: list[str]
-    vector_width: int | None
-    parts: list[_Part]
 
 
 class TableKind(JobKind):
@@ -105,9 +84,6 @@ class TableKind(JobKind):
     @property
     def row_params(self) -> Body:
         return self.spec.params
-
-    def shown(self) -> Shown:
-        return Shown(settings=self.stored())
 
     @property
     def has_confidence(self) -> bool:
@@ -187,7 +163,14 @@ class TableKind(JobKind):
     def _write_under(
         self, uri: str, job: Job, table: ResultTable, tally: Tally, width: int | None, folder: Folder
     ) -> Writer:
-        manifest: _Manifest = {
+        """Write the result in parts, and then `_manifest.json`, into the user's bucket."""
+        parts = []
+        # Parts are the same on every attempt, so a repeated assembly overwrites them harmlessly.
+        for number, part in enumerate(table.parts(PART_ROWS)):
+            name = f"part-{number:05d}-{job.id}.{self.format}"
+            size = self._write(folder.write_under(uri, name), part, folder).size
+            parts.append({"name": name, "rows": part.rows_read, "bytes": size})
+        manifest = {
             "format_version": versions.MANIFEST.version,
             "job_id": job.id,
             "status": job.ending,
@@ -197,18 +180,11 @@ class TableKind(JobKind):
             "settings": self.stored(),
             "columns": table.names,
             "vector_width": width,
-            "parts": list(self._write_parts(job, table, folder, uri)),
+            "parts": parts,
         }
         with folder.write_under(uri, "_manifest.json") as written:
             written.write(json.dumps(manifest, indent=2).encode())
         return written
-
-    def _write_parts(self, job: Job, table: ResultTable, folder: Folder, uri: str) -> Iterator[_Part]:
-        """Parts are the same on every attempt, so a repeated assembly overwrites them harmlessly."""
-        for number, part in enumerate(table.parts(PART_ROWS)):
-            name = f"part-{number:05d}-{job.id}.{self.format}"
-            size = self._write(folder.write_under(uri, name), part, folder).size
-            yield {"name": name, "rows": part.rows_read, "bytes": size}
 
     def _write(self, writer: Writer, table: ResultTable, folder: Folder) -> Writer:
         with writer:

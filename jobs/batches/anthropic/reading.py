@@ -54,19 +54,16 @@ class _BodyReader:
                 raise _refusal(key[:100], "The field is unknown, or is given twice.", "unknown_parameter")
             unseen.remove(key)
             self._place = key
-            if key == "requests":
-                yield from self._requests()
-            else:
+            if key == "priority":
                 self.priority = _priority(self._value())
+            elif self._scanner.peek() != "[":
+                raise _refusal("requests", "It must be a list.", "invalid_type")
+            else:
+                for index in self._scanner.items():
+                    self._place = f"requests.{index}"
+                    yield _request(self._place, self._value())
             self._place = "body"
         self._scanner.finish("object")
-
-    def _requests(self) -> Iterator[tuple[str, Body]]:
-        if self._scanner.peek() != "[":
-            raise _refusal("requests", "It must be a list.", "invalid_type")
-        for index in self._scanner.items():
-            self._place = f"requests.{index}"
-            yield _request(self._place, self._value())
 
     def _value(self) -> object:
         text = self._scanner.value()
