@@ -35,11 +35,7 @@ def show_list(items: object, as_json: bool, header: Sequence[str], rows: Sequenc
     """Print `items` as JSON, or else their `rows` as a table."""
     if as_json:
         show_json(items)
-    else:
-        show_table(header, rows)
-
-
-def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+        return
     cells = [[printable(" ".join(str(cell or "").split())) for cell in row] for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -50,13 +46,9 @@ def minute(unix_time: int | None) -> str:
     return f"{datetime.fromtimestamp(unix_time):%Y-%m-%d %H:%M}" if unix_time else ""
 
 
-def progress_of(job: "Job") -> str:
-    from headrace.client import progress
-
-    return progress.progress_of(job)
-
-
 def describe(job: "Job") -> str:
+    from headrace.client.progress import progress_of
+
     lines = [f"{job.id} {job.status}: {progress_of(job)}".removesuffix(": ")]
     usage, speed = job.raw["usage"], job.raw["speed"]
     if usage["total_tokens"]:
@@ -104,39 +96,3 @@ def describe_retry(preview: dict[str, Any]) -> str:
 
 def describe_detected(detected: dict[str, object]) -> str:
     return "Read as: " + ", ".join(f"{key.replace('_', ' ')} {value!r}" for key, value in detected.items() if value)
-
-
-def _readable(content: object) -> str:
-    match content:
-        case [*parts] if all(isinstance(part, dict) for part in parts):
-            return " ".join(map(_readable, parts))
-        case {"type": "text", "text": text}:
-            return str(text)
-        case {"image_url": {"url": url}}:
-            return f"[image {url}]"
-    return str(content)
-
-
-def describe_preview(preview: dict[str, Any]) -> str:
-    from headrace.client.progress import duration
-
-    estimate = preview["estimate"]
-    lines = [describe_detected(preview["detected"]), f"Columns: {', '.join(preview['columns'])}"]
-    for row in preview["prompts"]:
-        lines.append(f"\nRow {row['row']}{' (truncated)' if row['truncated'] else ''}")
-        lines += [f"  {message['role']}: {_readable(message.get('content'))}" for message in row["messages"] or ()]
-        if row["error"]:
-            lines.append(f"  error: {row['error']}")
-    most = estimate["max_output_tokens"]
-    about = "" if estimate["rows_exact"] else "About "
-    cap = "no cap on" if most is None else f"at most {most:,}"
-    tokens = f"about {estimate['input_tokens']:,} prompt tokens, and {cap} output tokens"
-    lines.append(f"\n{about}{estimate['rows']:,} rows, {tokens}.")
-    if estimate.get("rows_too_long") == 0:
-        lines.append(
-            f"No prompt that was counted is too long for the context of {estimate['context_tokens']:,} tokens."
-        )
-    if estimate.get("seconds") is not None:
-        lines.append(f"Time: about {duration(estimate['seconds'])}.")
-    lines += filter(None, [estimate.get("time_note"), estimate.get("tokens_note")])
-    return "\n".join([*lines, *(f"Warning: {warning}" for warning in preview["warnings"])])

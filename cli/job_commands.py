@@ -1,7 +1,6 @@
 """The commands that submit and follow jobs."""
 
 import json
-import os
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -83,25 +82,23 @@ def run_or_submit(
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
-    from headrace.base.settings import load_settings
-    from headrace.cli import roles
     from headrace.cli.job_request import JobRequest
-    from headrace.cli.previews import previewed
+    from headrace.cli.previews import describe_preview, preview_of
     from headrace.cli.run import run
     from headrace.cli.values import output_format
 
     table = dict(context.obj)
     model, priority = table.pop("model", None), table.pop("priority", 0)
     path = Path(output) if output and not output.startswith("s3://") else None
-    format_name = path and output_format(path)
+    format_name = output_format(path) if path else None
     if output:
         table["output"] = {"format": format_name} if path else {"uri": output}
     request = JobRequest.of(input, model, table, priority=priority, skip_invalid=skip_invalid_lines)
     if preview:
         if not request.is_table:
             raise BadRequest("--preview is for a table, which needs --prompt or --messages.")
-        seen = previewed(request, load_settings(), connect, of_service=context.info_name == "submit")
-        display.show(json.dumps(seen) if as_json else display.describe_preview(seen))
+        seen = preview_of(request, of_service=context.info_name == "submit")
+        display.show(json.dumps(seen) if as_json else describe_preview(seen))
     elif context.info_name == "submit":
         if path:
             raise BadRequest("submit saves no file. Use `headrace results` later, or `headrace run` now.")
@@ -110,17 +107,8 @@ def run_or_submit(
         _created(client, request.submit(client), watch, as_json)
     elif output is None:
         raise typer.BadParameter("run needs somewhere to put the results.", param_hint="--output")
-    elif path and request.path and path.exists() and path.samefile(request.path):
-        raise BadRequest("The output would replace the input.")
-    elif path and request.path and path.resolve().is_relative_to(request.path.resolve()):
-        raise BadRequest("The output is inside the input folder, where the next run would read it as a part.")
-    elif path and not os.access(path.absolute().parent, os.W_OK):
-        raise BadRequest(f"Cannot write in {path.absolute().parent}.")
     else:
-        if request.names_a_job:
-            connect().close()  # A private service has no earlier job, so this needs the one that runs.
-        roles.interrupt_on_sigterm()
-        job = run(request, path, format_name or None, load_settings())
+        job = run(request, path, format_name)
         if job.has_results:
             display.tell(f"Results are in {output}")
         _finish(job, as_json)
@@ -135,22 +123,15 @@ def jobs(
     name: Annotated[str | None, Option(help="Any part of a job's name, in any case.")] = None,
 ) -> None:
     """List jobs, newest first."""
+    from headrace.client.progress import progress_of
+
     found = list(islice(connect().jobs(status=status, model=model, name=name), limit))
-    if as_json:
-        display.show_json([job.raw for job in found])
-        return
     rows = [
-        (
-            job.id,
-            display.minute(job.created_at),
-            job.status,
-            job.model or "",
-            (job.name or "")[:40],
-            display.progress_of(job),
-        )
+        (job.id, display.minute(job.created_at), job.status, job.model, (job.name or "")[:40], progress_of(job))
         for job in found
     ]
-    display.show_table(("ID", "CREATED", "STATUS", "MODEL", "NAME", "PROGRESS"), rows)
+    header = ("ID", "CREATED", "STATUS", "MODEL", "NAME", "PROGRESS")
+    display.show_list([job.raw for job in found], as_json, header, rows)
 
 
 @app.command()

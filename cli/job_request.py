@@ -2,8 +2,6 @@
 
 import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -11,13 +9,13 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from headrace.base.errors import BadRequest, HeadraceError
+from headrace.base.errors import BadRequest
 from headrace.base.ids import is_id
 from headrace.base.settings import Settings
-from headrace.cli.progress import upload_progress
 from headrace.client import Client, Job
 from headrace.client.folders import files_of
 from headrace.client.job import ID_PREFIXES
+from headrace.client.resuming import Limits, resumable_limits
 from headrace.formats import jsontext
 from headrace.formats.source import Source
 from headrace.formats.text import Text
@@ -39,6 +37,7 @@ class JobRequest:
     model: str | None
     is_table: bool
     fields: dict[str, Any]
+    # The model that a batch file names.
     named_model: str | None = None
 
     @property
@@ -54,22 +53,17 @@ class JobRequest:
         return self._reads_a_job or "reuse" in self.fields
 
     @property
-    def can_go_on(self) -> bool:
-        """Whether a retry can finish it, after a limit. One may not write to the prefix that its job wrote to."""
-        return self.is_table and "uri" not in self.fields.get("output", {})
-
-    @property
-    def limits(self) -> dict[str, Any]:
-        """Those that end the job early, and that may change when it goes on."""
-        return _limits(self.fields) if self.can_go_on else {}
+    def limits(self) -> Limits | None:
+        """None where no retry could go on from a limit."""
+        return resumable_limits(self.fields) if self.is_table else None
 
     @property
     def is_readable_here(self) -> bool:
-        """A named service has its own rights on the hub."""
+        """The service at HEADRACE_URL has its own rights on the hub, so a dataset is left for it to read."""
         return bool(self.path) or (self.input.startswith("hf://") and not os.environ.get("HEADRACE_URL"))
 
     def files(self) -> list[tuple[str, Path | None]]:
-        """Those on this machine, by name. A hidden one has no path."""
+        """The input's files on this machine, by name. A hidden file has no path."""
         if self.path is None:
             return []
         return list(files_of(self.path)) if self.path.is_dir() else [(self.path.name, self.path)]
@@ -109,10 +103,6 @@ class JobRequest:
     def preview_here(self, settings: Settings, seconds: float, reader: Reader | None = None) -> dict[str, Any]:
         return preview(self._sources(), self.spec(), settings, seconds, reader)
 
-    @property
-    def local_bytes(self) -> int:
-        return sum(path.stat().st_size for _, path in self.files() if path)
-
     def _sources(self) -> list[Source]:
         if self.path is None:
             from headrace.storage import inputs
@@ -123,49 +113,25 @@ class JobRequest:
             raise BadRequest(f"The folder {self.input} has no files.")
         return [_source(name, path) for name, path in files]
 
-    def table_fields(self, client: Client) -> dict[str, Any]:
+    def fields_for(self, client: Client) -> dict[str, Any]:
+        """The fields to send. A table's job has the service's only model, unless it names one."""
+        if not self.is_table:
+            return self.fields
         if self.model is None:
             models = client.models()
             if len(models) != 1:
                 raise BadRequest(f"Choose a model with --model. The service has: {', '.join(models) or 'none'}.")
             self.model = models[0]
-        return {"input": self.input, "model": self.model, **self.fields}
-
-    def _uploaded(self, client: Client, path: Path) -> str:
-        with upload_progress(self.local_bytes) as on_bytes:
-            return client.upload(path, on_bytes)
-
-    @contextmanager
-    def sent(self, client: Client) -> Iterator[dict[str, Any]]:
-        """A table's fields. Its upload is deleted after the block, since a job keeps its own copy."""
-        fields = self.table_fields(client)
-        if self.path is None:
-            yield fields
-            return
-        file_id = self._uploaded(client, self.path)
-        try:
-            yield fields | {"input": file_id}
-        finally:
-            with suppress(HeadraceError):
-                client.delete_file(file_id)
+        return {"model": self.model, **self.fields}
 
     def submit(self, client: Client) -> Job:
         if self.is_table:
-            with self.sent(client) as fields:
-                return client.create_job(**fields)
-        return client.create_batch(self._uploaded(client, Path(self.input)), **self.fields)
+            return client.create_job(input=self.path or self.input, **self.fields_for(client))
+        return client.create_batch(client.upload(self.input), **self.fields)
 
     def check_for_service(self) -> None:
         if not self.is_table and self.model not in (None, self.named_model):
             raise BadRequest(f"A batch file names its own model, {self.named_model!r}. Leave --model out.")
-
-
-def limits_of(job: Job) -> dict[str, Any]:
-    return _limits(job.raw["settings"] or {})
-
-
-def _limits(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: fields[name] for name in ("max_total_tokens", "completion_window") if fields.get(name)}
 
 
 def _source(name: str, path: Path | None) -> Source:
@@ -175,7 +141,7 @@ def _source(name: str, path: Path | None) -> Source:
 
 
 def _endpoint_and_model(path: Path) -> tuple[str, str | None]:
-    """Of a batch file. With no prompt it can be nothing else, so the service is left to name its faults."""
+    """Read a batch file's start. With no prompt, the input can only be a batch, so the service names its faults."""
     with path.open("rb") as file:
         text = Text(file, Settings.model_construct())
         has_ids = b'"custom_id"' in text.head

@@ -1,14 +1,16 @@
 """`--preview`. The service that would run the job knows its model best, but a file can be read without one."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 from headrace.base.errors import BadRequest, HeadraceError, NoTokenizer
-from headrace.base.settings import MIB, Settings
+from headrace.base.settings import MIB, Settings, load_settings
+from headrace.cli.connecting import connect
+from headrace.cli.display import describe_detected
 from headrace.cli.job_request import JobRequest
 from headrace.cli.roles import with_models
 from headrace.client import Client
+from headrace.client.progress import duration
 from headrace.jobs.preview.reading import Reader
 from headrace.jobs.tables.kind import TableKind
 from headrace.storage import readers
@@ -17,10 +19,9 @@ _SECONDS = 5
 _MOST_UPLOADED = 256 * MIB
 
 
-def previewed(
-    request: JobRequest, settings: Settings, connect: Callable[[], Client], *, of_service: bool
-) -> dict[str, Any]:
+def preview_of(request: JobRequest, *, of_service: bool) -> dict[str, Any]:
     """Without `of_service`, only a service that HEADRACE_URL names would run the job."""
+    settings = load_settings()
     if not request.is_readable_here:
         return _by_service(request, connect())
     why_here = "no service has a history of this model. On a service that has run it, a preview predicts it"
@@ -38,16 +39,15 @@ def previewed(
 
 
 def _check_for(request: JobRequest, client: Client) -> None:
-    model = request.table_fields(client)["model"]
+    model = request.fields_for(client)["model"]
     if model not in client.models():
         raise BadRequest(f"It has no model {model!r}.")
-    if request.local_bytes > _MOST_UPLOADED:
+    if sum(path.stat().st_size for _, path in request.files() if path) > _MOST_UPLOADED:
         raise BadRequest(f"A preview uploads no more than {_MOST_UPLOADED // MIB} MiB.")
 
 
 def _by_service(request: JobRequest, client: Client) -> dict[str, Any]:
-    with request.sent(client) as fields:
-        return client.preview(**fields)
+    return client.preview(input=request.path or request.input, **request.fields_for(client))
 
 
 def _reader(request: JobRequest, settings: Settings) -> Reader:
@@ -59,3 +59,37 @@ def _reader(request: JobRequest, settings: Settings) -> Reader:
     if kind.needs_tokenizer(is_retry=False):
         raise NoTokenizer("Cutting by tokens needs the model's tokenizer. Name it with --model.")
     return Reader()
+
+
+def _readable(content: object) -> str:
+    match content:
+        case [*parts] if all(isinstance(part, dict) for part in parts):
+            return " ".join(map(_readable, parts))
+        case {"type": "text", "text": text}:
+            return str(text)
+        case {"image_url": {"url": url}}:
+            return f"[image {url}]"
+    return str(content)
+
+
+def describe_preview(preview: dict[str, Any]) -> str:
+    estimate = preview["estimate"]
+    lines = [describe_detected(preview["detected"]), f"Columns: {', '.join(preview['columns'])}"]
+    for row in preview["prompts"]:
+        lines.append(f"\nRow {row['row']}{' (truncated)' if row['truncated'] else ''}")
+        lines += [f"  {message['role']}: {_readable(message.get('content'))}" for message in row["messages"] or ()]
+        if row["error"]:
+            lines.append(f"  error: {row['error']}")
+    most = estimate["max_output_tokens"]
+    about = "" if estimate["rows_exact"] else "About "
+    cap = "no cap on" if most is None else f"at most {most:,}"
+    tokens = f"about {estimate['input_tokens']:,} prompt tokens, and {cap} output tokens"
+    lines.append(f"\n{about}{estimate['rows']:,} rows, {tokens}.")
+    if estimate.get("rows_too_long") == 0:
+        lines.append(
+            f"No prompt that was counted is too long for the context of {estimate['context_tokens']:,} tokens."
+        )
+    if estimate.get("seconds") is not None:
+        lines.append(f"Time: about {duration(estimate['seconds'])}.")
+    lines += filter(None, [estimate.get("time_note"), estimate.get("tokens_note")])
+    return "\n".join([*lines, *(f"Warning: {warning}" for warning in preview["warnings"])])

@@ -38,7 +38,3 @@ def _plain_lines(quiet_codes: Sequence[str]) -> Callable[[Job], None]:
             tell(text)
 
     return update
-
-
-def upload_progress(size: int) -> AbstractContextManager[Callable[[int], object]]:
-    return progress.upload_progress(sys.stderr.isatty(), size)

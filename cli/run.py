@@ -4,25 +4,30 @@ import os
 from pathlib import Path
 
 from headrace.base.errors import BadRequest, Misconfigured, PastXlsxLimit
-from headrace.base.settings import Settings
+from headrace.base.settings import Settings, load_settings
 from headrace.cli.connecting import connect, connect_privately
 from headrace.cli.display import tell
 from headrace.cli.job_request import JobRequest
 from headrace.cli.progress import job_progress
-from headrace.cli.roles import with_models
+from headrace.cli.roles import interrupt_on_sigterm, with_models
 from headrace.cli.run_folder import folder_name, run_checkpoint
 from headrace.client import ApiError, Client, Job
 from headrace.client.private import ServiceFailing
-from headrace.client.resuming import ResumableCall, resumable_limits
+from headrace.client.resuming import ResumableCall
 from headrace.local.home import home
 
 # A private service has already said that its model is loading.
 _STARTING = ("no_worker", "loading")
 
 
-def run(request: JobRequest, output: Path | None, format_name: str | None, settings: Settings) -> Job:
+def run(request: JobRequest, output: Path | None, format_name: str | None) -> Job:
     """`output` is None where the job writes to S3 itself."""
-    url = os.environ.get("HEADRACE_URL")
+    if output:
+        _check_output(output, request.path)
+    if request.names_a_job:
+        connect().close()  # A private service has no earlier job, so this sets HEADRACE_URL to the one that runs.
+    interrupt_on_sigterm()
+    url, settings = os.environ.get("HEADRACE_URL"), load_settings()
     if request.is_table and request.is_readable_here:
         request.preview_here(settings, 0)
     if url:
@@ -31,14 +36,16 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, setti
         settings = _private_settings(request, settings)
     weights = " ".join(model.adapter or model.source for model in settings.models.values())
     folder = home() / "runs" / folder_name(request, output, url or weights)
-    limits = resumable_limits(request.fields) if request.is_table else None
     try:
         with (
             run_checkpoint(folder) as checkpoint,
             connect() if url else connect_privately(settings, folder) as client,
-            ResumableCall(client, checkpoint, limits) as call,
+            ResumableCall(client, checkpoint, request.limits) as call,
         ):
-            job = call.resume(lambda found: tell(f"Resuming {found.id}.")) or _submit(call, client, request)
+            job = call.resume(lambda found: tell(f"Resuming {found.id}."))
+            if job is None:
+                source = request.path or request.input
+                job = call.submit(source, request.fields_for(client), is_batch=not request.is_table)
             with job_progress(quiet_codes=() if url else _STARTING) as show:
                 job = client.wait(job, show)
             too_large = _download(client, job, output, format_name) if output and job.has_results else None
@@ -60,10 +67,13 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, setti
     return job
 
 
-def _submit(call: ResumableCall, client: Client, request: JobRequest) -> Job:
-    fields = request.table_fields(client) if request.is_table else request.fields
-    fields.pop("input", None)
-    return call.submit(request.path or request.input, fields, is_batch=not request.is_table)
+def _check_output(output: Path, source: Path | None) -> None:
+    if source and output.exists() and output.samefile(source):
+        raise BadRequest("The output would replace the input.")
+    if source and output.resolve().is_relative_to(source.resolve()):
+        raise BadRequest("The output is inside the input folder, where the next run would read it as a part.")
+    if not os.access(output.absolute().parent, os.W_OK):
+        raise BadRequest(f"Cannot write in {output.absolute().parent}.")
 
 
 def _download(client: Client, job: Job, output: Path, format_name: str | None) -> PastXlsxLimit | None:

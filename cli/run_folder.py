@@ -11,7 +11,7 @@ from headrace.base.errors import Misconfigured
 from headrace.cli.job_request import JobRequest
 from headrace.client.checkpoints import Checkpoint
 from headrace.client.inputs import file_version
-from headrace.client.resuming import Limits, resumable_limits
+from headrace.client.resuming import Limits
 from headrace.local.stack.folders import locked
 
 # Stored folders are named by the fields in these orders, which must never change. Any other field goes last.
@@ -30,7 +30,7 @@ def folder_name(request: JobRequest, output: Path | None, service: str) -> str:
     elif request.path:
         source = file_version(request.path)
     names = set(request.fields)
-    if request.is_table and resumable_limits(request.fields):
+    if request.limits:
         names -= set(Limits._fields)
     order = (_TABLE_ORDER if request.is_table else _BATCH_ORDER).split()
     fields = {name: request.fields[name] for name in [*order, *sorted(names)] if name in names}

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from headrace.base.errors import BadInput, BadRequest
 from headrace.base.settings import Settings
@@ -37,7 +36,7 @@ def _read_text(path: Path) -> str:
             raise BadInput(f"{path} is not text.") from None
 
 
-def json_option(value: str, name: str) -> Any:
+def json_option(value: str, name: str) -> object:
     """JSON as typed, or the name of a file that holds it."""
     if not value.lstrip().startswith(("{", "[")):
         value = _read_text(Path(value.removeprefix("@")))
@@ -47,7 +46,7 @@ def json_option(value: str, name: str) -> Any:
         raise BadRequest(f"{name} is not valid JSON: {error}.") from None
 
 
-def choices_option(value: str) -> Any:
+def choices_option(value: str) -> object:
     """Labels between commas, a JSON list, or a file with such a list or a label on each line."""
     text = text_option(value)
     if text.lstrip().startswith("["):
@@ -56,9 +55,9 @@ def choices_option(value: str) -> Any:
     return [label.strip() for label in text.split(separator) if label.strip()]
 
 
-def pairs_option(pairs: list[str], name: str, text_keys: Collection[str] = ()) -> dict[str, Any]:
+def pairs_option(pairs: list[str], name: str, text_keys: Collection[str] = ()) -> dict[str, object]:
     """`key=value` pairs. A value is JSON if it can be, and otherwise text."""
-    found = {}
+    found: dict[str, object] = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
         if not equals:
@@ -70,7 +69,7 @@ def pairs_option(pairs: list[str], name: str, text_keys: Collection[str] = ()) -
     return found
 
 
-def truncation(characters: str | None, tokens: str | None) -> dict[str, Any] | None:
+def truncation(characters: str | None, tokens: str | None) -> dict[str, object] | None:
     if characters and tokens:
         raise BadRequest("Give --truncate or --truncate-tokens, and not both.")
     if tokens:
@@ -78,7 +77,7 @@ def truncation(characters: str | None, tokens: str | None) -> dict[str, Any] | N
     return _length_option(characters, "max_chars", "--truncate takes COLUMN=CHARACTERS") if characters else None
 
 
-def chunking(value: str | None, overlap: int | None) -> dict[str, Any] | None:
+def chunking(value: str | None, overlap: int | None) -> dict[str, object] | None:
     if value:
         return _length_option(value, "max_tokens", "--chunk takes COLUMN=TOKENS") | {"overlap": overlap or 0}
     if overlap is not None:
@@ -86,7 +85,7 @@ def chunking(value: str | None, overlap: int | None) -> dict[str, Any] | None:
     return None
 
 
-def _length_option(value: str, field: str, usage: str) -> dict[str, Any]:
+def _length_option(value: str, field: str, usage: str) -> dict[str, object]:
     column, _, size = value.rpartition("=")
     if not column or not size.isdecimal():
         raise BadRequest(f"{usage}, and not {value!r}.")

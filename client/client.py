@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, TypeVar, Unpack, overload
 
 from headrace.base.errors import BadRequest, Misconfigured, Unavailable
 from headrace.client.checkpoints import Checkpoint, claim_checkpoint, claim_user_checkpoint
@@ -14,6 +14,7 @@ from headrace.client.connection import ApiError
 from headrace.client.fields import NativeFrame, Reference, as_json
 from headrace.client.inputs import check_is_no_path, prepare_input
 from headrace.client.job import Job, id_of
+from headrace.client.options import JobFields
 from headrace.client.outcome import JobWarning, failure_of, warnings_of
 from headrace.client.private import PrivateService
 from headrace.client.progress import is_watched, job_progress
@@ -48,18 +49,18 @@ class Client(Routes):
             raise type(error)(f"The private service did not start. {error.message}") from None
 
     @overload
-    def run(self, input: F, *, progress: bool | None = None, **fields: Any) -> F: ...
+    def run(self, input: F, *, progress: bool | None = None, **fields: Unpack[JobFields]) -> F: ...
     @overload
-    def run(self, input: Reference | F, *, like: F, progress: bool | None = None, **fields: Any) -> F: ...
+    def run(self, input: Reference | F, *, like: F, progress: bool | None = None, **fields: Unpack[JobFields]) -> F: ...
     @overload
-    def run(self, input: Reference, *, progress: bool | None = None, **fields: Any) -> "pa.Table": ...
+    def run(self, input: Reference, *, progress: bool | None = None, **fields: Unpack[JobFields]) -> "pa.Table": ...
     def run(
         self,
         input: NativeFrame | Reference,
         *,
         like: NativeFrame | None = None,
         progress: bool | None = None,
-        **fields: Any,
+        **fields: Unpack[JobFields],
     ) -> NativeFrame:
         """Run a table job, and return a frame of the input's kind, or else of `like`'s, with the answers added.
 

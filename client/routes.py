@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 from urllib.parse import quote
 
 import httpx
@@ -20,6 +20,7 @@ from headrace.client.fields import NativeFrame, Reference, as_json, only_model
 from headrace.client.folders import write_archive
 from headrace.client.inputs import prepare_input
 from headrace.client.job import ID_PREFIXES, Job, id_of
+from headrace.client.options import JobFields, RetryFields
 from headrace.client.progress import upload_progress
 from headrace.client.webhooks import Webhooks
 
@@ -98,13 +99,17 @@ class Routes(Connection):
         return self.job(str(self._create("/batches", body, idempotency_key)["id"]))
 
     def create_job(
-        self, *, input: NativeFrame | Reference | None = None, idempotency_key: str | None = None, **spec: Any
+        self,
+        *,
+        input: NativeFrame | Reference | None = None,
+        idempotency_key: str | None = None,
+        **spec: Unpack[JobFields],
     ) -> Job:
         """A table job. The arguments are the fields of `POST /v1/jobs`, with `input` as `run` takes it."""
         with self._uploaded(input, spec, with_digest=bool(idempotency_key)) as (body, input_digest):
             return _job(self._create("/jobs", body, idempotency_key, input_digest))
 
-    def preview(self, *, input: NativeFrame | Reference | None = None, **spec: Any) -> dict[str, Any]:
+    def preview(self, *, input: NativeFrame | Reference | None = None, **spec: Unpack[JobFields]) -> dict[str, Any]:
         with self._uploaded(input, spec) as (body, _):
             return dict(self.request("POST", "/jobs/preview", body))
 
@@ -219,10 +224,10 @@ class Routes(Connection):
     def cancel(self, job_id: Job | str) -> Job:
         return _job(self.request("POST", _path(job_id, "/cancel")))
 
-    def retry(self, job_id: Job | str, *, idempotency_key: str | None = None, **changes: Any) -> Job:
+    def retry(self, job_id: Job | str, *, idempotency_key: str | None = None, **changes: Unpack[RetryFields]) -> Job:
         return _job(self._create(_path(job_id, "/retry"), as_json(changes), idempotency_key))
 
-    def preview_retry(self, job_id: Job | str, **changes: Any) -> dict[str, Any]:
+    def preview_retry(self, job_id: Job | str, **changes: Unpack[RetryFields]) -> dict[str, Any]:
         """How many rows `retry` would run with these changes."""
         return dict(self.request("POST", _path(job_id, "/retry/preview"), as_json(changes)))
 

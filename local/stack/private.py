@@ -14,31 +14,30 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from headrace.base.errors import Unavailable
 from headrace.base.settings import Settings
 from headrace.local.home import write_private
-from headrace.local.stack.faults import load_failures, service_fault
 from headrace.local.stack.folders import private_folder
-from headrace.local.stack.isolation import isolated_stack
-from headrace.local.stack.stack import Stack
-from headrace.storage.postgres.database import Database
+from headrace.local.stack.stack import CONNECTION, Stack, running_stack
 from headrace.workers.lifetime import adopt_orphans, kill_children
 
 _POLL_SECONDS = 0.25
+_OF_ANOTHER_SERVICE = (*CONNECTION, "s3_public_endpoint", "public_url", "alive_file", "retention_seconds")
 
-_JOBS_TO_KEEP = """
-    SELECT id FROM jobs job
-    -- It has answers, or will have.
-    WHERE (status IN ('validating', 'in_progress', 'finalizing', 'completed')
-            OR completed > 0 OR EXISTS (SELECT FROM shards WHERE job_id = job.id AND completed > 0))
-        -- The caller lacks them, or may want to go on from the limit that stopped the job.
-        AND (status = 'expired' OR id <> ALL(:fetched))
-        -- They are neither in the caller's own bucket, nor in the results of a retry.
-        AND NOT (status = 'completed' AND output_prefix IS NOT NULL)
-        AND NOT EXISTS (SELECT FROM jobs WHERE parent_id = job.id AND outcomes_key IS NOT NULL)"""
+
+def isolated_stack(settings: Settings, folder: Path, tell: Callable[[str], None]) -> AbstractContextManager[Stack]:
+    """A stack with its own database, queue and store. The settings' S3 serves only the addresses that jobs give."""
+    changes = {
+        **dict.fromkeys(_OF_ANOTHER_SERVICE),
+        "user_s3": settings.user_s3 or settings.own_s3(),
+        # Whoever runs a private service is its operator, and may read whatever their own credentials can.
+        "s3_prefixes": ["s3://"],
+        "hf_prefixes": ["hf://datasets/"],
+    }
+    return running_stack(settings.model_copy(update=changes), folder, tell=tell, former_bucket=settings.s3_bucket)
 
 
 def serve(settings: Settings, caller_pid: int, named_folder: Path | None, tell: Callable[[str], None]) -> None:
@@ -50,25 +49,24 @@ def serve(settings: Settings, caller_pid: int, named_folder: Path | None, tell: 
         log = folder.data / "logs/supervisor.log"
         faults.unlink(missing_ok=True)
         try:
-            with (
-                isolated_stack(settings, folder.data, tell) as stack,
-                closing(Database(stack.env["HEADRACE_DATABASE_URL"], 1)) as db,
-            ):
+            with isolated_stack(settings, folder.data, tell) as stack:
                 folder.is_kept = True
                 try:
                     paths = {"checkpoints": folder.path / "calls", "faults": faults, "fetched": fetched, "log": log}
                     _announce({"url": stack.url, "api_key": stack.api_key, **paths}, log)
-                    _supervise(stack, db, faults, tell)
+                    _supervise(stack, faults, tell)
                 finally:
                     with suppress(Unavailable):
-                        folder.is_kept = bool(jobs_to_keep(db, fetched.read_text().split() if fetched.exists() else []))
+                        folder.is_kept = _has_jobs_to_keep(stack, fetched)
         finally:
             kill_children()
 
 
-def jobs_to_keep(db: Database, fetched: list[str]) -> list[str]:
-    """The jobs whose work would be lost with the data folder."""
-    return db.fetch(str, _JOBS_TO_KEEP, fetched=fetched)
+def _has_jobs_to_keep(stack: Stack, fetched: Path) -> bool:
+    from headrace.local.stack.stored import jobs_to_keep
+
+    fetched_ids = fetched.read_text().split() if fetched.exists() else []
+    return bool(jobs_to_keep(stack.env["HEADRACE_DATABASE_URL"], fetched_ids))
 
 
 def _stop_with(caller_pid: int) -> None:
@@ -90,15 +88,12 @@ def _announce(details: dict[str, str | Path], log: Path) -> None:
             os.dup2(file.fileno(), stream.fileno())
 
 
-def _supervise(stack: Stack, db: Database, faults: Path, tell: Callable[[str], None]) -> None:
+def _supervise(stack: Stack, faults: Path, tell: Callable[[str], None]) -> None:
     written = None
-    models: dict[str, str] = {}
     while True:
-        with suppress(Unavailable):  # Postgres is being started again.
-            models = load_failures(stack, db)
-        found = {"service": service_fault(stack), "models": models}
+        stack.supervise(tell)
+        found = {"service": stack.crash_loop(), "models": stack.load_failures()}
         if found != written:
             write_private(faults, json.dumps(found))
             written = found
-        stack.supervise(tell)
         time.sleep(_POLL_SECONDS)

@@ -6,7 +6,8 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,9 +22,7 @@ from headrace.local.install.engine import launcher, worker_command
 from headrace.local.stack.placement import Placement, place
 from headrace.local.stack.process import Process, free_port, stop_all
 from headrace.local.stack.servers import Servers
-from headrace.local.stack.worker_events import WorkerEvents
-from headrace.storage.services import Services
-from headrace.storage.startup import prepare
+from headrace.local.stack.worker_monitor import WorkerMonitor
 
 CONNECTION = (
     "api_key",
@@ -45,7 +44,7 @@ _STEADY_SECONDS = 20
 class Stack:
     env: dict[str, str]
     processes: list[Process]
-    events: WorkerEvents
+    monitor: WorkerMonitor
     _failures: Counter[str] = field(default_factory=Counter)
     _restart_at: dict[str, float] = field(default_factory=dict)
 
@@ -57,8 +56,22 @@ class Stack:
     def api_key(self) -> str:
         return self.env["HEADRACE_API_KEY"]
 
-    def crash_looping(self) -> Process | None:
-        return next((process for process in self.processes if self._failures[process.name] >= _MOST_FAILURES), None)
+    def crash_loop(self) -> str | None:
+        """Describe a process that keeps ending, if there is one."""
+        for process in self.processes:
+            if self._failures[process.name] >= _MOST_FAILURES:
+                return f"{process.name} keeps ending. The end of {process.log}:\n{process.last_words()}"
+        return None
+
+    def load_failures(self) -> dict[str, str]:
+        """Why each model that does not load fails, with the errors in the workers' logs."""
+        failures = self.monitor.load_failures()
+        if not failures:
+            return {}
+        workers = [process for process in self.processes if process.name.startswith("worker")]
+        errors = "\n".join(filter(None, (worker.errors() for worker in workers)))
+        log = errors and f"\nThe worker's log:\n{errors}"
+        return {model: failure + log for model, failure in failures.items()}
 
     def supervise(self, tell: Callable[[str], None]) -> None:
         """Restart whatever has ended, with a backoff, and report what has changed."""
@@ -75,7 +88,7 @@ class Stack:
             elif now >= self._restart_at[process.name]:
                 del self._restart_at[process.name]
                 process.start()
-        for line in self.events.new_lines():
+        for line in self.monitor.poll():
             tell(line)
 
 
@@ -88,7 +101,7 @@ def running_stack(
     host: str = "127.0.0.1",
     port: int = 0,
     tell: Callable[[str], None] = lambda _: None,
-    prepare_storage: Callable[[Services], None] = prepare,
+    former_bucket: str | None = None,
 ) -> Iterator[Stack]:
     """The caller holds the folder's lock. Port 0 means any free port."""
     devices = _devices(settings, workers, tell)
@@ -100,13 +113,15 @@ def running_stack(
             raise _in_use(port)
         servers = Servers(folder)
         cleanup.callback(servers.stop)
-        env = _connect(settings, servers)
+        with ThreadPoolExecutor(1) as pool:
+            connecting = pool.submit(_connect, settings, servers)
+            from headrace.local.stack import stored
+        env = connecting.result()
         # /tmp is often in memory, and sorting is what keeps memory flat.
         (folder / "scratch").mkdir(exist_ok=True)
         connection = {name.removeprefix("HEADRACE_").lower(): value for name, value in env.items()}
         settings = settings.model_copy(update=connection | {"scratch_dir": settings.scratch_dir or folder / "scratch"})
-        with closing(Services.of(settings, connections=1)) as services:
-            prepare_storage(services)
+        stored.prepare(settings, former_bucket)
         port = port or free_port(host=host)
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         if ":" in reachable:
@@ -123,7 +138,7 @@ def running_stack(
                 tell(_loading(placement, devices))
         headers = {"Authorization": f"Bearer {env['HEADRACE_API_KEY']}"}
         api = httpx.Client(base_url=env["HEADRACE_URL"], headers=headers, trust_env=False, timeout=2)
-        events = WorkerEvents(cleanup.enter_context(api))
+        monitor = WorkerMonitor(cleanup.enter_context(api))
         cleanup.callback(stop_all, roles)
         for role in roles:
             role.env = env | settings.variables() | role.env
@@ -136,7 +151,7 @@ def running_stack(
                 raise
             (folder / "env").unlink()  # The file would send commands, and the key, to that program.
             raise _in_use(port) from None
-        yield Stack(env, [*servers.processes.values(), *roles], events)
+        yield Stack(env, [*servers.processes.values(), *roles], monitor)
 
 
 def _worker(number: int, placement: Placement, settings: Settings, folder: Path) -> Process:

@@ -14,6 +14,7 @@ from headrace.local.stack.process import free_port
 from tests.support.batches import Submitted, jsonl, numbered, request
 from tests.support.cluster import HEADRACE, kill, outside_env, until
 from tests.support.fake_engine import answer_to
+from tests.support.forks import ForkedProcess
 
 
 @pytest.fixture
@@ -244,6 +245,19 @@ def test_run_goes_on_from_where_its_budget_stopped_it(cluster, headrace, tmp_pat
         stopped = headrace(*command, "--max-total-tokens", "1")
         assert (stopped.returncode, (tmp_path / "out.csv").read_text().count("budget_exceeded")) == (4, rows_left)
     assert (headrace(*command).returncode, len(cluster.engine_runs())) == (0, 3)
+
+
+def test_an_interrupted_run_resumes_its_job(cluster, headrace, tmp_path):
+    (tmp_path / "t.csv").write_text("text\ngo\nWAIT\n")
+    command = ["run", str(tmp_path / "t.csv"), "-m", "fake", "--prompt", "{{ text }}", "-o", str(tmp_path / "out.csv")]
+    first = ForkedProcess("run", [*HEADRACE, *command], tmp_path / "log", cluster.env)
+    first.start()
+    first.wait_until(lambda: "running" in first.log.read_text())
+    first.stop()
+    assert first.child.returncode == 130 and "resume: the job goes on meanwhile." in first.last_words()
+    cluster.gate.touch()
+    again = headrace(*command)
+    assert (again.returncode, "Resuming job_" in again.stderr, len(cluster.engine_runs())) == (0, True, 2)
 
 
 def test_a_run_that_a_release_left_at_its_budget_goes_on(cluster, headrace, tmp_path):

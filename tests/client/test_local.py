@@ -1,4 +1,4 @@
-"""`Client.local`. A start takes seconds, so one story of three starts covers most of it."""
+"""`Client.local`. A start takes seconds, so one story covers most of it."""
 
 import json
 import os
@@ -16,14 +16,14 @@ from headrace.client import Client, JobWarning, Misconfigured
 from headrace.client.client import PrivateClient
 from headrace.local.home import home
 from headrace.local.stack.folders import private_folder
-from headrace.local.stack.private import jobs_to_keep
+from headrace.local.stack.stored import jobs_to_keep
 from tests.local.test_stack import gone
 from tests.support import fake_engine
 from tests.support.cluster import ROOT, until
 
 MODELS = ("good", "broken", "dying")
 TEXTS = ["go", "WAIT"]
-ASK = {"model": "good", "prompt": "{{ text }}"}
+ASK = {"prompt": "{{ text }}"}
 THREE = pa.table({"text": ["a", "b", "c"]})
 SCRIPT = f"""
 import pyarrow as pa
@@ -31,10 +31,10 @@ from concurrent.futures import ThreadPoolExecutor
 from headrace.client import Client
 
 with ThreadPoolExecutor(1) as thread:
-    client = thread.submit(Client.local, *{MODELS}).result()
+    client = thread.submit(Client.local, "good").result()
 for _ in range(2):
     try:
-        client.run(pa.table({{"text": {TEXTS}}}), model="good", prompt="{{{{ text }}}}")
+        client.run(pa.table({{"text": {TEXTS}}}), prompt="{{{{ text }}}}")
     except KeyboardInterrupt:
         print(client.job(client.last_job).id, flush=True)
 """
@@ -57,7 +57,7 @@ def environment(tmp_path, monkeypatch):
 
 def test_a_private_service_keeps_work_through_a_close_ctrl_c_and_a_kill_and_then_leaves_nothing(environment, tmp_path):
     journal = tmp_path / "journal"
-    with Client.local(*MODELS) as client:
+    with Client.local("good") as client:
         folder = client._service.checkpoints.parent
         unfetched = client.wait(client.create_job(input=pa.table({"text": ["unfetched"]}), **ASK))
         with pytest.warns(JobWarning) as caught:
@@ -72,8 +72,8 @@ def test_a_private_service_keeps_work_through_a_close_ctrl_c_and_a_kill_and_then
         finally:
             script.kill()
     # At once, while the first service is still stopping.
-    with Client.local(*MODELS) as client:
-        assert len(killed) > 8 and gone(killed)
+    with Client.local("good") as client:
+        assert len(killed) > 6 and gone(killed)
         (tmp_path / "gate").touch()
         table = pa.table({"text": TEXTS})
         result = client.run(table, **ASK)
@@ -82,12 +82,17 @@ def test_a_private_service_keeps_work_through_a_close_ctrl_c_and_a_kill_and_then
         assert client.results(unfetched.id)["output"].to_pylist() == [fake_engine.answer_to("unfetched")]
         assert client.run(THREE, **ASK)["output"].to_pylist() == list(map(fake_engine.answer_to, "abc"))
         assert sorted(journal.read_text().split()) == sorted(map(fake_engine.answer_to, [*TEXTS, *"abc", "unfetched"]))
-        for model, cause in (("broken", "RuntimeError: No such weights"), ("dying", "Its worker keeps dying")):
-            with pytest.raises(Misconfigured, match=f"The model '{model}' could not be loaded. {cause}"):
-                client.run(table, model=model, prompt="{{ text }}")
         service = psutil.Process(client._service._process.pid)
         family = [service, *service.children(recursive=True)]
     assert gone(family) and not folder.exists()
+
+
+def test_a_model_that_cannot_load_raises_and_leaves_nothing(environment):
+    with Client.local("broken", "dying") as client:
+        for model, cause in (("broken", "RuntimeError: No such weights"), ("dying", ".*killed by SIGKILL")):
+            with pytest.raises(Misconfigured, match=f"The model '{model}' could not be loaded. {cause}"):
+                client.run(THREE, model=model, **ASK)
+    assert not client._service.checkpoints.parent.exists()
 
 
 def test_without_vllm_the_error_names_setup(tmp_path, monkeypatch):
@@ -136,7 +141,7 @@ def test_a_job_keeps_the_folder_until_its_answers_are_handed_over(client, cluste
     for name in jobs.keys() - {"running"}:
         cluster.client.wait(jobs[name])
     jobs["retry"] = client.wait(client.retry(jobs["retried"], max_total_tokens=0))
-    kept = jobs_to_keep(cluster.db, [jobs["fetched"].id, jobs["at its budget"].id])
+    kept = jobs_to_keep(cluster.env["HEADRACE_DATABASE_URL"], [jobs["fetched"].id, jobs["at its budget"].id])
     assert {name for name, job in jobs.items() if job.id in kept} == {
         "running",
         "cancelled with answers",

@@ -7,9 +7,10 @@ PROMPTS = [f"{n:02} {'WAIT' if n % 2 else 'go'}" for n in range(60)]
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
     folder = tmp_path / "a folder, née d'été"
     folder.mkdir()
+    monkeypatch.chdir(folder)
     options = {name: str(tmp_path / name) for name in ("gate", "journal")}
     (folder / "headrace.toml").write_text(
         f'lease_seconds = 2\n[models.fake]\nengine = "{fake_engine.NAME}"\n[models.fake.options]\n'

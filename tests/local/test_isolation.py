@@ -9,7 +9,7 @@ import pytest
 
 from headrace.base.settings import Settings, load_settings
 from headrace.client import Client
-from headrace.local.stack.isolation import isolated_stack
+from headrace.local.stack.private import isolated_stack
 from headrace.local.stack.stack import running_stack
 from headrace.storage import ownership
 from tests.local.conftest import PROMPTS
@@ -17,6 +17,7 @@ from tests.local.test_stack import check_results, command
 from tests.support.batches import Submitted
 from tests.support.cluster import ROOT, WarmCluster, until
 from tests.support.fake_engine import answer_to
+from tests.support.forks import ForkedProcess
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,7 @@ def test_run_leaves_a_live_service_untouched_and_still_reads_and_writes_s3(live,
 
 
 def test_a_run_that_began_in_the_bucket_of_the_settings_goes_on_in_its_own(live, folder, monkeypatch):
-    monkeypatch.chdir(folder)
+    monkeypatch.setattr("headrace.local.stack.stack.Process", ForkedProcess)
     env = connection_of(live, "HEADRACE_S3_") | {"HEADRACE_S3_BUCKET": "borrowed", "PYTHONPATH": str(ROOT)}
     for name, value in env.items():
         monkeypatch.setenv(name, value)

@@ -1,9 +1,9 @@
 """`headrace up` and `headrace run`, each with its own servers."""
 
 import json
+import re
 import signal
 import stat
-import sys
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -14,17 +14,18 @@ import pytest
 
 from headrace.client import Client
 from headrace.local.home import home, read_env
-from headrace.local.stack.process import Process, free_port
+from headrace.local.stack.process import free_port
 from tests.local.conftest import PROMPTS
 from tests.support import fake_engine
 from tests.support.batches import text_of
 from tests.support.cluster import HEADRACE, ROOT, kill, until
+from tests.support.forks import ForkedProcess
 
 
 @contextmanager
 def command(folder, *arguments, **env):
     log = folder / f"{len(list(folder.iterdir()))}.log"
-    process = Process("headrace", [*HEADRACE, *arguments], log, {"PYTHONPATH": str(ROOT), **env}, popen={"cwd": folder})
+    process = ForkedProcess("headrace", [*HEADRACE, *arguments], log, {"PYTHONPATH": str(ROOT), **env})
     process.start()
     try:
         yield process
@@ -121,16 +122,22 @@ def test_run_resumes_after_a_kill(folder):
         env = read_env(env_file)
         client = Client(env["HEADRACE_URL"], env["HEADRACE_API_KEY"])
         until(lambda: next(client.jobs()).request_counts.completed == 30)
+        with command(folder, "run", "in.jsonl", "-o", "out.jsonl") as second:
+            assert second.child.wait(30) == 1
+            assert second.last_words() == f"Error: Another Headrace is running in {env_file.parent}."
         (api,) = (child for child in family(run) if "api" in child.cmdline())
         api.kill()
         until(lambda: gone([api]))
         # Only the command can start its api again.
         assert next(client.jobs()).status == "in_progress"
+        until(lambda: "api ended, and will be started again" in run.log.read_text())
+        assert "The model 'fake' is ready." in run.log.read_text()
         children = family(run)
         kill(run)
-        until(lambda: gone(children))
-    (folder.parent / "gate").touch()
+    # At once, while the first service is still stopping.
     with command(folder, "run", "in.jsonl", "-o", "out.jsonl") as run:
+        until(lambda: gone(children))
+        (folder.parent / "gate").touch()
         assert run.child.wait(90) == 0, run.last_words()
         assert "Resuming batch_" in run.log.read_text()
     check_results(folder)
@@ -149,13 +156,8 @@ def test_run_stops_when_the_model_cannot_load(folder):
 
 @pytest.mark.parametrize("arguments", [("up",), ("run", "in.jsonl", "-o", "out.jsonl")], ids=["up", "run"])
 def test_without_vllm_the_error_names_setup(folder, arguments):
-    bare = {"HEADRACE_HOME": str(folder / "home")}
-    hide = "import sys; sys.modules['vllm'] = None; from headrace.cli.main import main; main()"
-    process = Process(
-        "headrace", [sys.executable, "-c", hide, *arguments, "--model", "org/model"], folder / "log", bare
-    )
-    process.popen = {"cwd": folder}
-    process.start()
-    assert process.child.wait(30) == 1
-    assert process.last_words().endswith("Run `headrace setup`.")
+    with command(folder, *arguments, "--model", "org/model", HEADRACE_HOME=str(folder / "home")) as process:
+        assert process.child.wait(30) == 1
+    assert re.fullmatch(r"Error: vLLM is not installed.*Run `headrace setup`.", process.last_words())
+    assert list(folder.glob("home/runs/*")) == []
     assert not (folder / "home/servers").exists()
