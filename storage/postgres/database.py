@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from decimal import Decimal
 from enum import IntEnum
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeVar, get_origin
+from typing import TYPE_CHECKING, TypeVar, get_origin
 
 import msgspec
 import psycopg
@@ -19,7 +20,8 @@ from headrace.base.errors import Misconfigured, Unavailable
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
-Row = Any
+    _DriverRow = sa.Row[*tuple[object, ...]]
+
 Statement = str | sa.Executable
 T = TypeVar("T")
 
@@ -43,14 +45,14 @@ class Transaction:
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
 
-    def all(self, statement: Statement, /, **values: object) -> list[Row]:
+    def all(self, statement: Statement, /, **values: object) -> list["_DriverRow"]:
         """Run a statement, and return any rows as the driver gives them. To use their values, call `fetch`."""
         if isinstance(statement, str):
             statement = _text(statement)
         result = self.connection.execute(statement, values)
         return list(result) if result.returns_rows else []
 
-    def one(self, statement: Statement, /, **values: object) -> Row:
+    def one(self, statement: Statement, /, **values: object) -> "_DriverRow":
         (row,) = self.all(statement, **values)
         return row
 
@@ -81,6 +83,7 @@ class Transaction:
     def number(self, statement: Statement, /, **values: object) -> int:
         """A count or a sum. Postgres gives a sum as a decimal."""
         (value,) = self.one(statement, **values)
+        assert isinstance(value, int | Decimal)
         return int(value)
 
     def now(self) -> datetime:
@@ -123,7 +126,7 @@ class Database(Transaction):
         sa.event.listen(self.engine, "checkout", _check_connection)
         sa.event.listen(self.engine, "handle_error", _drop_if_read_only)
 
-    def all(self, statement: Statement, /, **values: object) -> list[Row]:
+    def all(self, statement: Statement, /, **values: object) -> list["_DriverRow"]:
         with _outages(), self.engine.connect() as connection:
             return Transaction(connection).all(statement, **values)
 

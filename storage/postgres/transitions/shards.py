@@ -5,7 +5,6 @@ Each step is one statement. Every step after the claim matches on the shard's id
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from headrace.jobs.outcomes.tally import COUNTERS, Tally
@@ -21,8 +20,7 @@ class Lease(NamedTuple):
     fence: int
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """A leased shard. `strikes` counts engine deaths under it, and `lone_deaths` those while one task ran alone."""
 
     id: int
