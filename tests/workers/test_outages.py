@@ -7,6 +7,7 @@ import redis
 from headrace.storage.tickets import COORDINATOR, model_queue
 from tests.support.batches import Submitted, numbered
 from tests.support.cluster import kill, until
+from tests.support.sabotage import frozen
 from tests.workers.conftest import LEASE_SECONDS
 from tests.workers.inference.test_worker import HALF_HELD
 
@@ -20,13 +21,12 @@ def down(cluster):
 
 def test_flushed_tickets_are_published_again(cluster):
     worker = cluster.ready(cluster.worker(lease_seconds=600))
-    worker.send(signal.SIGSTOP)
     broker = redis.Redis.from_url(cluster.env["HEADRACE_REDIS_URL"])
-    batch = Submitted.of(cluster, numbered(100))
-    for _ in range(3):
-        until(lambda: cluster.services.tickets.waiting(model_queue("fake")))
-        broker.flushall()
-    worker.send(signal.SIGCONT)
+    with frozen(worker):
+        batch = Submitted.of(cluster, numbered(100))
+        for _ in range(3):
+            until(lambda: cluster.services.tickets.waiting(model_queue("fake")))
+            broker.flushall()
     assert batch.check(seconds=BY_TICKET) == {}
 
 
