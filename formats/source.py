@@ -3,8 +3,11 @@
 import io
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, NamedTuple
+
+from headrace.base.errors import BadInput, is_disk_full
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -44,3 +47,14 @@ class RawReader(io.RawIOBase):
         data = self._read(len(target))
         target[: len(data)] = data
         return len(data)
+
+
+@contextmanager
+def reporting_damage(kind: str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
+    """Blames the file for the `errors` that a library raises while reading it. `kind` names the format."""
+    try:
+        yield
+    except errors as error:
+        if is_disk_full(error):
+            raise
+        raise BadInput(f"The {kind} file is damaged or cut short: {error}") from None

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
-from headrace.formats.damage import reporting_damage
 from headrace.formats.encoding import Utf8Stream
+from headrace.formats.source import reporting_damage
 
 _BUFFER = MIB
 _CHUNK = 256 * 2**10
@@ -110,7 +110,7 @@ class Text:
         while line := reader.readline(self.max_line_bytes + 1):
             number += 1
             if len(line) > surely_fits and utf8_size(line) > self.max_line_bytes:
-                raise self._too_long(number)
+                raise too_long(f"Line {number}", self.max_line_bytes, number)
             yield line
 
     def json_lines(self) -> Iterator[tuple[int, bytes]]:
@@ -120,7 +120,7 @@ class Text:
             for line in lines:
                 number += 1
                 if len(line) > self.max_line_bytes:
-                    raise self._too_long(number)
+                    raise too_long(f"Line {number}", self.max_line_bytes, number)
                 if stripped := _stripped(line):
                     yield number, stripped
 
@@ -145,6 +145,3 @@ class Text:
         if pieces[-1].endswith(b"\r") and self.stream.peek().startswith(b"\n"):
             pieces.append(self.stream.read(1))
         return b"".join(pieces)
-
-    def _too_long(self, line: int) -> BadInput:
-        return too_long(f"Line {line}", self.max_line_bytes, line)

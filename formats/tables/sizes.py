@@ -35,15 +35,11 @@ def decoded_size(batch: pa.RecordBatch) -> int:
 
 
 def _decoded_size(array: pa.Array) -> int:
-    if any(pa.types.is_dictionary(leaf) or _is_view(leaf) for leaf in leaf_types(array.type)):
-        return _size_when_copied(array)
-    return int(array.nbytes)
-
-
-def _size_when_copied(array: pa.Array) -> int:
+    kind = array.type
+    if not any(pa.types.is_dictionary(leaf) or _is_view(leaf) for leaf in leaf_types(kind)):
+        return int(array.nbytes)
     import pyarrow.compute as pc  # The module is large, and most tables never need it.
 
-    kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
         return _decoded_size(array.storage)
     if pa.types.is_dictionary(kind):

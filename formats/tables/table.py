@@ -113,6 +113,10 @@ def in_batches(rows: Iterable[Sequence[str | bytes]], schema: pa.Schema) -> Iter
         yield batch_of(held)
 
 
+def json_table(rows: Iterable[bytes], detected: dict[str, object], count: int | None = None) -> Table:
+    return Table(JSON_ROWS, in_batches(([row] for row in rows), JSON_ROWS), detected, count)
+
+
 @contextmanager
 def saving(table: Table, sink: Sink) -> Iterator[pa.RecordBatchStreamWriter]:
     """A writer of the table's stored copy: an Arrow stream, with the format version in its schema."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
-from headrace.formats.damage import reporting_damage
+from headrace.formats.source import reporting_damage
 from headrace.formats.tables import sizes
 from headrace.formats.tables.metadata import with_valid_metadata
 from headrace.formats.tables.table import BATCH_ROWS, Table, check_width

@@ -4,14 +4,15 @@ pyarrow decodes a given number of rows, whatever their size, and the file states
 decoded a cautious step at a time, and the steps are joined into batches.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import IO, TYPE_CHECKING
 
 import pyarrow as pa
 
 from headrace.base.settings import MIB, Settings
-from headrace.formats.damage import reporting_damage
+from headrace.formats.frames import grouped
+from headrace.formats.source import reporting_damage
 from headrace.formats.tables import sizes
 from headrace.formats.tables.metadata import with_valid_metadata
 from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS, Table, check_width
@@ -64,7 +65,8 @@ class _File:
     def batches(self) -> Iterator[pa.RecordBatch]:
         with reporting_damage("Parquet", _DAMAGE):
             for number in range(len(self._groups)):
-                for batch in _joined(self._steps(number)):
+                for steps in grouped(self._steps(number), _weight, BATCH_BYTES):
+                    batch = steps[0] if len(steps) == 1 else pa.concat_batches(steps)
                     batch.validate(full=True)
                     yield batch.replace_schema_metadata()
 
@@ -130,15 +132,6 @@ def _longest_entry(array: pa.Array) -> int | None:
     return longest
 
 
-def _joined(steps: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    held: list[pa.RecordBatch] = []
-    rows = size = 0
-    for step in steps:
-        held.append(step)
-        rows += len(step)
-        size += step.get_total_buffer_size()
-        if rows >= BATCH_ROWS or size >= BATCH_BYTES:
-            yield step if len(held) == 1 else pa.concat_batches(held)
-            held, rows, size = [], 0, 0
-    if held:
-        yield pa.concat_batches(held)
+def _weight(step: pa.RecordBatch) -> int:
+    """Each row counts as at least its share of a batch, so that a batch's rows are bounded with its bytes."""
+    return int(max(step.get_total_buffer_size(), len(step) * BATCH_BYTES // BATCH_ROWS))

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Literal
 
 from headrace.base.errors import BadInput
-from headrace.formats.tables.header import Record
+from headrace.formats.tables.grid import Record
 from headrace.formats.text import too_long, utf8_size
 
 _INSIDE_QUOTES = re.compile(r'((?:[^"\\]++|\\.?)*+)("?)', re.DOTALL)

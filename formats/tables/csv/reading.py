@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from headrace.base.errors import BadInput
 from headrace.formats.tables.csv.dialect import Dialect
-from headrace.formats.tables.grid import Grid
-from headrace.formats.tables.header import SAMPLE_RECORDS, Record, find_header, has_names
+from headrace.formats.tables.grid import SAMPLE_RECORDS, Grid, Record, find_header, has_names
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.table import NOT_A_TABLE, Table, in_batches
 from headrace.formats.text import Text

@@ -13,8 +13,7 @@ from typing import IO
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
 from headrace.formats.checkpoints import checkpoint
-from headrace.formats.damage import reporting_damage
-from headrace.formats.source import MAX_FILES, RawReader, Source
+from headrace.formats.source import MAX_FILES, RawReader, Source, reporting_damage
 from headrace.formats.text import expands_too_far
 
 MAGIC = b"PK\x03\x04"

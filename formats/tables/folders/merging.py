@@ -1,14 +1,21 @@
-"""One schema for parts whose types are compatible."""
+"""What a folder's parts have in common: one schema, if their types are compatible, and one `detected`."""
 
+from collections import Counter
 from contextlib import suppress
+from typing import Any
 
 import pyarrow as pa
 
 from headrace.base.errors import BadInput
 from headrace.formats.tables.class_labels import class_labels
+from headrace.formats.tables.folders.parts import listed
 
 _EXTENSION = (b"ARROW:extension:name", b"ARROW:extension:metadata")
 _CHOOSE = "If the folder holds several tables, set `files` to a pattern for one."
+_COUNTS = {
+    *("empty_rows", "empty_rows_kept", "empty_columns", "repeated_headers", "skipped_lines"),
+    *("merged_ranges", "hidden_rows_read", "formulas_without_value", "rounded_numbers"),
+}
 
 
 def is_alike(schema: pa.Schema, other: pa.Schema) -> bool:
@@ -108,3 +115,42 @@ def _cast(column: pa.Array, field: pa.Field) -> pa.Array:
 def _mismatch(kind: pa.DataType, field: pa.Field) -> BadInput:
     other = "another kind of value" if kind == field.type else field.type
     return differing(f"Its column {field.name!r} is {kind}, but {other} in another file.")
+
+
+class Findings:
+    """What was detected in the first part, the counts of all parts, and how later parts differ."""
+
+    def __init__(self, detected: dict[str, object], files: int) -> None:
+        self.detected: dict[str, Any] = {"format": None, "files": files, **detected}
+        self._lists: dict[str, dict[str, None]] = {}
+        self._parts = 0
+        # What the latest part has added to the counts.
+        self._counted: Counter[str] = Counter()
+
+    def begin_part(self) -> None:
+        self._parts += 1
+        self._counted.clear()
+
+    def update(self, found: dict[str, Any]) -> None:
+        """Called after each batch, since a part's `detected` grows as the part is read."""
+        for key, value in found.items():
+            if key in _COUNTS:
+                self.detected[key] = self.detected.get(key, 0) + value - self._counted[key]
+                self._counted[key] = value
+            elif self._parts == 1:
+                self.detected[key] = value
+            elif value != self.detected.get(key):
+                self.add("in_other_files", f"{key} {value!r}")
+
+    def add_schemas(self, earlier: pa.Schema, other: pa.Schema, merged: pa.Schema) -> None:
+        ours, theirs = (dict(zip(each.names, each.types, strict=True)) for each in (earlier, other))
+        for field in merged:
+            if field.name not in ours or field.name not in theirs:
+                self.add("columns_not_in_every_file", field.name)
+            elif ours[field.name] != theirs[field.name]:
+                self.add("widened_columns", field.name)
+
+    def add(self, key: str, item: str) -> None:
+        items = self._lists.setdefault(key, {})
+        items[item] = None
+        self.detected[key] = listed(items)

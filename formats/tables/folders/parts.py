@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
+import pyarrow as pa
+
 from headrace.base.errors import BadInput
+from headrace.formats import jsontext
 from headrace.formats.source import Source, hidden_step
+from headrace.formats.tables import cells, metadata
 from headrace.formats.tables.folders.splits import implied_split, stated_split, usual_name
 from headrace.formats.tables.options import ReadOptions
+from headrace.formats.tables.table import JSON_ROWS, Table
 
 _OTHER_ENDINGS = (
     "md|rst|html?|pdf|docx?|pptx?|py|ipynb|r|sh|sql|ya?ml|toml|lock|bak|tmp|ini|db"
@@ -121,3 +127,25 @@ def _warnings(skipped: list[str], splits: Sequence[str]) -> set[str]:
     if any(split.startswith("partial-") for split in splits):
         warnings.add("The hub converted only the start of this dataset to Parquet, so rows are missing.")
     return warnings
+
+
+def with_columns(table: Table, columns: dict[str, str | None]) -> Table:
+    """Add the columns from a part's path. If the file has a column of the same name, the file's values win."""
+    if table.is_json:
+        return replace(table, batches=(_with_keys(batch, columns) for batch in table.batches)) if columns else table
+    added = {name: pa.scalar(value, pa.string()) for name, value in columns.items() if name not in table.schema.names}
+    schema = pa.schema([*table.schema, *((name, pa.string()) for name in added)], table.schema.metadata)
+    batches = (
+        pa.record_batch([*batch.columns, *(pa.repeat(value, len(batch)) for value in added.values())], schema=schema)
+        for batch in table.batches
+    )
+    return replace(table, schema=metadata.retyped(schema, added), batches=batches)
+
+
+def _with_keys(batch: pa.RecordBatch, columns: dict[str, str | None]) -> pa.RecordBatch:
+    rows = []
+    for row in batch.column(0).to_pylist():
+        own = jsontext.parse(row)
+        added = {name: value for name, value in columns.items() if name not in own}
+        rows.append(cells.joined_objects(row, cells.as_json(added)) if added else row)
+    return pa.record_batch([rows], schema=JSON_ROWS)

@@ -12,8 +12,6 @@ from headrace.formats.source import Source
 from headrace.formats.tables import metadata
 from headrace.formats.tables.columns import loosely
 from headrace.formats.tables.folders import merging, parts
-from headrace.formats.tables.folders.findings import Findings
-from headrace.formats.tables.folders.partitions import with_columns
 from headrace.formats.tables.folders.parts import Part
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.table import Table, check_width, no_rows
@@ -48,25 +46,24 @@ class _Folder:
         self._read = read
         self._names = names
         self._warnings = choice.warnings
-        self._findings = Findings(choice.detected, len(choice.parts))
+        self._findings = merging.Findings(choice.detected, len(choice.parts))
         from_paths = set(map(loosely, choice.parts[0].columns))
         self._names_in_files = [name for name in names if loosely(name) not in from_paths]
         self._bytes = sum(part.source.size for part in choice.parts)
         self._schema = pa.schema([])
         self._is_json = False
         self._retyped: set[str] = set()
-        self._row_counts: list[int | None] = []
+        self._row_counts: list[int] = []
         self._share_read: Callable[[], float] = lambda: 0
 
     def add_schema(self, part: Part) -> None:
         if self._is_json:  # JSON rows have no schema to learn.
             self.parts.append(part)
-            self._row_counts.append(None)
             return
         table = self._open(part)
         is_alike = table and self.parts and merging.is_alike(self._schema, table.schema)
         if table is None or table.stated_rows == 0 or not (is_alike or self._has_rows(table)):
-            self._findings.add_empty(part.source.name)
+            self._findings.add("empty_files", part.source.name)
             return
         if not self.parts:
             self._schema, self._is_json = table.schema, table.is_json
@@ -77,7 +74,8 @@ class _Folder:
         if not (is_alike or table.is_json):
             table.positions(self._names)  # Raises if the part lacks one of the named columns.
         self.parts.append(part)
-        self._row_counts.append(table.stated_rows)
+        if table.stated_rows:
+            self._row_counts.append(table.stated_rows)
 
     def _has_rows(self, table: Table) -> bool:
         if table.stated_rows or any(table.batches):
@@ -99,9 +97,9 @@ class _Folder:
             widened = pa.schema(map(merging.for_any_part, self._schema), self._schema.metadata)
             self._schema = metadata.retyped(metadata.of_several_files(widened), self._retyped)
         stated = None
-        if all(self._row_counts):
+        if len(self._row_counts) == len(self.parts):
             share = 1 if is_whole else sum(part.source.size for part in self.parts) / self._bytes
-            stated = round(sum(filter(None, self._row_counts)) / share)
+            stated = round(sum(self._row_counts) / share)
         detected = self._findings.detected
         batches = self._batches()
         return Table(self._schema, batches, detected, stated, self._warnings, lambda: self._share_read(), is_whole)
@@ -127,7 +125,7 @@ class _Folder:
         if table and rows:
             self._note(part, table)
         else:
-            self._findings.add_empty(part.source.name)
+            self._findings.add("empty_files", part.source.name)
 
     def _note(self, part: Part, table: Table) -> None:
         for warning in table.warnings:
@@ -137,7 +135,7 @@ class _Folder:
 
     def _open(self, part: Part) -> Table | None:
         try:
-            return with_columns(self._read(part.source, self._names_in_files), part.columns)
+            return parts.with_columns(self._read(part.source, self._names_in_files), part.columns)
         except BadInput as error:
             if error.code != "empty_file":
                 raise

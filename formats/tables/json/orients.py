@@ -1,14 +1,16 @@
 """A whole table in one JSON object, as pandas' `to_json` writes it unless it is asked for records."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
 from headrace.base.errors import BadInput, BadRow
-from headrace.formats.tables import cells
+from headrace.base.settings import Settings
+from headrace.formats.tables import cells, sizes
 from headrace.formats.tables.columns import Columns
+from headrace.formats.tables.table import Table, json_table
 
 _LISTED = 20
 _NUMBER = re.compile(r"-?\d+")
@@ -43,18 +45,17 @@ def find_orient(whole: Row, names: Sequence[str]) -> str:
     return "records"
 
 
-def rows_of(whole: Row, orient: str) -> tuple[int, Iterator[Row]]:
-    """The number of rows, and the rows."""
+def table_in(whole: Row, orient: str, settings: Settings) -> Table:
     with _fitting(orient):
-        labels, rows = _READERS[orient](whole)
-        return len(labels), _labelled(labels, rows, orient)
-
-
-def skipped_keys(whole: Row, orient: str) -> list[str]:
-    if orient != "table":
-        return []
+        labels, rows = _read(whole, orient)
+        count = len(labels)
+    detected: dict[str, object] = {"format": "json", "orient": orient}
     read = _rows_key(whole) or "data"
-    return [cells.encodable(key[:100]) for key in islice(whole, _LISTED) if key != read]
+    skipped = [cells.encodable(key[:100]) for key in islice(whole, _LISTED) if key != read]
+    if orient == "table" and skipped:
+        detected["skipped_keys"] = skipped
+    texts = map(cells.as_json, _labelled(labels, rows, orient))
+    return json_table(sizes.counted(texts, len, settings), detected, count)
 
 
 def _paths(keys: Iterable[str], names: Sequence[str]) -> list[list[str]]:
@@ -118,6 +119,20 @@ def _labelled(labels: Collection[object], rows: Iterable[Row], orient: str) -> I
             yield {**row} if counts else {name: label, **row}
 
 
+def _read(whole: Row, orient: str) -> _Labelled:
+    if orient == "index":
+        return whole, whole.values()
+    if orient == "columns":
+        return _columns(whole)
+    if orient == "table":
+        rows = whole[_rows_key(whole) or "data"]
+        return range(len(rows)), rows
+    names = [str(name) for name in whole["columns"]]
+    if len(set(names)) < len(names):
+        raise BadInput("The table's `columns` has a name twice, which a JSON row cannot.")
+    return whole.get("index", range(len(whole["data"]))), _named(names, whole["data"])
+
+
 def _columns(whole: Row) -> _Labelled:
     columns = list(whole.values())
     if _all_of(list, columns):
@@ -132,25 +147,5 @@ def _columns(whole: Row) -> _Labelled:
     return rows, rows.values()
 
 
-def _split(whole: Row) -> _Labelled:
-    names = [str(name) for name in whole["columns"]]
-    if len(set(names)) < len(names):
-        raise BadInput("The table's `columns` has a name twice, which a JSON row cannot.")
-    return whole.get("index", range(len(whole["data"]))), _named(names, whole["data"])
-
-
-def _table(whole: Row) -> _Labelled:
-    rows = whole[_rows_key(whole) or "data"]
-    return range(len(rows)), rows
-
-
 def _named(names: Collection[str], rows: Iterable[Iterable[object]]) -> Iterator[Row]:
     return (dict(zip(names, row, strict=True)) for row in rows)
-
-
-_READERS: dict[str, Callable[[Row], _Labelled]] = {
-    "columns": _columns,
-    "index": lambda whole: (whole, whole.values()),
-    "split": _split,
-    "table": _table,
-}

@@ -10,9 +10,9 @@ from headrace.base.errors import BadInput
 from headrace.base.settings import Settings
 from headrace.formats import jsontext
 from headrace.formats.jsonscanner import Scanner, not_json
-from headrace.formats.tables import cells, sizes
+from headrace.formats.tables import cells
 from headrace.formats.tables.json import orients
-from headrace.formats.tables.table import JSON_ROWS, Table, in_batches
+from headrace.formats.tables.table import Table, json_table
 from headrace.formats.text import Text
 
 _MAX_COLUMNS = 10_000
@@ -31,31 +31,20 @@ def read_json(text: Text, names: Sequence[str], orient: str | None, settings: Se
     values = text.json_lines() if by_line else _values(text)
     detected: dict[str, object] = {"format": "jsonl" if by_line else "json"}
     if re.match(rb"\s*\[\s*\[", text.head):
-        rows = (cells.as_json(_numbered(_parsed(line, value, list))) for line, value in values)
-        return _table(rows, detected | {"orient": "values"})
+        arrays = (_parsed(line, value, list) for line, value in values)
+        rows = (cells.as_json({f"column_{n}": cell for n, cell in enumerate(array, 1)}) for array in arrays)
+        return json_table(rows, detected | {"orient": "values"})
     if orient == "records" or text.head.lstrip().startswith(b"["):
-        return _table(_checked(values), detected)
+        return json_table(_checked(values), detected)
     start = _first_two(values)
     # Each object is a row, unless there is only one and it holds the table.
     if len(start) == 1:
         whole = _parsed(*start[0], dict)
         orient = orient or orients.find_orient(whole, names)
         if orient != "records":
-            return _table_in_object(whole, orient, settings)
+            return orients.table_in(whole, orient, settings)
     # The first rows are popped, so that a long one is not kept in memory while the others are read.
-    return _table(_checked(chain((start.pop(0) for _ in range(len(start))), values)), detected)
-
-
-def _table_in_object(whole: dict[str, Any], orient: str, settings: Settings) -> Table:
-    count, rows = orients.rows_of(whole, orient)
-    detected: dict[str, object] = {"format": "json", "orient": orient}
-    if skipped := orients.skipped_keys(whole, orient):
-        detected["skipped_keys"] = skipped
-    return _table(sizes.counted(map(cells.as_json, rows), len, settings), detected, count)
-
-
-def _table(rows: Iterator[bytes], detected: dict[str, object], count: int | None = None) -> Table:
-    return Table(JSON_ROWS, in_batches(([row] for row in rows), JSON_ROWS), detected, count)
+    return json_table(_checked(chain((start.pop(0) for _ in range(len(start))), values)), detected)
 
 
 def _first_two(values: Iterator[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
@@ -73,10 +62,6 @@ def _checked(values: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
     for line, value in values:
         _parsed(line, value, dict)
         yield value
-
-
-def _numbered(row: list[object]) -> dict[str, object]:
-    return {f"column_{number}": cell for number, cell in enumerate(row, 1)}
 
 
 def _parsed(line: int, text: bytes, kind: type) -> Any:

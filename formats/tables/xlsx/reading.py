@@ -12,18 +12,15 @@ from openpyxl.utils import get_column_letter
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import Settings
-from headrace.formats.damage import reporting_damage
+from headrace.formats.source import reporting_damage
 from headrace.formats.tables import sizes
 from headrace.formats.tables.columns import Columns
 from headrace.formats.tables.folders.archive import is_workbook
-from headrace.formats.tables.grid import Grid
-from headrace.formats.tables.header import Record
+from headrace.formats.tables.grid import Grid, Record
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.table import TYPED_KEY, Table, in_batches
-from headrace.formats.tables.xlsx.layout import Merge, layout_of, unmerged
-from headrace.formats.tables.xlsx.sheet import SheetRow, rows_of
-from headrace.formats.tables.xlsx.sheet_header import choose_sheet, with_merges
-from headrace.formats.tables.xlsx.workbook import Sheet, open_sheets
+from headrace.formats.tables.xlsx.layout import Merge, choose_sheet, layout_of, unmerged, with_merges
+from headrace.formats.tables.xlsx.workbook import Sheet, SheetRow, open_sheets, rows_of
 from headrace.formats.text import expands_too_far, too_long
 
 # Sheets are streamed. Every other part is read whole before the first row, even for a preview.
@@ -50,7 +47,7 @@ def read_xlsx(
         sheets = open_sheets(source, settings.scratch_dir)
         head = choose_sheet(sheets, names, options)
         sheet = head.sheet
-        layout = layout_of(sheet, head.header.line, head.columns)
+        layout = layout_of(head)
     head = with_merges(head, layout.merges, names, options)
     columns = sorted(head.columns | layout.columns)
     detected: dict[str, object] = {"format": "xlsx", "sheet": sheet.title}
@@ -58,25 +55,22 @@ def read_xlsx(
         detected["skipped_sheets"] = others
     header = Record(head.header.line, head.header.cells_in(columns))
     grid = Grid(header, options, detected, columns)
-    merges = _without_banners([merge for merge in layout.merges if merge.top >= grid.first_line], columns, grid)
+    merges = list(_merges_in_rows(layout.merges, columns, grid))
     grid.count("empty_columns", columns[-1] - len(columns))
     grid.count("merged_ranges", len(merges))
     rows = _rows_from(sheet, grid, options.number_formats)
     if merges:
         rows = unmerged(rows, merges, columns)
-    records = grid.rows(_records(rows, columns, _used_columns(grid.schema.names, columns, names), grid, settings))
+    numbers = dict(zip(grid.schema.names, columns, strict=True))
+    places = map(Columns(numbers).locate, names)
+    used = {numbers[name] for name, _ in filter(None, places)}
+    records = grid.rows(_records(rows, columns, used, grid, settings))
     if typed:
         schema = pa.schema([*grid.schema, (_TYPED_COLUMN, pa.binary())], {TYPED_KEY: _TYPED_COLUMN})
         batches = in_batches(_with_typed(records, grid.schema.names), schema)
     else:
         schema, batches = grid.schema, in_batches((record.cells for record in records), grid.schema)
     return Table(schema, batches, detected, None, grid.warnings, lambda: min(1, grid.line / max(layout.rows, 1)))
-
-
-def _used_columns(column_names: list[str], columns: list[int], names: Sequence[str]) -> set[int]:
-    numbers = dict(zip(column_names, columns, strict=True))
-    places = map(Columns(column_names).locate, names)
-    return {numbers[column] for column, _ in filter(None, places)}
 
 
 def _check_archive(source: IO[bytes], limit: int) -> None:
@@ -90,16 +84,15 @@ def _check_archive(source: IO[bytes], limit: int) -> None:
         raise BadInput(f"{message} Save it as CSV.")
 
 
-def _without_banners(merges: list[Merge], columns: list[int], grid: Grid) -> list[Merge]:
-    """A range across the whole table is a heading or a footnote, and no column's value."""
-    kept = []
+def _merges_in_rows(merges: list[Merge], columns: list[int], grid: Grid) -> Iterator[Merge]:
+    """A range across the whole table is left out, since it is a heading or a footnote, and no column's value."""
     for merge in merges:
-        if merge.left <= columns[0] < columns[-1] <= merge.right:
-            if merge.top not in grid.skipped and len(grid.warnings) < _MOST_WARNINGS:
-                grid.warn_of(merge.top, "a heading across the table")
-        else:
-            kept.append(merge)
-    return kept
+        if merge.top < grid.first_line:
+            continue
+        if not merge.left <= columns[0] < columns[-1] <= merge.right:
+            yield merge
+        elif merge.top not in grid.skipped and len(grid.warnings) < _MOST_WARNINGS:
+            grid.warn_of(merge.top, "a heading across the table")
 
 
 def _rows_from(sheet: Sheet, grid: Grid, formatted: bool) -> Iterator[SheetRow]:
@@ -109,7 +102,7 @@ def _rows_from(sheet: Sheet, grid: Grid, formatted: bool) -> Iterator[SheetRow]:
         if row.line < grid.first_line:
             continue
         if grid.keeps_empty_rows:
-            yield from (SheetRow.empty(line) for line in range(following, row.line))
+            yield from map(SheetRow, range(following, row.line))
         else:
             grid.count("empty_rows", max(row.line - following, 0))
         grid.count("hidden_rows_read", row.is_hidden)
