@@ -102,6 +102,6 @@ def test_an_answer_reads_as_it_would_a_token_at_a_time(family):
         # The cap may fall inside a character.
         prompt, tokens = backend.encode(question).ids, backend.encode(answer).ids[:cap]
         stream = DecodeStream(ids=prompt, skip_special_tokens=True)
-        assert decode(backend, [(prompt, tokens)]) == ["".join(stream.step(backend, token) or "" for token in tokens)]
+        assert decode(backend, prompt, tokens) == "".join(stream.step(backend, token) or "" for token in tokens)
 
     check()

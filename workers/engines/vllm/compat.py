@@ -8,17 +8,18 @@ and for the public attributes that the other modules read from vLLM's objects.
 import inspect
 from argparse import Namespace
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from importlib import import_module
 from multiprocessing.process import BaseProcess
 from pkgutil import resolve_name
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from unittest.mock import patch
 
 import vllm
 from starlette.datastructures import State
-from vllm import AsyncEngineArgs, CompletionOutput, ModelRegistry, PoolingParams, RequestOutput, SamplingParams, envs
+from vllm import AsyncEngineArgs, ModelRegistry, PoolingParams, RequestOutput, SamplingParams, envs
 from vllm.config import ModelConfig, VllmConfig
 from vllm.connections import global_http_connection
 from vllm.entrypoints.launchers.api_server.entry import init_app_state
@@ -123,15 +124,9 @@ def hub_commit(model: ModelConfig) -> str | None:
     return getattr(model.revision, "resolved", None) or getattr(model.hf_config, "_commit_hash", None)
 
 
-@contextmanager
-def core_process_from(factory: Callable[..., BaseProcess]) -> Iterator[None]:
+def core_process_from(factory: Callable[..., BaseProcess]) -> AbstractContextManager[object]:
     """Inside this block, vLLM calls `factory` in place of `multiprocessing.Process` to make its core."""
-    original = engine_utils.get_mp_context
-    engine_utils.get_mp_context = lambda: SimpleNamespace(Process=factory)
-    try:
-        yield
-    finally:
-        engine_utils.get_mp_context = original
+    return patch.object(engine_utils, "get_mp_context", lambda: SimpleNamespace(Process=factory))
 
 
 def drop_prometheus_logger(llm: AsyncLLM) -> None:

@@ -20,7 +20,7 @@ from headrace.workers.engines.vllm import architectures, compat, standby
 from headrace.workers.engines.vllm.adapters import Adapters
 from headrace.workers.engines.vllm.serving import Serving
 from headrace.workers.engines.vllm.shortcuts import first_token
-from headrace.workers.engines.vllm.shortcuts.prefixes import AS_FIELD, installing, probe
+from headrace.workers.engines.vllm.shortcuts.prefixes import AS_FIELD, installing
 from headrace.workers.engines.vllm.stat_logger import ProgressLogger
 
 # This context gives the batch limits of vLLM's `LLM`. A bare engine gets as little as an eighth of them.
@@ -28,20 +28,15 @@ _USAGE = compat.UsageContext.LLM_CLASS
 
 
 class VllmEngine(Engine):
+    warm_up = staticmethod(standby.import_core)
+    get_ready = staticmethod(standby.fork)
+
     def __init__(self, name: str, settings: Settings) -> None:
         self._name = name
         self._settings = settings
         self._model = settings.models[name]
         self._salts = Salts(settings)
         self._why_no_prefixes: Unsuitable | None = None
-
-    @staticmethod
-    def warm_up() -> None:
-        standby.import_core()
-
-    @staticmethod
-    def get_ready(in_child: Callable[[], None]) -> None:
-        standby.fork(in_child)
 
     def progress(self) -> Progress:
         self._logger.progress.dead = self._llm.errored
@@ -151,7 +146,7 @@ class VllmEngine(Engine):
     def _prefixes(self, labels: Shortcut | None = None) -> Shortcut:
         if self._why_no_prefixes:
             raise self._why_no_prefixes
-        return probe.Probe(self._serving, labels)
+        return installing.Probe(self._serving, labels)
 
     def _lazy(self, factory: str) -> Callable[[], Shortcut]:
         """A shortcut is imported when it is made, so a name that vLLM has moved costs only that shortcut."""

@@ -27,7 +27,8 @@ from headrace.workers.engines.vllm.validation_errors import explain
 _FLAG = re.compile(r"--([a-z][a-z0-9-]+)")
 _UNREADABLE = re.compile(r"cannot identify image file <.*>")
 _LIMITS = "|".join(MEDIA_LIMITS)
-_MEDIA_LIMIT = re.compile(rf"Set ({_LIMITS}) to increase this limit\.|({_LIMITS})=.*")
+_LIMIT_ADVICE = re.compile(rf"Set ({_LIMITS}) to increase this limit\.")
+_LIMIT_VALUE = re.compile(rf"({_LIMITS})=.*")
 
 
 class Serving:
@@ -108,7 +109,9 @@ class Serving:
                 return await self._transcribe(body)
             request = self.request(endpoint, body)
             if endpoint == MESSAGES:
-                return await self._answer_messages(request, body)
+                messages.check_blocks(body)
+                # Each block has the fields of every kind of block, so vLLM's route leaves out the nulls too.
+                return self._reply_of(await self._handlers[MESSAGES](request, None), exclude_none=True)
             self._check(request)
             async with self._lock.held_for(logprobs_kind(body)):
                 reply = self._reply_of(await self._handlers[endpoint](request, None))
@@ -124,11 +127,6 @@ class Serving:
         sound = await speech.sound_of(body["file_url"])
         usage = speech.UsageCounter(self.state, request)
         return usage.add_to(self._reply_of(await self._handlers[TRANSCRIPTIONS](sound, request, None)))
-
-    async def _answer_messages(self, request: OpenAIBaseModel, body: Body) -> Reply:
-        messages.check_blocks(body)
-        # Each block has the fields of every kind of block, so vLLM's route leaves out the nulls too.
-        return self._reply_of(await self._handlers[MESSAGES](request, None), exclude_none=True)
 
     def row_scorer(self, body: Body, prompt: Body) -> RowScorer:
         return RowScorer(self._scorer, body, prompt, self.adapter_of(body["model"]))
@@ -182,20 +180,14 @@ class Serving:
             return f"models.{self.name}.vllm.{option}" if option in self.options else flag[0]
 
         message = _UNREADABLE.sub("it is in no format that the engine reads.", message)
-        message = _MEDIA_LIMIT.sub(_limit, message)
+        message = _LIMIT_VALUE.sub(lambda found: f"the limit ({MEDIA_LIMITS[found[1]]}).", message)
+        message = _LIMIT_ADVICE.sub(lambda found: f"That is the limit ({MEDIA_LIMITS[found[1]]}).", message)
         return _FLAG.sub(setting, message)
 
 
 def _is_text(content: object) -> bool:
     parts = content if isinstance(content, list) else []
     return all(isinstance(part, str) or part.get("type") == "text" for part in parts)
-
-
-def _limit(found: re.Match[str]) -> str:
-    in_advice, in_assignment = found.groups()
-    if in_advice:
-        return f"That is the limit ({MEDIA_LIMITS[in_advice]})."
-    return f"the limit ({MEDIA_LIMITS[in_assignment]})."
 
 
 def as_input(prompt: list[int]) -> Body:

@@ -32,7 +32,7 @@ def fork(in_child: Callable[[], None]) -> None:
         _waiting.append(_Standby(in_child))
 
 
-def used_as_core(config: compat.VllmConfig) -> AbstractContextManager[None]:
+def used_as_core(config: compat.VllmConfig) -> AbstractContextManager[object]:
     """Inside this block, vLLM takes the standby process as its core, if there is one that suits."""
     if _waiting:
         standby = _waiting.pop()

@@ -4,7 +4,7 @@ from headrace.jobs.endpoints import BY_PATH, COMPLETIONS, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Unsuitable
 from headrace.workers.engines.stages import Groups
-from headrace.workers.engines.vllm.compat import CompletionOutput, RequestOutput, parser_changes_text
+from headrace.workers.engines.vllm.compat import RequestOutput, parser_changes_text
 from headrace.workers.engines.vllm.serving import Serving, as_input
 from headrace.workers.engines.vllm.shortcuts import detokenizing
 from headrace.workers.engines.vllm.shortcuts.prompts import ChatPrompts, Prompts
@@ -48,10 +48,11 @@ class Generating:
         return self._reply(output, body["model"])
 
     async def _decode(self, outputs: list[RequestOutput]) -> list[RequestOutput]:
-        samples = [sample for output in outputs for sample in output.outputs]
-        answers = [(output.prompt_token_ids, _text_tokens(sample)) for output in outputs for sample in output.outputs]
-        for sample, text in zip(samples, detokenizing.decode(self._prompts.backend, answers), strict=True):
-            sample.text = text
+        for output in outputs:
+            for sample in output.outputs:
+                # The token that ended an answer is no part of its text.
+                tokens = sample.token_ids[:-1] if sample.finish_reason == "stop" else sample.token_ids
+                sample.text = detokenizing.decode(self._prompts.backend, output.prompt_token_ids, tokens)
         return outputs
 
     def _reply(self, output: RequestOutput, model: str) -> Reply:
@@ -70,12 +71,6 @@ def chat(serving: Serving) -> Generating:
 
 def completions(serving: Serving) -> Generating:
     return Generating(serving, Prompts(serving, COMPLETIONS))
-
-
-def _text_tokens(sample: CompletionOutput) -> list[int]:
-    """The token that ended an answer is no part of its text."""
-    tokens: list[int] = sample.token_ids
-    return tokens[:-1] if sample.finish_reason == "stop" else tokens
 
 
 def _comparable(reply: Body) -> Body:

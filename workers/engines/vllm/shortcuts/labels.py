@@ -1,9 +1,14 @@
-"""The shortcut for a chat row that has `choices`. It connects the label decoder to vLLM."""
+"""The shortcut for a chat row that has `choices`, which answers in as few steps as it can.
 
+A grammar would write the whole label and then its end. Here the row is one of vLLM's streaming-input
+sessions: each turn adds any forced tokens and samples one that is allowed, until one label is left.
+"""
+
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import xgrammar
 
@@ -11,11 +16,10 @@ from headrace.jobs.endpoints import BY_PATH, CHAT, Body, confidence
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Unsuitable, rule_out
 from headrace.workers.engines.vllm import compat
-from headrace.workers.engines.vllm.compat import Outputs, RequestOutputKind, SamplingParams, StreamingInput
+from headrace.workers.engines.vllm.compat import RequestOutput, RequestOutputKind, SamplingParams, StreamingInput
 from headrace.workers.engines.vllm.label_scoring import RowScorer
 from headrace.workers.engines.vllm.serving import Serving, as_input
-from headrace.workers.engines.vllm.shortcuts.label_decoding import Answer, LabelDecoder, plain_choices
-from headrace.workers.engines.vllm.shortcuts.label_grammar import Vocabulary
+from headrace.workers.engines.vllm.shortcuts.label_grammar import LabelGrammar, Vocabulary
 from headrace.workers.engines.vllm.shortcuts.prompts import ChatPrompts
 from headrace.workers.engines.vllm.shortcuts.replies import Replies, Written
 from headrace.workers.engines.vllm.shortcuts.sampling import Sampling
@@ -31,6 +35,9 @@ _PROBES = {
 }
 # The most that two scores may differ. Half-precision arithmetic differs by less.
 _SCORE_TOLERANCE = 0.1
+# Any other field (samples, seeds, penalties, logprobs, tools) acts across steps, and is left to the grammar.
+_FIELDS = {"model", "messages", "structured_outputs", "chat_template_kwargs", "max_tokens", "max_completion_tokens"}
+_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "guided_choice", "vllm_xargs", confidence.FIELD}
 
 
 class Labels:
@@ -43,8 +50,10 @@ class Labels:
         self._sampling = Sampling(serving, CHAT)
         self._replies = Replies(serving, CHAT)
         cache = serving.llm.vllm_config.cache_config
-        vocabulary, most_options = _vocabulary(serving), serving.limits.allowed_tokens
-        self._decoder = LabelDecoder(vocabulary, cache.kv_cache_size_tokens, cache.block_size, most_options)
+        self._cache = _CacheBudget(cache.kv_cache_size_tokens, cache.block_size)
+        self._grammar_of = lru_cache(16)(partial(LabelGrammar, vocabulary=_vocabulary(serving)))
+        # This is decided up front, since a sampled row that gave up midway and began again would be biased.
+        self._takes = lru_cache(16)(lambda labels: self._grammar_of(labels).fits_options(serving.limits.allowed_tokens))
 
     def probes(self) -> list[Body]:
         asked = {"model": self._serving.name, "temperature": 0, "max_tokens": 32}
@@ -60,10 +69,10 @@ class Labels:
         return scores_agree and BY_PATH[CHAT].samples(quick) == BY_PATH[CHAT].samples(usual)
 
     async def answer(self, body: Body) -> Reply | None:
-        labels = plain_choices(body)
-        if not labels or not self._decoder.takes(labels):
+        labels = _plain_choices(body)
+        if not labels or not self._takes(labels):
             return None
-        grammar = self._decoder.grammar_of(labels)
+        grammar = self._grammar_of(labels)
         unconstrained = body | {"structured_outputs": None, "guided_choice": None}
         wants_scores = unconstrained.pop(confidence.FIELD, None)
         settings = self._sampling.settings(unconstrained)
@@ -71,23 +80,30 @@ class Labels:
         if not settings or not prompt or grammar.tokens_needed(prompt) > self._serving.context:
             return None
         cap = self._sampling.cap(settings, prompt)
-        # vLLM's grammar would cut off a label that is too long, and the decoder would return it whole.
+        # vLLM's grammar would cut off a label that is too long, and this shortcut would return it whole.
         if not grammar.fits_cap(cap):
             return None
         scorer = self._serving.row_scorer(body, as_input(prompt)) if wants_scores else None
         params = self._sampling.params(settings, 1)
-        sampler = _Sampler(self._serving, params, self._replies.new_id(), body["model"], len(prompt), scorer)
-        answer = await self._decoder.decode(grammar, prompt, sampler, cap)
-        reply = self._reply(sampler, answer)
+        answer = _Answer(grammar, cap)
+        sampler = _Sampler(self._serving, params, self._replies.new_id(), body["model"], prompt, answer)
+        if answer.turn.last:
+            # A session costs twice as much to open and close.
+            await sampler.take_only_turn(scorer)
+        elif answer.label is None:
+            async with self._cache.reserve(grammar.tokens_needed(prompt)):
+                await sampler.take_turns()
+        reply = self._reply(sampler)
         return await scorer.add_to(reply) if scorer else reply
 
     async def _prompt(self, body: Body) -> list[int] | None:
         quick = await self._prompts.tokens(body) if self._prompts else None
         return quick or await self._serving.prompt(CHAT, body)
 
-    def _reply(self, sampler: "_Sampler", answer: Answer) -> Reply:
+    def _reply(self, sampler: "_Sampler") -> Reply:
+        answer = sampler.answer
         sample = Written(answer.text, answer.written, "stop" if answer.label else "length")
-        first, read = answer.first_output, sampler.prompt_length
+        first, read = answer.first_output, len(sampler.prompt)
         if first is None:
             return self._replies.write(sampler.request_id, sampler.model, [sample], 0, 0, 0)
         # Forced tokens follow the prompt, and may be cached too.
@@ -96,26 +112,104 @@ class Labels:
         return self._replies.write(sampler.request_id, sampler.model, [sample], read, cached, stored)
 
 
+class _CacheBudget:
+    """vLLM cannot evict a session between its turns, so sessions that filled the cache would deadlock."""
+
+    def __init__(self, cache_tokens: int, block_tokens: int) -> None:
+        self._cache_tokens = self._free_tokens = cache_tokens - block_tokens
+        self._block_tokens = block_tokens
+        self._freed = asyncio.Event()
+        self._queue = asyncio.Lock()
+
+    @asynccontextmanager
+    async def reserve(self, tokens: int) -> AsyncIterator[None]:
+        tokens += -tokens % self._block_tokens
+        async with self._queue:
+            while self._free_tokens < min(tokens, self._cache_tokens):
+                self._freed.clear()
+                await self._freed.wait()
+            self._free_tokens -= tokens
+        try:
+            yield
+        finally:
+            self._free_tokens += tokens
+            self._freed.set()
+
+
+class _Answer:
+    """One row's answer so far. An answer that ends with no `label` ran into its token cap."""
+
+    def __init__(self, grammar: LabelGrammar, cap: int) -> None:
+        self.turn = grammar.after(b"")
+        self.label = self.turn.label
+        self.written = 0
+        self.first_output: RequestOutput | None = None
+        self._grammar = grammar
+        self._cap = cap
+
+    @property
+    def text(self) -> str:
+        return self.label or self.turn.text.decode("utf-8", "replace")
+
+    @property
+    def ended(self) -> bool:
+        return self.label is not None or self.written + len(self.turn.forced) >= self._cap
+
+    def take(self, output: RequestOutput) -> int:
+        """Move past a turn's token, and return it."""
+        (sample,) = output.outputs
+        if not sample.token_ids:
+            raise RuntimeError(f"The turn ended with {sample.finish_reason}.")
+        token: int = sample.token_ids[-1]
+        self.first_output = self.first_output or output
+        self.written += len(self.turn.forced) + 1
+        text = self.turn.options[token]
+        if text is None:
+            self.label = self.turn.text.decode()
+        else:
+            self.turn = self._grammar.after(text)
+            self.label = self.turn.label
+        return token
+
+
 @dataclass
 class _Sampler:
+    """Samples one row's tokens, each from the options of its answer's turn."""
+
     serving: Serving
     params: SamplingParams
     request_id: str
     model: str
-    prompt_length: int
-    scorer: RowScorer | None
+    prompt: list[int]
+    answer: _Answer
 
-    async def once(self, prompt: list[int], allowed: list[int]) -> compat.RequestOutput:
-        prefix = tuple(prompt[self.prompt_length :])
-        output = self.scorer and await self.scorer.sample_at_fork(prefix, self._allowing(allowed))
+    async def take_only_turn(self, scorer: RowScorer | None) -> None:
+        forced, allowed = self.answer.turn.forced, list(self.answer.turn.options)
+        output = scorer and await scorer.sample_at_fork(tuple(forced), self._allowing(allowed))
         if not output:
-            outputs = self.serving.generate(as_input(prompt), self._allowing(allowed), self.request_id, self.model)
+            opening = as_input([*self.prompt, *forced])
+            outputs = self.serving.generate(opening, self._allowing(allowed), self.request_id, self.model)
             (output,) = [output async for output in outputs]
-        return output
+        self.answer.take(output)
 
-    def session(self, turns: AsyncIterator[tuple[list[int], list[int]]]) -> Outputs:
-        inputs = (StreamingInput(as_input(tokens), self._allowing(allowed)) async for tokens, allowed in turns)
-        return self.serving.generate(inputs, self._allowing(None), self.request_id, self.model)
+    async def take_turns(self) -> None:
+        answer = self.answer
+        additions: asyncio.Queue[list[int]] = asyncio.Queue()
+        additions.put_nowait([*self.prompt, *answer.turn.forced])
+
+        async def turns() -> AsyncIterator[StreamingInput]:
+            while True:
+                tokens = await additions.get()
+                yield StreamingInput(as_input(tokens), self._allowing(list(answer.turn.options)))
+
+        outputs = self.serving.generate(turns(), self._allowing(None), self.request_id, self.model)
+        # Closing the outputs ends the session.
+        async with aclosing(outputs):
+            async for output in outputs:
+                token = answer.take(output)
+                if answer.ended:
+                    return
+                additions.put_nowait([token, *answer.turn.forced])
 
     def _allowing(self, tokens: list[int] | None) -> SamplingParams:
         params = self.params.clone()
@@ -145,3 +239,13 @@ def _vocabulary(serving: Serving) -> Vocabulary:
     special = {*info.special_token_ids, *info.stop_token_ids, *tokenizer.all_special_ids}
     pieces = {token: piece for token, piece in enumerate(info.decoded_vocab) if token not in special}
     return Vocabulary(pieces, tokenizer.eos_token_id, partial(tokenizer.encode, add_special_tokens=False))
+
+
+def _plain_choices(body: Body) -> tuple[str, ...] | None:
+    """A chat request's labels, if they are all that it constrains."""
+    constraint = body.get("structured_outputs")
+    if not isinstance(constraint, dict) or constraint.keys() != {"choice"} or not _FIELDS.issuperset(body):
+        return None
+    labels = constraint["choice"]
+    usable = isinstance(labels, list) and labels and all(isinstance(label, str) and label for label in labels)
+    return tuple(labels) if usable else None

@@ -1,13 +1,28 @@
-"""Puts the sharing scheduler into an engine's configuration, if it suits the model and this vLLM."""
+"""Puts the sharing scheduler into an engine's configuration if it suits, and proves it once the engine has started."""
 
+import asyncio
 import pkgutil
+from collections.abc import Coroutine
+from math import inf
 
-from headrace.workers.engines.protocol import Unsuitable, rule_out
+from headrace.jobs.endpoints import BY_PATH, CHAT, COMPLETIONS, Body
+from headrace.jobs.records import Reply
+from headrace.workers.engines.protocol import Disproved, Shortcut, Unsuitable, rule_out
 from headrace.workers.engines.vllm import compat
+from headrace.workers.engines.vllm.compat import IterationStats, extra_stat_logger
+from headrace.workers.engines.vllm.serving import Serving
+from headrace.workers.engines.vllm.shortcuts.prefixes import AS_FIELD
 
 _SCHEDULERS = f"{__package__}.scheduler"
 # These cache types have no scales, or one for a whole layer.
 _CACHE_TYPES = {"auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"}
+# Each prompt is shorter than any block, and its next token is obvious only if its start was copied correctly.
+_PROBES = ["zebra quartz, zebra quartz, zebra", "maple anchor, maple anchor, maple", "one, two, three, four,"]
+# The most that two logprobs may differ. Half-precision arithmetic differs by less.
+_TOLERANCE = 0.3
+_POLL_SECONDS = 0.005
+
+_Answering = Coroutine[object, object, Reply | None]
 
 
 def install(config: compat.VllmConfig) -> None:
@@ -43,3 +58,77 @@ def _check_suits(config: compat.VllmConfig) -> None:
         "The engine already has a scheduler_cls.": config.scheduler_config.scheduler_cls,
     }
     rule_out(reasons)
+
+
+class Probe:
+    """Rows that start from copies of cache blocks, several in one step, must get the answers that they had alone."""
+
+    def __init__(self, serving: Serving, labels: Shortcut | None) -> None:
+        """`labels` is the labels shortcut, if it is on. One of its sessions starts from a copy in the same step."""
+        self._serving = serving
+        self._llm = serving.llm
+        self._labels = labels
+
+    def probes(self) -> list[Body]:
+        # Requests are dealt out among the replicas.
+        prompts = _PROBES * self._llm.vllm_config.parallel_config.data_parallel_size
+        return [{"model": self._serving.name, "prompt": prompts, "max_tokens": 1, "temperature": 0, "logprobs": 5}]
+
+    def agrees(self, quick: Body, usual: Body) -> bool:
+        return all(map(_are_alike, quick["choices"], usual["choices"]))
+
+    async def answer(self, body: Body) -> Reply | None:
+        # The first round leaves its blocks for the second. It has nothing to copy, so its labels are the right ones.
+        _, *alone = await asyncio.gather(*self._round(body))
+        copies = _CopyCounter(self._llm.vllm_config.cache_config.block_size)
+        with extra_stat_logger(self._llm, copies):
+            reply, *copied = await self._in_one_step(self._round(body), len(body["prompt"]) + len(alone))
+        # A tiny batch may have room for only one copy beside the session.
+        least = 2 if self._llm.vllm_config.scheduler_config.max_num_seqs >= 2 + len(alone) else 1
+        if reply and reply.ok and copies.most < least:
+            raise Unsuitable("The engine did not copy several blocks in one step for its probe.")
+        if list(map(_label, copied)) != list(map(_label, alone)):
+            raise Disproved("It changed the answer to a probe of the labels shortcut.")
+        return reply
+
+    def _round(self, body: Body) -> list[_Answering]:
+        answering: list[_Answering] = [self._serving.answer(COMPLETIONS, body | AS_FIELD)]
+        if self._labels:
+            # That shortcut's last probe takes several turns.
+            answering.append(self._labels.answer(self._labels.probes()[-1] | AS_FIELD))
+        return answering
+
+    async def _in_one_step(self, answering: list[_Answering], requests: int) -> list[Reply | None]:
+        """The core would start on the first request to come, so it is paused until all have come."""
+        await self._llm.pause_generation(mode="keep", clear_cache=False)
+        tasks = list(map(asyncio.create_task, answering))
+        try:
+            ended: set[asyncio.Task[Reply | None]] = set()
+            while not ended and self._llm.output_processor.get_num_unfinished_requests() < requests:
+                ended, _ = await asyncio.wait(tasks, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await self._llm.resume_generation()
+        return await asyncio.gather(*tasks)
+
+
+class _CopyCounter:
+    """One of vLLM's stat loggers. A row that ends in its first step, with part of a block cached, was copied in it."""
+
+    def __init__(self, block_size: int) -> None:
+        self.most = 0
+        self._block_size = block_size
+
+    def record(self, scheduler_stats: object, iteration_stats: IterationStats | None, *_: object, **__: object) -> None:
+        ended = iteration_stats.finished_requests if iteration_stats else ()
+        copied = [row for row in ended if row.num_generation_tokens == 1 and row.num_cached_tokens % self._block_size]
+        self.most = max(self.most, len(copied))
+
+
+def _label(reply: Reply | None) -> object:
+    return reply and BY_PATH[CHAT].show(reply)
+
+
+def _are_alike(quick: Body, usual: Body) -> bool:
+    ours, theirs = (choice["logprobs"]["top_logprobs"][0] for choice in (quick, usual))
+    favourites = {max(each, key=each.__getitem__) for each in (ours, theirs)}
+    return all(abs(ours.get(token, -inf) - theirs.get(token, -inf)) <= _TOLERANCE for token in favourites)
