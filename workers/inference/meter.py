@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from headrace.jobs.outcomes.tally import Tally
-from headrace.jobs.preview.forecast import Spell
+from headrace.jobs.preview.forecast import BusyPeriod
 
 # Rows are recorded some seconds after their work was done, which a long period evens out.
 _LONGEST_SECONDS = 120
@@ -29,11 +29,11 @@ class Meter:
                 output_tokens=tally.output_tokens,
             )
 
-    def lap(self, *, is_idle: bool) -> Spell | None:
+    def lap(self, *, is_idle: bool) -> BusyPeriod | None:
         """Called when a shard is done. Returns the busy period, if that ends it."""
         with self._lock:
             seconds, totals = time.monotonic() - self._began_at, self._totals
             if not totals["requests"] or not (is_idle or seconds > _LONGEST_SECONDS):
                 return None
             self.begin()
-            return Spell(seconds, **totals)
+            return BusyPeriod(seconds, **totals)
