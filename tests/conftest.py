@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,8 +8,28 @@ from hypothesis import HealthCheck, settings
 from headrace.local.install.builds import PINNED
 from tests.support.cluster import outside_env
 
-# So that the two processes end together.
-LONGEST_FIRST = ("workers", "gpu_runner", "engine", "api", "packaging", "storage", "local")
+# The tests of a group share their servers and models, so they run in order in one process. A test's group is the
+# longest of these paths that it is under, or else its file. Long groups start first, so the processes end together.
+GROUPS = (
+    "engine",
+    "gpu_runner",
+    "engine/test_kinds.py",
+    "workers/inference",
+    "api",
+    "packaging",
+    "api/page",
+    "workers",
+    "gpu_runner/test_with_adapter.py",
+    "workers/engines",
+    "workers/coordinator",
+    "client",
+    "storage",
+    "released",
+    "cli",
+)
+
+# Collection imports 7,000 modules, and searching them for cycles again and again would take a third of its time.
+gc.set_threshold(50_000)
 
 pytest.register_assert_rewrite("tests.support.batches", "tests.support.messages", "tests.support.real")
 
@@ -27,12 +48,15 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A top folder's tests share their servers, so they run in order in one process."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
-    items.sort(key=lambda item: (*LONGEST_FIRST, _group(item)).index(_group(item)))
+    items.sort(key=lambda item: (*GROUPS, _group(item)).index(_group(item)))
+    gc.freeze()
 
 
 def _group(item):
-    folder = item.path.relative_to(Path(__file__).parent).parts[0]
-    return "api" if folder in ("cli", "client") else folder
+    path = item.path.relative_to(Path(__file__).parent)
+    if path.parts[0] == "local":
+        # These tests watch the home's `runs` folder, in which the test of the wheel makes one too.
+        return "packaging"
+    return next((str(part) for part in (path, *path.parents) if str(part) in GROUPS), str(path))

@@ -12,7 +12,7 @@ MODELS = {
 }
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def service(tmp_path_factory):
     """A running service. Only the model `fake` has a worker, or a tokenizer."""
     settings = {
