@@ -28,7 +28,8 @@ def test_chat(cluster):
 
 
 def test_completions(cluster):
-    (body,) = bodies(cluster, "/v1/completions", {"model": "smol", "prompt": "1, 2, 3, 4,", "temperature": 0})
+    counting = {"model": "smol", "prompt": "1, 2, 3, 4,", "temperature": 0, "max_tokens": 2}
+    (body,) = bodies(cluster, "/v1/completions", counting)
     assert Completion.model_validate(body).choices[0].text.startswith(" 5")
 
 
@@ -68,7 +69,7 @@ def test_a_schema_keeps_its_order_and_a_tool_is_called(cluster):
 
 
 def test_a_row_that_is_too_long_fails_alone_with_the_limit(cluster):
-    _, output, (error,) = run(cluster, [chat("a"), chat("b", "word " * 20_000), chat("c")])
+    _, output, (error,) = run(cluster, [chat("a", max_tokens=1), chat("b", "word " * 20_000), chat("c", max_tokens=1)])
     assert (len(output), error["response"]["status_code"], cause_of(error)) == (2, 400, "context_length_exceeded")
     assert "1024" in error["response"]["body"]["error"]["message"]
 
@@ -95,7 +96,7 @@ def test_cancel_stops_the_engine(cluster):
     batch, _, errors = outcome(cluster, batch.id)
     assert (batch.status, {cause_of(line) for line in errors}) == ("cancelled", {"batch_cancelled"})
     # These rows would hold the whole cache for minutes.
-    assert outcome(cluster, submit(cluster, [chat("a", "word " * 900)]).id, seconds=40)[2] == []
+    assert outcome(cluster, submit(cluster, [chat("a", "word " * 900, max_tokens=1)]).id, seconds=40)[2] == []
 
 
 def table_job(cluster, text, **fields):

@@ -9,7 +9,6 @@ from tests.api.routes.test_jobs import ended, results
 from tests.support.batches import jsonl
 from tests.support.data_tools import with_client
 from tests.support.manual import code_blocks
-from tests.support.real import start_worker
 
 TICKETS = {
     "t7": "My card was stolen!",
@@ -33,11 +32,8 @@ def test_the_page_on_datasets(cluster, tmp_path):
         with (tmp_path / name).open("w", newline="") as file:
             csv.writer(file).writerows([("id", "text"), *rows.items()])
     page = "\n".join(code_blocks("python", "datasets.md"))
-    worker = start_worker(cluster, "large", 0)
-    try:
+    with cluster.serving("large"):
         found = json.loads(with_client(tmp_path, page + FINDINGS, cluster).splitlines()[-1])
-    finally:
-        cluster.stop_roles([worker])
     labelled, checked, summarised = found["labelled"], found["checked"], found["summarised"]
     doubtful = {name for name, row in labelled.items() if row["confidence"] < 0.8}
     assert (list(labelled), labelled["t5"]["truncated"], labelled["t5"]["text"]) == (list(TICKETS), True, TICKETS["t5"])

@@ -24,7 +24,7 @@ def test_each_row_has_its_own_settings(cluster):
 
 def test_samples_are_independent_unless_seeded(cluster):
     def stories(count, **body):
-        rows = [chat(str(n), "Start a story.", max_tokens=16, temperature=1.5, **body) for n in range(count)]
+        rows = [chat(str(n), "Start a story.", max_tokens=8, temperature=1.5, **body) for n in range(count)]
         return {text_of(line) for line in run(cluster, rows)[1]}
 
     assert len(stories(6) | stories(6)) == 12

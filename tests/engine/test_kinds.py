@@ -2,9 +2,11 @@
 
 import csv
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,15 +21,14 @@ from headrace.local.home import read_env
 from headrace.local.install.engine import launcher
 from headrace.local.stack.process import Process
 from tests.support.batches import cause_of, request, text_of
-from tests.support.cluster import ROOT, outside_env
-from tests.support.gpu_vllm import headrace_on
+from tests.support.cluster import HEADRACE, ROOT, outside_env
 from tests.support.manual import code_blocks
 from tests.support.media import claiming, picture, spoken
 from tests.support.messages import asking, image
-from tests.support.real import one_core
-from tests.support.real_up import CITIES, finish
+from tests.support.real import CITIES, variables_for
+from tests.support.real_up import collect, submit
 
-# The first test waits while five models are fetched and loaded on one core.
+# The first test waits while five models are fetched and loaded.
 pytestmark = pytest.mark.timeout(600)
 
 QUESTION = "How many people live in Berlin?"
@@ -39,6 +40,11 @@ FRANCE = "What is the capital of France?"
 
 def manual(language):
     return code_blocks(language, "kinds.md", "models.md")
+
+
+def with_small_caches(settings):
+    """vLLM writes to the whole of a cache as it starts, and by default that is gigabytes."""
+    return re.sub(r"(?m)^source = .*", rf"\g<0>\nvllm.kv_cache_memory_bytes = {2**29}", settings)
 
 
 def write_inputs(folder):
@@ -66,6 +72,7 @@ def shown(colour):
     return {"type": "image_url", "image_url": {"url": data_url(picture(colour), "image/png")}}
 
 
+@cache
 def batches():
     """By name. A field that no shortcut takes sends a row the usual way."""
     usual = {"truncation_side": "right"}
@@ -100,10 +107,10 @@ def batches():
 @pytest.fixture(scope="module")
 def ran(version, tmp_path_factory):
     folder = tmp_path_factory.mktemp("kinds")
-    (folder / "headrace.toml").write_text("\n".join(manual("toml")))
-    program, env = headrace_on(version)
-    command = [*program, "up", "--data-dir", folder / "data", "--port", "0"]
-    up = Process("up", command, folder / "log", env, one_core(), popen={"cwd": folder})
+    (folder / "headrace.toml").write_text(with_small_caches("\n".join(manual("toml"))))
+    python, env = variables_for(version)
+    command = [python, *HEADRACE[1:], "up", "--data-dir", folder / "data", "--port", "0"]
+    up = Process("up", command, folder / "log", env, popen={"cwd": folder})
     write_inputs(folder)
     up.start()
     try:
@@ -114,15 +121,22 @@ def ran(version, tmp_path_factory):
         with (
             Client(env["HEADRACE_URL"], env["HEADRACE_API_KEY"]) as client,
             Client(env["HEADRACE_URL"], key) as bob,
-            ThreadPoolExecutor(20) as pool,
+            ThreadPoolExecutor(5) as pool,
         ):
-            examples = [pool.submit(follow, script, folder, env) for script in manual("sh")]
-            done = {
-                name: pool.submit(finish, bob if name == "yellow" else client, tmp_path_factory.mktemp(name), rows)
-                for name, rows in batches().items()
-            }
-            assert [example.result() for example in examples] == [""] * 5
-            yield SimpleNamespace(folder=folder, client=client, **{name: job.result() for name, job in done.items()})
+            examples, done = [], {}
+            # Whisper's turn is the last, so that it is still loaded when a test has more work for it.
+            for is_speech in (False, True):
+                scripts = [script for script in manual("sh") if ("whisper" in script) == is_speech]
+                running = [pool.submit(follow, script, folder, env) for script in scripts]
+                jobs = {
+                    name: submit(bob if name == "yellow" else client, folder, rows)
+                    for name, rows in batches().items()
+                    if (name == "speech") == is_speech
+                }
+                examples += [example.result() for example in running]
+                done |= {name: collect(client, folder, job) for name, job in jobs.items()}
+            assert examples == [""] * 5
+            yield SimpleNamespace(folder=folder, client=client, **done)
     finally:
         up.stop()
 

@@ -1,21 +1,13 @@
 """Prefixes shared to the token, on vLLM's real schedulers. A fake runner checks every cache slot that a row reads."""
 
-import json
-import subprocess
-
 import pytest
 
-from tests.support.cluster import outside_env
-from tests.support.gpu_vllm import launcher_for
+from tests.support.real import run_on
 
 
 @pytest.fixture(scope="module")
 def prefix_report(version):
-    python, env = launcher_for(version)
-    quiet = {"VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "ERROR"}
-    command = [python, "-P", "-m", "tests.support.prefixes"]
-    ran = subprocess.run(command, env=outside_env() | env | quiet, stdout=subprocess.PIPE, check=True)
-    return json.loads(ran.stdout.splitlines()[-1])
+    return run_on(version, "-m", "tests.support.prefixes")
 
 
 @pytest.fixture(params=["sync", "async"])

@@ -9,10 +9,9 @@ from tests.support.real import chat, run
 def test_shuffled_rows_compute_each_shared_prefix_once(cluster):
     rng = random.Random(0)
     words = ["river", "mill", "wheel", "grain", "stone", "water", "gate", "flour"]
-    # Together these are at least twice the cache, so in file order most rows would find their article evicted.
-    articles = [" ".join(rng.choices(words, k=500)) for _ in range(6)]
-    rows = [(article, question) for article in range(6) for question in range(4)]
-    rng.shuffle(rows)
+    # The articles alternate, and together they overflow a float32 cache, so in file order each would be evicted.
+    articles = [" ".join(rng.choices(words, k=400)) for _ in range(4)]
+    rows = [(article, question) for question in range(4) for article in range(4)]
     batch, output, _ = run(
         cluster, [chat(str(n), f"{articles[a]} Question {q}?", max_tokens=1) for n, (a, q) in enumerate(rows)]
     )
@@ -20,7 +19,7 @@ def test_shuffled_rows_compute_each_shared_prefix_once(cluster):
     computed = cluster.client.job(batch.id).raw["speed"]["prompt_tokens_computed"]
     assert batch.usage.input_tokens == 4 * sum(lengths.values())
     # Past its article's first row, a row has eight tokens of its own. Whole blocks would add about sixteen.
-    assert computed <= sum(lengths.values()) + 3 * 6 * 8
+    assert computed <= sum(lengths.values()) + 3 * 4 * 8
 
 
 def test_choices_stop_early_and_agree_with_the_grammar(cluster):
@@ -40,10 +39,9 @@ def test_choices_stop_early_and_agree_with_the_grammar(cluster):
 
 def test_choices_do_not_deadlock_a_full_cache(cluster):
     labels = ["a", "a b", "a b c", "a b d", "b c", "b d"]
-    rows = [
-        chat(str(n), f"{n} " + "word " * (150 + n), structured_outputs={"choice": labels}, temperature=1)
-        for n in range(32)
-    ]
+    # Prompts end at every place in a block, so some row needs a new block between its turns.
+    prompts = [f"{n} " + "word " * (n % 32) for n in range(64)]
+    rows = [chat(prompt, prompt, structured_outputs={"choice": labels}, temperature=1) for prompt in prompts]
     _, output, errors = run(cluster, rows)
     assert errors == []
     assert {text_of(line) for line in output} <= set(labels)

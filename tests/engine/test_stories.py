@@ -17,7 +17,9 @@ from tests.support.batches import jsonl
 from tests.support.cluster import outside_env
 from tests.support.manual import code_blocks
 
-TICKETS = ["My card was stolen!", "Where is my refund?", 'The transfer to "Sam"\nnever arrived.', "Hello " * 500]
+# It is past the manual's limit of 2,000 characters, in few tokens.
+LONG_TICKET = "Some" + " misunderstanding" * 120
+TICKETS = ["My card was stolen!", "Where is my refund?", 'The transfer to "Sam"\nnever arrived.', LONG_TICKET]
 
 
 def follow(cluster, page, folder):

@@ -1,4 +1,4 @@
-"""A model with an adapter and no tool parser."""
+"""A model with an adapter and no tool parser. Every process starts cold, and vLLM spawns its core, as for users."""
 
 import subprocess
 
@@ -7,8 +7,8 @@ import pytest
 from headrace.local.install.engine import launcher
 from tests.support.batches import request, text_of
 from tests.support.cluster import ROOT, outside_env
-from tests.support.real import CAPITALS, chat, error_of, shortcuts_of
-from tests.support.real_up import SMALL, capital_rows, finish, up
+from tests.support.real import CAPITALS, SMALL, capital_rows, chat, error_of, shortcuts_of
+from tests.support.real_up import finish, up
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +44,12 @@ def test_a_plain_chat_comes_from_the_adapter_by_either_way(service, tmp_path):
     usual = {"custom_id": "b", "body": row["body"] | {"skip_special_tokens": True}}
     quick, usual = map(text_of, finish(service[0], tmp_path, [row, row | usual])[1])
     assert quick == usual != "The capital"
+
+
+def test_logprobs_need_no_compiler_in_a_spawned_core(service, tmp_path):
+    _, (line,) = finish(service[0], tmp_path, [chat("a", logprobs=True, top_logprobs=3, max_tokens=1, temperature=0)])
+    (token,) = line["response"]["body"]["choices"][0]["logprobs"]["content"]
+    assert len(token["top_logprobs"]) == 3
 
 
 def test_an_alias_that_names_an_adapter_is_refused(service, tmp_path):

@@ -16,7 +16,7 @@ from headrace.local.home import read_env
 from headrace.local.install import programs
 from headrace.local.stack.process import Process, free_port, stop_all
 from headrace.local.stack.servers import Servers
-from tests.support import fake_engine
+from tests.support import fake_engine, forks
 from tests.support.batches import jsonl, request
 from tests.support.cluster import HEADRACE, ROOT, outside_env, until
 from tests.support.tools import tool
@@ -66,7 +66,8 @@ def test_the_roles_run_with_composes_commands_and_variables(services, tmp_path):
 
         env = {key: here(value) for key, value in services[name]["environment"].items()} | more
         command = [*program, *map(here, services[name].get("command") or ())]
-        process = Process(
+        process_class = forks.ForkedProcess if program == HEADRACE else Process
+        process = process_class(
             name, command, tmp_path / f"{name}.log", env | {"PYTHONPATH": str(ROOT)}, popen={"cwd": tmp_path}
         )
         process.start()

@@ -15,7 +15,9 @@ from tests.support.real import one_core
 
 
 def run(*command, cwd):
-    done = subprocess.run(command, cwd=cwd, env=outside_env(), capture_output=True, text=True)
+    # Python then compiles only the modules that it imports, and each of them once.
+    env = outside_env() | {"PYTHONDONTWRITEBYTECODE": ""}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -38,10 +40,10 @@ def test_the_wheel_has_every_file_under_one_name(wheel):
 
 def test_the_wheel_runs_the_example_on_real_vllm(wheel, tmp_path):
     run(find_uv_bin(), "venv", "--python", sys.executable, cwd=tmp_path)
-    install = (find_uv_bin(), "pip", "install", "--compile-bytecode", "--python", ".venv/bin/python")
+    install = (find_uv_bin(), "pip", "install", "--python", ".venv/bin/python")
     run(*install, "--constraint", ROOT / "constraints.txt", wheel, cwd=tmp_path)
     run(".venv/bin/headrace", "setup", cwd=tmp_path)
-    alone = ("taskset", "--cpu-list", *map(str, one_core()))
+    alone = ("taskset", "--cpu-list", *map(str, one_core(1)))
     run(*alone, ".venv/bin/headrace", "run", ROOT / "examples/batch.jsonl", "-o", "out.jsonl", cwd=tmp_path)
     lines = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert len(lines) == 12

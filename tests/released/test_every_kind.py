@@ -3,7 +3,6 @@
 import base64
 import json
 import struct
-import subprocess
 
 import pyarrow as pa
 import pytest
@@ -14,7 +13,8 @@ from tests.released.kinds import KINDS, TABLES
 from tests.released.scenes import BUDGET, HALF_DONE, MIXED, ONE_HELD, ONE_REFUSED, OVER_BUDGET
 from tests.released.service import read
 from tests.released.staged_engine import BUSY
-from tests.support.cluster import HEADRACE, outside_env, until
+from tests.support import forks
+from tests.support.cluster import HEADRACE, ROOT, outside_env, until
 
 
 @pytest.fixture(scope="module", params=RELEASES[1:])
@@ -189,8 +189,8 @@ def test_a_program_for_its_client_runs(release, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("name", "code"), [("reuse", 0), ("refused batch", 1), ("first step", 3), ("spent", 4)])
 def test_the_command_exits_as_its_manual_says(release, name, code):
-    env = outside_env() | {"HEADRACE_URL": release.url, "HEADRACE_API_KEY": release.key}
-    done = subprocess.run([*HEADRACE, "status", id_of(release, name), "--watch"], env=env, capture_output=True)
+    env = outside_env() | {"HEADRACE_URL": release.url, "HEADRACE_API_KEY": release.key, "PYTHONPATH": str(ROOT)}
+    done = forks.run([*HEADRACE, "status", id_of(release, name), "--watch"], env)
     assert done.returncode == code, done.stderr
 
 

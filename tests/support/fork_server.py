@@ -11,6 +11,7 @@ import os
 import pkgutil
 import runpy
 import select
+import signal
 import socket
 import sys
 import threading
@@ -52,37 +53,53 @@ def import_vllm():
 
     if tuning.set_before_imports([ModelSettings(source="any")]):
         os.execv(sys.executable, sys.orig_argv)
-    import_module("headrace.workers.engines.vllm").VllmEngine.warm_up()
+    import_module("headrace.workers.engines.vllm.engine")
+    # The CPU worker's module is left out, since it replaces functions of vLLM's that the tests of prefixes examine.
+    for module in import_module("headrace.workers.engines.vllm.compat").CORE_MODULES:
+        import_module(module)
+    # vLLM names its processes with this, which can find the title's memory only before the environment is replaced.
+    import_module("setproctitle").getproctitle()
 
 
 def serve():
-    requests, server = socket.socket(fileno=0), os.getpid()
-    forks = {}
+    requests = socket.socket(fileno=0)
+    signals, wakeup = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wakeup)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    report_pipes = {}
     while True:
-        ready = select.select([requests, *forks], [], [])[0][0]
-        if ready in forks:
-            pid, reports = forks.pop(ready)
-            _report(reports, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-            os.close(reports)
-            os.close(ready)
+        ready, _, _ = select.select([requests, signals], [], [])
+        if signals in ready:
+            os.read(signals, 1024)
+            _report_exits(report_pipes)
             continue
         request, descriptors, *_ = socket.recv_fds(requests, _REQUEST_BYTES, 4)
         if not request:
             os._exit(0)
         *streams, reports = descriptors
-        pid = os.fork()
+        server, pid = os.getpid(), os.fork()
         if pid == 0:
             die_with_parent(server)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             requests.detach()
             for number, stream in enumerate(streams):
                 os.dup2(stream, number)
-            for descriptor in [*descriptors, *forks, *(other for _, other in forks.values())]:
+            for descriptor in [signals, wakeup, *descriptors, *report_pipes.values()]:
                 os.close(descriptor)
             _become(**json.loads(request))
         for stream in streams:
             os.close(stream)
-        forks[os.pidfd_open(pid)] = pid, reports
+        report_pipes[pid] = reports
         _report(reports, pid)
+
+
+def _report_exits(report_pipes):
+    for pid in list(report_pipes):
+        has_ended, status = os.waitpid(pid, os.WNOHANG)
+        if has_ended:
+            _report(report_pipes[pid], os.waitstatus_to_exitcode(status))
+            os.close(report_pipes.pop(pid))
 
 
 def _report(reports, number):
@@ -128,7 +145,10 @@ def _follow_exec():
 def _run(command, env):
     os.environ.clear()
     os.environ.update(env)
-    sys.orig_argv, sys.argv = command, command[command.index("-m") + 1 :]
+    if command[2] == "-c":
+        exec(command[3], {"__name__": "__main__"})
+        sys.exit()
+    sys.orig_argv, sys.argv = command, command[3:]
     if sys.argv[0] == "tests.support.sabotage":
         # A trap must be set before other modules import the function by its name.
         for name in [name for name in sys.modules if name.startswith("headrace.")]:

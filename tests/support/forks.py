@@ -1,4 +1,4 @@
-"""Runs `python -P -m MODULE ...` as a fork of a process that has done the imports, which are most of a start's time.
+"""Runs `python -P -m MODULE ...` or `-c CODE` as a fork of a process that has done the imports, most of a start's time.
 
 On the engine's Python, the imports include torch and vLLM. A test of what a command imports, or of its memory or its
 speed, needs a cold start.
@@ -19,7 +19,7 @@ from tempfile import TemporaryFile
 from headrace.local.stack.process import Process
 
 # Python or a library reads these as it starts, so each set of their values has its own server.
-_READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "HF_", "OMP_", "CUDA_", "TRITON_")
+_READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "HF_", "OMP_", "CUDA_", "TRITON_", "CXX")
 
 _servers = {}
 _starting = threading.Lock()
@@ -95,7 +95,7 @@ class Fork:
 class ForkedProcess(Process):
     def start(self):
         with self.log.open("ab") as log:
-            self.child = Fork(self.command, os.environ | self.env, log, log)
+            self.child = Fork(self.command, os.environ | self.env, log, log, self.popen.get("cwd"))
         self.started_at = time.monotonic()
 
 

@@ -8,67 +8,100 @@ from contextlib import contextmanager
 import psutil
 
 from headrace.local.install.engine import launcher
+from tests.support import forks
 from tests.support.batches import CHAT, jsonl, outcome, request
-from tests.support.cluster import ROOT, Cluster, outside_env
-from tests.support.gpu_vllm import headrace_on
+from tests.support.cluster import ROOT, WarmCluster, outside_env
+from tests.support.gpu_vllm import launcher_for
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # Small enough for the prefix tests to overflow it.
 CACHE_BYTES = 64 * 2**20
+SMALL = {"max_model_len": 1024, "kv_cache_memory_bytes": CACHE_BYTES}
 
 CAPITALS = {"France": "Paris", "Japan": "Tokyo"}
-# An engine's threads wait for each other, so one that shares its cores with other tests does best on one.
-_CORES = sorted(os.sched_getaffinity(0))
+CITIES = {"structured_outputs": {"choice": ["Berlin", "Tokyo", "Paris", "Cairo"]}, "temperature": 0}
+BROKEN = "tests.support.broken_vllm:Broken"
+NO_COMPILER = {"CXX": "/nonexistent"}
 
 MODELS = {
     "smol": {
         "source": SMOL,
         "aliases": ["gpt-4o-mini", "claude-haiku-4-5"],
         "default_max_tokens": 24,
-        "vllm": {
-            "max_model_len": 1024,
-            "kv_cache_memory_bytes": CACHE_BYTES,
-            "enable_auto_tool_choice": True,
-            "tool_call_parser": "hermes",
-        },
+        "vllm": SMALL | {"enable_auto_tool_choice": True, "tool_call_parser": "hermes"},
     },
     "minilm": {"source": MINILM},
 }
-# It has a worker only where a test starts one.
-LARGE = {
-    "source": "HuggingFaceTB/SmolLM2-360M-Instruct",
-    "vllm": {"max_model_len": 512, "kv_cache_memory_bytes": 2 * CACHE_BYTES},
+# These have a worker only while a test asks for one.
+OCCASIONAL = {
+    "large": {
+        "source": "HuggingFaceTB/SmolLM2-360M-Instruct",
+        "vllm": {"max_model_len": 512, "kv_cache_memory_bytes": 2 * CACHE_BYTES},
+        # Their probes would cost more than this model's few rows.
+        "shortcuts": dict.fromkeys(["labels", "chat", "completions", "prefixes"], False),
+    },
+    "ranker": {"source": "cross-encoder/ms-marco-MiniLM-L6-v2"},
+    "broken": {"source": SMOL, "engine": BROKEN, "vllm": SMALL},
 }
+
+
+def variables_for(version):
+    """The Python that has this version of vLLM, and the variables for a process that runs it beside other tests."""
+    python, env = launcher_for(version)
+    # An engine's threads wait for each other, so an engine that shares its cores does best with one, on any core.
+    one_thread = {"OMP_NUM_THREADS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    return python, env | one_thread | NO_COMPILER
+
+
+class RealCluster(WarmCluster):
+    """The service, with workers that run one version of vLLM."""
+
+    def __init__(self, folder, version):
+        models = {name: {**model, "engine": "tests.support.telltale:Telltale"} for name, model in MODELS.items()}
+        super().__init__(folder, models | OCCASIONAL, lease_seconds=10, s3_prefixes=["s3://lake/"])
+        self.version = version
+
+    def vllm_worker(self, model):
+        python, variables = variables_for(self.version)
+        variables["TORCHINDUCTOR_CACHE_DIR"] = str(self.folder / "inductor")
+        # Headrace must overrule this.
+        variables["VLLM_ENABLE_RESPONSES_API_STORE"] = "1"
+        return self.worker(model, program=[python, "-P", "-m", "tests.support.standby_core"], variables=variables)
+
+    @contextmanager
+    def serving(self, model):
+        worker = self.ready(self.vllm_worker(model))
+        try:
+            yield
+        finally:
+            self.stop_roles([worker])
 
 
 @contextmanager
 def real_cluster(folder, version):
-    """The service, with this version of vLLM serving a chat model and an embedding model."""
-    models = {name: {**model, "engine": "tests.support.telltale:Telltale"} for name, model in MODELS.items()}
-    with Cluster(folder, models | {"large": LARGE}, lease_seconds=10, s3_prefixes=["s3://lake/"]) as cluster:
-        cluster.version = version
+    """With a chat model and an embedding model ready."""
+    with RealCluster(folder, version) as cluster:
         cluster.coordinator()
-        cluster.workers = {name: start_worker(cluster, name, n) for n, name in enumerate(MODELS)}
         cluster.api()
+        cluster.workers = {name: cluster.vllm_worker(name) for name in MODELS}
         for worker in cluster.workers.values():
             cluster.ready(worker)
         yield cluster
 
 
-def start_worker(cluster, model, shift):
-    program, variables = headrace_on(cluster.version)
-    # As on a machine that has no compiler, and has never compiled.
-    variables |= {"CXX": "/nonexistent", "TORCHINDUCTOR_CACHE_DIR": str(cluster.folder / "inductor")}
-    # Headrace must overrule this.
-    variables["VLLM_ENABLE_RESPONSES_API_STORE"] = "1"
-    return cluster.worker(model, program=program, variables=variables, cores=one_core(shift))
+def run_on(version, *arguments):
+    """Runs Python with this version of vLLM already imported, and returns the JSON that it prints last."""
+    python, variables = variables_for(version)
+    done = forks.run([python, "-P", *arguments], outside_env() | variables)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
 
 
-def one_core(shift=0):
-    """Each test process has its own."""
-    process = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-    return [_CORES[(process + shift) % len(_CORES)]]
+def one_core(number):
+    """For an engine that binds its threads as it does for users. Tests that may run at once give different numbers."""
+    cores = sorted(os.sched_getaffinity(0))
+    return [cores[number % len(cores)]]
 
 
 def engine_processes(worker):
@@ -95,7 +128,11 @@ def run(cluster, rows, endpoint=CHAT):
 
 
 def chat(custom_id, prompt="Name a colour.", **body):
-    return request(custom_id, prompt, model="smol", **{"max_tokens": 8, **body})
+    return request(custom_id, prompt, **{"model": "smol", "max_tokens": 8, **body})
+
+
+def capital_rows(**more):
+    return [chat(name, f"What is the capital of {name}? Answer in one word.", **CITIES, **more) for name in CAPITALS]
 
 
 def bodies(cluster, endpoint, *requests):
