@@ -8,14 +8,13 @@ and for the public attributes that the other modules read from vLLM's objects.
 import inspect
 from argparse import Namespace
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from multiprocessing.process import BaseProcess
 from pkgutil import resolve_name
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
-from unittest.mock import patch
 
 import vllm
 from starlette.datastructures import State
@@ -124,9 +123,15 @@ def hub_commit(model: ModelConfig) -> str | None:
     return getattr(model.revision, "resolved", None) or getattr(model.hf_config, "_commit_hash", None)
 
 
-def core_process_from(factory: Callable[..., BaseProcess]) -> AbstractContextManager[object]:
+@contextmanager
+def core_process_from(factory: Callable[..., BaseProcess]) -> Iterator[None]:
     """Inside this block, vLLM calls `factory` in place of `multiprocessing.Process` to make its core."""
-    return patch.object(engine_utils, "get_mp_context", lambda: SimpleNamespace(Process=factory))
+    original = engine_utils.get_mp_context
+    engine_utils.get_mp_context = lambda: SimpleNamespace(Process=factory)
+    try:
+        yield
+    finally:
+        engine_utils.get_mp_context = original
 
 
 def drop_prometheus_logger(llm: AsyncLLM) -> None:
