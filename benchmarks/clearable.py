@@ -5,7 +5,7 @@ import os
 import threading
 from pathlib import Path
 
-from headrace.workers.engines.vllm import VllmEngine
+from headrace.workers.engines.vllm.engine import VllmEngine
 
 
 class Clearable(VllmEngine):

@@ -5,8 +5,7 @@ from dataclasses import replace
 from fastapi import APIRouter
 
 from headrace.api.http.access import CallerDep, ServicesDep
-from headrace.api.http.queries import Id, Limit
-from headrace.api.http.repetition import RepetitionDep
+from headrace.api.http.parameters import Id, Limit, RepetitionDep
 from headrace.api.services import submission
 from headrace.api.services.submission import Submission, identity_of
 from headrace.api.wire import openai as wire

@@ -1,4 +1,4 @@
-"""OpenAI's Files and Uploads."""
+"""OpenAI's Files and Uploads, and how much an owner stores."""
 
 import hashlib
 from contextlib import suppress
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.downloads import attachment, chunks
-from headrace.api.http.queries import Id
+from headrace.api.http.parameters import Id
 from headrace.api.http.uploads import Form, declared_bytes, form_schema, receive_file
 from headrace.api.services.quota import storage_full, storage_left
 from headrace.api.wire import openai as wire
@@ -21,7 +21,7 @@ from headrace.formats.text import Text
 from headrace.jobs import endpoints
 from headrace.jobs.batches.recognising import Recognised, recognise
 from headrace.storage import inputs
-from headrace.storage.postgres import files, uploads
+from headrace.storage.postgres import files, stored, uploads
 from headrace.storage.s3.streams import ObjectWriter, Piece, open_pieces
 from headrace.storage.services import Services
 
@@ -39,6 +39,26 @@ class FileKind(BaseModel):
     kind: Literal["batch", "table"]
     endpoint: str | None
     endpoints: list[str]
+
+
+class OwnersStorage(BaseModel):
+    """`bytes` is that of the files and the jobs together, which `max_stored_bytes` limits."""
+
+    owner: str
+    bytes: int
+    max_stored_bytes: int
+    files: int
+    file_bytes: int
+    jobs: int
+    job_bytes: int
+
+
+class Storage(BaseModel):
+    """With no `retention_seconds`, only what asked for an expiry is deleted."""
+
+    object: Literal["list"] = "list"
+    data: list[OwnersStorage]
+    retention_seconds: int | None
 
 
 def _fields(form: Form) -> _FileFields:
@@ -167,8 +187,8 @@ def complete_upload(
             raise BadRequest(f"The parts have the md5 {digest.hexdigest()}.", code="md5_mismatch", param="md5")
     upload, file = uploads.complete(services.db, caller, upload_id, pieces)
     with suppress(HeadraceError):  # The sweep deletes the unused parts if this fails.
-        stored = {item.key for item in services.store.under(files.folder(file.id))}
-        services.store.delete(list(stored - {piece.key for piece in file.pieces}))
+        written = {item.key for item in services.store.under(files.folder(file.id))}
+        services.store.delete(list(written - {piece.key for piece in file.pieces}))
     return wire.Upload.of(upload).model_copy(update={"file": wire.File.of(file)})
 
 
@@ -178,3 +198,16 @@ def cancel_upload(upload_id: str, caller: CallerDep, services: ServicesDep) -> w
     with suppress(Unavailable):  # The sweep deletes the bytes if this fails.
         services.store.delete_under(files.folder(upload.file_id))
     return wire.Upload.of(upload)
+
+
+@router.get("/storage")
+def get_storage(caller: CallerDep, services: ServicesDep) -> Storage:
+    """What you store. An admin gets every owner, the largest first."""
+    settings = services.settings
+    data = [
+        OwnersStorage(
+            **each._asdict(), bytes=each.bytes, max_stored_bytes=int(settings.limit(each.owner, "max_stored_bytes"))
+        )
+        for each in stored.by_owner(services.db, caller.scope) or [stored.Stored(caller.owner)]
+    ]
+    return Storage(data=data, retention_seconds=settings.retention_seconds)

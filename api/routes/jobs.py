@@ -3,16 +3,14 @@
 from contextlib import suppress
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Depends, Header, Query
 
 from headrace.api.http.access import CallerDep, ServicesDep
-from headrace.api.http.queries import Id, Limit
-from headrace.api.http.repetition import RepetitionDep
-from headrace.api.http.views import ViewsDep
-from headrace.api.services import submission, table_jobs
+from headrace.api.http.parameters import Id, Limit, RepetitionDep, ViewsDep
+from headrace.api.services import retries, submission, table_jobs
 from headrace.api.wire import openai as wire
-from headrace.api.wire.jobs import Job
-from headrace.api.wire.options import JobForm
+from headrace.api.wire.jobs import Job, RetryPreview
+from headrace.api.wire.options import JobForm, RetryChanges
 from headrace.base.errors import Unavailable
 from headrace.jobs import endpoints
 from headrace.jobs.batches.kind import RETRY_OPTIONS
@@ -45,6 +43,27 @@ def create_job(
 def preview_job(options: JobOptions, caller: CallerDep, services: ServicesDep) -> dict[str, object]:
     """What was detected, the first prompts, and an estimate. With no prompt, only the columns. Nothing runs."""
     return table_jobs.preview_job(services, caller, options)
+
+
+async def _changes(body: RetryChanges | None = None) -> endpoints.Body:
+    return body.model_dump(exclude_none=True) if body else {}
+
+
+Changes = Annotated[endpoints.Body, Depends(_changes)]
+
+
+@router.post("/jobs/{job_id}/retry")
+def retry_job(
+    job_id: str, changes: Changes, caller: CallerDep, services: ServicesDep, views: ViewsDep, repetition: RepetitionDep
+) -> Job:
+    """A new job that keeps this job's whole answers, and runs again its other rows and any below `min_confidence`."""
+    return views.of(retries.retry_job(services, caller, job_id, changes, repetition))
+
+
+@router.post("/jobs/{job_id}/retry/preview")
+def preview_retry(job_id: str, changes: Changes, caller: CallerDep, services: ServicesDep) -> RetryPreview:
+    """How many rows the same request to `/retry` would run. The request is checked, and nothing runs."""
+    return retries.preview_retry(services, caller, job_id, changes)
 
 
 @router.get("/options")

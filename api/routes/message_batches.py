@@ -10,8 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.downloads import attachment, chunks
-from headrace.api.http.queries import Id
-from headrace.api.http.repetition import RepetitionDep
+from headrace.api.http.parameters import Id, RepetitionDep
 from headrace.api.http.spooling import Spooled, spooled
 from headrace.api.routes.jobs import delete_job
 from headrace.api.routes.results import get_results

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 
 from headrace.api.http.access import CallerDep, ServicesDep
-from headrace.api.http.queries import Id, Limit
+from headrace.api.http.parameters import Id, Limit
 from headrace.api.wire import webhooks as wire
 from headrace.api.wire.openai import Deleted, Page
 from headrace.base.errors import BadRequest

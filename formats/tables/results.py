@@ -13,7 +13,7 @@ from headrace.formats.tables.output_column import Column
 
 
 @dataclass
-class Chunk:
+class ResultChunk:
     """Some input rows, and the added columns' values for each. `typed` has the numbers behind a sheet's rows."""
 
     batch: pa.RecordBatch
@@ -29,7 +29,7 @@ class ResultTable:
     json_kinds: dict[str, str] | None
     added_schema: pa.Schema
     output: Column
-    chunks: Iterator[Chunk]
+    chunks: Iterator[ResultChunk]
     # The sheet's name, if the input was a workbook.
     sheet: str | None = None
     # The field of each chunk's `typed`.
@@ -49,26 +49,26 @@ class ResultTable:
             part.chunks = part._up_to(rows, chain([first], self.chunks))
             yield part
 
-    def _up_to(self, rows: int, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    def _up_to(self, rows: int, chunks: Iterator[ResultChunk]) -> Iterator[ResultChunk]:
         for chunk in chunks:
             self.rows_read += len(chunk.added)
             yield chunk
             if self.rows_read >= rows:
                 return
 
-    def input_values(self, chunk: Chunk) -> list[list[Any]]:
+    def input_values(self, chunk: ResultChunk) -> list[list[Any]]:
         """The input's columns, as JSON values."""
         if self.json_kinds is None:
             return list(map(cells.values_of, chunk.batch.columns, self.input_schema))
         rows = [jsontext.parse(text) for text in chunk.batch.column(0).to_pylist()]
         return [[row.get(name) for row in rows] for name in self.json_kinds]
 
-    def added_values(self, chunk: Chunk) -> Iterator[list[Any]]:
+    def added_values(self, chunk: ResultChunk) -> Iterator[list[Any]]:
         """The added columns of each row, as JSON values."""
         for output, *rest in chunk.added:
             yield [None if output is None else self.output.as_json(output), *rest]
 
-    def added_arrays(self, chunk: Chunk) -> list[pa.Array]:
+    def added_arrays(self, chunk: ResultChunk) -> list[pa.Array]:
         outputs, *others = zip(*chunk.added, strict=True)
         output_type, *other_types = self.added_schema.types
         return [self.output.as_array(outputs, output_type), *map(pa.array, others, other_types)]

@@ -8,7 +8,7 @@ from headrace.formats import jsontext
 from headrace.formats.frames import grouped
 from headrace.formats.tables import cells
 from headrace.formats.tables.output_column import Column
-from headrace.formats.tables.results import Chunk, ResultTable
+from headrace.formats.tables.results import ResultChunk, ResultTable
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.outcomes.provenance import Provenance
 from headrace.jobs.records import NO_REPLY, Result
@@ -42,10 +42,10 @@ def as_table(endpoint: Endpoint, provenance: Provenance, results: Iterator[Resul
     def cells_of(result: Result) -> list[str | None]:
         return [*map(text, endpoint.show(result.reply)), *provenance.cells(result)]
 
-    def chunks() -> Iterator[Chunk]:
+    def chunks() -> Iterator[ResultChunk]:
         for group in grouped(results, Result.size):
             batch = pa.record_batch([[text(jsontext.parse(result.id)) for result in group]], schema=ids)
-            yield Chunk(batch, [cells_of(result) for result in group])
+            yield ResultChunk(batch, [cells_of(result) for result in group])
 
     added = pa.schema(dict.fromkeys(("output", "finish_reason", "error", *provenance.columns), pa.string()))
     return ResultTable(ids, None, added, Column(), chunks())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from headrace.formats.tables.results import Chunk, ResultTable
+from headrace.formats.tables.results import ResultChunk, ResultTable
 from headrace.formats.tables.table import BATCH_BYTES, OWN_METADATA, Table
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.records import Result
@@ -18,7 +18,7 @@ def of_table(table: Table, columns: dict[str, str], answers: Answers, results: I
     most_rows = _GRID_BYTES // sum(len(name) + _CELL_BYTES for name in [*columns, *answers.schema.names])
     hidden = table.typed_column
 
-    def chunks() -> Iterator[Chunk]:
+    def chunks() -> Iterator[ResultChunk]:
         for batch in table.batches:
             added: list[list[object]] = []
             size = 0
@@ -28,7 +28,11 @@ def of_table(table: Table, columns: dict[str, str], answers: Answers, results: I
                 size += len(result.reply.body)
                 if size >= BATCH_BYTES or len(added) >= most_rows or end == len(batch):
                     rows = batch.slice(end - len(added), len(added))
-                    yield Chunk(rows.drop_columns(hidden), added, rows[hidden]) if hidden else Chunk(rows, added)
+                    yield (
+                        ResultChunk(rows.drop_columns(hidden), added, rows[hidden])
+                        if hidden
+                        else ResultChunk(rows, added)
+                    )
                     added, size = [], 0
 
     json_kinds = columns if table.is_json else None

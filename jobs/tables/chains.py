@@ -8,7 +8,7 @@ from headrace.base.errors import BadInput, BadRequest
 from headrace.formats.tables.columns import check_columns
 from headrace.formats.tables.json.writing import json_rows
 from headrace.formats.tables.options import ReadOptions
-from headrace.formats.tables.results import Chunk, ResultTable
+from headrace.formats.tables.results import ResultChunk, ResultTable
 from headrace.formats.tables.table import JSON_ROWS, TYPED_KEY, Table, in_batches
 from headrace.jobs.folder import Folder
 from headrace.jobs.job import Job
@@ -46,7 +46,7 @@ def _as_arrow(results: ResultTable) -> tuple[pa.Schema, Iterator[pa.RecordBatch]
     if typed:
         schema = schema.append(typed).with_metadata((schema.metadata or {}) | {TYPED_KEY: typed.name})
 
-    def batch_of(chunk: Chunk) -> pa.RecordBatch:
+    def batch_of(chunk: ResultChunk) -> pa.RecordBatch:
         hidden = [chunk.typed] if typed else []
         return pa.record_batch([*chunk.batch.columns, *results.added_arrays(chunk), *hidden], schema=schema)
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from headrace.jobs.prompts.encoder import Encoder
-from headrace.workers.engines.vllm import VllmEngine
+from headrace.workers.engines.vllm.engine import VllmEngine
 from headrace.workers.engines.vllm.shortcuts.label_grammar import LabelGrammar
 from headrace.workers.engines.vllm.shortcuts.prefixes.scheduler import SharingScheduler
 from headrace.workers.engines.vllm.shortcuts.replies import Replies

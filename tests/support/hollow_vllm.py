@@ -37,7 +37,7 @@ class _Importer:
 
 sys.meta_path.insert(0, _Importer())
 settings = Settings(models={"model": ModelSettings(source="model")})
-engine = import_module("headrace.workers.engines.vllm").VllmEngine("model", settings)
+engine = import_module("headrace.workers.engines.vllm.engine").VllmEngine("model", settings)
 engine._serving = SimpleNamespace(serves=bool)
 engine.progress = lambda: SimpleNamespace(dead=False)
 shortcuts = Shortcuts({"prefixes": False, "first_token": False}, {})

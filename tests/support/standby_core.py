@@ -4,7 +4,7 @@ A spawned core would import torch and vLLM again. The tests of the wheel and of 
 """
 
 from headrace.cli.main import main
-from headrace.workers.engines.vllm import VllmEngine
+from headrace.workers.engines.vllm.engine import VllmEngine
 from headrace.workers.inference.child_errors import as_engines_process
 from headrace.workers.supervisor.turn import Turn
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from headrace.jobs.records import Reply
-from headrace.workers.engines.vllm import VllmEngine
+from headrace.workers.engines.vllm.engine import VllmEngine
 
 
 class Telltale(VllmEngine):

@@ -16,7 +16,7 @@ from headrace.jobs.waits import Wait
 from headrace.workers.engines import tuning
 
 _BUILT_IN = {
-    "vllm": "headrace.workers.engines.vllm:VllmEngine",
+    "vllm": "headrace.workers.engines.vllm.engine:VllmEngine",
     "openai": "headrace.workers.engines.remote.engine:RemoteEngine",
 }
 # A share of a vector's length. Half-precision arithmetic differs by less, and a change of one token by more.

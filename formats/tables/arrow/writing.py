@@ -8,7 +8,7 @@ import pyarrow as pa
 from headrace.formats.frames import grouped
 from headrace.formats.overlap import overlapped
 from headrace.formats.tables import cells, sizes
-from headrace.formats.tables.results import Chunk, ResultTable
+from headrace.formats.tables.results import ResultChunk, ResultTable
 
 _ROW_GROUP_BYTES = 16 * 2**20
 
@@ -48,7 +48,7 @@ def _arrow_type(kind: str) -> str:
     return "string" if kind == "json" else kind
 
 
-def _input_arrays(table: ResultTable, chunk: Chunk) -> list[pa.Array]:
+def _input_arrays(table: ResultTable, chunk: ResultChunk) -> list[pa.Array]:
     if table.json_kinds is None:
         return list(chunk.batch.columns)
     arrays = []

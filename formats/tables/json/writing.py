@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from headrace.formats import jsontext
 from headrace.formats.tables import cells
-from headrace.formats.tables.results import Chunk, ResultTable
+from headrace.formats.tables.results import ResultChunk, ResultTable
 
 # `str.splitlines()` would break a row at these characters, so they are escaped.
 _LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
@@ -14,7 +14,7 @@ def write_jsonl(table: ResultTable) -> Iterator[bytes]:
     return (_json_lines(table, chunk) for chunk in table.chunks)
 
 
-def json_rows(table: ResultTable, chunk: Chunk) -> Iterator[bytes]:
+def json_rows(table: ResultTable, chunk: ResultChunk) -> Iterator[bytes]:
     added_names, input_names = table.added_schema.names, table.input_schema.names
     if table.json_kinds is None:
         rows = zip(*table.input_values(chunk), strict=True)
@@ -25,7 +25,7 @@ def json_rows(table: ResultTable, chunk: Chunk) -> Iterator[bytes]:
         yield cells.joined_objects(row, cells.as_json(dict(zip(added_names, values, strict=True))))
 
 
-def _json_lines(table: ResultTable, chunk: Chunk) -> bytes:
+def _json_lines(table: ResultTable, chunk: ResultChunk) -> bytes:
     data = b"\n".join([*json_rows(table, chunk), b""])
     for raw, escaped in _LINE_BREAKS.items():
         data = data.replace(raw, escaped)

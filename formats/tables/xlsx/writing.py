@@ -20,7 +20,7 @@ from xlsxwriter.format import Format
 from headrace.base.settings import MIB
 from headrace.formats.checkpoints import checkpoint
 from headrace.formats.tables import cells
-from headrace.formats.tables.results import Chunk, ResultTable
+from headrace.formats.tables.results import ResultChunk, ResultTable
 from headrace.formats.tables.xlsx import limits
 
 _SHEET_NAME = re.compile(r"(?!')[^\[\]:*?/\\\x00-\x1f]{1,31}(?<!')")
@@ -61,7 +61,7 @@ class _Sheet:
         for column, name in enumerate(self._names):
             self._write_text(column, name, bold)
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: ResultChunk) -> None:
         table = self._table
         limits.check_rows(self._rows + len(chunk.added))
         columns = [*table.input_values(chunk), *zip(*table.added_values(chunk), strict=True)]

@@ -1,11 +1,13 @@
-"""How a request to create a job says that it may have been sent before."""
+"""The parameters that several routes take."""
 
 from typing import Annotated
 
-from fastapi import Depends, Header, Request
+from fastapi import Depends, Header, Query, Request
 
-from headrace.api.http.access import CallerDep
+from headrace.api.http.access import CallerDep, ServicesDep
+from headrace.api.services.job_view import JobViews
 from headrace.api.services.submission import Repetition
+from headrace.base.ids import ID_PATTERN
 
 # OpenAI's SDK waits ten minutes for a reply.
 _REPEAT_SECONDS = 15 * 60
@@ -22,4 +24,11 @@ async def _repetition(
     return Repetition(idempotency_key, min(_REPEAT_SECONDS, since_refusal))
 
 
+async def _views(request: Request, services: ServicesDep) -> JobViews:
+    return JobViews(services, request.url.hostname)
+
+
+Limit = Annotated[int, Query(ge=1, le=100)]
+Id = Annotated[str | None, Query(pattern=ID_PATTERN)]
+ViewsDep = Annotated[JobViews, Depends(_views)]
 RepetitionDep = Annotated[Repetition, Depends(_repetition)]
