@@ -16,6 +16,17 @@ def test_the_docs_name_real_tests_and_pages():
     assert [link for link in links if not link.exists()] == []
 
 
+def test_the_docs_link_to_real_headings():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = [(page, *link) for page in DOCS for link in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text())]
+    assert len(links) > 30
+    for page, name, anchor in links:
+        assert anchor in anchors(page.parent / (name or page.name)), f"{page.name} links to {name}#{anchor}"
+
+
 def test_every_setting_is_documented():
     page = (ROOT / "docs/settings.md").read_text()
     names = {name for model in (Settings, ModelSettings, OwnerSettings) for name in model.model_fields}
