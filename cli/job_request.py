@@ -23,7 +23,7 @@ from headrace.jobs import endpoints
 from headrace.jobs.batches.reading import check_is_json_lines
 from headrace.jobs.batches.recognising import recognise
 from headrace.jobs.options import JobOptions
-from headrace.jobs.preview.reading import Reader, preview
+from headrace.jobs.preview.reading import TokenizerInfo, preview
 from headrace.jobs.tables.checks import check_options
 
 _FOR_A_BATCH_TOO = ("completion_window", "name")
@@ -100,8 +100,10 @@ class JobRequest:
             fault = error.errors()[0]
             raise BadRequest(f"Invalid {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
 
-    def preview_here(self, settings: Settings, seconds: float, reader: Reader | None = None) -> dict[str, Any]:
-        return preview(self._sources(), self.spec(), settings, seconds, reader)
+    def preview_here(
+        self, settings: Settings, seconds: float, tokenizer: TokenizerInfo | None = None
+    ) -> dict[str, Any]:
+        return preview(self._sources(), self.spec(), settings, seconds, tokenizer)
 
     def _sources(self) -> list[Source]:
         if self.path is None:

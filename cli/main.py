@@ -58,10 +58,10 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="headrace")
-    except (HeadraceError, OSError) as error:
-        if isinstance(error, HeadraceError):
-            display.tell(f"Error: {error.message}")
-            sys.exit(Exit.UNAVAILABLE if error.status in (502, 503, 504) else Exit.FAILED)
+    except HeadraceError as error:
+        display.tell(f"Error: {error.message}")
+        sys.exit(Exit.UNAVAILABLE if error.status in (502, 503, 504) else Exit.FAILED)
+    except OSError as error:
         display.tell(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
         sys.exit(Exit.FAILED)
 

@@ -11,7 +11,7 @@ from headrace.cli.job_request import JobRequest
 from headrace.cli.roles import with_models
 from headrace.client import Client
 from headrace.client.progress import duration
-from headrace.jobs.preview.reading import Reader
+from headrace.jobs.preview.reading import TokenizerInfo
 from headrace.jobs.tables.kind import TableKind
 from headrace.storage import readers
 
@@ -33,7 +33,7 @@ def preview_of(request: JobRequest, *, of_service: bool) -> dict[str, Any]:
             why_here = f"the service was not asked. {error.message.removesuffix('.')}"
         else:
             return _by_service(request, client)
-    seen = request.preview_here(settings, _SECONDS, _reader(request, settings))
+    seen = request.preview_here(settings, _SECONDS, _tokenizer(request, settings))
     seen["estimate"] |= {"seconds": None, "output_tokens": None, "time_note": f"The time is unknown, since {why_here}."}
     return seen
 
@@ -50,7 +50,7 @@ def _by_service(request: JobRequest, client: Client) -> dict[str, Any]:
     return client.preview(input=request.path or request.input, **request.fields_for(client))
 
 
-def _reader(request: JobRequest, settings: Settings) -> Reader:
+def _tokenizer(request: JobRequest, settings: Settings) -> TokenizerInfo:
     if request.model is None and len(settings.models) == 1:
         (request.model,) = settings.models
     kind = TableKind(request.spec())
@@ -58,7 +58,7 @@ def _reader(request: JobRequest, settings: Settings) -> Reader:
         return readers.to_count(with_models(settings, [request.model]), kind)
     if kind.needs_tokenizer(is_retry=False):
         raise NoTokenizer("Cutting by tokens needs the model's tokenizer. Name it with --model.")
-    return Reader()
+    return TokenizerInfo()
 
 
 def _readable(content: object) -> str:

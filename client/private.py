@@ -22,7 +22,9 @@ _EXIT_UNAVAILABLE = 5
 class ServiceFailing(Unavailable):
     """One of a private service's processes keeps ending."""
 
-    fault = ""
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"The private service is failing: {fault}")
+        self.fault = fault
 
 
 class _Serving(msgspec.Struct):
@@ -104,9 +106,7 @@ class PrivateService:
                     self._tell(line.decode(errors="replace").rstrip())
                 self._log_position = log.tell()
         if fault := self._faults().service:
-            error = ServiceFailing(f"The private service is failing: {fault}")
-            error.fault = fault
-            raise error
+            raise ServiceFailing(fault)
 
     def load_failure(self, model: str | None) -> str | None:
         return self._faults().models.get(model or "")

@@ -102,7 +102,7 @@ def test_without_vllm_the_error_names_setup(tmp_path, monkeypatch):
     assert list((home() / "private").iterdir()) == []
 
 
-def test_each_service_has_its_own_folder_and_the_latest_that_was_kept_is_taken_over(tmp_path, monkeypatch):
+def test_each_service_has_its_own_folder_and_unfinished_work_is_kept_however_long(tmp_path, monkeypatch):
     monkeypatch.setenv("HEADRACE_HOME", str(tmp_path))
 
     def folder_for(model):
@@ -114,6 +114,7 @@ def test_each_service_has_its_own_folder_and_the_latest_that_was_kept_is_taken_o
     # As release c24d957 names a folder, and notes its caller.
     assert second.path.name == "e5f165ac028cbf93-2"
     (second.path / "caller.json").write_text('{"pid": 1, "command": ["/", "python", "other.py"]}')
+    os.utime(second.path / "caller.json", (0, 0))
     with folder_for("b"), folder_for("a") as latest, folder_for("a") as older:
         assert (latest.path, older.path) == (third.path, second.path)
 
