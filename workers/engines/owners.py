@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import lru_cache
 
+from headrace.base.errors import BadRow
 from headrace.base.settings import Settings
 from headrace.jobs.endpoints import Body
 
@@ -16,6 +17,7 @@ OWNER: ContextVar[str] = ContextVar("owner", default="")
 
 _OWN_SECRET = secrets.token_hex(32)
 _HAS_PASSWORD = re.compile(r"://[^/@]*:[^@]+@").search
+_PREVIOUS = "previous_response_id"
 
 
 class Salts:
@@ -23,16 +25,12 @@ class Salts:
         # A secret that all workers share is preferred, so that an owner has one cache on a remote server.
         database = settings.database_url or ""
         fallback = database if _HAS_PASSWORD(database) else _OWN_SECRET
-        self._secret = settings.s3_secret_key or fallback
+        secret = settings.s3_secret_key or fallback
+        self._salt_of = lru_cache(1024)(lambda owner: stamp(secret, f"The cache of {owner}"))
 
     def current(self) -> str:
         """The salt of the owner whose row is being answered."""
-        return _salt(self._secret, OWNER.get())
-
-
-@lru_cache(1024)
-def _salt(secret: str, owner: str) -> str:
-    return stamp(secret, f"The cache of {owner}")
+        return self._salt_of(OWNER.get())
 
 
 def stamp(key: str, text: str) -> str:
@@ -59,3 +57,25 @@ def _parts(holder: object) -> Iterator[Body]:
             if isinstance(parts, list):
                 yield from (part for part in parts if isinstance(part, dict))
                 yield from _parts(parts)
+
+
+def stamp_ids(reply: Body, salt: str) -> None:
+    """All owners share one account on a remote server, so each response's id is signed for the owner who gets it."""
+    for field in ("id", _PREVIOUS):
+        if isinstance(reply.get(field), str):
+            reply[field] = _stamped(reply[field], salt)
+
+
+def unstamped(body: Body, salt: str) -> Body:
+    """The request with the server's own id. Raises BadRow if it continues a response that its owner was not given."""
+    given = body.get(_PREVIOUS)
+    if given is None:
+        return body
+    original = str(given).rpartition("_")[0]
+    if given != _stamped(original, salt):
+        raise BadRow(f"{_PREVIOUS} is not the id of a response in your own results.", param=_PREVIOUS)
+    return body | {_PREVIOUS: original}
+
+
+def _stamped(original: str, salt: str) -> str:
+    return original + "_" + stamp(salt, f"The response {original}")

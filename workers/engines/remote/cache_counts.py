@@ -5,6 +5,7 @@ import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import msgspec
 
@@ -44,10 +45,8 @@ class SaltProof:
             return self._holds
         async with self._trying:
             if not self._holds and time.monotonic() > self._tried_at + _RETRY_SECONDS:
-                try:
+                with suppress(TimeoutError):
                     self._holds = await asyncio.wait_for(self._try(), _PROOF_SECONDS)
-                except TimeoutError:
-                    self._holds = False
                 self._tried_at = time.monotonic()
         return self._holds
 

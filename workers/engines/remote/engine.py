@@ -8,7 +8,6 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
@@ -20,10 +19,10 @@ from headrace.jobs.endpoints import Body, Endpoint, confidence
 from headrace.jobs.endpoints.endpoint import OddReply, Sample
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
-from headrace.jobs.waits import Wait
-from headrace.workers.engines.owners import Salts, salt_media_names
+from headrace.jobs.waits import Wait, WaitCode
+from headrace.workers.engines.owners import Salts, salt_media_names, stamp_ids, unstamped
 from headrace.workers.engines.protocol import Engine, Pin, Progress, PutOff, backoff, refusal
-from headrace.workers.engines.remote import cache_counts, dialects, stored_responses
+from headrace.workers.engines.remote import cache_counts, dialects
 from headrace.workers.engines.remote.dialects import Dialect
 from headrace.workers.engines.remote.server import BROKEN, ODD, SALT_FIELD, Response, Server
 
@@ -39,28 +38,12 @@ _BUSY_CANARY_SECONDS = 2
 _UNLIKELY_WORD = "marmalade"
 
 
-@dataclass
-class _EndpointState:
-    """What the server has shown of one endpoint."""
-
-    salt_proof: cache_counts.SaltProof
-    takes_salt: bool = True
-    canary_response: Response = field(default=Response(BROKEN, {}))
-    asked_at: float = -math.inf
-    # The server's first answer to a canary, whose shape later answers must have.
-    usual: list[Sample] | None = None
-    dialect: Dialect | None = None
-    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
-    probing: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
 class RemoteEngine(Engine):
     def __init__(self, name: str, settings: Settings) -> None:
         self._model = settings.models[name]
         self._server = Server(self._model)
-        self._salts = Salts(settings)
-        kinds = endpoints.BY_PATH.values()
-        self._states = {kind: _EndpointState(cache_counts.SaltProof(kind, partial(self._send, kind))) for kind in kinds}
+        salts = Salts(settings)
+        self._clients = {path: _EndpointClient(kind, self._server, salts) for path, kind in endpoints.BY_PATH.items()}
         self._tokens = 0
 
     def progress(self) -> Progress:
@@ -79,45 +62,65 @@ class RemoteEngine(Engine):
         await self._server.close()
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
-        kind = endpoints.BY_PATH[endpoint]
-        body.pop(confidence.FIELD, None)  # No server knows this field. Only a retry brings such a row here.
-        state = self._states[kind]
-        if kind.has_one_shape and state.usual is None:
-            await self._canary(kind, time.monotonic() - _CANARY_SECONDS)
-        dialect = await self._dialect(kind) if body.get("structured_outputs") else Dialect()
-        salt = self._salts.current()
-        salt_media_names(body, salt)
-        try:
-            request = dialect.request(endpoint, stored_responses.unstamped(body, salt))
-        except BadRow as error:
-            return Reply.of_error(error)
-        response = await self._ask_with_retries(kind, request, partial(dialect.translate_reply, body))
-        if not response.ok:
-            return _refusal(response)
-        if endpoint == endpoints.RESPONSES:
-            stored_responses.stamp_ids(response.body, salt)
-        if not (state.takes_salt and await state.salt_proof.covers(response.body)):
-            cache_counts.hide(endpoint, response.body)
-        reply = Reply(200, msgspec.json.encode(response.body))
-        if usage := kind.summarise(reply).usage:
+        reply = await self._clients[endpoint].answer(body)
+        if reply.ok and (usage := endpoints.BY_PATH[endpoint].summarise(reply).usage):
             self._tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
         return reply
 
-    async def _ask_with_retries(
-        self, kind: Endpoint, request: Body, translate: Callable[[Body], None] | None = None
-    ) -> Response:
+
+class _EndpointClient:
+    """Asks one of the server's endpoints, and remembers what the server has shown of that endpoint."""
+
+    def __init__(self, kind: Endpoint, server: Server, salts: Salts) -> None:
+        self._kind = kind
+        self._server = server
+        self._salts = salts
+        self._salt_proof = cache_counts.SaltProof(kind, self._send)
+        self._takes_salt = True
+        self._canary_response = Response(BROKEN, {})
+        self._asked_at = -math.inf
+        # The server's first answer to a canary, whose shape later answers must have.
+        self._usual: list[Sample] | None = None
+        self._dialect: Dialect | None = None
+        self._asking = asyncio.Lock()
+        self._probing = asyncio.Lock()
+
+    async def answer(self, body: Body) -> Reply:
+        body.pop(confidence.FIELD, None)  # No server knows this field. Only a retry brings such a row here.
+        if self._kind.has_one_shape and self._usual is None:
+            await self._canary(time.monotonic() - _CANARY_SECONDS)
+        dialect = Dialect()
+        if body.get("structured_outputs"):
+            async with self._probing:
+                self._dialect = self._dialect or await self._find_dialect()
+            dialect = self._dialect
+        salt = self._salts.current()
+        salt_media_names(body, salt)
+        try:
+            request = dialect.request(self._kind.path, unstamped(body, salt))
+        except BadRow as error:
+            return Reply.of_error(error)
+        response = await self._ask_with_retries(request, partial(dialect.translate_reply, body))
+        if not response.ok:
+            return _refusal(response)
+        if self._kind.path == endpoints.RESPONSES:
+            stamp_ids(response.body, salt)
+        if not (self._takes_salt and await self._salt_proof.covers(response.body)):
+            cache_counts.hide(self._kind.path, response.body)
+        return Reply(200, msgspec.json.encode(response.body))
+
+    async def _ask_with_retries(self, request: Body, translate: Callable[[Body], None] | None = None) -> Response:
         """An answer, or a failure that is the request's own. Raises PutOff and EngineDead."""
-        state = self._states[kind]
-        tries, is_salted = 0, state.takes_salt
+        tries, is_salted = 0, self._takes_salt
         while True:
-            response = await self._ask(kind, request, translate)
+            response = await self._ask(request, self._takes_salt, translate)
             if response.ok:
                 return response
             tries += 1
             is_last = tries >= _most_tries(response)
             if is_last or response.status != BROKEN:
-                await self._raise_unless_row_is_at_fault(kind, response)
-            if is_salted and not state.takes_salt:
+                await self._raise_unless_row_is_at_fault(response)
+            if is_salted and not self._takes_salt:
                 # The server refused the salt, so the row starts again without one.
                 tries, is_salted = 0, False
                 continue
@@ -125,85 +128,76 @@ class RemoteEngine(Engine):
                 return response
             await asyncio.sleep(backoff(tries))
 
-    async def _ask(
-        self, kind: Endpoint, request: Body, translate: Callable[[Body], None] | None = None, with_salt: bool = True
-    ) -> Response:
-        salt = self._salts.current() if with_salt and self._states[kind].takes_salt else None
-        response = await self._send(kind, request, salt)
+    async def _ask(self, request: Body, is_salted: bool, translate: Callable[[Body], None] | None = None) -> Response:
+        response = await self._send(request, self._salts.current() if is_salted else None)
         if response.ok:
             try:
-                kind.check_samples(request, kind.read(response.body), self._states[kind].usual)
+                self._kind.check_samples(request, self._kind.read(response.body), self._usual)
                 if translate:
                     translate(response.body)
             except OddReply as error:
                 return Response(ODD, {}, error.message)
         return response
 
-    async def _send(self, kind: Endpoint, request: Body, salt: str | None) -> Response:
-        return await self._server.ask(kind.path, request | {SALT_FIELD: salt} if salt else request)
+    async def _send(self, request: Body, salt: str | None) -> Response:
+        return await self._server.ask(self._kind.path, request | {SALT_FIELD: salt} if salt else request)
 
-    async def _raise_unless_row_is_at_fault(self, kind: Endpoint, failure: Response) -> None:
+    async def _raise_unless_row_is_at_fault(self, failure: Response) -> None:
         # OpenAI's 429 for a row that has more tokens than a minute allows never passes.
         is_busy = failure.status in _BUSY and not failure.message.startswith("Request too large")
         oldest = _BUSY_CANARY_SECONDS if is_busy else 0
-        canary = await self._canary(kind, time.monotonic() - oldest)
+        canary = await self._canary(time.monotonic() - oldest)
         if failure.status == canary.status == BROKEN:
             raise EngineDead(f"The model's server stopped answering: {failure.message}.")
         is_well = canary.ok or (canary.status in _INVALID and canary.message != failure.message)
         if not is_well:
             raise PutOff(_servers_fault(canary), max(failure.retry_after, canary.retry_after), is_general=True)
         if is_busy:
-            raise PutOff(_rows_fault(failure), failure.retry_after)
+            said = f"The model's server answers some rows with HTTP {failure.status}."
+            code: WaitCode = "server_busy" if failure.status == 429 else "server_failing"
+            raise PutOff(Wait(code, f"{said} Each is tried until row_timeout_seconds."), failure.retry_after)
 
-    async def _canary(self, kind: Endpoint, since: float) -> Response:
+    async def _canary(self, since: float) -> Response:
         """What the server made of a plain request, sent no earlier than `since`. Rows that ask together share one."""
-        state = self._states[kind]
-        async with state.asking:
-            if state.asked_at < since:
+        async with self._asking:
+            if self._asked_at < since:
                 asked_at = time.monotonic()
                 try:
-                    response = await asyncio.wait_for(self._ask_canary(kind), _CANARY_SECONDS)
+                    response = await asyncio.wait_for(self._ask_canary(), _CANARY_SECONDS)
                 except TimeoutError:
                     response = Response(408, {})
-                state.canary_response, state.asked_at = response, asked_at
-                if response.ok and state.usual is None:
-                    state.usual = kind.read(response.body)
-        return state.canary_response
+                self._canary_response, self._asked_at = response, asked_at
+                if response.ok and self._usual is None:
+                    self._usual = self._kind.read(response.body)
+        return self._canary_response
 
-    async def _ask_canary(self, kind: Endpoint) -> Response:
+    async def _ask_canary(self) -> Response:
         """Only a canary may show that a server refuses salts, as OpenAI does, so that no row can turn salting off."""
-        state, canary = self._states[kind], kind.canary("")
-        salted = await self._ask(kind, canary)
-        if not (state.takes_salt and _is_refusal(salted)):
+        canary = self._kind.canary("")
+        salted = await self._ask(canary, self._takes_salt)
+        if not (self._takes_salt and _is_refusal(salted)):
             return salted
-        plain = await self._ask(kind, canary, with_salt=False)
+        plain = await self._ask(canary, is_salted=False)
         # Some servers refuse the canary for a reason of its own too, and still answer rows.
         if not (plain.ok or (plain.status in _INVALID and SALT_FIELD in salted.message)):
             return salted if plain.status in _INVALID else plain
         # The server may simply have recovered between the two requests.
-        salted = await self._ask(kind, canary)
+        salted = await self._ask(canary, self._takes_salt)
         if not _is_refusal(salted):
             return salted
-        state.takes_salt = False
+        self._takes_salt = False
         return plain
 
-    async def _dialect(self, kind: Endpoint) -> Dialect:
-        state = self._states[kind]
-        async with state.probing:
-            if state.dialect is None:
-                state.dialect = await self._find_dialect(kind)
-        return state.dialect
-
-    async def _find_dialect(self, kind: Endpoint) -> Dialect:
+    async def _find_dialect(self) -> Dialect:
         """Probe each dialect in turn, since a proxy hides which server is behind it."""
         constraint = {"structured_outputs": {"choice": [_UNLIKELY_WORD]}}
         for dialect in dialects.TO_PROVE:
             # A model that reasons first says nothing within the canary's cap.
-            for probe in (kind.canary(""), kind.asking("Hello")):
-                response = await self._ask_with_retries(kind, dialect.request(kind.path, probe | constraint))
+            for probe in (self._kind.canary(""), self._kind.asking("Hello")):
+                response = await self._ask_with_retries(dialect.request(self._kind.path, probe | constraint))
                 if not response.ok:
                     break
-                text = str(kind.read(response.body)[0].output or "").strip()
+                text = str(self._kind.read(response.body)[0].output or "").strip()
                 if text == _UNLIKELY_WORD:
                     return dialect
                 if text:
@@ -230,13 +224,6 @@ def _refusal(failure: Response) -> Reply:
     if failure.status == ODD:
         return refusal(502, f"The model's server sent a reply that is no answer. {failure.message}")
     return refusal(max(failure.status, 400), failure.message)
-
-
-def _rows_fault(failure: Response) -> Wait:
-    return Wait(
-        "server_busy" if failure.status == 429 else "server_failing",
-        f"The model's server answers some rows with HTTP {failure.status}. Each is tried until row_timeout_seconds.",
-    )
 
 
 def _servers_fault(canary: Response) -> Wait:
