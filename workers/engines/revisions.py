@@ -4,49 +4,36 @@ import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 _READERS = 8
-
-
-class Source(NamedTuple):
-    """Where an engine found a model. vLLM may have turned the configured name into a folder of its cache."""
-
-    name: str
-    commit: str | None
-
-
-# The source of each revision that this process has identified. Only `inference/pin_upgrade.py` reads it.
-SOURCES: dict[str, Source] = {}
+# For `inference/pin_upgrade.py`, where each revision was found: its folder, or else a hub's commit or its name.
+SOURCES: dict[str, Path | str] = {}
 
 
 def identify(source: str, commit: str | None, adapter: str | None = None) -> dict[str, str]:
     """The revision is a hub's commit, or a digest of what is on disk."""
-    path = Path(source)
-    revision = digest(path) if path.exists() else str(commit or source)
+    path, name = Path(source), str(commit or source)
+    revision = digest(path) if path.exists() else name
     if adapter:
         revision += f"+{digest(Path(adapter))}"
-    SOURCES[revision] = Source(source, commit)
+    SOURCES[revision] = path if path.is_dir() else name
     return {"revision": revision}
 
 
 def digest(path: Path) -> str:
-    files = [file for folder in _folders(path) for file in _files(folder)] if path.is_dir() else [path]
+    files = _files(path) if path.is_dir() else [path]
     with ThreadPoolExecutor(_READERS) as readers:
         contents = readers.map(_file_digest, files)
         listing = [(str(file.relative_to(path)), content) for file, content in zip(files, contents, strict=True)]
     return f"sha256:{hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:40]}"
 
 
-def _folders(model: Path) -> list[Path]:
-    """The model's folder and its sentence-transformers modules. Others, such as old checkpoints, are not loaded."""
+def _files(model: Path) -> list[Path]:
+    """Only the folder and its sentence-transformers modules are loaded, and not others, such as old checkpoints."""
     listing = model / "modules.json"
     modules = json.loads(listing.read_bytes()) if listing.exists() else []
-    return sorted({model, *(model / module["path"] for module in modules)})
-
-
-def _files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*") if path.is_file())
+    folders = sorted({model, *(model / module["path"] for module in modules)})
+    return [path for folder in folders for path in sorted(folder.glob("*")) if path.is_file()]
 
 
 def _file_digest(path: Path) -> str:

@@ -115,7 +115,10 @@ class Shortcuts:
         # A row that the usual way refuses too is no fault of a shortcut's.
         if reply.ok:
             for offer, fault in raised:
-                self._count_error(offer, fault)
+                self._errors[offer.name] += 1
+                if self._errors[offer.name] >= _ERRORS_TO_FAIL:
+                    # The error's message might quote a row.
+                    self._switch_off(offer, f"It raised {type(fault).__name__} on {_ERRORS_TO_FAIL} rows running.")
         return reply
 
     async def _tracked(self, way: str, answering: Awaitable[T]) -> T:
@@ -128,12 +131,6 @@ class Shortcuts:
             raise
         finally:
             self._in_flight[way] -= 1
-
-    def _count_error(self, offer: Offer, error: Exception) -> None:
-        self._errors[offer.name] += 1
-        if self._errors[offer.name] >= _ERRORS_TO_FAIL:
-            # The error's message might quote a row.
-            self._switch_off(offer, f"It raised {type(error).__name__} on {_ERRORS_TO_FAIL} rows running.")
 
     def _switch_off(self, offer: Offer, reason: str) -> None:
         if self.standings[offer.name]["state"] == "on":

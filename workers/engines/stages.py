@@ -15,7 +15,6 @@ from headrace.jobs.endpoints import Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Engine
 
-Row = TypeVar("Row")
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 
@@ -23,11 +22,16 @@ Output = TypeVar("Output")
 _GROUP_ROWS = 64
 
 
-class Stages(ABC, Generic[Row, Input, Output]):
+class Request(NamedTuple):
+    endpoint: str
+    body: Body
+
+
+class StagedEngine(Engine, ABC, Generic[Input, Output]):
     """If a group's stage raises, its rows go through that stage again one at a time, so only the bad one fails."""
 
     @abstractmethod
-    async def prepare(self, rows: list[Row]) -> Sequence[Input | Reply]:
+    async def prepare(self, rows: list[Request]) -> Sequence[Input | Reply]:
         """One item for each row. A Reply is that row's outcome, and it is not run."""
 
     @abstractmethod
@@ -37,31 +41,19 @@ class Stages(ABC, Generic[Row, Input, Output]):
     @abstractmethod
     async def finish(self, outputs: list[Output]) -> Sequence[Reply]: ...
 
-    async def pass_through(self, row: Row) -> Reply:
-        prepared = await self._preparing.join(row)
+    async def answer(self, endpoint: str, body: Body) -> Reply:
+        prepared = await self._preparing.join(Request(endpoint, body))
         if isinstance(prepared, Reply):
             return prepared
         return await self._finishing.join(await self.run(prepared))
 
     @cached_property
-    def _preparing(self) -> "Groups[Row, Input | Reply]":
+    def _preparing(self) -> "Groups[Request, Input | Reply]":
         return Groups(self.prepare)
 
     @cached_property
     def _finishing(self) -> "Groups[Output, Reply]":
         return Groups(self.finish)
-
-
-class Request(NamedTuple):
-    endpoint: str
-    body: Body
-
-
-class StagedEngine(Stages[Request, Input, Output], Engine):
-    """The base of an engine that has the three stages in place of `answer`."""
-
-    async def answer(self, endpoint: str, body: Body) -> Reply:
-        return await self.pass_through(Request(endpoint, body))
 
 
 class Groups(Generic[Input, Output]):
@@ -76,19 +68,16 @@ class Groups(Generic[Input, Output]):
     def join(self, item: Input) -> asyncio.Future[Output]:
         if len(self._waiting) in (0, _GROUP_ROWS):
             self._waiting = {}
-            task = asyncio.create_task(self._close(self._waiting))
+            task = asyncio.create_task(self._pass(self._waiting))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         future = asyncio.get_running_loop().create_future()
         self._waiting[future] = item
         return future
 
-    async def _close(self, group: dict[asyncio.Future[Output], Input]) -> None:
+    async def _pass(self, group: dict[asyncio.Future[Output], Input]) -> None:
         if group is self._waiting:
             self._waiting = {}
-        await self._pass(group)
-
-    async def _pass(self, group: dict[asyncio.Future[Output], Input]) -> None:
         try:
             results = dict(zip(group, await self._stage(list(group.values())), strict=True))
         except Exception as error:

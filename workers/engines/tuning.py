@@ -84,9 +84,10 @@ def engine_options(model: ModelSettings, on_cpu: bool) -> dict[str, object]:
     # With vLLM's own seed of 0, every worker would draw the same "random" samples.
     options: dict[str, object] = {"model": model.source, "seed": secrets.randbelow(2**31)}
     if on_cpu:
+        cpu_flags = set(Path("/proc/cpuinfo").read_text().split())
         options |= {
             # Without the CPU instructions for it, bfloat16 is several times slower.
-            "dtype": "bfloat16" if _cpu_flags() & _BFLOAT16_FLAGS else "float32",
+            "dtype": "bfloat16" if cpu_flags & _BFLOAT16_FLAGS else "float32",
             # Compiling takes minutes and a C++ compiler, for a few percent.
             "enforce_eager": True,
             # The cache is shared in whole blocks, and the default of 128 wastes most of a short prefix.
@@ -126,9 +127,3 @@ def _cache_bytes() -> int:
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     share = len(os.sched_getaffinity(0)) / (os.cpu_count() or 1)
     return max(GIB // 2, min(int(free * share / 8), 16 * GIB))
-
-
-def _cpu_flags() -> set[str]:
-    with suppress(OSError):
-        return set(Path("/proc/cpuinfo").read_text().split())
-    return set()

@@ -29,12 +29,11 @@ def with_pin_upgrade(db: Database, model: str, pin: str, feed: Callable[[], None
     return feed if old_pin == pin else upgrade_and_feed
 
 
-def _old_revision(source: revisions.Source) -> str:
-    folder = Path(source.name)
-    if not folder.is_dir():
-        return str(source.commit or source.name)
+def _old_revision(source: Path | str) -> str:
+    if isinstance(source, str):
+        return source
     digest = hashlib.sha256()
-    for path in sorted(filter(Path.is_file, folder.iterdir())):
+    for path in sorted(filter(Path.is_file, source.iterdir())):
         with path.open("rb") as file:
             digest.update(f"{path.name} {path.stat().st_size} ".encode() + file.read(_HEAD_BYTES))
     return f"sha256:{digest.hexdigest()[:40]}"

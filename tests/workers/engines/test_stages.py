@@ -3,13 +3,14 @@ import asyncio
 import pytest
 
 from headrace.base.errors import EngineDead
+from headrace.jobs.endpoints import COMPLETIONS
 from headrace.jobs.records import Reply
-from headrace.workers.engines.stages import Stages
+from headrace.workers.engines.stages import StagedEngine
 
 REFUSED = Reply(400, b"refused")
 
 
-class Upper(Stages):
+class Upper(StagedEngine):
     """Notes the groups that it is given. A row that names a stage makes that stage raise."""
 
     def __init__(self, error=ValueError):
@@ -21,7 +22,11 @@ class Upper(Stages):
         if stage in rows:
             raise self.error(stage)
 
-    async def prepare(self, rows):
+    def ask(self, prompt):
+        return self.answer(COMPLETIONS, {"prompt": prompt})
+
+    async def prepare(self, requests):
+        rows = [request.body["prompt"] for request in requests]
         self.see("prepare", rows)
         return [REFUSED if row == "refuse" else row for row in rows]
 
@@ -38,7 +43,7 @@ class Upper(Stages):
 
 def answers(stages, *rows):
     async def together():
-        return await asyncio.gather(*map(stages.pass_through, rows), return_exceptions=True)
+        return await asyncio.gather(*map(stages.ask, rows), return_exceptions=True)
 
     return [reply.body if isinstance(reply, Reply) else type(reply) for reply in asyncio.run(together())]
 
@@ -64,7 +69,7 @@ def test_a_dead_engine_is_not_asked_again_for_each_row():
 def test_a_slow_or_abandoned_row_holds_up_no_other(others):
     async def scenario():
         stages = Upper()
-        abandoned, slow, *rest = (asyncio.create_task(stages.pass_through(row)) for row in ["x", "slow", *others])
+        abandoned, slow, *rest = (asyncio.create_task(stages.ask(row)) for row in ["x", "slow", *others])
         await asyncio.sleep(0)
         abandoned.cancel()
         replies = await asyncio.wait_for(asyncio.gather(*rest, return_exceptions=True), 10)
