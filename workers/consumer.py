@@ -74,7 +74,7 @@ def consume(redis_url: str, queue: str | list[str], concurrency: int, work: Call
     worker = app.WorkController(
         pool_cls="threads",
         concurrency=concurrency,
-        queues=[queue] if isinstance(queue, str) else queue,
+        queues=queue,
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,

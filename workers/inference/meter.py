@@ -22,12 +22,7 @@ class Meter:
 
     def add(self, requests: int, tally: Tally) -> None:
         with self._lock:
-            self._totals.update(
-                requests=requests,
-                input_tokens=tally.input_tokens,
-                cached_tokens=tally.cached_tokens,
-                output_tokens=tally.output_tokens,
-            )
+            self._totals.update(tally.counters(), requests=requests)
 
     def lap(self, *, is_idle: bool) -> BusyPeriod | None:
         """Called when a shard is done. Returns the busy period, if that ends it."""
@@ -36,4 +31,5 @@ class Meter:
             if not totals["requests"] or not (is_idle or seconds > _LONGEST_SECONDS):
                 return None
             self.begin()
-            return BusyPeriod(seconds, **totals)
+            tokens = {name: totals[name] for name in ("input_tokens", "cached_tokens", "output_tokens")}
+            return BusyPeriod(seconds, totals["requests"], **tokens)

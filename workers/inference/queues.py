@@ -27,6 +27,8 @@ _MOST_DEFERRED = 1000
 _MOST_QUEUES = 100
 _MOST_BYTES = 32 * MIB
 _ROW_OVERHEAD = 1000
+# A shorter outage is not shown on jobs.
+_NOTABLE_SECONDS = 2
 
 
 class StartedRow(msgspec.Struct, gc=False):
@@ -93,21 +95,29 @@ class JobQueue:
         yield from ((row.shard, row.index) for row in (*self.backing_off, *self.due))
 
 
+class _Outage(msgspec.Struct):
+    """A circuit breaker for an endpoint that the engine cannot answer at all for now."""
+
+    wait: Wait
+    began_at: float
+    # No more of the endpoint's rows are claimed until this time.
+    closed_until: float = 0
+
+
 class JobQueues:
-    def __init__(self, row_seconds: float) -> None:
+    def __init__(self, row_seconds: float, outage_seconds: float) -> None:
         self.isolating = False
         # While isolating, the only queue whose rows may start.
         self.isolated_queue: JobQueue | None = None
         self._row_seconds = row_seconds
+        self._outage_seconds = outage_seconds
         self._queues: dict[object, JobQueue] = {}
+        self._outages: dict[str, _Outage] = {}
         self._retries_in_flight = 0
         self._full_owners: frozenset[str] = frozenset()
 
     def __iter__(self) -> Iterator[JobQueue]:
         return iter(list(self._queues.values()))
-
-    def isolate(self, isolating: bool) -> None:
-        self.isolating, self.isolated_queue = isolating, None
 
     def add(self, shard: Shard, indexes: Iterable[int]) -> None:
         key = object() if self.isolating else shard.claim.job_id
@@ -158,14 +168,23 @@ class JobQueues:
             self._retries_in_flight -= 1
             row.queue.deferred -= 1
 
+    def note_answer(self, queue: JobQueue) -> None:
+        queue.answered_at = time.monotonic()
+        self._outages.pop(queue.endpoint, None)
+
     def defer(self, row: StartedRow, fault: PutOff) -> None:
         """Try a finished row again after a backoff."""
-        queue = row.queue
+        queue, now = row.queue, time.monotonic()
         row.tries += 1
-        row.due_at = time.monotonic() + max(backoff(row.tries), fault.seconds)
+        row.due_at = now + max(backoff(row.tries), fault.seconds)
         row.keeps_place = fault.is_general or row.tries < _TRIES_IN_PLACE
         if fault.is_general:
             row.deadline = math.inf  # The wait is not the row's fault, so its clock stops.
+            outage = self._outages.setdefault(queue.endpoint, _Outage(fault.wait, now))
+            outage.wait = fault.wait
+            outage.closed_until = max(outage.closed_until, now + fault.seconds)
+        else:
+            self._outages.pop(queue.endpoint, None)
         queue.fault = fault
         queue.deferred += 1
         queue.places_kept += row.keeps_place
@@ -188,7 +207,23 @@ class JobQueues:
             if not (queue.pending or queue.in_flight or kept):
                 del self._queues[key]
         self._full_owners = self._owners_past_limits()
+        self._sweep_outages(now)
         return overdue
+
+    def _sweep_outages(self, now: float) -> None:
+        """The fault may be this worker's alone, such as an old key, so in a long outage shards go back to the fleet."""
+        for queue in self:
+            outage = self._outages.get(queue.endpoint)
+            if not (outage and queue.deferred and queue.fault and queue.fault.is_general):
+                continue
+            # The endpoint stays closed long enough for an idle worker to take the shards that are given back.
+            outage.closed_until = max(outage.closed_until, now + self._outage_seconds / 6)
+            if queue.silent_seconds > self._outage_seconds and not queue.in_flight:
+                for shard, _ in queue.waiting():
+                    shard.is_unwanted = True
+        for endpoint, outage in list(self._outages.items()):
+            if outage.closed_until + self._outage_seconds < now:
+                del self._outages[endpoint]
 
     def _owners_past_limits(self) -> frozenset[str]:
         queues: Counter[str] = Counter()
@@ -209,9 +244,12 @@ class JobQueues:
         # A job that may be only slow keeps its place among its owner's other jobs.
         stuck = {queue for queue in blocking if queue.is_over_budget or (queue.deferred and queue.is_stalled)}
         owners = {queue.owner for queue in blocking if queue not in stuck}
-        return PassOver(frozenset(queue.job_id for queue in stuck), self._full_owners | owners)
+        closed = frozenset(path for path, outage in self._outages.items() if outage.closed_until > time.monotonic())
+        return PassOver(frozenset(queue.job_id for queue in stuck), self._full_owners | owners, closed)
 
     def waits(self) -> dict[str, Wait]:
-        """Why each job waits, if it gets no answers because its rows are deferred."""
+        """Why each endpoint in an outage waits, and each job that gets no answers because its rows are deferred."""
+        began_by = time.monotonic() - _NOTABLE_SECONDS
+        outages = {path: outage.wait for path, outage in self._outages.items() if outage.began_at < began_by}
         stuck = (queue for queue in self if queue.deferred and queue.is_stalled)
-        return {queue.job_id: queue.fault.wait for queue in stuck if queue.fault}
+        return {queue.job_id: queue.fault.wait for queue in stuck if queue.fault} | outages

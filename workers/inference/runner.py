@@ -24,7 +24,6 @@ from headrace.workers.engines.protocol import Engine, PutOff
 from headrace.workers.engines.shortcuts import Shortcuts
 from headrace.workers.inference.leases import Shard
 from headrace.workers.inference.media import Media
-from headrace.workers.inference.outages import Outages
 from headrace.workers.inference.queues import STALL_SECONDS, JobQueue, JobQueues, StartedRow
 
 _MOST_BYTES_IN_FLIGHT = 256 * MIB
@@ -41,9 +40,9 @@ class Runner:
         self,
         engine: Engine,
         shortcuts: Shortcuts,
+        media: Media,
         settings: Settings,
         on_answered: Callable[[Shard], None],
-        media: Media | None = None,
     ) -> None:
         """`on_answered` is called when a shard has no row left to answer."""
         row_seconds = settings.row_timeout_seconds
@@ -58,8 +57,7 @@ class Runner:
         self._default_caps = {model: settings.default_cap(model) for model in settings.models}
         self._on_answered = on_answered
         self._timeout = Reply.missing("request_timeout", f"The row had no answer after {row_seconds:g} seconds.")
-        self._queues = JobQueues(row_seconds)
-        self._outages = Outages(self._queues, settings.lease_seconds)
+        self._queues = JobQueues(row_seconds, settings.lease_seconds)
         self._rows: dict[_Slot, StartedRow] = {}
         self._bytes = 0
         self._probing = False
@@ -81,10 +79,9 @@ class Runner:
         claim_again_at = time.monotonic() + _CLAIM_AGAIN_SECONDS
         while not self.halted:
             self._fill()
-            if unwanted := self._queues.pass_over(self._has_room(self.capacity)):
-                unwanted = unwanted._replace(endpoints=self._outages.closed())
-                if unwanted != found_nothing or time.monotonic() > claim_again_at:
-                    return unwanted
+            unwanted = self._queues.pass_over(self._has_room(self.capacity))
+            if unwanted and (unwanted != found_nothing or time.monotonic() > claim_again_at):
+                return unwanted
             await self._wait_for_change()
         return PassOver()
 
@@ -98,7 +95,7 @@ class Runner:
 
     async def isolate(self, isolating: bool) -> None:
         """While isolating, only the rows that were admitted last may start."""
-        self._queues.isolate(isolating)
+        self._queues.isolating, self._queues.isolated_queue = isolating, None
 
     async def drain(self, seconds: float = math.inf) -> bool:
         """Wait until no row is in flight. Gives up once the engine has made no token or answer for `seconds`."""
@@ -138,8 +135,7 @@ class Runner:
                         self._answered(row.shard, row.index, self._timeout)
             for row in self._queues.sweep():
                 self._answered(row.shard, row.index, self._timeout)
-            self._outages.sweep()
-            self.waits = self._queues.waits() | self._outages.waits()
+            self.waits = self._queues.waits()
             self._fill()
             self._preempt_stalled_rows()
             # The engine's capacity may have grown.
@@ -222,17 +218,16 @@ class Runner:
                 return
             self._finish(slot)
             if isinstance(reply, PutOff):
-                self._defer(row, reply)
+                self._queues.defer(row, reply)
             else:
-                row.queue.answered_at = time.monotonic()
-                self._outages.clear(row.queue.endpoint)
+                self._queues.note_answer(row.queue)
                 self._answered(shard, row.index, reply)
             row = self._next_row()
 
     async def _ask(self, way: Engine | Shortcuts, row: StartedRow) -> Reply:
         OWNER.set(row.shard.claim.owner)
         endpoint, request = row.shard.endpoint, self._request(row)
-        if self._media and (parts := endpoint.media_parts(request, row.body)):
+        if parts := endpoint.media_parts(request, row.body):
             reply = await self._media.answer(row.queue.owner, parts, partial(way.answer, endpoint.path, request))
         else:
             reply = await way.answer(endpoint.path, request)
@@ -248,13 +243,6 @@ class Runner:
         if cap := self._default_caps.get(model):
             row.shard.endpoint.apply_default_cap(body, cap)
         return body
-
-    def _defer(self, row: StartedRow, fault: PutOff) -> None:
-        self._queues.defer(row, fault)
-        if fault.is_general:
-            self._outages.note(row.queue.endpoint, fault)
-        else:
-            self._outages.clear(row.queue.endpoint)
 
     def _die(self, error: EngineDead) -> None:
         self.death = self.death or error.message

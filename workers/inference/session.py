@@ -97,7 +97,7 @@ class EngineSession:
         engine, settings, worker = loaded.engine, self._settings, self._worker
         pins = {name: info["pin"] for name, info in loaded.models.items() if info["pin"]}
         media = Media(self._services.store, settings, engine)
-        runner = Runner(engine, self._shortcuts, settings, self.leases.record_soon, media)
+        runner = Runner(engine, self._shortcuts, media, settings, self.leases.record_soon)
         timers = asyncio.run_coroutine_threadsafe(runner.run_timers(), self._loop)
         kinds = loaded.models[worker.model]["kinds"]
         feeder = Feeder(self._services, self.leases, runner, self._loop, worker.id, worker.model, pins, kinds)

@@ -4,12 +4,13 @@ import math
 import os
 import socket
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from headrace.base.ids import new_id
 from headrace.base.settings import Settings
-from headrace.storage.postgres.replicas import Demand
+from headrace.storage.postgres import replicas
+from headrace.storage.postgres.database import Transaction
 from headrace.storage.postgres.worker_rows import WorkerReport, unloaded
 
 _LONGEST_BACKOFF_SECONDS = 900
@@ -62,16 +63,16 @@ class Schedule:
         last = self.worker
         self.worker = WorkerReport(id=last.id, host=last.host, pid=last.pid, model=model, models=last.models)
 
-    def wanted(self, demands: Iterable[Demand]) -> dict[str, int]:
+    def wanted(self, db: Transaction) -> dict[str, int]:
         """The bases that have work for this worker, best first, each with its count of other workers."""
         workers: dict[str, int] = {}
-        for demand in filter(self._could_serve, demands):
+        for demand in filter(self._could_serve, replicas.demand(db, self.worker.models, self.worker.id)):
             base = self.worker.models[demand.model]["base"]
             workers[base] = min(demand.workers, workers.get(base, demand.workers))
         best_first = sorted(workers, key=lambda base: (workers[base], self.histories[base].ended_at))
         return {base: workers[base] for base in best_first}
 
-    def _could_serve(self, demand: Demand) -> bool:
+    def _could_serve(self, demand: replicas.Demand) -> bool:
         info = self.worker.models[demand.model]
         history = self.histories[info["base"]]
         if history.failures:

@@ -11,7 +11,6 @@ from headrace.base.ids import new_id
 from headrace.base.settings import Settings
 from headrace.storage.outages import wait_out
 from headrace.storage.postgres import fleet, replicas
-from headrace.storage.postgres.database import Transaction
 from headrace.storage.services import Services
 from headrace.storage.startup import wait_until_usable
 from headrace.storage.tickets import COORDINATOR, model_queue
@@ -68,15 +67,11 @@ class Turn:
         schedule, worker_id = self._schedule, self._schedule.worker.id
         with self._services.db.transaction() as tx:
             replicas.lock_choice(tx)
-            model = schedule.next_model or self._most_wanted(tx)
+            model = schedule.next_model or next(iter(schedule.wanted(tx)), None)
             schedule.begin(model or schedule.idle_choice(replicas.other_workers(tx, worker_id)))
             fleet.report(tx, schedule.worker, self._services.settings.lease_seconds)
             replicas.set_next_model(tx, worker_id, None)
         schedule.next_model = None
-
-    def _most_wanted(self, db: Transaction) -> str | None:
-        worker = self._schedule.worker
-        return next(iter(self._schedule.wanted(replicas.demand(db, worker.models, worker.id))), None)
 
     def _take_turn(self) -> None:
         schedule, ending = self._schedule, self._serve()
@@ -84,7 +79,7 @@ class Turn:
             schedule.note_failed_load()
         # A session that drains though no other model was chosen has been idle for `idle_exit_seconds`.
         is_idle = ending is Ending.DRAINED and not schedule.next_model
-        if is_idle and not wait_out(lambda: self._most_wanted(self._services.db)):
+        if is_idle and not wait_out(lambda: schedule.wanted(self._services.db)):
             schedule.exit_code = 0
             with_timeout(lambda: self._session.heartbeat.announce("stopped"), SIGN_OFF_SECONDS)
 

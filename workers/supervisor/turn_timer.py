@@ -67,7 +67,7 @@ class TurnTimer:
 
     def _successor(self, db: Transaction) -> str | None:
         now = self._history.ended_at = time.monotonic()
-        wanted = self._schedule.wanted(replicas.demand(db, self._worker.models, self._worker.id))
+        wanted = self._schedule.wanted(db)
         self._fleet_size = sum(wanted.values())
         if self._worker.model in wanted or self._session.leases.all():
             self._busy_at = now

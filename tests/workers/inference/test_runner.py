@@ -49,7 +49,7 @@ class Rig:
     def __init__(self, capacity=10, row_seconds=600, cap=None, shortcuts=None):
         self.engine, self.finished = Puppet(capacity), []
         limits = Settings(row_timeout_seconds=row_seconds, models={"fake": {"default_max_tokens": cap}})
-        self.runner = Runner(self.engine, shortcuts or self.engine, limits, self.finished.append)
+        self.runner = Runner(self.engine, shortcuts or self.engine, None, limits, self.finished.append)
         self.tasks = [asyncio.create_task(self.runner.run_timers())]
 
     async def admit(self, shard):
