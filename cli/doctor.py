@@ -33,15 +33,20 @@ _CONFIG_PROBE = (
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
-    remedy = "Start Postgres, or point HEADRACE_DATABASE_URL at the primary."
-    yield _finding("database", partial(_database, settings), remedy)
+    try:
+        db = Database(settings.required("database_url"), 1)
+        schema.check(db)
+        yield Finding("database", True, "reachable, and its schema is current", None)
+    except HeadraceError as error:
+        db = None
+        remedy = "Start Postgres, or point HEADRACE_DATABASE_URL at the primary."
+        yield Finding("database", False, error.message, remedy)
     yield _finding("redis", partial(_redis, settings), "Start Redis, or correct HEADRACE_REDIS_URL.")
     remedy = "Start the store, check HEADRACE_S3_*, and make the bucket with `headrace migrate`."
-    yield _finding("s3", partial(_s3, settings), remedy)
+    yield _finding("s3", partial(_s3, settings, db), remedy)
     if os.environ.get("HEADRACE_URL"):
         yield _finding("api", _api, "Start it with `headrace up` or `headrace api`, and check HEADRACE_API_KEY.")
     yield from _examine_engine(settings)
-    db = _usable_database(settings)
     recent = replicas.by_model(fleet.recent(db) if db else [])
     for name in settings.models or sorted(recent):
         workers = recent[name]
@@ -96,11 +101,6 @@ def _shortcut_findings(model: str, statuses: Mapping[str, ShortcutStatus]) -> It
         yield Finding(f"{name} shortcut of {model}", True, detail, remedy if failed else None)
 
 
-def _database(settings: Settings) -> str:
-    schema.check(Database(settings.required("database_url"), 1))
-    return "reachable, and its schema is current"
-
-
 def _redis(settings: Settings) -> str:
     tickets = Tickets(settings.required("redis_url"))
     tickets.check_certificate()
@@ -108,24 +108,14 @@ def _redis(settings: Settings) -> str:
     return "reachable"
 
 
-def _s3(settings: Settings) -> str:
+def _s3(settings: Settings, db: Database | None) -> str:
     store, key = ObjectStore(settings), f"doctor-{uuid.uuid4().hex}"
     store.put(key, b"well")
     store.read(key, 0, 4)
     store.delete([key])
-    if db := _usable_database(settings):
+    if db:
         ownership.claim(db, store)
     return f"can write, read and delete in {store.bucket}"
-
-
-def _usable_database(settings: Settings) -> Database | None:
-    """None if the database is not usable, which the `database` check reports."""
-    try:
-        db = Database(settings.required("database_url"), 1)
-        schema.check(db)
-    except HeadraceError:
-        return None
-    return db
 
 
 def _api() -> str:

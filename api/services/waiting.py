@@ -36,7 +36,12 @@ def wait_of(job: Job, live: Progress, workers: list[Replica], settings: Settings
     if fitting and not is_loading(workers):
         return _other_turn(job, fitting)
     if running and not fitting:
-        return _other_revision(job)
+        otherwise = "submit it again" if job.endpoint.has_one_shape else "retry it"
+        return Wait(
+            "other_revision",
+            f"This job began on another revision of '{job.model}', or with other sampling defaults, than the "
+            f"workers now have. Start a worker like the first, or cancel the job and {otherwise}.",
+        )
     return _no_worker(job, workers, settings)
 
 
@@ -58,22 +63,11 @@ def _deferred(job: Job, workers: list[WorkerRow]) -> Wait | None:
 
 
 def _other_turn(job: Job, workers: list[Replica]) -> Wait:
-    def turn(replica: Replica) -> str:
-        return str(replica.worker.next_model if replica.state == "ready" else replica.worker.model)
-
-    others = " and ".join(f"'{model}'" for model in sorted(set(map(turn, workers))))
+    turns = {str(each.worker.next_model if each.state == "ready" else each.worker.model) for each in workers}
+    others = " and ".join(f"'{model}'" for model in sorted(turns))
     is_next = any(replica.worker.next_model == replica.base for replica in workers)
     then = "is next" if is_next else "waits for its own"
     return Wait("other_turn", f"It is the turn of {others}. The model '{job.model}' {then}.")
-
-
-def _other_revision(job: Job) -> Wait:
-    otherwise = "submit it again" if job.endpoint.has_one_shape else "retry it"
-    return Wait(
-        "other_revision",
-        f"This job began on another revision of '{job.model}', or with other sampling defaults, than the "
-        f"workers now have. Start a worker like the first, or cancel the job and {otherwise}.",
-    )
 
 
 def _no_worker(job: Job, workers: list[Replica], settings: Settings) -> Wait:

@@ -1,7 +1,6 @@
 """Works out which rows of `workers` are restarts of one worker, since each start has an id of its own."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -16,39 +15,24 @@ _VANISHED = "It ended without a word, as a process does when it is killed. Memor
 class Restarts(NamedTuple):
     """`last_error` is the latest error among the starts that this start replaced."""
 
-    replaced_by: str | None
-    restarts: int
-    last_error: str | None
+    replaced_by: str | None = None
+    restarts: int = 0
+    last_error: str | None = None
 
 
 def by_worker(workers: list[WorkerRow]) -> dict[str, Restarts]:
-    found = {}
-    for starts in _runs(workers):
-        last_error = None
-        for restarts, worker in enumerate(starts):
-            successor = None if worker is starts[-1] else starts[restarts + 1].id
-            found[worker.id] = Restarts(successor, restarts, last_error)
-            last_error = _error_of(worker) or last_error
-    return found
-
-
-def _runs(workers: list[WorkerRow]) -> Iterator[list[WorkerRow]]:
-    """Each worker's starts. A start follows the last to have ended before it, on its host and with its models."""
-    by_place: dict[tuple[str, frozenset[str]], list[list[WorkerRow]]] = defaultdict(list)
+    """A start replaces the last to have ended before it, on its host and with its models."""
+    found = {worker.id: Restarts() for worker in workers}
+    ended: dict[tuple[str, frozenset[str]], list[WorkerRow]] = defaultdict(list)
     for worker in sorted(workers, key=attrgetter("created_at")):
-        runs = by_place[worker.host, frozenset(replicas.of_worker(worker))]
-        vacant = [run for run in runs if _has_ended(run[-1]) and run[-1].seen_at <= worker.created_at]
-        if vacant:
-            max(vacant, key=lambda run: run[-1].seen_at).append(worker)
-        else:
-            runs.append([worker])
-    for runs in by_place.values():
-        yield from runs
-
-
-def _has_ended(worker: WorkerRow) -> bool:
-    return worker.state not in RUNNING or worker.silence.total_seconds() > _SILENT_SECONDS
-
-
-def _error_of(ended: WorkerRow) -> str | None:
-    return ended.error if ended.state in ("failed", "stopped") else _VANISHED
+        unreplaced = ended[worker.host, frozenset(replicas.of_worker(worker))]
+        if earlier := [other for other in unreplaced if other.seen_at <= worker.created_at]:
+            last = max(earlier, key=attrgetter("seen_at"))
+            unreplaced.remove(last)
+            before = found[last.id]
+            found[last.id] = before._replace(replaced_by=worker.id)
+            error = last.error if last.state in ("failed", "stopped") else _VANISHED
+            found[worker.id] = Restarts(restarts=before.restarts + 1, last_error=error or before.last_error)
+        if worker.state not in RUNNING or worker.silence.total_seconds() > _SILENT_SECONDS:
+            unreplaced.append(worker)
+    return found
