@@ -15,8 +15,8 @@ export function setParams(values) {
 export const recall = (name) => history.state?.[name];
 export const remember = (name, value) => history.replaceState({ ...history.state, [name]: value }, "");
 
-// A page can change only the entry that it is on. So each has the stamp of its user's tenure, and is dealt with when
-// it is come to. One with nothing noted is new, such as a shared link, and goes to whoever signs in.
+// A page can change only the history entry that it is on. So each entry is stamped with its login, and checked when it
+// is visited. An entry with no state is new, such as a shared link, and goes to whoever signs in.
 export function dropOthersEntry(stamp) {
   if (history.state && history.state.stamp !== stamp) history.replaceState(null, "", "#/");
 }
@@ -34,7 +34,7 @@ export function coverEntry() {
 // `after` holds the last id of each page before this one.
 export const cursorsOf = (params) => params.after?.split(",") ?? [];
 
-// A view is empty when it opens, so the browser cannot scroll it back. The function returned does, once.
+// A view is empty when it opens, so the browser cannot scroll it back. The returned function scrolls it, once.
 export function keepPlace(signal) {
   let top = recall("top");
   for (const event of ["scrollend", "click"]) {

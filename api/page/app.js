@@ -4,16 +4,16 @@ import { address, claimEntry, coverEntry, dropOthersEntry } from "./address.js";
 import { h, update } from "./dom.js";
 import { showJob } from "./job.js";
 import { showJobs } from "./jobs.js";
+import { currentLogin, stampOf } from "./login.js";
 import { showNewJob } from "./new.js";
 import { action, empty } from "./parts.js";
 import { showRetry } from "./retry.js";
 import { showRow } from "./row.js";
-import { keepSession, shownTenure, signInByLink, signOut } from "./session.js";
+import { keepSession, shownLogin, signInByLink, signOut } from "./session.js";
 import { showSignIn } from "./signin.js";
-import { stampOf, tenure } from "./tenure.js";
 import { showWorkers } from "./workers.js";
 
-// Each has its path, its title, and the link that it belongs under. What the path captures goes to `show`.
+// Each view has its path, its title, and the menu link that it belongs under. What the path captures goes to `show`.
 const VIEWS = [
   { path: /^\/?$/, title: "Jobs", section: "#/", show: showJobs },
   { path: /^\/jobs\/(\w+)$/, title: "Job", section: "#/", show: showJob },
@@ -51,8 +51,8 @@ function showView() {
 }
 
 function draw(problem) {
-  const shown = shownTenure();
-  const stamp = stampOf(shown ?? tenure());
+  const shown = shownLogin();
+  const stamp = stampOf(shown ?? currentLogin());
   dropOthersEntry(stamp);
   if (!shown) {
     open("", false);
@@ -73,7 +73,7 @@ function onSessionChange(problem) {
 function takeLink() {
   const token = location.hash.match(/^#signin=(.+)/)?.[1];
   if (!token) return false;
-  // First, so that the view which is open notes nothing in the link's entry.
+  // The open view is left first, so that it stores nothing in the link's history entry.
   leave.abort();
   history.replaceState(null, "", "#/");
   signInByLink(token);

@@ -19,7 +19,7 @@ export async function create(path, body) {
   return job;
 }
 
-// It ends when the view has been left, so that its button takes no press meanwhile.
+// The promise ends only when the view has been left, so that the button takes no second press meanwhile.
 export async function launch(signal, path, body) {
   const job = await create(path, body);
   if (signal.aborted) return;

@@ -12,7 +12,7 @@ const MOST_ERRORS = 50;
 
 const errorsOf = (job) => job.errors.filter(({ code }) => !neverRan(code) || !job.request_counts.total);
 
-// Rows come from S3, so each cause's are asked for only until there are enough.
+// Rows come from S3, so a cause's rows are asked for only until there are enough to show.
 export async function loadExamples(job, examples) {
   if (!countsOf(job).failed) return;
   for (const { code, count: rows } of errorsOf(job).slice(0, MOST_ERRORS)) {

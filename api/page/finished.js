@@ -11,7 +11,7 @@ import { neverRan, outcomeName } from "./words.js";
 
 const PAGE_ROWS = 10;
 const SHARE = { min: 0, max: 1, step: "any" };
-// By the names that the api has for them.
+// The filters, by their names in the api.
 const FILTERS = {
   error: menu("Outcome"),
   label: menu("Label"),
@@ -33,7 +33,7 @@ export function finishedRows(signal, jobNow, onDrawn) {
   const [list, buttons] = [h("div"), h("div", { class: "pager" })];
   let page = blankPage(cursorsOf(address().params));
 
-  // It gathers one row more than it shows, to know that there is a next page.
+  // One row more than a page is fetched, to know whether there is a next page.
   function blankPage(cursors) {
     return { cursors, filters: form.values(), after: cursors.at(-1), rows: [], hasMore: true, seenAt: 0 };
   }

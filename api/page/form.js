@@ -5,7 +5,7 @@ import { h, update } from "./dom.js";
 const TYPING_PAUSE_MS = 400;
 let made = 0;
 
-// Each of these describes a field.
+// Each of these functions describes one kind of field.
 export const line = (label, hint, type = "text") => ({ label, hint, tag: "input", attributes: { type } });
 export const lines = (label, rows, hint) => ({ label, hint, tag: "textarea", attributes: { rows } });
 export const number = (label, limits, hint) => ({
@@ -27,7 +27,7 @@ const typed = (input) => (input.type === "checkbox" ? input.checked : input.valu
 
 export function field({ label, hint }, input) {
   input.id = `field-${++made}`;
-  // The browser would offer what one user typed to the next.
+  // Autocomplete would offer one user's text to the next user.
   input.autocomplete ||= "off";
   const note = hint && h("small", { id: `${input.id}-hint` }, hint);
   if (note) input.setAttribute("aria-describedby", note.id);
@@ -71,7 +71,7 @@ export class Form {
     }
   }
 
-  // As typed, and hidden ones too.
+  // Every field's value as it was typed, hidden fields included.
   values() {
     return Object.fromEntries(Object.entries(this.inputs).map(([name, input]) => [name, typed(input)]));
   }
@@ -79,7 +79,7 @@ export class Form {
   // Only what is on show goes into a request.
   shownValues() {
     const shown = Object.entries(this.values()).filter(([name]) => !this.fields[name].hidden);
-    // A browser gives such a field's value as empty.
+    // A browser reports a number field with other text in it as empty, which would hide the mistake.
     const [faulty] = shown.find(([name]) => this.inputs[name].validity.badInput) ?? [];
     if (faulty) throw new Error(`${this.#described[faulty].label} is not a number.`);
     return Object.fromEntries(shown);
@@ -90,7 +90,7 @@ export class Form {
   }
 }
 
-// It is open from the start if anything in it is set, so that no setting is out of sight.
+// The section is open from the start if any of its fields is set, so that no setting is out of sight.
 export function moreSettings(...fields) {
   const details = h("details", {}, h("summary", {}, "More settings"), h("div", { class: "form" }, fields));
   const isSet = (input) => (input.type === "checkbox" ? input.checked !== input.defaultChecked : input.value);

@@ -14,7 +14,7 @@ import { detected, dotted, neverRan, percent, plural } from "./words.js";
 const FORMATS = ["JSONL", "CSV", "Parquet", "xlsx"];
 
 const CHART_MS = 4000;
-// The service reads every answer of a job that an earlier release ended, once.
+// The first summary of a job from an earlier release is slow, since the service must read every answer.
 const SUMMARY_SECONDS = 3600;
 
 function notices(job) {
@@ -93,7 +93,7 @@ export function showJob(view, signal, id) {
     const { total, done } = countsOf(job);
     const name = job.name || job.id;
     const share = job.ended_at || !total ? "" : `${percent(done / total)} `;
-    // Not its name: the browser's history keeps a title, and shows it to the next user.
+    // The title never has the job's name, since the browser's history would show it to the next user.
     document.title = `${share}Job · Headrace`;
     const about = [jobBadge(job), " ", dotted(job.model, job.owner), " · created ", ago(job.created_at)];
     const title = h("div", {}, h("h1", {}, name), h("p", { class: "muted" }, about));

@@ -11,7 +11,7 @@ import { count, dotted, duration, plural, size } from "./words.js";
 const STATUSES = ["active", "completed", "failed", "cancelled", "expired"];
 const COLUMNS = ["Job", "Status", "Progress", "Model", "Created"];
 const ANY_MODEL = ["", "Any model"];
-// By the names that the api has for them.
+// The filters, by their names in the api.
 const FILTERS = {
   name: line("Name", "", "search"),
   status: menu("Status", [["", "Any status"], ...named(STATUSES)]),

@@ -35,7 +35,7 @@ function showForm(view, signal, described) {
   const { form } = job;
   const [problem, labels] = [h("div"), h("div", { class: "chips" })];
   let source = draft.source;
-  // What the service made of the last file. The user's correction stands for as long as that does.
+  // What the service detected in the last file. The user's correction stays until a file is detected otherwise.
   let verdict = source ?? {};
 
   const isTable = () => form.values().runAs === "table";

@@ -77,7 +77,7 @@ export function text(value, kind = "", longest = LONGEST_SHOWN) {
 // A button that takes no second press while its work runs, and shows what goes wrong.
 export function action(label, kind, problem, work) {
   async function onclick({ currentTarget: button }) {
-    // Not `disabled`, which would lose the keyboard's place.
+    // `disabled` would take the keyboard's focus off the button.
     if (button.ariaBusy) return;
     button.ariaBusy = "true";
     update(problem);

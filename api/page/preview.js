@@ -44,7 +44,7 @@ export function livePreview(signal, requestNow, insert) {
     update(shown, hasPrompt ? prompts(seen) : h("p", { class: "muted" }, "Write a prompt to see its first rows."));
   }
 
-  // The prompt may be wrong because the file is another, so its columns are wanted all the more.
+  // When the prompt is refused, the user most needs to see the file's columns, so those are asked for alone.
   async function showOnlyColumns({ input, model, read }, isCurrent) {
     const seen = await ask({ input, model, read }).catch(() => null);
     if (isCurrent()) showColumns(seen);

@@ -43,7 +43,7 @@ function showForm(view, signal, job, described) {
   const refresh = poll(signal, preview, showError(previewed));
   const run = action("Run again", "primary", problem, async () => launch(signal, path, retry.changes()));
   const buttons = h("div", { class: "actions" }, run);
-  // What changes as a field is left goes beneath the button, which would otherwise move under the press.
+  // The preview changes when a field is left. Above the button, it would move the button in the middle of a press.
   const card = h("div", { class: "card form narrow" }, retry.laidOut(), buttons, problem, previewed);
   onEdit(card, signal, edited);
   update(view, heading(["Retry ", jobLink(job.id, job.name || job.id)]), retriedAs(job));

@@ -21,7 +21,7 @@ export function prompt(value, longest) {
   });
 }
 
-// Rounded down, so that it is seen to lie below any bound that it is below.
+// Confidence is rounded down, so that a row below a threshold also looks below it.
 const confidenceOf = (row) => `confidence ${row.confidence.toFixed(9).slice(0, -6)}`;
 
 function samples(row, longest) {

@@ -7,7 +7,7 @@ import { rowsTable } from "./rows.js";
 import { get, poll } from "./service.js";
 
 export const SAMPLE_ROWS = 10;
-// It goes ahead of the owner's other jobs, since someone is waiting for it.
+// A sample goes ahead of the owner's other jobs, since someone is waiting for it.
 const PRIORITY = 1000;
 
 export function sampler(signal) {
@@ -34,7 +34,7 @@ export function sampler(signal) {
   async function run(request, title) {
     const name = `Sample of ${(request.name ?? title).slice(0, 500)}`;
     const limit = Math.min(request.limit ?? SAMPLE_ROWS, SAMPLE_ROWS);
-    // The job's prefix must stay empty for the job.
+    // A sample does not write to the S3 prefix, which must stay empty for the whole job.
     const { id } = await create("v1/jobs", { ...request, name, limit, priority: PRIORITY, output: undefined });
     clear();
     poll(AbortSignal.any([signal, leave.signal]), (isCurrent) => show(id, isCurrent), showError(element));

@@ -35,7 +35,7 @@ export function actAs(owner) {
 const pageHeaders = () => ({ "x-headrace-page": "1", "x-headrace-owner": encodeURIComponent(acting.owner ?? "") });
 const never = () => new Promise(() => {});
 
-// One that `isLasting` is not dropped.
+// A call with `isLasting` is not dropped when the owner changes.
 export async function call(method, path, body, { headers = {}, seconds = 120, isLasting = false } = {}) {
   const options = { method, headers: { ...pageHeaders(), ...headers }, body: body && asJson(body), cache: "no-store" };
   const dropped = (isLasting ? new AbortController() : acting.calls).signal;

@@ -1,18 +1,18 @@
 // Signing in and out, and keeping this tab in step with the service and with the other tabs.
 
+import { close, currentLogin, end, isSame, onChangeElsewhere, openFor } from "./login.js";
 import { actAs, call, get, poll } from "./service.js";
-import { close, end, isSame, onChangeElsewhere, openFor, tenure } from "./tenure.js";
 
-// Many views ask for nothing once they are drawn, and would outlast their session.
+// Many views make no request once they are drawn, and would otherwise stay on show after their session ends.
 const CHECK_MS = 15_000;
 const SIGN_OUT_SECONDS = 15;
 
-// The tenure that this tab shows. It is null, and the tab is blank, while that is in doubt.
+// The login that this tab shows. While the tab is checking who is signed in, this is null and the tab is blank.
 let shown = null;
 let asking = new AbortController();
 let redraw;
 
-export const shownTenure = () => shown;
+export const shownLogin = () => shown;
 
 function show(next, problem) {
   dispatchEvent(new Event("sessionchange"));
@@ -23,25 +23,25 @@ function show(next, problem) {
 }
 
 function follow(problem) {
-  if (!isSame(shown, tenure())) show(tenure(), problem);
+  if (!isSame(shown, currentLogin())) show(currentLogin(), problem);
 }
 
 async function check(problem) {
-  const before = tenure();
+  const before = currentLogin();
   const { owner } = await get("session");
-  // Otherwise another tab has had later news.
-  if (isSame(before, tenure())) (owner ? openFor : close)(owner);
+  // If the login changed during the request, another tab has had a later reply.
+  if (isSame(before, currentLogin())) (owner ? openFor : close)(owner);
   follow(problem);
   return false;
 }
 
-// What it fails to learn, the next check will.
+// A failure is ignored, since the next check will try again.
 const checkQuietly = () => shown && check().catch(() => null);
 
-function doubt(problem) {
+function recheck(problem) {
   show(null);
   asking = new AbortController();
-  const onRefusal = (error) => show({ ...tenure(), isOpen: false }, error.message);
+  const onRefusal = (error) => show({ ...currentLogin(), isOpen: false }, error.message);
   poll(asking.signal, () => check(problem), onRefusal);
 }
 
@@ -54,7 +54,7 @@ export async function signIn(credentials) {
 export function signInByLink(token) {
   show(null);
   // A used link does no harm in a browser that is signed in.
-  signIn({ token }).catch((error) => doubt(error.message));
+  signIn({ token }).catch((error) => recheck(error.message));
 }
 
 export async function signOut() {
@@ -70,14 +70,14 @@ export function keepSession(onChange) {
   redraw = onChange;
   onChangeElsewhere(() => {
     follow();
-    // That tab's news may have crossed a sign-in.
+    // The other tab's reply may be older than a sign-in that has just happened.
     checkQuietly();
   });
-  addEventListener("signedout", () => doubt());
+  addEventListener("signedout", () => recheck());
   // Back can bring a page out of the browser's cache just as it was left.
   addEventListener("pagehide", () => show(null));
-  addEventListener("pageshow", ({ persisted }) => persisted && doubt());
+  addEventListener("pageshow", ({ persisted }) => persisted && recheck());
   document.addEventListener("visibilitychange", () => document.hidden || checkQuietly());
   setInterval(() => shown?.isOpen && checkQuietly(), CHECK_MS);
-  doubt();
+  recheck();
 }

@@ -58,7 +58,7 @@ export function sourceChooser(signal, first, onChoice) {
 
   function onchange() {
     take(picker.files[0]);
-    // A browser tells only of a change, and a mended file has the same name.
+    // A browser fires no event if the same name is chosen again, as it is after a file has been corrected.
     picker.value = "";
   }
 

@@ -3,7 +3,7 @@
 import { jobLink, notice } from "./parts.js";
 import { duration } from "./words.js";
 
-// The api counts the rows that a job ended without as failed, as OpenAI's does.
+// The api counts rows that never ran as failed, as OpenAI's API does.
 export function countsOf(job) {
   const { total, completed, failed } = job.request_counts;
   const notRun = job.rows_not_run;

@@ -21,7 +21,7 @@ export function count(value) {
   return value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 });
 }
 
-// Only all of something is 100%.
+// A share below 1 is never rounded up to 100%.
 export const percent = (share) => `${count(share < 1 ? Math.min(share * 100, 99.9) : 100)}%`;
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const dotted = (...parts) => parts.filter(Boolean).join(" · ");

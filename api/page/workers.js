@@ -1,4 +1,4 @@
-// The workers of the last hour. One that was started again is one row.
+// The workers of the last hour. A worker that was restarted has one row.
 
 import { h, update } from "./dom.js";
 import { ago, badge, empty, heading, showError, small, table, text } from "./parts.js";
