@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from headrace.base.errors import NoTokenizer, Unavailable
 from headrace.base.settings import ModelSettings, Settings
-from headrace.jobs.preview.reading import Reader
+from headrace.jobs.preview.reading import TokenizerInfo
 from headrace.jobs.prompts.tokenizer import Tokenizer
 from headrace.jobs.tables.kind import TableKind
 
@@ -60,14 +60,14 @@ def tokenizer_of(settings: Settings, model: str, seconds: float | None = None) -
         raise NoTokenizer(f"The tokenizer of '{name}' cannot be read. {error.message} {advice}") from None
 
 
-def to_check(settings: Settings, kind: TableKind, *, is_retry: bool = False) -> Reader:
-    """A reader for checking a job, with a tokenizer only if the job needs one. Raises NoTokenizer."""
+def to_check(settings: Settings, kind: TableKind, *, is_retry: bool = False) -> TokenizerInfo:
+    """What checking a job needs: a tokenizer only if the job uses one. Raises NoTokenizer."""
     needed = kind.needs_tokenizer(is_retry=is_retry)
-    return Reader(tokenizer_of(settings, kind.spec.model) if needed else None)
+    return TokenizerInfo(tokenizer_of(settings, kind.spec.model) if needed else None)
 
 
-def to_count(settings: Settings, kind: TableKind, context: int | None = None) -> Reader:
-    """A reader for counting a job's tokens. `context` is the context length that the model's workers report."""
+def to_count(settings: Settings, kind: TableKind, context: int | None = None) -> TokenizerInfo:
+    """What counting a job's tokens needs. `context` is the context length that the model's workers report."""
     spec = kind.spec
     if spec.audio:
         return to_check(settings, kind)._replace(doubt="Those of the sounds are left out.")
@@ -77,7 +77,7 @@ def to_count(settings: Settings, kind: TableKind, context: int | None = None) ->
     except (NoTokenizer, Unavailable) as error:
         if is_needed:
             raise
-        return Reader(doubt=error.message)
+        return TokenizerInfo(doubt=error.message)
     if spec.endpoint.is_chat and tokenizer.chat is None:
-        return Reader(tokenizer, doubt=f"The model '{spec.model}' has no chat template that can be read here.")
-    return Reader(tokenizer, context or tokenizer.context, None)
+        return TokenizerInfo(tokenizer, doubt=f"The model '{spec.model}' has no chat template that can be read here.")
+    return TokenizerInfo(tokenizer, context or tokenizer.context, None)
