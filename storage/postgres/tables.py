@@ -1,20 +1,17 @@
 """The tables. Their invariants are constraints, and a test holds the migrations to them."""
 
 import json
-from datetime import datetime
-from typing import TypeVar
+from functools import partial
 
 import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, Index, Integer, Table, Text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 from sqlalchemy.schema import SchemaItem
-from sqlalchemy.types import TypeEngine
 
 from headrace.base.ids import SORT_KEY_LENGTH
 from headrace.formats import jsontext
 from headrace.jobs.outcomes.tally import COUNTERS
 
-T = TypeVar("T")
 ENDED = ("completed", "failed", "cancelled", "expired")
 
 
@@ -31,106 +28,88 @@ class Document(sa.TypeDecorator[object]):
         return None if value is None else json.loads(value)
 
 
-def _id() -> Column[str]:
-    return Column("id", Text(collation="C"), primary_key=True)
+metadata = sa.MetaData()
 
-
-def _needed(name: str, kind: TypeEngine[T] | type[TypeEngine[T]] | None = None) -> SchemaItem:
-    return Column(name, kind or Text, nullable=False)
-
-
-def _count(name: str) -> Column[int]:
-    return Column(name, BigInteger, nullable=False, server_default="0")
-
-
-def _flag(name: str) -> Column[bool]:
-    return Column(name, Boolean, nullable=False, server_default="false")
-
-
-def _time(name: str) -> Column[datetime]:
-    return Column(name, sa.DateTime(timezone=True))
-
-
-def _now(name: str = "created_at") -> Column[datetime]:
-    return Column(name, sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now())
+_id = partial(Column, "id", Text(collation="C"), primary_key=True)
+_needed = partial(Column, nullable=False)
+_count = partial(_needed, type_=BigInteger, server_default="0")
+_flag = partial(_needed, type_=Boolean, server_default="false")
+_time = partial(Column, type_=sa.DateTime(timezone=True))
+_now = partial(_time, nullable=False, server_default=sa.func.now())
 
 
 def _child_of(name: str, parent: str) -> Column[str | int]:
     return Column(name, sa.ForeignKey(f"{parent}.id", ondelete="CASCADE"), nullable=False)
 
 
-metadata = sa.MetaData()
+def _table(name: str, *items: SchemaItem) -> Table:
+    return Table(name, metadata, *items)
 
-installation = Table("installation", metadata, _now(), _needed("id"))
 
-keys = Table(
+installation = _table("installation", _now("created_at"), _needed("id", Text))
+
+keys = _table(
     "keys",
-    metadata,
     _id(),
-    Column("digest", sa.LargeBinary, nullable=False, unique=True),
-    _needed("owner"),
+    _needed("digest", sa.LargeBinary, unique=True),
+    _needed("owner", Text),
     _flag("admin"),
-    _now(),
+    _now("created_at"),
     _time("revoked_at"),
 )
 
-sessions = Table(
+sessions = _table(
     "sessions",
-    metadata,
     Column("digest", sa.LargeBinary, primary_key=True),
     _needed("key_digest", sa.LargeBinary),
-    _now(),
+    _now("created_at"),
 )
 
-files = Table(
+files = _table(
     "files",
-    metadata,
     _id(),
-    _needed("owner"),
+    _needed("owner", Text),
     _needed("filename", Document),
-    _needed("purpose"),
+    _needed("purpose", Text),
     _count("bytes"),
     _needed("pieces", Document),
     _flag("deleted"),
-    _now(),
+    _now("created_at"),
     _time("expires_at"),
     Index("files_by_owner", "owner", "id"),
 )
 
-uploads = Table(
+uploads = _table(
     "uploads",
-    metadata,
     _id(),
-    _needed("owner"),
-    _needed("file_id"),
+    _needed("owner", Text),
+    _needed("file_id", Text),
     _needed("filename", Document),
-    _needed("purpose"),
+    _needed("purpose", Text),
     _count("bytes"),
     Column("file_seconds", Integer),
-    Column("status", Text, nullable=False, server_default="pending"),
-    _now(),
-    _needed("expires_at", sa.DateTime(timezone=True)),
+    _needed("status", Text, server_default="pending"),
+    _now("created_at"),
+    _time("expires_at", nullable=False),
     CheckConstraint("status IN ('pending', 'completed', 'cancelled')", "upload_status"),
 )
 
-upload_parts = Table(
+upload_parts = _table(
     "upload_parts",
-    metadata,
     _id(),
     _child_of("upload_id", "uploads"),
     _count("bytes"),
-    _now(),
+    _now("created_at"),
     Index("parts_by_upload", "upload_id"),
 )
 
-jobs = Table(
+jobs = _table(
     "jobs",
-    metadata,
     _id(),
     Column("sort_key", Text(collation="C"), sa.Computed(f'"right"(id, {SORT_KEY_LENGTH})', persisted=True)),
-    _needed("owner"),
-    _needed("kind"),
-    _needed("endpoint"),
+    _needed("owner", Text),
+    _needed("kind", Text),
+    _needed("endpoint", Text),
     Column("model", Text),
     _count("priority"),
     _needed("spec", Document),
@@ -145,7 +124,7 @@ jobs = Table(
     Column("input_job_id", Text),
     Column("idempotency_key", sa.LargeBinary),
     Column("request_digest", sa.LargeBinary),
-    Column("status", Text, nullable=False, server_default="validating"),
+    _needed("status", Text, server_default="validating"),
     Column("ending", Text),
     # The lease of the coordinator that plans or assembles the job, and how many bytes that work reads.
     _count("fence"),
@@ -183,7 +162,7 @@ jobs = Table(
     _flag("over_budget"),
     # How long the job is kept once it has ended, if its owner asked for an expiry.
     Column("retention_seconds", BigInteger),
-    _now(),
+    _now("created_at"),
     *map(_time, ("expires_at", "in_progress_at", "finalizing_at", "cancelling_at", "ended_at")),
     CheckConstraint("kind IN ('batch', 'table', 'message_batch')", "job_kind"),
     CheckConstraint(
@@ -201,22 +180,21 @@ jobs = Table(
     Index("jobs_open", "status", "model", postgresql_where=sa.text("ended_at IS NULL")),
 )
 
-shards = Table(
+shards = _table(
     "shards",
-    metadata,
     Column("id", BigInteger, sa.Identity(), primary_key=True),
     _child_of("job_id", "jobs"),
     # The order in which shards are claimed. Only the partial index has it, so a claim never scans finished shards.
     _count("turn"),
     *map(_count, ("start", "length", "rows", "cost")),
-    Column("status", Text, nullable=False, server_default="pending"),
+    _needed("status", Text, server_default="pending"),
     _count("fence"),
     _time("lease_until"),
     Column("worker_id", Text),
     # `strikes` counts engine deaths under this shard. `suspects` are the tasks that last ran alone, and `armed`
     # says that they are still running. `lone_deaths` counts the deaths while a single suspect ran.
     _count("strikes"),
-    Column("suspects", ARRAY(Integer), nullable=False, server_default="{}"),
+    _needed("suspects", ARRAY(Integer), server_default="{}"),
     _flag("armed"),
     _count("lone_deaths"),
     *map(_count, COUNTERS),
@@ -229,20 +207,19 @@ shards = Table(
     Index("shards_leased", "job_id", postgresql_where=sa.text("status = 'leased'")),
 )
 
-segments = Table(
+segments = _table(
     "segments",
-    metadata,
     Column("id", BigInteger, sa.Identity(), primary_key=True),
     _child_of("shard_id", "shards"),
     _needed("job_id", Text(collation="C")),
     _count("fence"),
     _count("sequence"),
-    _needed("key"),
+    _needed("key", Text),
     *map(_count, ("start", "length", "completed", "failed")),
     Column("causes", JSONB),
     # The segment's place in the job's list of rows, given when the segment is first listed.
     Column("position", BigInteger),
-    _now(),
+    _now("created_at"),
     sa.UniqueConstraint("shard_id", "fence", "sequence", name="segment_once"),
     Index("segments_by_time", "job_id", "created_at"),
     Index("segments_by_position", "job_id", "position"),
@@ -250,32 +227,29 @@ segments = Table(
 )
 
 # The tokens of a job's budget that a worker may yet record. They count only while the worker has a shard of the job.
-allowances = Table(
+allowances = _table(
     "allowances",
-    metadata,
     Column("job_id", sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
     Column("worker_id", Text, primary_key=True),
     _count("tokens"),
 )
 
 # The work given to each owner, in stripes so that claims do not queue on one row.
-shares = Table(
+shares = _table(
     "shares",
-    metadata,
     Column("model", Text, primary_key=True),
     Column("owner", Text, primary_key=True),
     Column("stripe", Integer, primary_key=True),
     _count("spent"),
 )
 
-workers = Table(
+workers = _table(
     "workers",
-    metadata,
     _id(),
-    _needed("model"),
-    _needed("host"),
+    _needed("model", Text),
+    _needed("host", Text),
     _needed("pid", Integer),
-    _needed("state"),
+    _needed("state", Text),
     Column("error", Document),
     Column("pin", Text),
     # Every model that the worker serves. If this is null, it serves only `model`, which is the loaded model.
@@ -285,57 +259,54 @@ workers = Table(
     # Why the engine defers rows. The key is a job's id or, for every job of one kind, the endpoint's path.
     Column("waits", Document),
     _count("in_flight"),
-    Column("tokens_per_second", sa.Double, nullable=False, server_default="0"),
-    _now(),
+    _needed("tokens_per_second", sa.Double, server_default="0"),
+    _now("created_at"),
     _now("seen_at"),
     _now("alive_until"),
     CheckConstraint("state IN ('loading', 'ready', 'failed', 'stopped')", "worker_state"),
 )
 
 # Busy periods: what one worker did without a pause. An adapter's work is recorded under its base model.
-spells = Table(
+spells = _table(
     "spells",
-    metadata,
     Column("id", BigInteger, sa.Identity(), primary_key=True),
-    _needed("model"),
+    _needed("model", Text),
     _needed("seconds", sa.Double),
     *map(_count, ("requests", "input_tokens", "cached_tokens", "output_tokens")),
     Index("spells_by_model", "model", "id"),
 )
 
-webhook_endpoints = Table(
+webhook_endpoints = _table(
     "webhook_endpoints",
-    metadata,
     _id(),
-    _needed("owner"),
+    _needed("owner", Text),
     _needed("name", Document),
-    _needed("url"),
+    _needed("url", Text),
     _needed("event_types", ARRAY(Text)),
-    _needed("secret"),
+    _needed("secret", Text),
     Column("old_secret", Text),
     _time("old_secret_until"),
-    _now(),
+    _now("created_at"),
     _now("updated_at"),
     Index("webhook_endpoints_by_owner", "owner", "id"),
 )
 
-webhook_deliveries = Table(
+webhook_deliveries = _table(
     "webhook_deliveries",
-    metadata,
     _id(),
     _child_of("endpoint_id", "webhook_endpoints"),
-    _needed("event_id"),
-    _needed("event_type"),
+    _needed("event_id", Text),
+    _needed("event_type", Text),
     # An event outlives its job.
-    _needed("job_id"),
-    Column("status", Text, nullable=False, server_default="pending"),
+    _needed("job_id", Text),
+    _needed("status", Text, server_default="pending"),
     _count("attempts"),
     Column("status_code", Integer),
     Column("last_error", Text),
-    _now(),
+    _now("created_at"),
     _time("attempted_at"),
     # While a try is in flight, this is the end of its lease.
-    Column("next_attempt_at", sa.DateTime(timezone=True), server_default=sa.func.now()),
+    _time("next_attempt_at", server_default=sa.func.now()),
     CheckConstraint("status IN ('pending', 'delivered', 'failed')", "delivery_status"),
     CheckConstraint("(status = 'pending') = (next_attempt_at IS NOT NULL)", "delivery_due"),
     Index("deliveries_by_endpoint", "endpoint_id", "id"),
@@ -343,9 +314,8 @@ webhook_deliveries = Table(
 )
 
 # Totals that outlive the jobs and workers that they count.
-totals = Table(
+totals = _table(
     "totals",
-    metadata,
     Column("model", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     _count("value"),
