@@ -113,10 +113,6 @@ class ObjectStore:
         self._users_server = _Server(settings.user_s3) if settings.user_s3 else self._server
 
     @property
-    def _s3(self) -> BaseClient:
-        return self._server.client
-
-    @property
     def public_host(self) -> str | None:
         """The host in download links. None for AWS."""
         s3 = self._server.settings
@@ -162,19 +158,19 @@ class ObjectStore:
     def call(self, operation: str, **arguments: object) -> Reply:
         """Call one of boto3's methods on this bucket."""
         with self._errors(str(arguments.get("Key", ""))):
-            reply: Reply = getattr(self._s3, operation)(Bucket=self.bucket, **arguments)
+            reply: Reply = getattr(self._server.client, operation)(Bucket=self.bucket, **arguments)
         return reply
 
     def ensure_bucket(self) -> None:
         with self._errors(""):
+            client = self._server.client
             try:
-                self._s3.head_bucket(Bucket=self.bucket)
+                client.head_bucket(Bucket=self.bucket)
             except ClientError as error:
                 if error.response["Error"]["Code"] not in ("404", "NoSuchBucket"):
                     raise
-                region = self._s3.meta.region_name
-                place = {"CreateBucketConfiguration": {"LocationConstraint": region}}
-                self._s3.create_bucket(Bucket=self.bucket, **({} if region == "us-east-1" else place))
+                place = {"CreateBucketConfiguration": {"LocationConstraint": client.meta.region_name}}
+                client.create_bucket(Bucket=self.bucket, **({} if client.meta.region_name == "us-east-1" else place))
 
     def put(self, key: str, data: bytes) -> None:
         # boto3 sends a bytearray at once. With other bodies it waits for "100 Continue", which costs a round trip.
@@ -198,12 +194,9 @@ class ObjectStore:
                 if attempts == _READ_ATTEMPTS:
                     raise
 
-    def size(self, key: str) -> int:
-        return self.call("head_object", Key=key)["ContentLength"]
-
     def _list(self, operation: str, field: str, prefix: str) -> Iterator[Reply]:
         with self._errors(prefix):
-            for page in self._s3.get_paginator(operation).paginate(Bucket=self.bucket, Prefix=prefix):
+            for page in self._server.client.get_paginator(operation).paginate(Bucket=self.bucket, Prefix=prefix):
                 yield from page.get(field, [])
 
     def under(self, prefix: str) -> Iterator[Listed]:

@@ -8,14 +8,12 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
-from typing import IO, TYPE_CHECKING, NamedTuple, Protocol, Self
+from typing import IO, NamedTuple, Protocol, Self
 
 from headrace.base.errors import HeadraceError, NotFound, TooLarge, Unavailable
 from headrace.base.settings import GIB, MIB
+from headrace.formats.source import RawReader
 from headrace.storage.s3.objects import ObjectStore, PartsRefused, Reply
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 _PART_BYTES = 8 * MIB
 _MOST_PART_BYTES = 5 * GIB
@@ -37,7 +35,7 @@ class Ranges(Protocol):
     def read(self, key: str, start: int, length: int, etag: str | None = None) -> bytes: ...
 
 
-class _Reader(io.RawIOBase):
+class _Reader(RawReader):
     def __init__(self, store: Ranges, pieces: Sequence[Piece]) -> None:
         self._store = store
         self._pieces = pieces
@@ -47,9 +45,6 @@ class _Reader(io.RawIOBase):
         self._block_start = 0
         self._fetcher = ThreadPoolExecutor(1, "read-ahead")
         self._next_block: Future[bytes] | None = None
-
-    def readable(self) -> bool:
-        return True
 
     def seekable(self) -> bool:
         return True
@@ -61,17 +56,15 @@ class _Reader(io.RawIOBase):
         self._at = target
         return target
 
-    def readinto(self, target: "WriteableBuffer") -> int:
-        buffer = memoryview(target)
+    def _read(self, size: int) -> bytes | memoryview:
         if self._at >= self._starts[-1]:
-            return 0
+            return b""
         if not 0 <= self._at - self._block_start < len(self._block):
-            self._load(len(buffer))
+            self._load(size)
         offset = self._at - self._block_start
-        data = memoryview(self._block)[offset : offset + len(buffer)]
-        buffer[: len(data)] = data
+        data = memoryview(self._block)[offset : offset + size]
         self._at += len(data)
-        return len(data)
+        return data
 
     def _load(self, wanted: int) -> None:
         """Blocks double while the reads stay in order. At full size, the next block is fetched on another thread."""
@@ -96,7 +89,7 @@ def open_pieces(store: Ranges, pieces: Sequence[Piece]) -> IO[bytes]:
 
 
 def open_object(store: ObjectStore, key: str) -> IO[bytes]:
-    return open_pieces(store, [Piece(key, store.size(key))])
+    return open_pieces(store, [Piece(key, store.call("head_object", Key=key)["ContentLength"])])
 
 
 def part_bytes(index: int, expected_bytes: int) -> int:
@@ -139,9 +132,14 @@ class ObjectWriter:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         try:
             if error is None:
-                self.commit()
+                self._commit()
         finally:
-            self.abort()
+            self._sender.shutdown()
+            self._buffer.close()
+            self._sent_buffer.close()
+            if self._upload is not None:
+                with suppress(HeadraceError):  # The sweep aborts the upload if this fails.
+                    self._call_on_upload("abort_multipart_upload")
 
     def write(self, data: bytes) -> int:
         rest = memoryview(data)
@@ -184,7 +182,7 @@ class ObjectWriter:
         except NotFound as error:
             raise Unavailable(f"S3 no longer has the upload of {self.key}.") from error
 
-    def commit(self) -> None:
+    def _commit(self) -> None:
         if self.size < _PART_BYTES:
             self._buffer.seek(0)
             self._store.put(self.key, self._buffer.read())
@@ -211,12 +209,3 @@ class ObjectWriter:
                 f"{self.size:,}. Split the job, or send the file in parts or with a Content-Length."
             )
             raise TooLarge(message, code="object_too_large")
-
-    def abort(self) -> None:
-        self._sender.shutdown()
-        self._buffer.close()
-        self._sent_buffer.close()
-        if self._upload is not None:
-            with suppress(HeadraceError):  # The sweep aborts the upload if this fails.
-                self._call_on_upload("abort_multipart_upload")
-            self._upload = None

@@ -21,7 +21,7 @@ class EqualParts:
         self.sizes = []
         self.refusals = 0
         self.loses_a_part = False
-        events = self.store._s3.meta.events
+        events = self.store._server.client.meta.events
         events.register("provide-client-params.s3.UploadPart", self._measure)
         events.register("before-call.s3.CompleteMultipartUpload", self._judge)
 
