@@ -29,7 +29,6 @@ class Reconciler:
         self._db.execute("SELECT 1")
         silence = time.monotonic() - self._answered_at
         if silence > self._lease / 2:
-            shards.extend_leases(self._db, self._lease, silence)
             jobs.extend_leases(self._db, self._lease, silence)
         self._answered_at = time.monotonic()
 

@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -24,8 +24,7 @@ _CANCELLED_UNPLANNED = sa.and_(jobs.c.status == "cancelling", jobs.c.plan_key.is
 _ASSEMBLY_BYTES = "total * 1000 + (SELECT coalesce(sum(length), 0) FROM segments WHERE job_id = jobs.id)"
 
 
-@dataclass
-class Assembled:
+class Assembled(NamedTuple):
     written: Written
     tally: Tally
     outcomes_key: str
@@ -69,13 +68,14 @@ def renew(db: Database, job: Job, seconds: float) -> Status | None:
 
 
 def extend_leases(db: Database, seconds: float, outage_seconds: float) -> None:
-    """Renew every lease that stood when an outage began."""
-    statement = """
-        UPDATE jobs SET lease_until = greatest(lease_until, now() + make_interval(secs => :seconds))
-        WHERE id = ANY(ARRAY(
-            SELECT id FROM jobs WHERE ended_at IS NULL AND lease_until > now() - make_interval(secs => :outage)
-            ORDER BY id FOR NO KEY UPDATE))"""
-    db.execute(statement, seconds=seconds, outage=outage_seconds)
+    """Renew every lease, on a shard or a job, that stood when an outage began."""
+    for table, is_open in (("shards", "status = 'leased'"), ("jobs", "ended_at IS NULL")):
+        statement = f"""
+            UPDATE {table} SET lease_until = greatest(lease_until, now() + make_interval(secs => :seconds))
+            WHERE id = ANY(ARRAY(
+                SELECT id FROM {table} WHERE {is_open} AND lease_until > now() - make_interval(secs => :outage)
+                ORDER BY id FOR NO KEY UPDATE))"""
+        db.execute(statement, seconds=seconds, outage=outage_seconds)
 
 
 def postpone(
@@ -256,18 +256,17 @@ def publish_results(db: Database, job: Job, assembled: Assembled) -> bool:
         "download_key": written.download and written.download.key,
         "stored_bytes": assembled.stored_bytes,
     }
-    new_files = []
-    for role, file in written.files.items():
-        columns[f"{role}_file_id"] = file.id
-        name, pieces = f"{job.id}_{role}.jsonl", [Piece(file.content.key, file.content.size)]
-        new_files.append(files.NewFile(file.id, job.owner, name, "batch_output", pieces, file.seconds))
+    columns |= {f"{role}_file_id": file.id for role, file in written.files.items()}
     with db.transaction() as tx:
-        return _end(tx, job, jobs.c.ending, columns, new_files)
+        if not _end(tx, job, jobs.c.ending, columns):
+            return False
+        for role, file in written.files.items():
+            name, pieces = f"{job.id}_{role}.jsonl", [Piece(file.content.key, file.content.size)]
+            files.add(tx, files.NewFile(file.id, job.owner, name, "batch_output", pieces, file.seconds))
+        return True
 
 
-def _end(
-    tx: Transaction, job: Job, status: object, columns: dict[str, object], new_files: Sequence[files.NewFile] = ()
-) -> bool:
+def _end(tx: Transaction, job: Job, status: object, columns: dict[str, object]) -> bool:
     """Every job ends here. Whatever must happen exactly once when a job ends belongs in this transaction."""
     ended_as = _update_held(tx, job, status=status, ended_at=sa.func.now(), **_UNLEASED)
     if ended_as is None:
@@ -275,8 +274,6 @@ def _end(
     counters = tx.fetch_one(dict[str, int], f"SELECT {COUNTER_SUMS} FROM shards WHERE job_id = :id", id=job.id)
     tx.execute(_ADD_TO_TOTALS, id=job.id, names=list(counters), counts=list(counters.values()))
     tx.execute(jobs.update().where(jobs.c.id == job.id).values(counters | columns))
-    for file in new_files:
-        files.add(tx, file)
     deliveries.queue(tx, job.owner, f"{job.kind.event_subject}.{ended_as}", job.id)
     return True
 

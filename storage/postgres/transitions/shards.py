@@ -199,16 +199,6 @@ def release(db: Database, leases: Collection[Lease], *, died: bool = False) -> i
     return len(db.fetch(int, statement, **_columns(leases)))
 
 
-def extend_leases(db: Database, seconds: float, outage_seconds: float) -> None:
-    """Renew every lease that stood when an outage began."""
-    statement = """
-        UPDATE shards SET lease_until = greatest(lease_until, now() + make_interval(secs => :seconds))
-        WHERE id = ANY(ARRAY(
-            SELECT id FROM shards WHERE status = 'leased' AND lease_until > now() - make_interval(secs => :outage)
-            ORDER BY id FOR NO KEY UPDATE))"""
-    db.execute(statement, seconds=seconds, outage=outage_seconds)
-
-
 def expire_leases(db: Database, seconds: float) -> int:
     """Take back shards whose leases ran out. After Postgres restarts, workers get `seconds` to renew first."""
     statement = f"""
