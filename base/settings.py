@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from headrace.base.errors import Misconfigured
@@ -22,9 +22,7 @@ _HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]+)?")
 OwnerLimit = Literal["max_queued_jobs", "max_stored_bytes", "max_requests_per_second"]
 
 
-class ModelSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class ModelSettings(BaseModel, extra="forbid"):
     source: str = ""
     aliases: list[str] = []
     engine: str = "vllm"
@@ -82,9 +80,7 @@ def _adapter_name(module: object) -> str:
     return str(module.get("name") if isinstance(module, dict) else module).partition("=")[0]
 
 
-class OwnerSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class OwnerSettings(BaseModel, extra="forbid"):
     s3_prefixes: list[str] = []
     hf_prefixes: list[str] = []
     max_queued_jobs: int | None = Field(None, gt=0)
@@ -92,10 +88,8 @@ class OwnerSettings(BaseModel):
     max_requests_per_second: float | None = Field(None, gt=0)
 
 
-class S3Settings(BaseModel):
+class S3Settings(BaseModel, extra="forbid"):
     """No endpoint means AWS. With no keys, boto3 looks for credentials in its usual places."""
-
-    model_config = ConfigDict(extra="forbid")
 
     endpoint: str | None = None
     public_endpoint: str | None = None
@@ -156,15 +150,10 @@ class Settings(BaseSettings):
 
     @classmethod
     def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
+        cls, settings_cls: type[BaseSettings], *_: object, **sources: PydanticBaseSettingsSource
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         # The file's values arrive as arguments, and a variable wins over the file.
-        return env_settings, init_settings
+        return sources["env_settings"], sources["init_settings"]
 
     @field_validator("models")
     @classmethod

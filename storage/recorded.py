@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from headrace.jobs.job import Job
@@ -38,7 +38,7 @@ class Recorded:
         self._job = job
         self._wanted = wanted
         self._judge = job.kind.judge(job)
-        self._tasks_at = lru_cache(4)(self._read_tasks)
+        self._tasks_at = lru_cache(4)(partial(read_tasks, services.store, str(job.plan_key)))
 
     def after(self, start: Cursor, seconds: float = math.inf) -> Iterator[Found]:
         deadline = time.monotonic() + seconds
@@ -74,9 +74,6 @@ class Recorded:
 
     def _task_of(self, segment: segments.ListedSegment, outcome: Outcome) -> Task:
         return self._tasks_at(segment.shard_start, segment.shard_length)[outcome.index]
-
-    def _read_tasks(self, start: int, length: int) -> list[Task]:
-        return read_tasks(self._services.store, str(self._job.plan_key), start, length)
 
 
 def answer_counts_of(services: Services, job: Job) -> AnswerCounts:

@@ -11,7 +11,7 @@ import msgspec
 from headrace.base.errors import BadInput
 from headrace.formats.tables.folders.parts import listed
 
-_WILD = re.compile(r"[*?\[]")
+WILDCARD = re.compile(r"[*?\[]")
 
 
 class Pattern(NamedTuple):
@@ -21,7 +21,7 @@ class Pattern(NamedTuple):
     @property
     def folder(self) -> str:
         """The deepest folder that holds every path that the pattern matches."""
-        return posixpath.dirname(_WILD.split(self.glob)[0])
+        return posixpath.dirname(WILDCARD.split(self.glob)[0])
 
     def matches(self, path: str) -> bool:
         if "**" in self.glob:
@@ -44,10 +44,6 @@ class _Entry(msgspec.Struct):
     data_files: str | list[str | _Split] = "**"
     data_dir: str = ""
     default: bool = False
-
-
-def has_wildcard(path: str) -> bool:
-    return bool(_WILD.search(path))
 
 
 def of_card(configs: object) -> dict[str, Config]:

@@ -112,7 +112,7 @@ def _common_folder(patterns: list[Pattern]) -> str:
 
 def _under(commit: Commit, path: str) -> dict[str, int]:
     """The sizes of the files at a path, which may be a pattern, a folder or one file."""
-    if cards.has_wildcard(path):
+    if cards.WILDCARD.search(path):
         pattern = Pattern(path)
         return _bounded((name, size) for name, size in commit.files(pattern.folder) if pattern.matches(name))
     siblings = commit.files(posixpath.dirname(path), recursive=False)

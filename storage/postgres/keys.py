@@ -45,15 +45,11 @@ def digest(secret: str) -> bytes:
     return hashlib.sha256(secret.encode("utf-8", "surrogatepass")).digest()
 
 
-def new_secret() -> str:
-    return f"hr-{secrets.token_hex(24)}"
-
-
 def create(db: Database, owner: str, *, admin: bool = False) -> tuple[str, str]:
     """Make a key, and return its id and its secret."""
     if not re.fullmatch(r"[\w.@+-]{1,100}", owner):
         raise BadRequest("An owner's name is 1 to 100 letters, digits, or any of . @ + - _")
-    key_id, secret = new_id("key_"), new_secret()
+    key_id, secret = new_id("key_"), f"hr-{secrets.token_hex(24)}"
     statement = "INSERT INTO keys (id, digest, owner, admin) VALUES (:id, :digest, :owner, :admin)"
     db.execute(statement, id=key_id, digest=digest(secret), owner=owner, admin=admin)
     return key_id, secret
@@ -72,9 +68,8 @@ def revoke(db: Database, key_id: str) -> None:
 def caller_of(db: Database, settings: Settings, key_digest: bytes) -> Caller | None:
     if settings.api_key and hmac.compare_digest(key_digest, digest(settings.api_key)):
         return OPERATOR
-    return db.fetch_first(
-        Caller, "SELECT owner, admin FROM keys WHERE digest = :d AND revoked_at IS NULL", d=key_digest
-    )
+    statement = "SELECT owner, admin FROM keys WHERE digest = :d AND revoked_at IS NULL"
+    return db.fetch_first(Caller, statement, d=key_digest)
 
 
 def open_session(db: Database, key_digest: bytes) -> str:

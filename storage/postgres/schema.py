@@ -2,23 +2,11 @@
 
 import pkgutil
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 from headrace.base.errors import Misconfigured
 from headrace.storage.postgres.database import Database, Transaction
 
-if TYPE_CHECKING:
-    from alembic.config import Config
-
 MIGRATION_LOCK = 0x48454144
-
-
-def _config() -> "Config":
-    from alembic.config import Config
-
-    config = Config()
-    config.set_main_option("script_location", str(files("headrace.migrations")).replace("%", "%%"))
-    return config
 
 
 def _versions() -> list[str]:
@@ -39,13 +27,15 @@ def _stored_version(db: Transaction) -> str | None:
 
 def migrate(db: Database) -> None:
     from alembic import command
+    from alembic.config import Config
 
+    config = Config()
+    config.set_main_option("script_location", str(files("headrace.migrations")).replace("%", "%%"))
     with db.transaction() as transaction:
         transaction.execute("SELECT pg_advisory_xact_lock(:lock)", lock=MIGRATION_LOCK)
         _stored_version(transaction)
         # A migration that waits for a table would make every other statement wait behind it.
         transaction.execute("SET LOCAL lock_timeout = '10s'")
-        config = _config()
         config.attributes["connection"] = transaction.connection
         command.upgrade(config, "head")
 

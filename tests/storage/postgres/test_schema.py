@@ -1,7 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
 
 import pytest
 from alembic import command
+from alembic.config import Config
 
 from headrace.storage.postgres import catalog, fleet, schema, tables
 from headrace.storage.postgres.database import Database
@@ -25,8 +27,8 @@ def empty_database(servers, name):
 
 def migrate_to(db, version):
     with db.transaction() as transaction:
-        config = schema._config()
-        config.attributes["connection"] = transaction.connection
+        config = Config(attributes={"connection": transaction.connection})
+        config.set_main_option("script_location", str(files("headrace.migrations")))
         command.upgrade(config, version)
 
 
