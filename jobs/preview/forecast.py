@@ -76,9 +76,6 @@ class BusyPeriod(NamedTuple):
         return _Work(self.requests, self.input_tokens - self.cached_tokens, self.output_tokens, self.input_tokens)
 
 
-Spell = BusyPeriod
-
-
 class History(NamedTuple):
     """One model's busy periods, its completed jobs with the newest first, and its live workers."""
 

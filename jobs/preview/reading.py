@@ -40,9 +40,6 @@ class TokenizerInfo(NamedTuple):
     doubt: str | None = "No model was named."
 
 
-Reader = TokenizerInfo
-
-
 class ShownPrompt(TypedDict):
     row: int
     messages: list[Body] | None
