@@ -38,8 +38,6 @@ OCCASIONAL = {
     "large": {
         "source": "HuggingFaceTB/SmolLM2-360M-Instruct",
         "vllm": {"max_model_len": 512, "kv_cache_memory_bytes": 2 * CACHE_BYTES},
-        # Their probes would cost more than this model's few rows.
-        "shortcuts": dict.fromkeys(["labels", "chat", "completions", "prefixes"], False),
     },
     "ranker": {"source": "cross-encoder/ms-marco-MiniLM-L6-v2"},
     "broken": {"source": SMOL, "engine": BROKEN, "vllm": SMALL},
