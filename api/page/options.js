@@ -1,5 +1,6 @@
 // A job's options as the fields of a form, and what was typed in them as a request. The service describes the options.
 
+import { h } from "./dom.js";
 import { Form, line, lines, menu, moreSettings, named, number, sideBySide, tick } from "./form.js";
 import { eventually, Verbatim } from "./service.js";
 
@@ -28,7 +29,8 @@ export const keysOf = (options) => options.flatMap(fieldsOf).map(({ key }) => ke
 
 function inputFor(field, models) {
   const { label, type, entry } = field;
-  const hint = field.help + (HOW_TO_TYPE[entry] ?? "");
+  const keys = field.key === "read" ? ` Its keys are ${field.parts.map(({ name }) => name).join(", ")}.` : "";
+  const hint = field.help + (HOW_TO_TYPE[entry] ?? "") + keys;
   if (field.key === "model") return menu(label, named(models));
   if (field.values) return menu(label, [["", "Default"], ...named(field.values)], hint);
   if (type === "boolean")
@@ -56,7 +58,8 @@ export function otherSettings({ fields }, options, placed) {
     .filter(left);
   const isNumber = ({ type }) => type === "integer" || type === "number";
   const wide = single.filter((field) => !isNumber(field));
-  return moreSettings(sideBySide(single.filter(isNumber).map(element)), groups, wide.map(element));
+  const numbers = h("div", { class: "columns pairs" }, single.filter(isNumber).map(element));
+  return moreSettings(numbers, groups, wide.map(element));
 }
 
 function jsonOf(typed, name) {
