@@ -53,7 +53,7 @@ def up(
     try:
         with locked(folder), running_stack(settings, folder, workers=workers, host=host, port=port, tell=tell) as stack:
             # The link holds a session, and not the key, since this output may end up in a log.
-            with closing(Database(stack.env["HEADRACE_DATABASE_URL"], 1)) as db:
+            with closing(Database(stack.database_url, 1)) as db:
                 session = keys.open_session(db, keys.digest(stack.api_key))
             show(f"Headrace is serving {', '.join(settings.models)}. Ctrl-C stops it.")
             show(f"  Status page:  {stack.url}/#signin={session}")
@@ -125,8 +125,7 @@ def worker(
     if exit_when_idle:
         os.environ["HEADRACE_IDLE_EXIT_SECONDS"] = str(exit_when_idle)
     settings = serving_settings(model)
-    (name, first), *others = settings.bases().items()
-    command, env = worker_command(name, first, dict(others))
+    command, env = worker_command(settings.bases())
     os.execve(command[0], command, {**os.environ, **settings.variables(), **env})
 
 

@@ -10,7 +10,6 @@ from contextlib import suppress
 from importlib.metadata import requires
 from importlib.util import find_spec
 from pathlib import Path
-from types import MappingProxyType
 from typing import NamedTuple
 
 from headrace.base.errors import Misconfigured, Unavailable
@@ -155,10 +154,9 @@ def _in_front(name: str, path: Path) -> dict[str, str]:
     return {name: f"{path}:{os.environ.get(name, '')}".rstrip(":")} if path.exists() else {}
 
 
-def worker_command(
-    name: str, model: ModelSettings, others: Mapping[str, ModelSettings] = MappingProxyType({})
-) -> tuple[list[str], dict[str, str]]:
-    """The models in `others` take turns with `model`."""
-    python, env = launcher(next((each for each in others.values() if each.engine == "vllm"), model))
+def worker_command(models: Mapping[str, ModelSettings]) -> tuple[list[str], dict[str, str]]:
+    """Several models take turns on the one worker."""
+    needs_vllm = any(model.engine == "vllm" for model in models.values())
+    python, env = launcher() if needs_vllm else (sys.executable, {})
     # -P keeps the current folder off the import path.
-    return [python, "-P", "-m", "headrace.workers.main", name, *others], env
+    return [python, "-P", "-m", "headrace.workers.main", *models], env

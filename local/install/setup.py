@@ -5,28 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from headrace.base.errors import BadRequest, Misconfigured
-from headrace.local.devices import devices_for
-from headrace.local.findings import Finding
+from headrace.local.devices import devices_for, findings_before_install
 from headrace.local.install import engine as engine_install
-from headrace.local.install import gpu_needs
-from headrace.local.install.builds import (
-    CPU_VERSION,
-    PINNED,
-    PINNED_CUDA,
-    Build,
-    build_of,
-    is_supported,
-    series,
-    supported_range,
-)
-from headrace.workers.gpus import Survey, survey
+from headrace.local.install.builds import CPU_VERSION, PINNED, Build, build_of, is_supported, series, supported_range
+from headrace.workers.gpus import survey
 
 
-def _to_stderr(line: str) -> None:
-    print(line, file=sys.stderr)
-
-
-def set_up(version: str | None = None, gpu: bool | None = None, tell: Callable[[str], None] = _to_stderr) -> Path:
+def set_up(version: str | None, gpu: bool | None, tell: Callable[[str], None]) -> Path:
     """Return the Python that has vLLM. What is not asked for stays as it is, or suits the machine."""
     if version and not is_supported(version):
         raise BadRequest(f"Headrace supports vLLM {supported_range()}, and not {version!r}.")
@@ -37,8 +22,7 @@ def set_up(version: str | None = None, gpu: bool | None = None, tell: Callable[[
         _check_own(build_of(python), version, gpu)
     else:
         python = _install(version, gpu, tell)
-    for problem in devices_for(python).problems():
-        tell(problem)
+    devices_for(python).tell_problems(tell)
     return python
 
 
@@ -50,7 +34,7 @@ def _check_own(build: Build | None, version: str | None, gpu: bool | None) -> No
 def _install(version: str | None, gpu: bool | None, tell: Callable[[str], None]) -> Path:
     present, found = build_of(engine_install.own_python()), survey()
     had_gpu = bool(present and present.cuda)
-    needs = _needs(found)
+    needs = findings_before_install(found)
     unmet = [finding for finding in needs if not finding.ok]
     if gpu is None:
         # A working CPU engine is given up only for a GPU that will work, and a GPU engine never unasked.
@@ -72,9 +56,3 @@ def _install(version: str | None, gpu: bool | None, tell: Callable[[str], None])
                 "or run `headrace setup --cpu` to do without."
             )
     return engine_install.install_build(version, gpu=True)
-
-
-def _needs(found: Survey) -> list[Finding]:
-    # With --gpu and none in sight, as when an image is built, there is no driver to check.
-    driver = [gpu_needs.driver(found.driver, PINNED_CUDA)] if found.driver else []
-    return [*driver, gpu_needs.glibc(), gpu_needs.compiler(), gpu_needs.flashinfer_plan()]

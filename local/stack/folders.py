@@ -37,6 +37,12 @@ class _Caller(msgspec.Struct):
     command: list[str] = []
     started_at: float = 0
 
+    def has_ended(self) -> bool:
+        try:
+            return self.pid is not None and psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
@@ -51,13 +57,6 @@ def locked(folder: Path) -> Iterator[None]:
         except BlockingIOError:
             raise Misconfigured(f"Another Headrace is running in {folder}.") from None
         yield
-
-
-def is_running(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @contextmanager
@@ -119,8 +118,7 @@ def _lock_first_free(paths: list[Path], held: ExitStack, *, may_wait: bool) -> P
             held.enter_context(locked(path))
             return path
         except Misconfigured:
-            pid = _last_caller(path).pid
-            if may_wait and pid and not is_running(pid):
+            if may_wait and _last_caller(path).has_ended():
                 break
             if path == paths[-1]:
                 raise

@@ -66,7 +66,7 @@ def _has_jobs_to_keep(stack: Stack, fetched: Path) -> bool:
     from headrace.local.stack.stored import jobs_to_keep
 
     fetched_ids = fetched.read_text().split() if fetched.exists() else []
-    return bool(jobs_to_keep(stack.env["HEADRACE_DATABASE_URL"], fetched_ids))
+    return bool(jobs_to_keep(stack.database_url, fetched_ids))
 
 
 def _stop_with(caller_pid: int) -> None:

@@ -22,6 +22,10 @@ _STARTER = ThreadPoolExecutor(1, "starter")
 _CLAIMS: list[socket.socket] = []
 
 
+class NotReady(Unavailable):
+    """A process ended, or took too long, before it was ready."""
+
+
 def free_port(preferred: int = 0, host: str = "127.0.0.1") -> int:
     """A port that Linux gives to no other program while this process lives, so that a server can come back to it."""
     claim = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -95,7 +99,7 @@ class Process:
         while not ready():
             if not self.running or time.monotonic() > deadline:
                 self.stop()
-                raise Unavailable(f"{self.name} did not start. The end of {self.log}:\n{self.last_words()}")
+                raise NotReady(f"{self.name} did not start. The end of {self.log}:\n{self.last_words()}")
             time.sleep(0.05)
 
     def last_words(self) -> str:

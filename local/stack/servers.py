@@ -8,22 +8,24 @@ import shutil
 import signal
 import subprocess
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import psycopg
 import redis
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from headrace.base import versions
 from headrace.base.errors import Misconfigured, Unavailable
 from headrace.local.home import home, write_private
 from headrace.local.install.programs import server_programs
-from headrace.local.stack.process import PopenOptions, Process, free_port, stop_all
+from headrace.local.stack.process import NotReady, PopenOptions, Process, free_port, stop_all
 
-_STARTS = 5
+# A killed run's server may still be exiting.
+_retried = retry(retry=retry_if_exception_type(NotReady), stop=stop_after_attempt(5), wait=wait_fixed(1), reraise=True)
 
 
 class Servers:
@@ -76,49 +78,34 @@ class Servers:
             futures = [pool.submit(start) for start in starts]
         return {name: value for future in futures for name, value in future.result().items()}
 
-    def _start(self, describe: Callable[[], Process], ready: Callable[[], bool]) -> None:
-        # A killed run's server may still be exiting.
-        for attempt in range(1, _STARTS + 1):
-            process = describe()
-            self.processes[process.name] = process
-            process.start()
-            try:
-                process.wait_until(ready)
-                return
-            except Unavailable:
-                if attempt == _STARTS:
-                    raise
-                time.sleep(1)
+    def _start(self, process: Process, ready: Callable[[], bool]) -> None:
+        self.processes[process.name] = process
+        process.start()
+        process.wait_until(ready)
 
     def stop(self) -> None:
         stop_all(list(self.processes.values()))
 
+    @_retried
     def postgres(self) -> dict[str, str]:
-        data, password = self._folder / "postgres", self.secret("postgres_password")
+        data, password, port = self._folder / "postgres", self.secret("postgres_password"), self._port("postgres")
         if not data.exists():
             self._initdb(data, password)
-
-        def url() -> str:
-            return f"postgresql://headrace:{password}@127.0.0.1:{self._state['postgres_port']}/postgres"
-
-        def describe() -> Process:
-            options = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=200", "jit=off"]
-            # A failed statement's values may be users' text.
-            options += ["log_error_verbosity=terse", f"port={self._port('postgres')}"]
-            command = [str(self._programs / "postgres"), "-D", _HERE, *(f"--{option}" for option in options)]
-            process = Process("postgres", command, self._log("postgres"), popen=_as_postgres(data))
-            process.stop_signal, process.orphan_signal = signal.SIGINT, signal.SIGQUIT
-            return process
+        options = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=200", "jit=off"]
+        # A failed statement's values may be users' text.
+        options += ["log_error_verbosity=terse", f"port={port}"]
+        command = [str(self._programs / "postgres"), "-D", _HERE, *(f"--{option}" for option in options)]
+        process = Process("postgres", command, self._log("postgres"), popen=_as_postgres(data))
+        process.stop_signal, process.orphan_signal = signal.SIGINT, signal.SIGQUIT
+        url = f"postgresql://headrace:{password}@127.0.0.1:{port}/postgres"
 
         def ready() -> bool:
-            try:
-                psycopg.connect(url(), connect_timeout=2).close()
-            except psycopg.OperationalError:
-                return False
-            return True
+            with suppress(psycopg.OperationalError), psycopg.connect(url, connect_timeout=2):
+                return True
+            return False
 
-        self._start(describe, ready)
-        return {"HEADRACE_DATABASE_URL": url()}
+        self._start(process, ready)
+        return {"HEADRACE_DATABASE_URL": url}
 
     def _initdb(self, data: Path, password: str) -> None:
         draft = data.with_suffix(".new")
@@ -143,42 +130,33 @@ class Servers:
             raise Unavailable(f"initdb failed: {done.stderr}")
         draft.rename(data)
 
+    @_retried
     def redis(self) -> dict[str, str]:
-        password, config = self.secret("redis_password"), self._folder / "redis.conf"
-
-        def url() -> str:
-            return f"redis://:{password}@127.0.0.1:{self._state['redis_port']}/0"
-
-        def describe() -> Process:
-            # Nothing is saved: tickets are published again from Postgres.
-            write_private(config, f'bind 127.0.0.1\nport {self._port("redis")}\nrequirepass {password}\nsave ""\n')
-            command = [self._programs / "redis-server", config]
-            return Process("redis", command, self._log("redis"), popen={"cwd": self._folder})
+        config, password, port = self._folder / "redis.conf", self.secret("redis_password"), self._port("redis")
+        # Nothing is saved: tickets are published again from Postgres.
+        write_private(config, f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\n')
+        command = [self._programs / "redis-server", config]
+        url = f"redis://:{password}@127.0.0.1:{port}/0"
 
         def ready() -> bool:
-            try:
-                with redis.Redis.from_url(url(), socket_timeout=2, retry=None) as client:
-                    return bool(client.ping())
-            except redis.RedisError:
-                return False
+            with suppress(redis.RedisError), redis.Redis.from_url(url, socket_timeout=2, retry=None) as client:
+                return bool(client.ping())
+            return False
 
-        self._start(describe, ready)
-        return {"HEADRACE_REDIS_URL": url()}
+        self._start(Process("redis", command, self._log("redis"), popen={"cwd": self._folder}), ready)
+        return {"HEADRACE_REDIS_URL": url}
 
     def garage_admin(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         command = [str(self._programs / "garage"), "-c", str(self._folder / "garage.toml"), *arguments]
         return subprocess.run(command, capture_output=True, text=True, cwd=self._folder)
 
+    @_retried
     def s3(self) -> dict[str, str]:
-        config = self._folder / "garage.toml"
-
-        def describe() -> Process:
-            ports = {"rpc": self._port("garage_rpc"), "s3": self._port("garage")}
-            write_private(config, _GARAGE_CONFIG.format(secret=self.secret("garage_rpc_secret", 32), **ports))
-            command = [str(self._programs / "garage"), "-c", str(config), "server"]
-            return Process("garage", command, self._log("garage"), _GARAGE_ENV, popen={"cwd": self._folder})
-
-        self._start(describe, lambda: self.garage_admin("status").returncode == 0)
+        config, rpc_port, port = self._folder / "garage.toml", self._port("garage_rpc"), self._port("garage")
+        write_private(config, _GARAGE_CONFIG.format(secret=self.secret("garage_rpc_secret", 32), rpc=rpc_port, s3=port))
+        command = [str(self._programs / "garage"), "-c", str(config), "server"]
+        process = Process("garage", command, self._log("garage"), _GARAGE_ENV, popen={"cwd": self._folder})
+        self._start(process, lambda: self.garage_admin("status").returncode == 0)
         access_key, secret_key = f"GK{self.secret('s3_access_key', 12)}", self.secret("s3_secret_key", 32)
         if not self._state.get("garage_ready"):
             node = self.garage_admin("node", "id", "--quiet").stdout.partition("@")[0]
@@ -191,7 +169,7 @@ class Servers:
                 raise Unavailable(f"Garage could not be set up: {allowed.stderr}")
             self.remember("garage_ready", True)
         return {
-            "HEADRACE_S3_ENDPOINT": f"http://127.0.0.1:{self._state['garage_port']}",
+            "HEADRACE_S3_ENDPOINT": f"http://127.0.0.1:{port}",
             "HEADRACE_S3_BUCKET": "headrace",
             "HEADRACE_S3_REGION": "us-east-1",
             "HEADRACE_S3_ACCESS_KEY": access_key,

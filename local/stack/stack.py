@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -42,19 +42,13 @@ _STEADY_SECONDS = 20
 
 @dataclass
 class Stack:
-    env: dict[str, str]
+    url: str
+    api_key: str
+    database_url: str
     processes: list[Process]
     monitor: WorkerMonitor
     _failures: Counter[str] = field(default_factory=Counter)
     _restart_at: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def url(self) -> str:
-        return self.env["HEADRACE_URL"]
-
-    @property
-    def api_key(self) -> str:
-        return self.env["HEADRACE_API_KEY"]
 
     def crash_loop(self) -> str | None:
         """Describe a process that keeps ending, if there is one."""
@@ -126,7 +120,8 @@ def running_stack(
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         if ":" in reachable:
             reachable = f"[{reachable}]"
-        env = {"HEADRACE_URL": f"http://{reachable}:{port}", **env}
+        url, api_key = f"http://{reachable}:{port}", env["HEADRACE_API_KEY"]
+        env = {"HEADRACE_URL": url, **env}
         write_private(folder / "env", "".join(f"{name}={value}\n" for name, value in env.items()))
 
         headrace = [sys.executable, "-P", "-m", "headrace.cli.main"]
@@ -136,27 +131,24 @@ def running_stack(
         for placement in placements:
             if placement.gpus or placement.cores:
                 tell(_loading(placement, devices))
-        headers = {"Authorization": f"Bearer {env['HEADRACE_API_KEY']}"}
-        api = httpx.Client(base_url=env["HEADRACE_URL"], headers=headers, trust_env=False, timeout=2)
+        api = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {api_key}"}, trust_env=False, timeout=2)
         monitor = WorkerMonitor(cleanup.enter_context(api))
         cleanup.callback(stop_all, roles)
         for role in roles:
             role.env = env | settings.variables() | role.env
             role.start()
         try:
-            # Whoever answers on the port may be another program, which took the port after it was found free.
-            api_role.wait_until(lambda: _listens(api_role, port) and _healthy(api))
+            api_role.wait_until(lambda: _is_serving(api_role, port, api))
         except Unavailable:
             if os.strerror(errno.EADDRINUSE).lower() not in api_role.last_words().lower():
                 raise
             (folder / "env").unlink()  # The file would send commands, and the key, to that program.
             raise _in_use(port) from None
-        yield Stack(env, [*servers.processes.values(), *roles], monitor)
+        yield Stack(url, api_key, env["HEADRACE_DATABASE_URL"], [*servers.processes.values(), *roles], monitor)
 
 
 def _worker(number: int, placement: Placement, settings: Settings, folder: Path) -> Process:
-    others = {name: settings.models[name] for name in placement.others}
-    command, env = worker_command(placement.model, settings.models[placement.model], others)
+    command, env = worker_command({name: settings.models[name] for name in placement.models})
     name = f"worker {number} ({', '.join(placement.models)})"
     return Process(name, command, folder / f"logs/worker-{number}.log", env | placement.variables(), placement.cores)
 
@@ -166,8 +158,7 @@ def _devices(settings: Settings, workers: int | None, tell: Callable[[str], None
         return Devices(None, [], [])
     devices = devices_for(Path(launcher()[0]))
     # A failed check stops nothing, since it cannot know every machine. The engine reports a real fault itself.
-    for problem in devices.problems():
-        tell(problem)
+    devices.tell_problems(tell)
     return devices
 
 
@@ -203,17 +194,11 @@ def _in_use(port: int) -> Misconfigured:
     return Misconfigured(f"Port {port} is in use. Choose another with --port.")
 
 
-def _listens(process: Process, port: int) -> bool:
+def _is_serving(process: Process, port: int, api: httpx.Client) -> bool:
     assert process.child
-    try:
+    with suppress(psutil.NoSuchProcess, httpx.TransportError):
+        # Whoever answers on the port may be another program, which took the port after it was found free.
         sockets = psutil.Process(process.child.pid).net_connections("tcp")
-    except psutil.NoSuchProcess:
-        return False
-    return any(socket.status == psutil.CONN_LISTEN and socket.laddr.port == port for socket in sockets)
-
-
-def _healthy(api: httpx.Client) -> bool:
-    try:
-        return api.get("/healthz", timeout=5).status_code == 200
-    except httpx.TransportError:
-        return False
+        listens = any(socket.status == psutil.CONN_LISTEN and socket.laddr.port == port for socket in sockets)
+        return listens and api.get("/healthz", timeout=5).status_code == 200
+    return False

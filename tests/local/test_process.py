@@ -26,7 +26,7 @@ def test_a_process_that_keeps_ending_is_restarted_and_then_named(tmp_path, monke
     monkeypatch.setattr(stack, "_MOST_FAILURES", 2)
     process = Process("api", ["echo", "No luck"], tmp_path / "log")
     process.start()
-    running, told = stack.Stack({}, [process], SimpleNamespace(poll=list)), []
+    running, told = stack.Stack("url", "key", "database", [process], SimpleNamespace(poll=list)), []
     fault = until(lambda: running.supervise(told.append) or running.crash_loop())
     assert fault == f"api keeps ending. The end of {process.log}:\nNo luck\nNo luck" and len(told) == 2
 

@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 from headrace.base.errors import BadRequest, Misconfigured
+from headrace.cli.display import tell
 from headrace.local.devices import devices_for
 from headrace.local.install import engine as engine_install
-from headrace.local.install import programs
+from headrace.local.install import programs, setup
 from headrace.local.install.builds import CPU_VERSION, PINNED, build_of
-from headrace.local.install.setup import set_up
 from headrace.workers import gpus
 from tests.support.fake_gpus import H100, V100, nvidia_smi
 
@@ -54,6 +54,10 @@ def downloads(path, monkeypatch):
     monkeypatch.setattr(programs, "fetch", lambda *_: None)
     monkeypatch.setattr(engine_install, "_pip_install", install)
     return asked
+
+
+def set_up(version=None, gpu=None):
+    return setup.set_up(version, gpu, tell)
 
 
 def told():
