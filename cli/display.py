@@ -1,10 +1,11 @@
-"""What commands print. Notes go to stderr, and results to stdout."""
+"""What commands give back: notes on stderr, results on stdout, and an exit code."""
 
 import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,6 +13,14 @@ if TYPE_CHECKING:
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SHOWN_ERRORS = 20
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    ROWS_FAILED = 3
+    STOPPED_EARLY = 4
+    UNAVAILABLE = 5
 
 
 def printable(text: str) -> str:
@@ -42,11 +51,12 @@ def show_list(items: object, as_json: bool, header: Sequence[str], rows: Sequenc
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def minute(unix_time: int | None) -> str:
-    return f"{datetime.fromtimestamp(unix_time):%Y-%m-%d %H:%M}" if unix_time else ""
+def local_time(unix_time: int | None, precision: str = "minutes") -> str:
+    return datetime.fromtimestamp(unix_time).isoformat(" ", precision) if unix_time else ""
 
 
 def describe(job: "Job") -> str:
+    from headrace.client.outcome import describe_error
     from headrace.client.progress import progress_of
 
     lines = [f"{job.id} {job.status}: {progress_of(job)}".removesuffix(": ")]
@@ -64,9 +74,7 @@ def describe(job: "Job") -> str:
     if job.raw["detected"]:
         lines.append(describe_detected(job.raw["detected"]))
     lines += [f"Warning: {warning}" for warning in job.warnings]
-    for error in job.errors[:_SHOWN_ERRORS]:
-        rows = f" ({error.count:,} rows)" if error.count > 1 else ""
-        lines.append(f"Error {error.code}{rows}: {error.message}")
+    lines += [f"Error {describe_error(error)}" for error in job.errors[:_SHOWN_ERRORS]]
     if len(job.errors) > _SHOWN_ERRORS:
         lines.append(f"And {len(job.errors) - _SHOWN_ERRORS} more errors. `--json` has them all.")
     return "\n".join(lines)

@@ -11,14 +11,17 @@ from typer import Option
 from typer.core import TyperCommand
 
 from headrace.base.errors import BadRequest
-from headrace.cli import display, exits, options
+from headrace.cli import display, options
 from headrace.cli.connecting import connect
+from headrace.cli.display import Exit
 
 if TYPE_CHECKING:
     from headrace.cli.job_flags import JobFlags
     from headrace.client import Client, Job
 
 app = typer.Typer()
+
+_EXITS = {"failed": Exit.FAILED, "cancelled": Exit.STOPPED_EARLY, "expired": Exit.STOPPED_EARLY}
 
 
 class JobCommand(TyperCommand):
@@ -33,15 +36,11 @@ class JobCommand(TyperCommand):
 
         return JobFlags(for_retry=self.name == "retry")
 
-    @cached_property
-    def _flag_params(self) -> list[Any]:
-        return list(typer.main.get_command(self._flags.as_command()).params)
-
     def get_params(self, ctx: Any) -> list[Any]:
-        return [*self._flag_params, *super().get_params(ctx)]
+        return [*self._flags.params, *super().get_params(ctx)]
 
     def invoke(self, ctx: Any) -> object:
-        ctx.obj = self._flags.fields({param.name: ctx.params.pop(param.name) for param in self._flag_params})
+        ctx.obj = self._flags.fields({param.name: ctx.params.pop(param.name) for param in self._flags.params})
         return super().invoke(ctx)
 
 
@@ -51,7 +50,9 @@ def _report(job: "Job", as_json: bool) -> None:
 
 def _finish(job: "Job", as_json: bool) -> NoReturn:
     _report(job, as_json)
-    raise typer.Exit(exits.of_job(job.status, job.request_counts.failed + job.rows_flagged))
+    if job.status == "completed" and (job.request_counts.failed or job.rows_flagged):
+        raise typer.Exit(Exit.ROWS_FAILED)
+    raise typer.Exit(_EXITS.get(job.status, Exit.OK))
 
 
 def _watched(client: "Client", job_id: str) -> "Job":
@@ -85,12 +86,11 @@ def run_or_submit(
     from headrace.cli.job_request import JobRequest
     from headrace.cli.previews import describe_preview, preview_of
     from headrace.cli.run import run
-    from headrace.cli.values import output_format
 
     table = dict(context.obj)
     model, priority = table.pop("model", None), table.pop("priority", 0)
     path = Path(output) if output and not output.startswith("s3://") else None
-    format_name = output_format(path) if path else None
+    format_name = options.output_format(path) if path else None
     if output:
         table["output"] = {"format": format_name} if path else {"uri": output}
     request = JobRequest.of(input, model, table, priority=priority, skip_invalid=skip_invalid_lines)
@@ -127,7 +127,7 @@ def jobs(
 
     found = list(islice(connect().jobs(status=status, model=model, name=name), limit))
     rows = [
-        (job.id, display.minute(job.created_at), job.status, job.model, (job.name or "")[:40], progress_of(job))
+        (job.id, display.local_time(job.created_at), job.status, job.model, (job.name or "")[:40], progress_of(job))
         for job in found
     ]
     header = ("ID", "CREATED", "STATUS", "MODEL", "NAME", "PROGRESS")

@@ -1,15 +1,20 @@
 """The flags of `run`, `submit` and `retry` that set a job's options. They follow from JobOptions."""
 
 import inspect
+import json
 from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from headrace.base.errors import BadRequest
+from headrace.base.errors import BadInput, BadRequest
 from headrace.base.options import Retry
-from headrace.cli import values
+from headrace.base.settings import Settings
+from headrace.formats import jsontext
+from headrace.formats.text import Text
 from headrace.jobs.endpoints import BY_TASK
 from headrace.jobs.option_info import OptionInfo, describe_options
 
@@ -60,8 +65,9 @@ class JobFlags:
         # A retry's result has the job's columns, so it cannot change the number of samples.
         self._sampling = [part for part in options["params"].parts if not (for_retry and part.name == "n")]
 
-    def as_command(self) -> typer.Typer:
-        """A command that has just these flags. Typer reads flags only from a function's signature."""
+    @cached_property
+    def params(self) -> list[Any]:
+        """The flags as a command holds them. Typer reads flags only from a function's signature."""
 
         def takes_the_flags() -> None: ...
 
@@ -70,7 +76,7 @@ class JobFlags:
         takes_the_flags.__dict__["__signature__"] = inspect.Signature(parameters)
         app = typer.Typer(add_completion=False)
         app.command()(takes_the_flags)
-        return app
+        return list(typer.main.get_command(app).params)
 
     def _parameters(self) -> Iterator[inspect.Parameter]:
         for option in self._options:
@@ -94,9 +100,9 @@ class JobFlags:
         sampling = {each.name: given[each.name] for each in self._sampling if given[each.name] is not None}
         if not self._for_retry:
             fields["task"] = _task(given)
-            fields["chunk"] = values.chunking(given["chunk"], given["overlap"])
+            fields["chunk"] = _chunking(given["chunk"], given["overlap"])
             sampling = BY_TASK[fields["task"] or "generate"].with_own_cap(sampling)
-        fields["truncate"] = values.truncation(given["truncate"], given["truncate_tokens"])
+        fields["truncate"] = _truncation(given["truncate"], given["truncate_tokens"])
         fields["params"] = sampling | fields.get("params", {}) or None
         return {name: value for name, value in fields.items() if value is not None}
 
@@ -125,13 +131,13 @@ def _value(option: OptionInfo, typed: Any) -> object:
     flag = flag_names(option)[0]
     match option.entry, option.type:
         case "template", _:
-            return values.text_option(typed)
+            return _text(typed)
         case "labels", _:
-            return values.choices_option(typed)
+            return _labels(typed)
         case "schema", _:
-            return values.json_option(typed, flag)
+            return _json(typed, flag)
         case _, "object":
-            return values.pairs_option(typed, flag, [part.name for part in option.parts if part.type == "string"])
+            return _pairs(typed, flag, [part.name for part in option.parts if part.type == "string"])
         case _, "array":
             return list(typed)
     return typed
@@ -142,3 +148,74 @@ def _task(given: Mapping[str, object]) -> str | None:
     if len(flags) > 1:
         raise BadRequest(f"--{flags[0]} and --{flags[1]} are different tasks. Give one.")
     return _TASKS[flags[0]] if flags else None
+
+
+def _text(value: str) -> str:
+    """`@name` means the text of that file."""
+    if value.startswith("@") and "{{" not in value:
+        return _read_text(Path(value[1:])).removesuffix("\n")
+    return value
+
+
+def _read_text(path: Path) -> str:
+    with path.open("rb") as file:
+        try:
+            return Text(file, Settings.model_construct()).stream.read().decode().replace("\r\n", "\n")
+        except UnicodeDecodeError:
+            raise BadInput(f"{path} is not text.") from None
+
+
+def _json(value: str, name: str) -> object:
+    """JSON as typed, or the name of a file that holds it."""
+    if not value.lstrip().startswith(("{", "[")):
+        value = _read_text(Path(value.removeprefix("@")))
+    try:
+        return jsontext.parse(value.encode("utf-8", "replace"), finite=True)
+    except ValueError as error:
+        raise BadRequest(f"{name} is not valid JSON: {error}.") from None
+
+
+def _labels(value: str) -> object:
+    """Labels between commas, a JSON list, or a file with such a list or a label on each line."""
+    text = _text(value)
+    if text.lstrip().startswith("["):
+        return _json(text, "--choices")
+    separator = "\n" if value.startswith("@") else ","
+    return [label.strip() for label in text.split(separator) if label.strip()]
+
+
+def _pairs(pairs: list[str], name: str, text_keys: list[str]) -> dict[str, object]:
+    """`key=value` pairs. A value is JSON if it can be, and otherwise text."""
+    found: dict[str, object] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise BadRequest(f"{name} takes key=value, and not {pair!r}.")
+        try:
+            found[key] = value.replace("\\t", "\t") if key in text_keys else json.loads(value)
+        except ValueError:
+            found[key] = value
+    return found
+
+
+def _truncation(characters: str | None, tokens: str | None) -> dict[str, object] | None:
+    if characters and tokens:
+        raise BadRequest("Give --truncate or --truncate-tokens, and not both.")
+    if tokens:
+        return _length(tokens, "max_tokens", "--truncate-tokens takes COLUMN=TOKENS")
+    return _length(characters, "max_chars", "--truncate takes COLUMN=CHARACTERS") if characters else None
+
+
+def _chunking(value: str | None, overlap: int | None) -> dict[str, object] | None:
+    if value:
+        return _length(value, "max_tokens", "--chunk takes COLUMN=TOKENS") | {"overlap": overlap or 0}
+    if overlap is not None:
+        raise BadRequest("--overlap is between the pieces of --chunk. Give that too.")
+    return None
+
+
+def _length(value: str, field: str, usage: str) -> dict[str, object]:
+    column, _, size = value.rpartition("=")
+    if not column or not size.isdecimal():
+        raise BadRequest(f"{usage}, and not {value!r}.")
+    return {"column": column, field: int(size)}

@@ -7,20 +7,15 @@ from typing import Annotated
 import typer
 
 from headrace.base.errors import HeadraceError
-from headrace.cli import (
-    display,
-    job_commands,
-    result_commands,
-    role_commands,
-    service_commands,
-    storage_commands,
-    webhook_commands,
-)
-from headrace.cli.exits import EPILOG, Exit
+from headrace.cli import display, job_commands, result_commands, role_commands, service_commands, webhook_commands
+from headrace.cli.display import Exit
 
 app = typer.Typer(
     help="Batch inference for LLMs: OpenAI batches and plain tables, on vLLM.",
-    epilog=EPILOG,
+    epilog=(
+        "Exit codes: 0 done; 1 refused or failed; 2 wrong usage; 3 completed, but some rows failed or were flagged; "
+        "4 cancelled or expired; 5 the service or a dependency cannot be reached; 130 interrupted."
+    ),
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -29,7 +24,6 @@ app = typer.Typer(
 )
 app.add_typer(job_commands.app)
 app.add_typer(result_commands.app)
-app.add_typer(storage_commands.app)
 app.add_typer(webhook_commands.app, name="webhooks")
 app.add_typer(role_commands.app)
 app.add_typer(service_commands.app)

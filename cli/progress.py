@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
+from tqdm import tqdm
+
 from headrace.cli.display import tell
 from headrace.client import Job, progress
 
@@ -19,8 +21,6 @@ def job_progress(quiet_codes: Sequence[str] = ()) -> AbstractContextManager[Call
 
 
 def tell_above_bar(text: str) -> None:
-    from tqdm import tqdm
-
     with tqdm.external_write_mode(sys.stderr):
         tell(text)
 

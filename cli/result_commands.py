@@ -1,14 +1,16 @@
-"""The commands that read what came of a job."""
+"""The commands that read and delete what the service stores: results and files."""
 
 import json
 import shutil
 import sys
 import tempfile
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from rich.filesize import decimal
+from typer import Argument, Option
 
 from headrace.base.errors import BadRequest
 from headrace.cli import display, options
@@ -34,9 +36,7 @@ def results(
     confidence_below: Annotated[float | None, Option(help="Only the rows with less confidence than this.")] = None,
 ) -> None:
     """Download a job's results. A filter gives its rows as --partial does."""
-    from headrace.cli.values import output_format
-
-    client, format_name = connect(), output_format(output) if output else "jsonl"
+    client, format_name = connect(), options.output_format(output) if output else "jsonl"
     job = client.job(job_id)
     filters: dict[str, Any] = {"error": error, "label": label}
     filters |= {"confidence_from": confidence_from, "confidence_below": confidence_below}
@@ -66,3 +66,49 @@ def summary(job_id: options.JobId, as_json: options.AsJson = False) -> None:
     """Count an ended job's rows by outcome, by label and by confidence."""
     counted = connect().summary(job_id)
     display.show(json.dumps(counted) if as_json else display.describe_summary(counted))
+
+
+@app.command()
+def storage(as_json: options.AsJson = False) -> None:
+    """Show how much you store. An admin sees every owner."""
+    owners = connect().storage()
+    rows = [
+        (
+            each["owner"],
+            f"{each['files']:,} ({decimal(each['file_bytes'])})",
+            f"{each['jobs']:,} ({decimal(each['job_bytes'])})",
+            decimal(each["bytes"]),
+            decimal(each["max_stored_bytes"]),
+        )
+        for each in owners
+    ]
+    display.show_list(owners, as_json, ("OWNER", "FILES", "JOBS", "STORED", "LIMIT"), rows)
+
+
+@app.command()
+def files(
+    limit: Annotated[int, Option(min=1, help="The most files to list.")] = 20, as_json: options.AsJson = False
+) -> None:
+    """List uploads and batches' outputs, newest first."""
+    found = list(islice(connect().files(), limit))
+    rows = [
+        (
+            file["id"],
+            display.local_time(file["created_at"]),
+            decimal(file["bytes"]),
+            display.local_time(file["expires_at"]),
+            file["filename"][:40],
+        )
+        for file in found
+    ]
+    display.show_list(found, as_json, ("ID", "CREATED", "SIZE", "EXPIRES", "NAME"), rows)
+
+
+@app.command()
+def delete(job_id: Annotated[str, Argument(metavar="ID", help="A job's, a batch's or a file's id.")]) -> None:
+    """Delete an ended job and its results, or a file."""
+    client = connect()
+    if job_id.startswith("file-"):
+        client.delete_file(job_id)
+    else:
+        client.delete(job_id)

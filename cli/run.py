@@ -1,23 +1,38 @@
 """`headrace run`: from an input to its results, resuming if it was interrupted."""
 
+import hashlib
+import json
 import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from headrace.base.errors import BadRequest, Misconfigured, PastXlsxLimit
 from headrace.base.settings import Settings, load_settings
-from headrace.cli.connecting import connect, connect_privately
+from headrace.cli.connecting import connect
 from headrace.cli.display import tell
 from headrace.cli.job_request import JobRequest
-from headrace.cli.progress import job_progress
+from headrace.cli.progress import job_progress, tell_above_bar
 from headrace.cli.roles import interrupt_on_sigterm, with_models
-from headrace.cli.run_folder import folder_name, run_checkpoint
 from headrace.client import ApiError, Client, Job
-from headrace.client.private import ServiceFailing
-from headrace.client.resuming import ResumableCall
+from headrace.client.checkpoints import Checkpoint
+from headrace.client.client import PrivateClient
+from headrace.client.inputs import file_version
+from headrace.client.private import PrivateService, ServiceFailing
+from headrace.client.resuming import Limits, ResumableCall
 from headrace.local.home import home
+from headrace.local.stack.folders import locked
 
 # A private service has already said that its model is loading.
 _STARTING = ("no_worker", "loading")
+# Stored folders are named by the fields in these orders, which must never change. Any other field goes last.
+_BATCH_ORDER = "priority endpoint skip_invalid_lines completion_window name"
+_TABLE_ORDER = (
+    "priority prompt system messages task query audio images params choices schema truncate chunk confidence scores "
+    "name reuse output_column max_total_tokens completion_window limit read output"
+)
 
 
 def run(request: JobRequest, output: Path | None, format_name: str | None) -> Job:
@@ -35,11 +50,12 @@ def run(request: JobRequest, output: Path | None, format_name: str | None) -> Jo
     else:
         settings = _private_settings(request, settings)
     weights = " ".join(model.adapter or model.source for model in settings.models.values())
+    # The folder holds the checkpoint by which the same command finds its job, and any private service's data.
     folder = home() / "runs" / folder_name(request, output, url or weights)
     try:
         with (
-            run_checkpoint(folder) as checkpoint,
-            connect() if url else connect_privately(settings, folder) as client,
+            _checkpoint_in(folder) as checkpoint,
+            connect() if url else _connect_privately(settings, folder) as client,
             ResumableCall(client, checkpoint, request.limits) as call,
         ):
             job = call.resume(lambda found: tell(f"Resuming {found.id}."))
@@ -101,3 +117,44 @@ def _private_settings(request: JobRequest, settings: Settings) -> Settings:
     if request.named_model and request.named_model not in settings.model_names():
         model.aliases.append(request.named_model)
     return settings
+
+
+def _connect_privately(settings: Settings, folder: Path) -> Client:
+    models, variables = list(settings.models), settings.variables()
+    service = PrivateService(models, show_start=True, folder=folder, variables=variables, tell=tell_above_bar)
+    client = PrivateClient(service)
+    client._shows_uploads = sys.stderr.isatty()
+    return client
+
+
+def folder_name(request: JobRequest, output: Path | None, service: str) -> str:
+    """The same command on the same input has the same name, whatever limits it may go on from."""
+    source: object = request.input
+    if request.path and request.path.is_dir():
+        source = [(name, file_version(path)) for name, path in request.files() if path]
+    elif request.path:
+        source = file_version(request.path)
+    names = set(request.fields)
+    if request.limits:
+        names -= set(Limits._fields)
+    order = (_TABLE_ORDER if request.is_table else _BATCH_ORDER).split()
+    fields = {name: request.fields[name] for name in [*order, *sorted(names)] if name in names}
+    described = [source, output and str(output.resolve()), request.model, fields, service]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:24]
+
+
+@contextmanager
+def _checkpoint_in(folder: Path) -> Iterator[Checkpoint]:
+    """After the block, the folder is deleted unless it has a checkpoint, or another run's service is using it."""
+    checkpoint = Checkpoint(folder / "job")
+    stopped_marker = folder / "stopped"  # Release c24d957 kept this apart from the checkpoint.
+    if stopped_marker.exists():
+        checkpoint.state.stopped = checkpoint.state.job_id is not None
+        checkpoint.save()
+        stopped_marker.unlink()
+    try:
+        yield checkpoint
+    finally:
+        if folder.exists() and not checkpoint.path.exists():
+            with suppress(Misconfigured), locked(folder):
+                shutil.rmtree(folder, ignore_errors=True)

@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from headrace.cli import display, options
-from headrace.cli.exits import Exit
+from headrace.cli.display import Exit
 from headrace.local.home import borrow_local_service
 
 if TYPE_CHECKING:

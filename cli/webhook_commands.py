@@ -1,6 +1,5 @@
 """The commands that manage webhooks, and show their deliveries."""
 
-from datetime import datetime
 from itertools import islice
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ from typer import Argument, Option
 
 from headrace.cli import display, options
 from headrace.cli.connecting import connect
-from headrace.cli.exits import Exit
+from headrace.cli.display import Exit
 
 app = typer.Typer(help="Have a server of yours told when a job ends.", no_args_is_help=True)
 
@@ -31,10 +30,6 @@ def _show_secret(endpoint: dict[str, Any], as_json: bool) -> None:
 def _show_endpoints(endpoints: list[dict[str, Any]], reply: object, as_json: bool) -> None:
     rows = [(each["id"], each["owner"], each["name"], each["url"], ",".join(each["event_types"])) for each in endpoints]
     display.show_list(reply, as_json, ("ID", "OWNER", "NAME", "URL", "EVENTS"), rows)
-
-
-def _time(seconds: int | None) -> str:
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}" if seconds else ""
 
 
 @app.command()
@@ -112,13 +107,13 @@ def deliveries(
     found = list(islice(connect().webhooks.deliveries(endpoint_id, job_id=job, status=status), limit))
     rows = [
         (
-            _time(each["created_at"]),
+            display.local_time(each["created_at"], "seconds"),
             each["event_type"],
             each["job_id"],
             each["endpoint_id"],
             each["status"],
             str(each["attempts"]),
-            _time(each["next_attempt_at"]),
+            display.local_time(each["next_attempt_at"], "seconds"),
             each["last_error"],
         )
         for each in found

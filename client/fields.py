@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Protocol, TypeAlias
 
 from headrace.base.errors import BadRequest
-from headrace.client.connection import ApiError
 from headrace.client.job import Job
 
 # An input that is no frame: a job's results, an id or an address, or a file or a folder on this machine.
@@ -23,18 +22,6 @@ class NativeFrame(Protocol):
 def as_json(fields: Mapping[str, object]) -> dict[str, object]:
     """What is JSON already stays as it is, so that a field that this client does not know still arrives."""
     return {name: _value(name, value) for name, value in fields.items()}
-
-
-def only_model(listed: list[dict[str, str]]) -> str:
-    """The model that a job means if it names none. `listed` has aliases too."""
-    names = [model["id"] for model in listed]
-    models = list({model.get("root", model["id"]) for model in listed})
-    if len(models) != 1:
-        # The service would refuse the job too, but only after the upload.
-        error = ApiError(f"Choose a model with model=. This service has: {', '.join(names) or 'none'}.")
-        error.status, error.code, error.param = BadRequest.status, BadRequest.code, "model"
-        raise error
-    return models[0]
 
 
 def _value(name: str, value: object) -> object:

@@ -76,17 +76,12 @@ class Results:
             if name in self._added:
                 continue
             if name not in given.column_names:
-                if _is_unnamed_index(name):
+                if name.startswith("__index_level_"):  # An unnamed index, as pandas writes it to Parquet.
                     continue
                 raise Mismatch(f"it has no column {name!r}")
             fits = _are_pieces_of if name in pieces else are_equal
             if not fits(given[name], theirs):
                 raise Mismatch(f"its column {name!r} has other values, or has them in another order")
-
-
-def _is_unnamed_index(name: str) -> bool:
-    """pandas gives such a name to an unnamed index in a Parquet file."""
-    return name.startswith("__index_level_")
 
 
 def _are_pieces_of(wholes: pa.ChunkedArray, pieces: pa.ChunkedArray) -> bool:

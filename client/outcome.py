@@ -40,8 +40,9 @@ def warnings_of(job: Job) -> list[str]:
 
 
 def _causes(errors: list[JobError]) -> str:
-    causes = []
-    for error in errors[:_SHOWN_ERRORS]:
-        rows = f" ({error.count:,} rows)" if error.count > 1 else ""
-        causes.append(f"{error.code}{rows}: {error.message}")
-    return " ".join(causes)
+    return " ".join(map(describe_error, errors[:_SHOWN_ERRORS]))
+
+
+def describe_error(error: JobError) -> str:
+    rows = f" ({error.count:,} rows)" if error.count > 1 else ""
+    return f"{error.code}{rows}: {error.message}"

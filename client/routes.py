@@ -14,9 +14,9 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from headrace.base.errors import Unavailable
+from headrace.base.errors import BadRequest, Unavailable
 from headrace.client.connection import ApiError, Connection, unless_missing
-from headrace.client.fields import NativeFrame, Reference, as_json, only_model
+from headrace.client.fields import NativeFrame, Reference, as_json
 from headrace.client.folders import write_archive
 from headrace.client.inputs import prepare_input
 from headrace.client.job import ID_PREFIXES, Job, id_of
@@ -148,7 +148,15 @@ class Routes(Connection):
         return {**fields, "model": self._only_model()}
 
     def _only_model(self) -> str:
-        return only_model(self.request("GET", "/models")["data"])
+        listed = self.request("GET", "/models")["data"]
+        roots: set[str] = {model.get("root", model["id"]) for model in listed}  # An alias is listed with its root.
+        if len(roots) == 1:
+            return roots.pop()
+        # The service would refuse the job too, but only after the upload.
+        names = ", ".join(model["id"] for model in listed) or "none"
+        error = ApiError(f"Choose a model with model=. This service has: {names}.", code=BadRequest.code, param="model")
+        error.status = BadRequest.status
+        raise error
 
     def _chain(self, job: Job | None) -> Iterator[Job]:
         """The job, the job whose results it reads, and so on, as far as they have not been deleted."""

@@ -16,16 +16,11 @@ _PARALLEL_KINDS = ("tensor", "pipeline", "data", "prefill_context")
 
 @dataclass
 class Placement:
-    """Where one worker runs. The models in `others` take turns there with `model`."""
+    """Where one worker runs. Several models take turns there."""
 
-    model: str
+    models: list[str]
     gpus: list[str] = field(default_factory=list)
     cores: list[int] = field(default_factory=list)
-    others: list[str] = field(default_factory=list)
-
-    @property
-    def models(self) -> list[str]:
-        return [self.model, *self.others]
 
     def variables(self) -> dict[str, str]:
         if not self.gpus:
@@ -45,7 +40,7 @@ def place(
     models = {name: model for name, model in models.items() if not model.base}
     local = {name: model for name, model in models.items() if model.engine == "vllm"}
     each = 1 if workers is None else workers
-    remote = [Placement(name) for name in models if name not in local for _ in range(each)]
+    remote = [Placement([name]) for name in models if name not in local for _ in range(each)]
     if not local or not each:
         return remote
     if not gpus:
@@ -75,7 +70,7 @@ def _side_by_side(workers: list[tuple[str, ModelSettings]], gpus: Sequence[str])
             return None
         for gpu in free[:needed]:
             used[gpu] += share
-        places.append(Placement(name, gpus=free[:needed]))
+        places.append(Placement([name], gpus=free[:needed]))
     return places
 
 
@@ -88,7 +83,7 @@ def _in_turns(models: Mapping[str, ModelSettings], workers: int | None, gpus: Se
     while len(places) != workers and min(needs.values()) <= len(left):
         fitting = [name for name in needs if needs[name] <= len(left)]
         width = max(needs[name] for name in fitting)
-        places.append(Placement(fitting[0], left[:width], others=fitting[1:] + too_wide))
+        places.append(Placement(fitting + too_wide, gpus=left[:width]))
         del left[:width]
     if len(places) < (workers or 1):
         name = min(needs, key=needs.__getitem__)
@@ -104,7 +99,4 @@ def _on_cores(workers: list[list[str]], cores: Sequence[int]) -> list[Placement]
     if len(workers) > len(cores):
         raise Misconfigured(f"{len(workers)} vLLM workers need a core each, and this machine has {len(cores)}.")
     edges = [len(cores) * n // len(workers) for n in range(len(workers) + 1)]
-    return [
-        Placement(first, cores=list(cores[edges[n] : edges[n + 1]]), others=others)
-        for n, (first, *others) in enumerate(workers)
-    ]
+    return [Placement(models, cores=list(cores[edges[n] : edges[n + 1]])) for n, models in enumerate(workers)]

@@ -171,7 +171,7 @@ def _loading(placement: Placement, devices: Devices) -> str:
     else:
         device = "whatever device vLLM finds"
     models = ", ".join(f"'{name}'" for name in placement.models)
-    what = f"{models} take turns" if placement.others else f"Loading {models}"
+    what = f"{models} take turns" if len(placement.models) > 1 else f"Loading {models}"
     return f"{what} on {device}, with {devices.build or 'vLLM'}."
 
 

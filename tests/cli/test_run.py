@@ -21,7 +21,7 @@ def test_a_fault_has_advice_for_a_command_and_the_exit_code_1(tmp_path, monkeypa
     def fail(*_):
         raise raised
 
-    monkeypatch.setattr(run, "connect_privately", fail)
+    monkeypatch.setattr(run, "_connect_privately", fail)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     request = JobRequest.of("s3://lake/in.csv", "smol", {"prompt": "{{ a }}"}, priority=0, skip_invalid=False)
     with pytest.raises(Misconfigured, match=words):

@@ -8,7 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from headrace.cli import run, run_folder
+from headrace.cli import run
 from headrace.cli.job_request import JobRequest
 from headrace.cli.main import app
 from tests.support.batches import jsonl, request
@@ -45,14 +45,14 @@ LABELS = "--prompt '{{ a }} {{ b }}' --scores --confidence --choices x,y --overl
 )
 def test_a_run_that_a_release_left_is_found_again(tmp_path, monkeypatch, command, name):
     def print_name(request, output, *_):
-        print(run_folder.folder_name(request, output and Path("/data/out.csv"), SERVICE), end="")
+        print(run.folder_name(request, output and Path("/data/out.csv"), SERVICE), end="")
         raise typer.Exit
 
     (tmp_path / "batch.jsonl").write_text(jsonl([request("a")]))
     (tmp_path / "parts").mkdir()
     for part in ("1.csv", "0.csv", ".hidden"):
         (tmp_path / "parts" / part).write_text("a\n1\n")
-    monkeypatch.setattr(run_folder, "file_version", lambda path: (path.name, 1, 2))
+    monkeypatch.setattr(run, "file_version", lambda path: (path.name, 1, 2))
     monkeypatch.setattr(run, "run", print_name)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.chdir(tmp_path)
@@ -64,4 +64,4 @@ def test_a_run_that_a_release_left_is_found_again(tmp_path, monkeypatch, command
 def test_the_order_of_the_fields_does_not_matter():
     table = {"output": {"format": "csv"}, "params": {"max_tokens": 4}, "prompt": "{{ a }}"}
     request = JobRequest.of("s3://lake/in.csv", "smol", table, priority=0, skip_invalid=False)
-    assert run_folder.folder_name(request, Path("/data/out.csv"), SERVICE) == "b9a845fe49c0dc32a412f63a"
+    assert run.folder_name(request, Path("/data/out.csv"), SERVICE) == "b9a845fe49c0dc32a412f63a"

@@ -9,7 +9,6 @@ import pydantic
 import pytest
 
 from headrace.client import ApiError, Client, HeadraceError, JobFailed, JobWarning
-from headrace.client.fields import only_model
 from tests.support.cluster import until
 from tests.support.fake_engine import answer_to
 
@@ -153,11 +152,13 @@ def test_bad_input_is_named_and_leaves_nothing(client, tmp_path, given, fields, 
     assert files(client) == [] and list(tmp_path.glob("state/headrace/calls/*")) == []
 
 
-def test_an_alias_is_not_a_second_model(client):
-    listed = client.request("GET", "/models")["data"]
-    assert only_model([model for model in listed if model["id"] in ("gpt-4o-mini", "fake")]) == "fake"
+def test_an_alias_is_not_a_second_model(client, monkeypatch):
     with pytest.raises(ApiError, match="Choose a model"):
-        only_model(listed)
+        client.preview(prompt="Hi")
+    listed = [model for model in client.request("GET", "/models")["data"] if model["id"] in ("gpt-4o-mini", "fake")]
+    with monkeypatch.context() as patch:
+        patch.setattr(client, "request", lambda *_: {"data": listed})
+        assert len(listed) == 2 and client._only_model() == "fake"
 
 
 def test_importing_the_client_loads_no_server_and_no_frames():
