@@ -4,11 +4,11 @@ from packaging.version import Version
 
 from headrace.jobs.endpoints.endpoint import FIELD_VERSIONS
 from tests.support.real import run_on
-from tests.support.vllm_fields import _PROBE
+from tests.support.vllm_fields import PROBE
 
 
 def test_the_known_fields_are_those_of_vllms_own_models(version):
-    found = run_on(version, "-c", _PROBE)
+    found = run_on(version, "-c", PROBE)
     assert FIELD_VERSIONS.keys() == found.keys()
     for path, first_versions in FIELD_VERSIONS.items():
         # A later version may drop a field.

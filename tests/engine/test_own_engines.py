@@ -2,7 +2,7 @@
 
 import json
 
-from headrace.local.stack.worker_events import WorkerEvents
+from headrace.local.stack.worker_monitor import WorkerMonitor
 from tests.support import forks
 from tests.support.batches import text_of
 from tests.support.cluster import HEADRACE, outside_env, until
@@ -10,12 +10,12 @@ from tests.support.real import BROKEN, CAPITALS, MINILM, capital_rows, run, shor
 
 
 def test_broken_shortcuts_are_switched_off_and_their_jobs_get_the_same_answers(cluster):
-    events = WorkerEvents(cluster.http)
+    monitor = WorkerMonitor(cluster.http)
     with cluster.serving("broken"):
         reason = "It answered a probe differently from the engine's usual way."
         failed = {name: {"state": "failed", "reason": reason} for name in ("labels", "completions", "prefixes")}
         assert shortcuts_of(cluster.client, "broken") == {**failed, "chat": {"state": "on", "reason": None}}
-        told = list(events.new_lines())
+        told = until(monitor.poll)
         # Chat's fault spares its probes, and shows in the first row of a new form.
         _, japan = capital_rows(model="broken")
         japan["body"]["messages"].insert(0, {"role": "system", "content": "You know geography."})
@@ -23,7 +23,7 @@ def test_broken_shortcuts_are_switched_off_and_their_jobs_get_the_same_answers(c
         until(lambda: shortcuts_of(cluster.client, "broken")["chat"]["reason"])
         assert "read a row's prompt differently" in shortcuts_of(cluster.client, "broken")["chat"]["reason"]
         assert list(map(text_of, run(cluster, capital_rows(model="broken"))[1])) == list(CAPITALS.values())
-        told += until(lambda: list(events.new_lines()))
+        told += until(monitor.poll)
     assert told.count(f"The labels shortcut of 'broken' is off, which costs only speed. {reason}") == 1
 
 

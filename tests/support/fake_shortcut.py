@@ -15,7 +15,7 @@ from tests.support.fake_engine import FakeEngine
 
 NAME = "tests.support.fake_shortcut:EngineWithShortcut"
 QUICK = "chatcmpl-quick"
-_PROBE = "A probe"
+PROBE = "A probe"
 
 
 class EngineWithShortcut(FakeEngine):
@@ -37,14 +37,14 @@ class _Shortcut:
             raise ImportError("No module named 'moved'")
 
     def probes(self):
-        return [{"model": "fake", "messages": [{"role": "user", "content": _PROBE}]}]
+        return [{"model": "fake", "messages": [{"role": "user", "content": PROBE}]}]
 
     def agrees(self, quick, usual):
         return quick["choices"] == usual["choices"]
 
     async def answer(self, body):
         prompt = body["messages"][-1]["content"]
-        fault = None if self.only_on and prompt == _PROBE else self.fault
+        fault = None if self.only_on and prompt == PROBE else self.fault
         if fault == "kills":
             self.engine.state.dead = True
         if fault == "hangs":

@@ -7,7 +7,7 @@ from headrace.local.install.builds import SUPPORTED
 from tests.support.cluster import ROOT, outside_env
 from tests.support.gpu_vllm import launcher_for
 
-_PROBE = """
+PROBE = """
 import json, pkgutil, typing
 from headrace.jobs.endpoints import BY_PATH
 
@@ -23,7 +23,7 @@ print(json.dumps({path: fields(pkgutil.resolve_name(endpoint.route.request)) for
 
 def fields_of(version):
     python, env = launcher_for(version)
-    probe = subprocess.run([python, "-P", "-c", _PROBE], env=outside_env() | env, stdout=subprocess.PIPE, check=True)
+    probe = subprocess.run([python, "-P", "-c", PROBE], env=outside_env() | env, stdout=subprocess.PIPE, check=True)
     return json.loads(probe.stdout.splitlines()[-1])
 
 
