@@ -13,7 +13,7 @@ import msgspec
 
 from headrace.base.options import as_json
 from headrace.formats.tables import writing
-from headrace.formats.tables.output_column import ResultFormat
+from headrace.formats.tables.result_column import ResultFormat
 from headrace.formats.tables.results import ResultTable
 from headrace.jobs.endpoints import Body, Endpoint
 from headrace.jobs.folder import Folder, Writer

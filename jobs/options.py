@@ -11,7 +11,7 @@ from pydantic import Field
 
 from headrace.base.options import Options, Retry, option
 from headrace.formats.tables.options import ReadOptions
-from headrace.formats.tables.output_column import ResultFormat
+from headrace.formats.tables.result_column import ResultFormat
 from headrace.jobs import endpoints
 from headrace.jobs.endpoints import Endpoint, confidence
 from headrace.jobs.endpoints.extras import Extra

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from headrace.formats.tables.output_column import ResultFormat
+from headrace.formats.tables.result_column import ResultFormat
 from headrace.jobs.job import Job
 from headrace.jobs.records import OUTCOMES, PLAN, SEGMENT, Outcome, Task
 from headrace.storage.folder import JobFolder

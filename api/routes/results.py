@@ -7,7 +7,7 @@ from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.downloads import attachment, chunks
 from headrace.api.wire.jobs import Summary
 from headrace.base.errors import Conflict
-from headrace.formats.tables.output_column import ResultFormat
+from headrace.formats.tables.result_column import ResultFormat
 from headrace.formats.tables.writing import MEDIA_TYPES
 from headrace.formats.tables.xlsx import limits as xlsx_limits
 from headrace.jobs.naming import download_name

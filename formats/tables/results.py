@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from headrace.formats import jsontext
 from headrace.formats.tables import cells
-from headrace.formats.tables.output_column import Column
+from headrace.formats.tables.result_column import Column
 
 
 @dataclass

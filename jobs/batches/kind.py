@@ -11,7 +11,7 @@ from headrace.base.errors import BadInput, BadRequest
 from headrace.base.ids import new_id
 from headrace.formats import jsontext
 from headrace.formats.frames import grouped
-from headrace.formats.tables.output_column import ResultFormat
+from headrace.formats.tables.result_column import ResultFormat
 from headrace.formats.tables.results import ResultTable
 from headrace.jobs.batches.reading import plan_batch
 from headrace.jobs.batches.writing import as_table, result_lines

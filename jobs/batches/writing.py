@@ -7,7 +7,7 @@ import pyarrow as pa
 from headrace.formats import jsontext
 from headrace.formats.frames import grouped
 from headrace.formats.tables import cells
-from headrace.formats.tables.output_column import Column
+from headrace.formats.tables.result_column import Column
 from headrace.formats.tables.results import ResultChunk, ResultTable
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.outcomes.provenance import Provenance

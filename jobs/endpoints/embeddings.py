@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 import pyarrow as pa
 
-from headrace.formats.tables.output_column import Column
+from headrace.formats.tables.result_column import Column
 from headrace.jobs.endpoints.endpoint import Body, InputEndpoint, OddReply, Route, Sample
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from headrace.base.errors import HeadraceError
-from headrace.formats.tables.output_column import Column
+from headrace.formats.tables.result_column import Column
 from headrace.jobs.endpoints import confidence
 from headrace.jobs.endpoints.extras import Extra
 from headrace.jobs.endpoints.usage import Summary

@@ -4,7 +4,7 @@ from operator import itemgetter
 
 import pyarrow as pa
 
-from headrace.formats.tables.output_column import Column
+from headrace.formats.tables.result_column import Column
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
 
 

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from headrace.formats.tables.output_column import Column
+from headrace.formats.tables.result_column import Column
 from headrace.jobs.endpoints.endpoint import Endpoint, Route, Sample
 
 
