@@ -12,7 +12,7 @@ import psutil
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.25
 # libc is loaded on import, because `die_with_parent` may run between a fork and an exec.
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -25,17 +25,17 @@ def die_with_parent(parent: int, number: int = signal.SIGKILL) -> None:
         os._exit(1)
 
 
-def follow_parent() -> None:
-    """End with the parent process, whichever of its threads started this one.
+def follow_parent(parent: int | None = None, number: int = signal.SIGKILL) -> None:
+    """Send this process a signal when its parent ends, whichever of the parent's threads started it.
 
     vLLM starts a model's GPU processes from threads that end at once, which `die_with_parent` would take for a death.
     """
-    parent = os.getppid()
+    parent = parent or os.getppid()
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(_POLL_SECONDS)
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), number)
 
     threading.Thread(target=watch, name="follow-parent", daemon=True).start()
 

@@ -11,7 +11,6 @@ import json
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -22,7 +21,7 @@ from headrace.base.settings import Settings
 from headrace.local.home import write_private
 from headrace.local.stack.folders import private_folder
 from headrace.local.stack.stack import CONNECTION, Stack, running_stack
-from headrace.workers.lifetime import adopt_orphans, kill_children
+from headrace.workers.lifetime import adopt_orphans, follow_parent, kill_children
 
 _POLL_SECONDS = 0.25
 _OF_ANOTHER_SERVICE = (*CONNECTION, "s3_public_endpoint", "public_url", "alive_file", "retention_seconds")
@@ -42,7 +41,8 @@ def isolated_stack(settings: Settings, folder: Path, tell: Callable[[str], None]
 
 def serve(settings: Settings, caller_pid: int, named_folder: Path | None, tell: Callable[[str], None]) -> None:
     """Runs until SIGTERM, which must raise KeyboardInterrupt. Deleting a `named_folder` is left to the caller."""
-    _stop_with(caller_pid)
+    # The kernel's signal would come when the caller's thread ends, and a pipe would stay open in the caller's forks.
+    follow_parent(caller_pid, signal.SIGTERM)
     adopt_orphans()
     with private_folder(settings, caller_pid, named_folder) as folder:
         faults, fetched = folder.path / "faults.json", folder.path / "fetched"
@@ -67,17 +67,6 @@ def _has_jobs_to_keep(stack: Stack, fetched: Path) -> bool:
 
     fetched_ids = fetched.read_text().split() if fetched.exists() else []
     return bool(jobs_to_keep(stack.database_url, fetched_ids))
-
-
-def _stop_with(caller_pid: int) -> None:
-    """The kernel's signal would come when the caller's thread ends, and a pipe would stay open in its forks."""
-
-    def watch() -> None:
-        while os.getppid() == caller_pid:
-            time.sleep(_POLL_SECONDS)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=watch, name="follow-caller", daemon=True).start()
 
 
 def _announce(details: dict[str, str | Path], log: Path) -> None:
