@@ -46,6 +46,7 @@ def describe_options() -> list[OptionInfo]:
     return described
 
 
+@cache
 def _describe(options: type) -> list[OptionInfo]:
     schema = TypeAdapter(options).json_schema()
     return list(_parts(schema, schema.get("$defs", {})))
@@ -77,7 +78,6 @@ def _parts(schema: _JsonSchema, definitions: dict[str, _JsonSchema]) -> Iterator
         )
 
 
-@cache
 def retried_as(*retries: Retry) -> list[str]:
     """The names of the options that a retry treats in any of these ways."""
     return [info.name for info in _describe(JobOptions) if info.retry in retries]
