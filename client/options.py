@@ -24,6 +24,7 @@ class JobFields(TypedDict, total=False):
     confidence: bool
     scores: bool
     schema: Mapping[str, object] | type | None
+    think: bool | None
     params: Mapping[str, object]
     limit: int | None
     reuse: str | Job | None
@@ -44,6 +45,7 @@ class RetryFields(TypedDict, total=False):
     system: str | None
     query: str | None
     truncate: Mapping[str, object] | None
+    think: bool | None
     params: Mapping[str, object]
     reuse: str | Job | None
     min_confidence: float | None

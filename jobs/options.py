@@ -13,7 +13,7 @@ from headrace.base.options import Options, Retry, option
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.result_column import ResultFormat
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import Endpoint, confidence
+from headrace.jobs.endpoints import Endpoint, confidence, thinking
 from headrace.jobs.endpoints.extras import Extra
 from headrace.jobs.prompts.template import Template
 
@@ -123,6 +123,14 @@ class JobOptions(Options):
         dict[str, Any] | None,
         option("JSON Schema", "A JSON Schema for the answer. Each property becomes a column.", entry="schema"),
     ] = None
+    think: Annotated[
+        bool | None,
+        option(
+            "Think first",
+            "Whether a model that can reason does so. Default: not with choices or a schema, and else as it likes.",
+            retry=Retry.INHERITED,
+        ),
+    ] = None
     params: Annotated[
         dict[str, Any],
         option(
@@ -200,6 +208,14 @@ class JobOptions(Options):
             return confidence.EVERY_LABEL
         return confidence.THE_ANSWER if self.confidence and self.choices else None
 
+    @property
+    def thinks(self) -> bool | None:
+        """None leaves it to the model, or to a switch in `params`."""
+        is_constrained = bool(self.choices) or self.schema is not None
+        if self.think is None and is_constrained and not thinking.switch_in(self.params):
+            return False
+        return self.think
+
     def possible_extras(self) -> dict[str, Extra]:
         scoring = {"confidence": confidence.CONFIDENCE} if self.scored_labels else {}
         if self.scores:
@@ -209,6 +225,8 @@ class JobOptions(Options):
     def extras(self) -> list[str]:
         """The optional result columns that the job asks for."""
         asked = [name for name, extra in self.possible_extras().items() if extra.is_asked(self.params)]
+        if self.think and "reasoning" not in asked:
+            asked.append("reasoning")
         return asked if self.params.get("truncate_prompt_tokens") is None else [*asked, "truncated"]
 
     def templates(self) -> dict[str, Template]:

@@ -26,7 +26,7 @@ class Chat(ChoicesEndpoint):
     cap_fields = ("max_completion_tokens", "max_tokens")
     is_chat = True
     task = "generate"
-    table_takes = ("system", "messages", "choices", "schema", "images")
+    table_takes = ("system", "messages", "choices", "schema", "think", "images")
     extras = OF_CHAT
 
     def table_request(self, messages: list[Body]) -> Body:

@@ -14,7 +14,7 @@ from headrace.formats.tables.columns import ABSENT, Columns, lookup, loosely, un
 from headrace.formats.tables.json.reading import ColumnKinds
 from headrace.formats.tables.table import Table
 from headrace.formats.text import utf8_size
-from headrace.jobs.endpoints import Body, confidence
+from headrace.jobs.endpoints import Body, confidence, thinking
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
 from headrace.jobs.prompts.media_cells import urls_in
@@ -44,6 +44,8 @@ class Prompter:
         self._unseen = dict.fromkeys(options.names())
         self._json_kinds = ColumnKinds()
         self._fixed = {"model": options.model, **options.params, **_constraint(options)}
+        if options.thinks is not None:
+            self._fixed[thinking.FIELD] = options.thinks
         self._cut_column = loosely(options.truncate.column) if options.truncate else None
         self._errors_in: str | None = table.detected.get(ERRORS_IN)
         self._finishes_in: str | None = table.detected.get(FINISHES_IN)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from headrace.base.errors import BadRequest
 from headrace.formats.tables.columns import loosely
-from headrace.jobs.endpoints import TASKS_OF
+from headrace.jobs.endpoints import TASKS_OF, thinking
 from headrace.jobs.endpoints.params import check_params
 from headrace.jobs.options import JobOptions
 from headrace.jobs.schemas import check_schema
@@ -28,6 +28,7 @@ def check_options(options: JobOptions) -> None:
         check_schema(options.schema)
     check_params(options.endpoint, options.params)
     _check_confidence(options)
+    _check_thinking(options)
     _check_cuts(options)
     if options.completion_window is not None:
         window_of(options.completion_window)
@@ -53,6 +54,17 @@ def _check_confidence(options: JobOptions) -> None:
         raise BadRequest(message, param="min_confidence")
     if options.min_confidence is not None and options.samples > 1:
         raise BadRequest("min_confidence needs one answer a row, and this job has n.", param="min_confidence")
+
+
+def _check_thinking(options: JobOptions) -> None:
+    switch = thinking.switch_in(options.params)
+    # An effort or a budget says how much to think, so it goes with `think`.
+    is_amount = switch in ("reasoning_effort", "thinking_token_budget") and options.params[switch] != "none"
+    if switch and options.think is not None and not (options.think and is_amount):
+        raise BadRequest(f"think and params.{switch} both switch thinking. Give one.", param="think")
+    if options.think and options.scored_labels:
+        message = "A label's probability is read from the prompt alone, so confidence and scores cannot go with think."
+        raise BadRequest(message, param="think")
 
 
 def _check_cuts(options: JobOptions) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Each version passes the engine contract. `setup` and the images install the last.
-SUPPORTED = ("0.32.0", "0.33.0", "0.34.0", "0.35.0")
+SUPPORTED = ("0.32.0", "0.33.0", "0.34.0", "0.35.0", "0.36.0")
 PINNED = SUPPORTED[-1]
 # From 0.34 a CPU needs a Triton that PyPI lacks, and only this version has a CPU build on PyPI.
 CPU_VERSION = "0.32.0"

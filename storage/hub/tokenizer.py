@@ -5,63 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import tokenizers
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OfflineModeIsEnabled
-from huggingface_hub.utils import httpx  # type: ignore[attr-defined]  # This may be a fork of httpx.
 from jinja2 import TemplateError
 
-from headrace.base.errors import NoTokenizer, Unavailable
+from headrace.base.errors import NoTokenizer
 from headrace.base.settings import ModelSettings
 from headrace.jobs.prompts.chat_template import ChatTemplate
 from headrace.jobs.prompts.tokenizer import Tokenizer
-
-_VOCABULARIES = ("tokenizer.json", "vocab.txt")
-
-
-class _Files:
-    """A folder, or a repository on the hub."""
-
-    def __init__(self, source: str, revision: str | None) -> None:
-        self._source = source
-        self._revision = revision
-        self._folder = Path(source) if Path(source).is_dir() else self._cached_folder()
-
-    def _cached_folder(self) -> Path | None:
-        """A worker on this machine runs the copy in the hub's cache, and reading that copy needs no network."""
-        with suppress(HFValidationError):
-            for name in _VOCABULARIES:
-                found = try_to_load_from_cache(self._source, name, revision=self._revision)
-                if isinstance(found, str) and Path(found).with_name("tokenizer_config.json").exists():
-                    return Path(found).parent
-        return None
-
-    def path(self, name: str) -> Path | None:
-        if self._folder:
-            return self._folder / name if (self._folder / name).is_file() else None
-        try:
-            return Path(hf_hub_download(self._source, name, revision=self._revision))
-        except HFValidationError:  # The source is a folder on another machine.
-            return None
-        except (httpx.HTTPError, LocalEntryNotFoundError) as error:
-            # A mirror's plain 404 arrives as the cause of a LocalEntryNotFoundError.
-            if _is_lasting(error) or _is_lasting(error.__cause__):
-                return None
-            raise Unavailable(f"The Hugging Face hub is unavailable for the tokenizer of {self._source}.") from error
-        except OSError as error:
-            raise NoTokenizer(f"It cannot be saved in the hub's cache, which HF_HOME moves: {error}.") from None
-
-    def json(self, name: str) -> dict[str, object]:
-        path = self.path(name)
-        try:
-            return dict(json.loads(path.read_bytes())) if path else {}
-        except (ValueError, TypeError) as error:
-            raise NoTokenizer(f"Its {name} is damaged: {error}.") from None
-
-
-def _is_lasting(error: BaseException | None) -> bool:
-    if isinstance(error, HfHubHTTPError):
-        return error.response.status_code in (401, 403, 404)
-    return isinstance(error, OfflineModeIsEnabled)
+from headrace.storage.hub.model_files import ModelFiles
 
 
 def load(model: ModelSettings) -> Tokenizer:
@@ -73,17 +23,17 @@ def load(model: ModelSettings) -> Tokenizer:
     return Tokenizer(_backend(files, config), chat, context)
 
 
-def _files_of(model: ModelSettings) -> _Files:
+def _files_of(model: ModelSettings) -> ModelFiles:
     if model.tokenizer:
-        return _Files(model.tokenizer, None)
+        return ModelFiles(model.tokenizer, None)
     # A remote server's name for a model is not a name on the hub, nor is a bare word that a custom engine takes.
     if model.engine == "openai" or (model.engine != "vllm" and "/" not in model.source):
         raise NoTokenizer("Only its engine knows it.")
     revision = model.vllm_option("tokenizer_revision") or model.vllm_option("revision")
-    return _Files(model.vllm_option("tokenizer") or model.source, revision)
+    return ModelFiles(model.vllm_option("tokenizer") or model.source, revision)
 
 
-def _backend(files: _Files, config: dict[str, object]) -> tokenizers.Tokenizer:
+def _backend(files: ModelFiles, config: dict[str, object]) -> tokenizers.Tokenizer:
     if path := files.path("tokenizer.json"):
         try:
             return tokenizers.Tokenizer.from_file(str(path))
@@ -95,7 +45,7 @@ def _backend(files: _Files, config: dict[str, object]) -> tokenizers.Tokenizer:
     raise NoTokenizer("No tokenizer.json is in a folder of that name, or on the hub, where it may need HF_TOKEN.")
 
 
-def _chat(model: ModelSettings, files: _Files, config: dict[str, object]) -> ChatTemplate | None:
+def _chat(model: ModelSettings, files: ModelFiles, config: dict[str, object]) -> ChatTemplate | None:
     source = _template(model, files, config)
     special = {
         name: token["content"] if isinstance(token, dict) else token
@@ -109,7 +59,7 @@ def _chat(model: ModelSettings, files: _Files, config: dict[str, object]) -> Cha
     return None
 
 
-def _template(model: ModelSettings, files: _Files, config: dict[str, object]) -> str | None:
+def _template(model: ModelSettings, files: ModelFiles, config: dict[str, object]) -> str | None:
     if given := model.vllm_option("chat_template"):
         with suppress(OSError):
             return Path(given).read_text()
@@ -122,7 +72,7 @@ def _template(model: ModelSettings, files: _Files, config: dict[str, object]) ->
     return source if isinstance(source, str) else None
 
 
-def _context(model: ModelSettings, files: _Files, config: dict[str, object]) -> int | None:
+def _context(model: ModelSettings, files: ModelFiles, config: dict[str, object]) -> int | None:
     """The context length by the model's files. A worker's own figure is used in its place once there is one."""
     given = model.vllm_option("max_model_len")
     if type(given) is int and given > 0:

@@ -27,6 +27,7 @@ class ModelInfo(TypedDict):
     error: str | None
     kinds: list[str] | None
     context: NotRequired[int | None]
+    profile: NotRequired[dict[str, str]]
 
 
 def unloaded(base: str, error: str | None = None) -> ModelInfo:

@@ -80,6 +80,10 @@ class Engine:
         """The paths that the engine serves, and IMAGES if it reads images. None if it cannot say."""
         return None
 
+    def profile(self) -> dict[str, str]:
+        """What was picked for the model, each as a phrase under its subject, such as `context`."""
+        return {}
+
     def shortcuts(self) -> list["Offer"]:
         return []
 

@@ -39,6 +39,7 @@ async def load(name: str, settings: Settings, shortcuts: Shortcuts) -> Loaded:
             pin = _stored(await engine.start(), model.default_max_tokens)
         await shortcuts.prove(engine, settings.stall_seconds)
     base = ModelInfo(base=name, pin=pin, error=None, kinds=engine.kinds(), context=engine.progress().context)
+    base["profile"] = engine.profile()
     models = {name: base}
     for adapter in settings.adapters_of(name):
         try:

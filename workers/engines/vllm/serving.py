@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from headrace.base.errors import BadRow
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import CHAT, COMPLETIONS, MESSAGES, TRANSCRIPTIONS, Body, confidence, guided
+from headrace.jobs.endpoints import CHAT, COMPLETIONS, MESSAGES, TRANSCRIPTIONS, Body, confidence, guided, thinking
 from headrace.jobs.endpoints.endpoint import OddReply
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
@@ -67,6 +67,7 @@ class Serving:
         """A body as vLLM's request model. vLLM is given a copy, since its validators change their input."""
         fields = guided.without_old_fields(body)
         fields.pop(confidence.FIELD, None)
+        fields.pop(thinking.FIELD, None)
         return self._requests[endpoint].validate_python(fields)
 
     def tokenize_params(self, endpoint: str, body: Body | None = None) -> compat.TokenizeParams:
