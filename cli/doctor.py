@@ -52,6 +52,9 @@ def examine(settings: Settings) -> Iterator[Finding]:
         workers = recent[name]
         remedy = "Check its entry in headrace.toml (a gated model needs HF_TOKEN), and start `headrace worker`."
         yield _finding(f"model {name}", partial(_model, settings, name, workers), remedy)
+        profiles = (replica.profile for replica in workers if replica.state in ("ready", "standby"))
+        if all(replica.base == name for replica in workers):  # An adapter has its base's profile.
+            yield from _profile_findings(name, next(filter(None, profiles), {}))
         yield from _shortcut_findings(name, _worst_statuses(workers))
 
 
@@ -66,7 +69,9 @@ def examine_loading(settings: Settings, names: list[str]) -> Iterator[Finding]:
             report: TrialReport = json.loads(printed)
         except Misconfigured as error:
             report = TrialReport(models={name: unloaded(name, error.message)}, shortcuts={})
-        yield _loading_finding(name, report["models"].pop(name))
+        info = report["models"].pop(name)
+        yield _loading_finding(name, info)
+        yield from _profile_findings(name, info.get("profile", {}))
         yield from _shortcut_findings(name, report["shortcuts"])
         yield from starmap(_loading_finding, report["models"].items())
 
@@ -91,6 +96,11 @@ def _examine_engine(settings: Settings) -> Iterator[Finding]:
     yield _finding("engine", _engine, "Run `headrace setup` on each machine that runs a worker.")
     if python := engine_python():
         yield from devices_for(python).findings
+
+
+def _profile_findings(model: str, profile: Mapping[str, str]) -> Iterator[Finding]:
+    for subject, phrase in profile.items():
+        yield Finding(f"{subject} of {model}", True, phrase, None)
 
 
 def _shortcut_findings(model: str, statuses: Mapping[str, ShortcutStatus]) -> Iterator[Finding]:

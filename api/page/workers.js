@@ -16,6 +16,9 @@ const other = ([name, { state, error }]) =>
   h("small", { class: error && "error" }, `${name}: ${state}. ${error ?? ""}`);
 const others = (worker) => Object.entries(worker.models).filter(([name]) => name !== worker.model);
 
+const pick = ([subject, phrase]) => small(`${subject}: ${phrase}`);
+const profile = (worker) => Object.entries(worker.models[worker.model]?.profile ?? {});
+
 function state(worker) {
   const error = worker.error ?? worker.last_error;
   const restarts = worker.restarts > 0 && small(`Started again ${plural(worker.restarts, "time")}.`);
@@ -24,7 +27,7 @@ function state(worker) {
 }
 
 const row = (worker) => [
-  [worker.model, small(worker.host ?? worker.id), others(worker).map(other)],
+  [worker.model, small(worker.host ?? worker.id), profile(worker).map(pick), others(worker).map(other)],
   state(worker),
   count(worker.rows_in_flight),
   count(worker.tokens_per_second),

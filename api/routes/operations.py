@@ -45,10 +45,14 @@ class Shortcut(BaseModel):
 
 
 class WorkersModel(BaseModel):
-    """`standby` means that another of the worker's models has the turn."""
+    """`standby` means that another of the worker's models has the turn.
+
+    `profile` has what was picked for the model when it was last loaded, each as a phrase under its subject.
+    """
 
     state: replicas.ReplicaState
     error: str | None
+    profile: dict[str, str] = {}
 
 
 class Worker(BaseModel):
@@ -89,7 +93,10 @@ def list_workers(caller: CallerDep, services: ServicesDep) -> wire.Page[Worker]:
             tokens_per_second=row.tokens_per_second if row.state == "ready" else 0,
             seen_at=wire.unix(row.seen_at),
             shortcuts=row.shortcuts or {},
-            models={name: WorkersModel(state=s.state, error=s.error) for name, s in replicas.of_worker(row).items()},
+            models={
+                name: WorkersModel(state=replica.state, error=replica.error, profile=replica.profile)
+                for name, replica in replicas.of_worker(row).items()
+            },
             **history[row.id]._asdict(),
         )
         for row in workers

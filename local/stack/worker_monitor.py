@@ -13,11 +13,12 @@ _POLL_SECONDS = 1
 
 
 class _Part(msgspec.Struct):
-    """A worker's model, which may have an `error`, or its shortcut, which may have a `reason`."""
+    """A worker's model, which may have an `error` and a `profile`, or its shortcut, which may have a `reason`."""
 
     state: str
     error: str | None = None
     reason: str | None = None
+    profile: dict[str, str] = {}
 
 
 class _Worker(msgspec.Struct):
@@ -71,7 +72,8 @@ def _describe(worker: _Worker) -> Iterator[str]:
         if model.state == "failed":
             yield _load_failure(name, model)
         if model.state == "ready":
-            yield f"The model '{name}' is ready."
+            picks = [f"  {subject}: {phrase}" for subject, phrase in model.profile.items()]
+            yield "\n".join([f"The model '{name}' is ready.", *picks])
     for name, shortcut in worker.shortcuts.items():
         if worker.state == "ready" and shortcut.state == "failed":
             yield f"The {name} shortcut of '{worker.model}' is off, which costs only speed. {shortcut.reason}"

@@ -38,6 +38,12 @@ class Replica(NamedTuple):
     pin: str | None
     error: str | None
 
+    @property
+    def profile(self) -> dict[str, str]:
+        """What was picked for the model at its latest load."""
+        info = (self.worker.models or {}).get(self.base)
+        return info.get("profile", {}) if info else {}
+
 
 def of_worker(worker: WorkerRow) -> dict[str, Replica]:
     if not worker.models:
