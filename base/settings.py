@@ -61,8 +61,19 @@ class ModelSettings(BaseModel, extra="forbid"):
             raise ValueError(f"there is no shortcut '{min(unknown)}'. There are: {', '.join(SHORTCUTS)}")
         return switches
 
+    @field_validator("vllm")
+    @classmethod
+    def _spelled_one_way(cls, options: dict[str, object]) -> dict[str, object]:
+        return {vllm_name(name): value for name, value in options.items()}
+
     def vllm_option(self, name: str) -> Any:
-        return self.vllm.get(name, self.vllm.get(name.replace("_", "-")))
+        return self.vllm.get(name)
+
+    def vllm_number(self, name: str, default: float) -> float:
+        try:
+            return float(self.vllm.get(name) or default)
+        except (TypeError, ValueError):
+            raise Misconfigured(f"The vLLM option {name} must be a number, and not {self.vllm[name]!r}.") from None
 
     def adapter_names(self) -> set[str]:
         """The LoRA adapters that the model's `vllm` options load."""
@@ -70,6 +81,12 @@ class ModelSettings(BaseModel, extra="forbid"):
         if not isinstance(modules, list):
             modules = [modules]
         return set(map(_adapter_name, modules))
+
+
+def vllm_name(name: str) -> str:
+    """An option's name with underscores. What follows a dot is a key inside the option, and stays as it is."""
+    option, dot, key = name.partition(".")
+    return option.replace("-", "_").lstrip("_") + dot + key
 
 
 def _adapter_name(module: object) -> str:

@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from headrace.base.settings import MIB
+
 # vLLM's wheels have no kernels for anything older.
 _LEAST_CAPABILITY = 7.5
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -16,11 +18,12 @@ _QUERY_SECONDS = 60
 
 
 class Gpu(NamedTuple):
-    """`id` is the GPU's name in CUDA_VISIBLE_DEVICES."""
+    """`id` is the GPU's name in CUDA_VISIBLE_DEVICES. `memory` is unknown for a MIG slice, and for unified memory."""
 
     id: str
     uuid: str
     name: str
+    memory: int | None = None
 
 
 class Survey(NamedTuple):
@@ -36,19 +39,24 @@ def survey() -> Survey:
         trouble = "nvidia-smi is missing. Install NVIDIA's driver, or in a container pass the GPU in (--gpus all)."
         return Survey([], trouble=trouble if _has_card() else None)
     try:
-        rows = _query("index,uuid,name,driver_version")
+        rows = _query("index,uuid,name,memory.total,driver_version")
     except OSError as error:
         return Survey([], trouble=f"nvidia-smi fails: {error}")
     if not rows:
         return Survey([])
     *_, driver = rows[0]
-    chosen = _chosen([Gpu(*row[:3]) for row in rows])
+    chosen = _chosen([Gpu(index, uuid, name, _bytes(memory)) for index, uuid, name, memory, _ in rows])
     if not chosen:
         return Survey([], driver, f"CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']!r} hides every GPU.")
     too_old = _too_old()
     old = ", ".join(f"GPU {gpu.id} ({gpu.name})" for gpu in chosen if gpu.uuid in too_old)
     trouble = f"vLLM needs compute capability {_LEAST_CAPABILITY} or more, which leaves out {old}."
     return Survey([gpu for gpu in chosen if gpu.uuid not in too_old], driver, trouble if old else None)
+
+
+def needs_cuda_compatibility() -> bool:
+    """Whether vLLM is told to load NVIDIA's libraries for a driver that is too old."""
+    return os.environ.get("VLLM_ENABLE_CUDA_COMPATIBILITY", "").strip().lower() in ("1", "true")
 
 
 def _query(fields: str) -> list[list[str]]:
@@ -62,6 +70,12 @@ def _query(fields: str) -> list[list[str]]:
     rows = csv.reader(done.stdout.splitlines(), skipinitialspace=True)
     # nvidia-smi prints warnings among the rows.
     return [row for row in rows if len(row) == len(fields.split(","))]
+
+
+def _bytes(memory: str) -> int | None:
+    """nvidia-smi gives a figure such as `24564 MiB`, or a reason in brackets."""
+    number = memory.removesuffix(" MiB")
+    return int(number) * MIB if number.isdigit() else None
 
 
 def _chosen(gpus: list[Gpu]) -> list[Gpu]:

@@ -1,17 +1,16 @@
 """Gives each worker on this machine its GPUs, or its cores."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from headrace.base.errors import Misconfigured
 from headrace.base.settings import ModelSettings
+from headrace.workers.engines.tuning import gpus_asked
+from headrace.workers.gpus import Gpu
 
 # CUDA itself needs the rest of a GPU that models share.
 _SHAREABLE = 0.95
-# Each kind multiplies an engine's processes. Decode context parallelism reuses the tensor-parallel processes.
-_PARALLEL_KINDS = ("tensor", "pipeline", "data", "prefill_context")
 
 
 @dataclass
@@ -31,7 +30,7 @@ class Placement:
 
 
 def place(
-    models: Mapping[str, ModelSettings], workers: int | None, gpus: Sequence[str], cores: Sequence[int]
+    models: Mapping[str, ModelSettings], workers: int | None, gpus: Sequence[Gpu], cores: Sequence[int]
 ) -> list[Placement]:
     """Place `workers` workers for each model. By default, as many as the GPUs hold, or one on a CPU.
 
@@ -47,24 +46,39 @@ def place(
         fits = len(local) * each <= len(cores)
         groups = [[name] for name in local] if fits else [list(local)]
         return remote + _on_cores(groups * each, cores)
+    needs, ids = _needs_and_gpus(local, gpus)
     if workers is None:
-        each = max(1, len(gpus) // sum(map(_gpus_needed, local.values())))
-    return remote + (_side_by_side(list(local.items()) * each, gpus) or _in_turns(local, workers, gpus))
+        each = max(1, len(ids) // sum(needs.values()))
+    return remote + (_side_by_side(list(local.items()) * each, needs, ids) or _in_turns(needs, workers, ids))
 
 
-def _option(model: ModelSettings, name: str) -> float:
-    return float(model.vllm_option(name) or 0)
+def _needs_and_gpus(models: Mapping[str, ModelSettings], gpus: Sequence[Gpu]) -> tuple[dict[str, int], list[str]]:
+    """How many GPUs each model needs, and the GPUs that are large enough for some model, largest first."""
+    if len(gpus) == 1:
+        return {name: gpus_asked(model) for name, model in models.items()}, [gpus[0].id]
+    # These are imported late, because the hub's library is slow to import.
+    from headrace.workers.engines import sizing
+    from headrace.workers.engines.footprint import Footprint
+
+    needs: dict[str, int] = {}
+    useful: set[Gpu] = set()
+    for name, model in models.items():
+        footprint = Footprint.of(model)
+        needs[name] = sizing.gpus_needed(model, footprint, gpus)
+        holding = [gpu for gpu in gpus if sizing.holds_its_part(gpu, model, footprint, needs[name])]
+        # A model that too few GPUs can hold is placed all the same, and its worker says why it does not fit.
+        useful.update(holding if len(holding) >= needs[name] else gpus)
+    largest_first = sorted(gpus, key=lambda gpu: -(gpu.memory or 0))
+    return needs, [gpu.id for gpu in largest_first if gpu in useful]
 
 
-def _gpus_needed(model: ModelSettings) -> int:
-    return math.prod(int(_option(model, f"{kind}_parallel_size")) or 1 for kind in _PARALLEL_KINDS)
-
-
-def _side_by_side(workers: list[tuple[str, ModelSettings]], gpus: Sequence[str]) -> list[Placement] | None:
+def _side_by_side(
+    workers: list[tuple[str, ModelSettings]], needs: Mapping[str, int], gpus: Sequence[str]
+) -> list[Placement] | None:
     used = dict.fromkeys(gpus, 0.0)
     places = []
-    for name, model in sorted(workers, key=lambda worker: -_gpus_needed(worker[1])):
-        share, needed = _option(model, "gpu_memory_utilization") or 1, _gpus_needed(model)
+    for name, model in sorted(workers, key=lambda worker: -needs[worker[0]]):
+        share, needed = model.vllm_number("gpu_memory_utilization", 1), needs[name]
         free = [gpu for gpu in sorted(used, key=used.__getitem__) if not used[gpu] or used[gpu] + share <= _SHAREABLE]
         if len(free) < needed:
             return None
@@ -74,9 +88,8 @@ def _side_by_side(workers: list[tuple[str, ModelSettings]], gpus: Sequence[str])
     return places
 
 
-def _in_turns(models: Mapping[str, ModelSettings], workers: int | None, gpus: Sequence[str]) -> list[Placement]:
+def _in_turns(needs: Mapping[str, int], workers: int | None, gpus: Sequence[str]) -> list[Placement]:
     """Each worker has the GPUs for its widest model. A model that fits no worker says so when it is loaded."""
-    needs = {name: _gpus_needed(model) for name, model in models.items()}
     too_wide = [name for name in needs if needs[name] > len(gpus)]
     places: list[Placement] = []
     left = list(gpus)

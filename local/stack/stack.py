@@ -99,7 +99,7 @@ def running_stack(
 ) -> Iterator[Stack]:
     """The caller holds the folder's lock. Port 0 means any free port."""
     devices = _devices(settings, workers, tell)
-    placements = place(settings.models, workers, [gpu.id for gpu in devices.gpus], sorted(os.sched_getaffinity(0)))
+    placements = place(settings.models, workers, devices.gpus, sorted(os.sched_getaffinity(0)))
     folder = folder.absolute()
     worker_roles = [_worker(number, each, settings, folder) for number, each in enumerate(placements, 1)]
     with ExitStack() as cleanup:

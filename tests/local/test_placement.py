@@ -5,13 +5,13 @@ from headrace.base.settings import ModelSettings, Settings, load_settings
 from headrace.cli.roles import with_models
 from headrace.local.stack.placement import place
 from headrace.workers.engines.tuning import engine_options, serve_arguments
+from headrace.workers.gpus import Gpu
 
 
 def gpus_of(count, workers=None, **models):
     settings = {name: ModelSettings(vllm=options) for name, options in models.items()}
-    return [
-        ("+".join(spot.models), "".join(spot.gpus)) for spot in place(settings, workers, list("01234567")[:count], [0])
-    ]
+    gpus = [Gpu(str(n), f"GPU-{n}", "a card") for n in range(count)]
+    return [("+".join(spot.models), "".join(spot.gpus)) for spot in place(settings, workers, gpus, [0])]
 
 
 def test_workers_fill_the_gpus():

@@ -2,8 +2,9 @@
 
 import sys
 
-H100 = {"name": "NVIDIA H100 80GB HBM3", "compute_cap": "9.0"}
-V100 = {"name": "Tesla V100-SXM2-16GB", "compute_cap": "7.0"}
+H100 = {"name": "NVIDIA H100 80GB HBM3", "compute_cap": "9.0", "memory.total": "81559 MiB"}
+V100 = {"name": "Tesla V100-SXM2-16GB", "compute_cap": "7.0", "memory.total": "16384 MiB"}
+GB10 = {"name": "NVIDIA GB10", "compute_cap": "12.1", "memory.total": "[N/A]"}
 
 _PROGRAM = """#!{python}
 import sys

@@ -23,6 +23,8 @@ MEDIA_LIMITS = {
     "VLLM_MAX_AUDIO_CLIP_FILESIZE_MB": "max_media_bytes",
     "VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB": "max_media_bytes",
 }
+# Each kind multiplies an engine's processes. Decode context parallelism reuses the tensor-parallel processes.
+PARALLEL_SIZES = tuple(f"{kind}_parallel_size" for kind in ("tensor", "pipeline", "data", "prefill_context"))
 # Two channels of float32 at 96 kHz.
 _DECODED_BYTES_A_SECOND = 2 * 4 * 96_000
 
@@ -84,17 +86,20 @@ def engine_options(model: ModelSettings, on_cpu: bool) -> dict[str, object]:
     # With vLLM's own seed of 0, every worker would draw the same "random" samples.
     options: dict[str, object] = {"model": model.source, "seed": secrets.randbelow(2**31)}
     if on_cpu:
-        cpu_flags = set(Path("/proc/cpuinfo").read_text().split())
         options |= {
-            # Without the CPU instructions for it, bfloat16 is several times slower.
-            "dtype": "bfloat16" if cpu_flags & _BFLOAT16_FLAGS else "float32",
+            "dtype": cpu_dtype(),
             # Compiling takes minutes and a C++ compiler, for a few percent.
             "enforce_eager": True,
             # The cache is shared in whole blocks, and the default of 128 wastes most of a short prefix.
             "block_size": 32,
-            "kv_cache_memory_bytes": _cache_bytes(),
+            "kv_cache_memory_bytes": cpu_cache_bytes(free_memory()),
         }
-    return options | {name.replace("-", "_"): value for name, value in model.vllm.items()}
+    return options | model.vllm
+
+
+def gpus_asked(model: ModelSettings) -> int:
+    """The GPUs that the operator's own options take."""
+    return math.prod(int(model.vllm_number(name, 1)) for name in PARALLEL_SIZES)
 
 
 def serve_arguments(name: str, options: dict[str, object], media_hosts: Collection[str]) -> list[str]:
@@ -111,8 +116,12 @@ def serve_arguments(name: str, options: dict[str, object], media_hosts: Collecti
     }
     arguments = []
     for key, value in (serving | options).items():
-        flag = key.replace("_", "-")
-        if isinstance(value, bool):
+        option, dot, field = key.partition(".")
+        flag = option.replace("_", "-") + dot + field
+        if field:
+            # vLLM reads the value of an option's field, such as compilation_config.mode, as JSON or else as text.
+            arguments += [f"--{flag}", value if isinstance(value, str) else json.dumps(value)]
+        elif isinstance(value, bool):
             arguments.append(f"--{flag}" if value else f"--no-{flag}")
         else:
             items = value if isinstance(value, list) else [value]
@@ -120,10 +129,27 @@ def serve_arguments(name: str, options: dict[str, object], media_hosts: Collecti
     return arguments
 
 
-def _cache_bytes() -> int:
-    """An eighth of the free memory, or less for a worker that has only some of the cores."""
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+def cpu_dtype() -> str:
+    """Without the CPU instructions for it, bfloat16 is several times slower."""
+    cpu_flags = set(Path("/proc/cpuinfo").read_text().split())
+    return "bfloat16" if cpu_flags & _BFLOAT16_FLAGS else "float32"
+
+
+def cpu_cache_bytes(free: int, taken: int = 0, wanted: int = 0) -> int:
+    """An eighth of the free memory, or `wanted` if that is more, up to half of what the model leaves.
+
+    A worker that has only some of the cores gets that share of the memory.
+    """
     share = len(os.sched_getaffinity(0)) / (os.cpu_count() or 1)
-    return max(GIB // 2, min(int(free * share / 8), 16 * GIB))
+    size = min(max(free * share / 8, wanted), (free - taken) * share / 2, 16 * GIB)
+    return max(int(size), GIB // 2)
+
+
+def free_memory() -> int:
+    return within_cgroup(psutil.virtual_memory().available)
+
+
+def within_cgroup(memory: int) -> int:
+    with suppress(OSError, ValueError):
+        return min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory

@@ -4,11 +4,13 @@ import asyncio
 import errno
 import json
 import logging
+import re
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from typing import NamedTuple
 
+from headrace.base.errors import EngineDead
 from headrace.base.settings import Settings
 from headrace.storage.postgres.worker_rows import ModelInfo, unloaded
 from headrace.workers import gpus
@@ -17,6 +19,9 @@ from headrace.workers.engines.shortcuts import Shortcuts
 from headrace.workers.inference.child_errors import describe, with_root_cause
 
 _RETRY_SECONDS = 0.25
+_TOO_FEW_BLOCKS = re.compile(r"exceeds available Mamba cache blocks \((\d+)\)")
+# The next start measures the memory again, and may find a little less.
+_SHARE_OF_BLOCKS = 0.9
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +37,12 @@ class Loaded(NamedTuple):
 
 async def load(name: str, settings: Settings, shortcuts: Shortcuts) -> Loaded:
     model = settings.models[name]
-    make_engine: Callable[..., Engine] = engine_class(model)
-    engine = make_engine(name, settings)
     async with _alone_on([] if model.engine == "openai" else gpus.survey().gpus):
-        with with_root_cause():
-            pin = _stored(await engine.start(), model.default_max_tokens)
+        engine, started_on, profile = await _start_within_cache(name, settings)
+        pin = _stored(started_on, model.default_max_tokens)
         await shortcuts.prove(engine, settings.stall_seconds)
     base = ModelInfo(base=name, pin=pin, error=None, kinds=engine.kinds(), context=engine.progress().context)
-    base["profile"] = engine.profile()
+    base["profile"] = profile
     models = {name: base}
     for adapter in settings.adapters_of(name):
         try:
@@ -48,6 +51,36 @@ async def load(name: str, settings: Settings, shortcuts: Shortcuts) -> Loaded:
             log.error("The adapter did not load. %s", describe(error), extra={"model": adapter})
             models[adapter] = unloaded(name, describe(error))
     return Loaded(engine, pin, models, engine.settled())
+
+
+class _Started(NamedTuple):
+    engine: Engine
+    pin: Pin
+    profile: dict[str, str]
+
+
+async def _start(name: str, settings: Settings) -> _Started:
+    make_engine: Callable[..., Engine] = engine_class(settings.models[name])
+    engine = make_engine(name, settings)
+    with with_root_cause():
+        pin = await engine.start()
+    return _Started(engine, pin, engine.profile())
+
+
+async def _start_within_cache(name: str, settings: Settings) -> _Started:
+    """The batch of a hybrid model is only estimated. Where it is too large, vLLM's error has the true limit."""
+    model = settings.models[name]
+    try:
+        return await _start(name, settings)
+    except EngineDead as error:
+        blocks = _TOO_FEW_BLOCKS.search(error.message)
+        if not blocks or "max_num_seqs" in model.vllm:
+            raise
+    rows = max(int(int(blocks[1]) * _SHARE_OF_BLOCKS), 1)
+    log.warning("Starting again with max_num_seqs=%d, which the cache allows.", rows, extra={"model": name})
+    smaller = model.model_copy(update={"vllm": model.vllm | {"max_num_seqs": rows}})
+    started = await _start(name, settings.model_copy(update={"models": settings.models | {name: smaller}}))
+    return started._replace(profile=started.profile | {"batch": f"{rows:,} rows, which the cache's Mamba blocks allow"})
 
 
 def _stored(pin: Pin, cap: int | None) -> str:
