@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from headrace.local.findings import Finding
 from headrace.local.install.builds import PINNED_CUDA, Build, build_of, is_supported, supported_range
-from headrace.workers.gpus import Gpu, Survey, survey
+from headrace.workers.gpus import Gpu, Survey, needs_cuda_compatibility, survey
 
 _ON_THE_CPU = "`headrace setup --cpu` installs a vLLM that needs no GPU."
 # By CUDA's major version.
@@ -86,7 +86,7 @@ def _driver(version: str, cuda: int) -> Finding:
     if int(version.partition(".")[0]) >= least:
         return Finding("driver", True, version, None)
     detail = f"{version}, and vLLM for CUDA {cuda} needs {least} or later."
-    if os.environ.get("VLLM_ENABLE_CUDA_COMPATIBILITY", "").lower() in ("1", "true"):
+    if needs_cuda_compatibility():
         return Finding("driver", True, detail, "VLLM_ENABLE_CUDA_COMPATIBILITY is set. It works on data-centre GPUs.")
     remedy = (
         "Upgrade the driver. On a data-centre GPU, you can instead install NVIDIA's cuda-compat package "

@@ -13,6 +13,7 @@ from multiprocessing.context import ForkProcess
 from typing import Self
 
 from headrace.workers.engines.vllm import compat
+from headrace.workers.gpus import needs_cuda_compatibility
 
 # torch reads this variable once, on import, so a fork cannot be given another value.
 _DYNAMO = "TORCHDYNAMO_DISABLE"
@@ -28,7 +29,8 @@ def import_core() -> None:
 
 
 def fork(in_child: Callable[[], None]) -> None:
-    if not (compat.cuda_is_initialized() or compat.xpu_is_initialized()):
+    # vLLM puts CUDA's compatibility libraries on LD_LIBRARY_PATH, which only a program that starts afresh reads.
+    if not (needs_cuda_compatibility() or compat.cuda_is_initialized() or compat.xpu_is_initialized()):
         _waiting.append(_Standby(in_child))
 
 
