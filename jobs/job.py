@@ -93,6 +93,8 @@ class Job:
     error_file_id: str | None
     stored_bytes: int
     created_at: datetime
+    # What a chat template takes for now, if not `created_at`.
+    prompt_time: datetime | None
     expires_at: datetime | None
     in_progress_at: datetime | None
     started_at: datetime | None
@@ -133,6 +135,7 @@ class NewJob:
     reuse_id: str | None = None
     custom_ids: list[str] | None = None
     pin: str | None = None
+    prompt_time: datetime | None = None
     window: timedelta | None = None
     window_enforced: bool = False
 

@@ -7,6 +7,7 @@ const OUTCOMES = {
   cut_off: "Cut off",
   invalid_choice: "Not one of the choices",
   invalid_json: "Does not fit the schema",
+  repetition: "Repeated itself",
   odd_reply: "Unreadable reply",
   batch_cancelled: "Not run: cancelled",
   batch_expired: "Not run: out of time",

@@ -76,6 +76,7 @@ def _retry(services: Services, parent: Job, changes: Body) -> NewJob:
         name=changes.get("name") or parent.name,
         parent_id=parent.id,
         pin=parent.pin if keeps_pin else None,
+        prompt_time=parent.prompt_time or parent.created_at,
         work_bytes=parent.work_bytes,
     )
 

@@ -161,7 +161,11 @@ class Answers:
                 outcome, reason = verdicts.INVALID_JSON, str(fault)
         elif self._choices and sample.output not in self._choices:
             outcome, reason = verdicts.INVALID_CHOICE, "The answer is not one of the choices."
-        if sample.finish_reason == "length":
+        if sample.finish_reason == verdicts.REPETITION:
+            outcome, reason = verdicts.REPETITION, verdicts.REPETITION_REASON
+        elif sample.finish_reason == "length" and sample.output is None:
+            outcome, reason = verdicts.CUT_OFF, verdicts.STILL_THINKING_REASON
+        elif sample.finish_reason == "length":
             # A cut-off answer is an error only if it does not fit the schema or the choices.
             outcome, reason = verdicts.CUT_OFF, reason and verdicts.CUT_OFF_REASON
         cell = self.output.cell(sample.output)

@@ -12,9 +12,16 @@ CUT_OFF = "cut_off"
 INVALID_CHOICE = "invalid_choice"
 INVALID_JSON = "invalid_json"
 ODD_REPLY = "odd_reply"
+# This is also the finish reason of an answer that vLLM stopped because it was looping.
+REPETITION = "repetition"
 # The outcomes of a row that was answered, but not as asked. A failed row's outcome is its error's cause.
-FLAWS = (CUT_OFF, INVALID_CHOICE, INVALID_JSON, ODD_REPLY)
+FLAWS = (CUT_OFF, INVALID_CHOICE, INVALID_JSON, ODD_REPLY, REPETITION)
 CUT_OFF_REASON = "The answer reached max_tokens before it was whole."
+STILL_THINKING_REASON = "The model was still thinking at max_tokens. Raise that, or set think to false."
+REPETITION_REASON = (
+    "The model kept repeating itself, and was stopped. Retry with a higher temperature or a presence_penalty. "
+    "If the repetition is wanted, set params.repetition_detection to null."
+)
 
 # A filter may name one of these groups in place of an outcome.
 ANY_FAILURE = "any"
@@ -39,9 +46,11 @@ Judge = Callable[[Reply], Verdict]
 
 def of_reply(endpoint: Endpoint, reply: Reply) -> Verdict:
     """The verdict on a row whose answer need not fit any choices or schema."""
-    _, _, error = endpoint.show(reply)
+    _, finishes, error = endpoint.show(reply)
     if error:
         return Verdict(ODD_REPLY if reply.ok else reply.cause or "error", error)
+    if REPETITION in (finishes if isinstance(finishes, list) else [finishes]):
+        return Verdict(REPETITION, f"{REPETITION}: {REPETITION_REASON}")
     return Verdict(CUT_OFF if endpoint.summarise(reply).cut_off else WHOLE)
 
 

@@ -3,18 +3,30 @@
 import json
 import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import NoReturn
 
+import msgspec
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from headrace.jobs.endpoints import Body
+from headrace.jobs.endpoints import Body, thinking
 
 # Jinja lacks transformers' `generation` tag, which only marks an answer for training, so it becomes `with`.
 _GENERATION = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")
 _PROBE = "A line to look for"
+# The function that a template calls for the date.
+CLOCK = "strftime_now"
+
+
+class Clock(msgspec.Struct, frozen=True):
+    """A stopped clock, for CLOCK. It is a Struct because vLLM serialises a template's variables for its core."""
+
+    now: datetime
+
+    def __call__(self, layout: str) -> str:
+        return self.now.strftime(layout)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -28,7 +40,7 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
-        functions = {"raise_exception": _refuse, "strftime_now": lambda layout: datetime.now().strftime(layout)}
+        functions = {"raise_exception": _refuse, CLOCK: Clock(datetime.now(UTC))}
         self._template = environment.from_string(_GENERATION.sub(r"\1with\2", source), {**variables, **functions})
         # A vision model's template wants each message as a list of parts, and loses the text of a plain message.
         self._wants_parts = False
@@ -49,6 +61,8 @@ class ChatTemplate:
             "tools": body.get("tools"),
             "documents": body.get("documents"),
         }
+        if thinking.FIELD in body:
+            asked |= thinking.variables(body[thinking.FIELD])
         messages = [message | {"content": self._content(message)} for message in body["messages"]]
         return self._template.render(asked | (body.get("chat_template_kwargs") or {}) | {"messages": messages})
 

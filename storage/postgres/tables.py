@@ -163,6 +163,8 @@ jobs = _table(
     # How long the job is kept once it has ended, if its owner asked for an expiry.
     Column("retention_seconds", BigInteger),
     _now("created_at"),
+    # What a chat template takes for now, if not `created_at`. A retry inherits it.
+    _time("prompt_time"),
     *map(_time, ("expires_at", "in_progress_at", "finalizing_at", "cancelling_at", "ended_at")),
     CheckConstraint("kind IN ('batch', 'table', 'message_batch')", "job_kind"),
     CheckConstraint(

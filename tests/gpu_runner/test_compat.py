@@ -79,6 +79,7 @@ def test_names_that_compat_can_do_without_are_in_just_the_versions_that_it_says(
     is_old = Version(release) < Version("0.34")
     assert source.has("vllm.config.VllmConfig.use_v2_model_runner") == is_old
     assert source.has("vllm.v1.request.Request.get_max_cache_hit_length") != is_old
+    assert source.has("vllm.renderers.BaseRenderer.resolve_chat_params") == (Version(release) >= Version("0.36"))
 
 
 def test_a_renamed_name_of_each_kind_is_noticed():

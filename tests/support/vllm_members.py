@@ -6,12 +6,12 @@ A key is a module, a class, or one of the serving classes on the server's `state
 MEMBERS = {
     # Starting
     "vllm": "__version__ __version_tuple__",
-    "vllm.AsyncEngineArgs": "from_cli_args create_engine_config",
+    "vllm.AsyncEngineArgs": "from_cli_args create_engine_config create_model_config",
     "vllm.envs": "VLLM_AUDIO_FETCH_TIMEOUT VLLM_MAX_BAD_WORDS_TOTAL_TOKENS",
     "vllm.connections.HTTPConnection": "async_get_bytes",
     "vllm.model_executor.models.registry._ModelRegistry": "get_supported_archs register_model",
     "vllm.platforms.interface.Platform": "device_type is_cpu is_pin_memory_available",
-    "vllm.reasoning.ReasoningParserManager": "import_reasoning_parser",
+    "vllm.reasoning.ReasoningParserManager": "import_reasoning_parser register_module",
     "vllm.tool_parsers.ToolParserManager": "import_tool_parser",
     "vllm.usage.usage_lib.UsageContext": "LLM_CLASS",
     "vllm.v1.engine.utils": "get_mp_context",
@@ -21,7 +21,7 @@ MEMBERS = {
     "vllm.config.ModelConfig": """architecture architectures attention_chunk_size enable_prompt_embeds enforce_eager
         get_diff_sampling_param get_sliding_window get_vocab_size hf_config is_attention_free is_diffusion
         is_encoder_decoder is_hybrid logprobs_mode max_model_len model model_class_overrides multimodal_config
-        pooler_config revision runner_type use_mla""",
+        pooler_config revision runner_type skip_tokenizer_init tokenizer_mode use_mla""",
     "vllm.config.CacheConfig": "block_size cache_dtype enable_prefix_caching kv_cache_size_tokens",
     "vllm.config.MultiModalConfig": "mm_tensor_ipc",
     "vllm.config.ParallelConfig": """data_parallel_size decode_context_parallel_size numa_bind pipeline_parallel_size
@@ -33,7 +33,7 @@ MEMBERS = {
     "vllm.v1.engine.async_llm.AsyncLLM": """collective_rpc encode engine_core errored from_vllm_config generate
         get_supported_tasks input_processor logger_manager model_config output_processor pause_generation renderer
         reset_mm_cache resume_generation shutdown vllm_config""",
-    "vllm.v1.engine.EngineCoreRequest": "cache_salt mm_features",
+    "vllm.v1.engine.EngineCoreRequest": "cache_salt mm_features reasoning_ended",
     "vllm.v1.engine.core_client.AsyncMPClient": "add_request_async",
     "vllm.v1.engine.input_processor.InputProcessor": """generation_config_fields model_config speculative_config
         structured_outputs_config tokenizer""",
@@ -46,7 +46,7 @@ MEMBERS = {
     "vllm.multimodal.inputs.MultiModalFeatureSpec": "identifier",
     "vllm.multimodal.processing.BaseProcessingInfo": "allowed_mm_limits",
     "vllm.renderers.BaseRenderer": "default_cmpl_tok_params get_eos_token_id mm_processor render_cmpl tokenizer",
-    "vllm.renderers.params.ChatParams": "get_apply_chat_template_kwargs with_defaults",
+    "vllm.renderers.params.ChatParams": "chat_template_content_format get_apply_chat_template_kwargs with_defaults",
     "vllm.renderers.params.TokenizeParams": "add_special_tokens apply_pre_tokenization max_input_tokens",
     "vllm.PoolingParams": "extra_kwargs",
     "vllm.PoolingRequestOutput": "error outputs",
@@ -57,10 +57,9 @@ MEMBERS = {
     "vllm.sampling_params.RequestOutputKind": "DELTA FINAL_ONLY",
     # The serving classes
     "state.anthropic_serving_messages": "create_chat_completion",
-    "state.online_renderer": """chat_template chat_template_content_format default_chat_template_kwargs parser
-        use_harmony""",
-    "state.openai_serving_chat": """default_sampling_params enable_prompt_tokens_details override_max_tokens
-        render_chat_request response_role system_fingerprint""",
+    "state.online_renderer": "parser render_chat renderer use_harmony",
+    "state.openai_serving_chat": """default_sampling_params enable_prompt_tokens_details online_renderer
+        override_max_tokens parser_cls render_chat_request response_role system_fingerprint""",
     "state.openai_serving_completion": """default_sampling_params enable_prompt_tokens_details override_max_tokens
         render_completion_request system_fingerprint""",
     "state.openai_serving_models": "load_lora_adapter lora_requests",
@@ -72,9 +71,15 @@ MEMBERS = {
     "vllm.entrypoints.pooling.embed.protocol.EmbeddingCompletionRequest": "build_tok_params to_pooling_params",
     "vllm.entrypoints.pooling.scoring.io_processor.CrossEncoderIOProcessor": """chat_template get_score_prompt name
         supports_score_template use_sep_token""",
-    "vllm.parser.Parser": "always_adjust_request reasoning_parser_cls tool_parser_cls",
+    "vllm.parser.Parser": """always_adjust_request reasoning_parser reasoning_parser_cls set_prompt_token_ids
+        tool_parser_cls""",
     "vllm.parser.ParserManager._compose_parser": "_Parser",
-    "vllm.tool_parsers.ToolParser": "engine_based_streaming",
+    "vllm.parser.ParserManager": "get_parser",
+    "vllm.reasoning.ReasoningParser": """adjust_request count_reasoning_tokens extract_reasoning is_reasoning_end
+        is_reasoning_end_streaming model_tokenizer reasoning_end_str reasoning_start_str""",
+    "vllm.entrypoints.openai.parser.harmony_utils": "get_system_message",
+    "vllm.tokenizers.mistral.MistralTokenizer": "is_tekken vocab",
+    "vllm.v1.core.sched.utils": "check_sequence_repetition",
     # The scheduler
     "vllm.v1.core.sched.scheduler.Scheduler": """block_size hash_block_size kv_cache_manager kv_holding_waiting
         max_num_active_reqs max_num_scheduled_tokens running waiting""",

@@ -5,12 +5,13 @@ import random
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from importlib import import_module
 from typing import NamedTuple, NotRequired, Protocol, TypedDict
 
 from headrace.base.errors import Misconfigured
 from headrace.base.settings import ModelSettings
-from headrace.jobs.endpoints import Body
+from headrace.jobs.endpoints import Body, thinking
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
 from headrace.workers.engines import tuning
@@ -46,6 +47,14 @@ class Pin(TypedDict):
     sampling_defaults: NotRequired[Body]
 
 
+class JobTerms(NamedTuple):
+    """What holds for every row of a job. `prompt_time` is what a chat template takes for now."""
+
+    # A batch's rows go as they were written. Only a table's may be given defaults.
+    is_table: bool
+    prompt_time: datetime | None
+
+
 class Engine:
     """All that a worker asks of an engine, which it builds as `Class(model_name, settings)`.
 
@@ -71,6 +80,10 @@ class Engine:
     async def answer(self, endpoint: str, body: Body) -> Reply:
         """Answer or refuse one request, or raise PutOff or EngineDead. Cancelling this abandons the request."""
         raise NotImplementedError
+
+    def apply_terms(self, endpoint: str, body: Body, job: JobTerms) -> None:
+        """Change a row's request before it is answered. By default, it loses a field that only Headrace knows."""
+        body.pop(thinking.FIELD, None)
 
     async def adapt(self, name: str) -> Pin:
         """Load an adapter. The adapter's rows have its name in `model`."""

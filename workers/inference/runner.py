@@ -20,7 +20,7 @@ from headrace.jobs.records import Outcome, Reply
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres.transitions.shards import PassOver
 from headrace.workers.engines.owners import OWNER
-from headrace.workers.engines.protocol import Engine, PutOff
+from headrace.workers.engines.protocol import Engine, JobTerms, PutOff
 from headrace.workers.engines.shortcuts import Shortcuts
 from headrace.workers.inference.leases import Shard
 from headrace.workers.inference.media import Media
@@ -237,11 +237,13 @@ class Runner:
 
     def _request(self, row: StartedRow) -> Body:
         body: Body = msgspec.json.decode(row.body)
+        claim = row.shard.claim
         # The model may have had another name when the job was planned.
-        model = body["model"] = row.shard.claim.model
+        model = body["model"] = claim.model
         guided.translate(body)
         if cap := self._default_caps.get(model):
             row.shard.endpoint.apply_default_cap(body, cap)
+        self._engine.apply_terms(claim.endpoint, body, JobTerms(claim.is_table, claim.prompt_time))
         return body
 
     def _die(self, error: EngineDead) -> None:

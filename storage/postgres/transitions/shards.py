@@ -5,6 +5,7 @@ Each step is one statement. Every step after the claim matches on the shard's id
 
 import json
 from collections.abc import Collection
+from datetime import datetime
 from typing import NamedTuple
 
 from headrace.jobs.outcomes.tally import COUNTERS, Tally
@@ -39,6 +40,8 @@ class Claim(NamedTuple):
     model: str = ""
     token_budget: int | None = None
     worker_id: str = ""
+    is_table: bool = False
+    prompt_time: datetime | None = None
 
     @property
     def lease(self) -> Lease:
@@ -107,7 +110,7 @@ SET status = 'leased', fence = s.fence + 1, worker_id = :worker,
 FROM jobs j WHERE s.id = (SELECT id FROM best) AND j.id = s.job_id
 RETURNING s.id, s.fence, s.job_id, j.endpoint, j.started_at IS NOT NULL AS job_has_started, j.plan_key, s.start,
     s.length, s.completed + s.failed AS recorded, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model,
-    j.token_budget, s.worker_id
+    j.token_budget, s.worker_id, j.kind = 'table' AS is_table, coalesce(j.prompt_time, j.created_at) AS prompt_time
 """
 # The first worker pins the job to its revision. A worker on another revision may have won that race.
 _START_JOB = """

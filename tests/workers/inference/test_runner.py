@@ -14,7 +14,7 @@ from headrace.jobs.endpoints import COMPLETIONS
 from headrace.jobs.records import Reply, Task
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres.transitions.shards import STRIKES_TO_ISOLATE, Claim, PassOver
-from headrace.workers.engines.protocol import Progress, PutOff
+from headrace.workers.engines.protocol import Engine, Progress, PutOff
 from headrace.workers.inference import queues
 from headrace.workers.inference import runner as runner_module
 from headrace.workers.inference.budget import Budget
@@ -24,7 +24,7 @@ from headrace.workers.inference.runner import Runner
 FINE = Reply(200, b"{}")
 
 
-class Puppet:
+class Puppet(Engine):
     def __init__(self, capacity=10):
         self.state = Progress(capacity)
         self.bodies, self.replies = [], {}

@@ -15,13 +15,13 @@ import msgspec
 from headrace.base.errors import BadRow, EngineDead
 from headrace.base.settings import Settings
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import Body, Endpoint, confidence
+from headrace.jobs.endpoints import Body, Endpoint, confidence, thinking
 from headrace.jobs.endpoints.endpoint import OddReply, Sample
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait, WaitCode
 from headrace.workers.engines.owners import Salts, salt_media_names, stamp_ids, unstamped
-from headrace.workers.engines.protocol import Engine, Pin, Progress, PutOff, backoff, refusal
+from headrace.workers.engines.protocol import Engine, JobTerms, Pin, Progress, PutOff, backoff, refusal
 from headrace.workers.engines.remote import cache_counts, dialects
 from headrace.workers.engines.remote.dialects import Dialect
 from headrace.workers.engines.remote.server import BROKEN, ODD, SALT_FIELD, Response, Server
@@ -61,6 +61,9 @@ class RemoteEngine(Engine):
     async def stop(self) -> None:
         await self._server.close()
 
+    def apply_terms(self, endpoint: str, body: Body, job: JobTerms) -> None:
+        """A row keeps `thinking.FIELD` until the server has shown whether it takes a switch."""
+
     async def answer(self, endpoint: str, body: Body) -> Reply:
         reply = await self._clients[endpoint].answer(body)
         if reply.ok and (usage := endpoints.BY_PATH[endpoint].summarise(reply).usage):
@@ -82,6 +85,7 @@ class _EndpointClient:
         # The server's first answer to a canary, whose shape later answers must have.
         self._usual: list[Sample] | None = None
         self._dialect: Dialect | None = None
+        self._takes_switch: bool | None = None
         self._asking = asyncio.Lock()
         self._probing = asyncio.Lock()
 
@@ -89,6 +93,9 @@ class _EndpointClient:
         body.pop(confidence.FIELD, None)  # No server knows this field. Only a retry brings such a row here.
         if self._kind.has_one_shape and self._usual is None:
             await self._canary(time.monotonic() - _CANARY_SECONDS)
+        think = body.pop(thinking.FIELD, None)
+        if think is not None and await self._switches_thinking():
+            body["chat_template_kwargs"] = thinking.variables(think) | (body.get("chat_template_kwargs") or {})
         dialect = Dialect()
         if body.get("structured_outputs"):
             async with self._probing:
@@ -100,7 +107,7 @@ class _EndpointClient:
             request = dialect.request(self._kind.path, unstamped(body, salt))
         except BadRow as error:
             return Reply.of_error(error)
-        response = await self._ask_with_retries(request, partial(dialect.translate_reply, body))
+        response = await self._ask_with_retries(request, partial(self._translate_reply, dialect, body))
         if not response.ok:
             return _refusal(response)
         if self._kind.path == endpoints.RESPONSES:
@@ -108,6 +115,11 @@ class _EndpointClient:
         if not (self._takes_salt and await self._salt_proof.covers(response.body)):
             cache_counts.hide(self._kind.path, response.body)
         return Reply(200, msgspec.json.encode(response.body))
+
+    def _translate_reply(self, dialect: Dialect, body: Body, reply: Body) -> None:
+        if self._kind.path == endpoints.CHAT:
+            _set_thinking_apart(reply)
+        dialect.translate_reply(body, reply)
 
     async def _ask_with_retries(self, request: Body, translate: Callable[[Body], None] | None = None) -> Response:
         """An answer, or a failure that is the request's own. Raises PutOff and EngineDead."""
@@ -188,6 +200,15 @@ class _EndpointClient:
         self._takes_salt = False
         return plain
 
+    async def _switches_thinking(self) -> bool:
+        """OpenAI refuses the switch, and some of vLLM's parsers take an answer with no thinking for all thinking."""
+        async with self._probing:
+            if self._takes_switch is None:
+                probe = self._kind.canary("") | {"chat_template_kwargs": thinking.variables(False)}
+                response = await self._ask_with_retries(probe)
+                self._takes_switch = response.ok and bool(self._kind.read(response.body)[0].output)
+        return self._takes_switch
+
     async def _find_dialect(self) -> Dialect:
         """Probe each dialect in turn, since a proxy hides which server is behind it."""
         constraint = {"structured_outputs": {"choice": [_UNLIKELY_WORD]}}
@@ -203,6 +224,16 @@ class _EndpointClient:
                 if text:
                     break
         return dialects.OTHERWISE
+
+
+def _set_thinking_apart(reply: Body) -> None:
+    """A server that has no reasoning parser leaves the thinking in the answer."""
+    for choice in reply["choices"]:
+        message = choice.get("message") or {}
+        if isinstance(message.get("content"), str):
+            thought, message["content"] = thinking.split(message["content"])
+            if thought:
+                message["reasoning"] = thought
 
 
 def _is_refusal(response: Response) -> bool:

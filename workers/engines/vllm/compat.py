@@ -5,11 +5,13 @@ and for the public attributes that the other modules read from vLLM's objects.
 """
 
 # ruff: noqa: F401 - Most imports are for the other modules of this package.
+import copy
 import inspect
 from argparse import Namespace
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from multiprocessing.process import BaseProcess
 from pkgutil import resolve_name
@@ -18,26 +20,35 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import vllm
 from starlette.datastructures import State
-from vllm import AsyncEngineArgs, ModelRegistry, PoolingParams, RequestOutput, SamplingParams, envs
+from vllm import AsyncEngineArgs, CompletionOutput, ModelRegistry, PoolingParams, RequestOutput, SamplingParams, envs
 from vllm.config import ModelConfig, VllmConfig
 from vllm.connections import global_http_connection
 from vllm.entrypoints.launchers.api_server.entry import init_app_state
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest, ChatCompletionResponse
+from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
 from vllm.entrypoints.openai.models.serving import OpenAIServingModels
+from vllm.entrypoints.openai.parser import harmony_utils
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse, OpenAIBaseModel
 from vllm.entrypoints.serve.lora.protocol import LoadLoRAAdapterRequest
 from vllm.exceptions import VLLMClientError
 from vllm.lora.request import LoRARequest
 from vllm.lora.utils import get_adapter_absolute_path
+from vllm.parser import ParserManager
+from vllm.parser.abstract_parser import DelegatingParser
+from vllm.parser.response_template import resolve_response_template
 from vllm.platforms import current_platform
-from vllm.reasoning import ReasoningParserManager
+from vllm.reasoning import ReasoningParser, ReasoningParserManager
+from vllm.renderers.chat_utils import load_chat_template
+from vllm.renderers.hf import resolve_chat_template
 from vllm.renderers.params import TokenizeParams
-from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind
+from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RepetitionDetectionParams, RequestOutputKind
+from vllm.tokenizers import TokenizerLike, cached_tokenizer_from_config
 from vllm.tool_parsers import ToolParserManager
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.mistral import is_mistral_tokenizer
 from vllm.utils.platform_utils import cuda_is_initialized, xpu_is_initialized
+from vllm.v1.core.sched import utils as scheduler_utils
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine import utils as engine_utils
 from vllm.v1.engine.async_llm import AsyncLLM
@@ -72,7 +83,6 @@ LAZY = {
     "UsageInfo": "vllm.entrypoints.pooling.embed.protocol",
     "compress_token_type_ids": "vllm.entrypoints.pooling.scoring.utils",
     "get_max_tokens": "vllm.entrypoints.serve.utils.api_utils",
-    "resolve_chat_template": "vllm.renderers.hf",
     "resolve_chat_template_content_format": "vllm.renderers.hf",
     "resolve_chat_template_kwargs": "vllm.renderers.hf",
     "uses_fast_detokenizer": "vllm.v1.engine.detokenizer",
@@ -163,6 +173,86 @@ def salt_requests(llm: AsyncLLM, current_salt: Callable[[], str]) -> None:
     llm.engine_core.add_request_async = send_salted
 
 
+def constrain_from_the_start(llm: AsyncLLM, unless: Callable[[], bool]) -> None:
+    """Tell the core that a request's thinking is over, as the request leaves for it."""
+    send = llm.engine_core.add_request_async
+
+    def send_marked(request: EngineCoreRequest) -> object:
+        if not unless():
+            request.reasoning_ended = True
+        return send(request)
+
+    llm.engine_core.add_request_async = send_marked
+
+
+def chat_handler_without_parser(handler: OpenAIServingChat, ending: list[int]) -> OpenAIServingChat:
+    """A copy of the handler, which also adds the tokens of `ending` to each prompt."""
+    handler = copy.copy(handler)
+    renderer = handler.online_renderer = copy.copy(handler.online_renderer)
+    handler.parser_cls = renderer.parser = None
+    render = renderer.render_chat
+
+    async def render_with_ending(*args: object, **kwargs: object) -> object:
+        rendered = await render(*args, **kwargs)
+        if isinstance(rendered, tuple):
+            _, (prompt,) = rendered
+            prompt["prompt_token_ids"] = [*prompt["prompt_token_ids"], *ending]
+        return rendered
+
+    if ending:
+        renderer.render_chat = render_with_ending
+    return handler
+
+
+def date_harmony_prompts(current_date: Callable[[], str | None]) -> None:
+    """vLLM takes no date from a request for gpt-oss."""
+    make = harmony_utils.get_system_message
+    harmony_utils.get_system_message = lambda **given: make(**{"start_date": current_date()} | given)
+
+
+def template_arguments(state: State, request: ChatCompletionRequest) -> tuple[str | None, str, dict[str, object]]:
+    """The operator's chat template if there is one, the format of content, and a request's arguments for a template."""
+    online = state.online_renderer
+    if hasattr(online.renderer, "resolve_chat_params"):
+        params = online.renderer.resolve_chat_params(request.build_chat_params())
+    else:  # Before 0.36
+        params = request.build_chat_params(online.chat_template, online.chat_template_content_format)
+        params = params.with_defaults(online.default_chat_template_kwargs)
+    arguments = params.get_apply_chat_template_kwargs()
+    return arguments.pop("chat_template", None), params.chat_template_content_format, arguments
+
+
+def parser_suits(tokenizer: TokenizerLike, reasoning: str | None, tools: str | None = None) -> bool:
+    try:
+        if parser := ParserManager.get_parser(tools, reasoning, enable_auto_tools=True, tokenizer=tokenizer):
+            parser(tokenizer)
+    except Exception:  # Each parser has its own way to say what it lacks.
+        return False
+    return True
+
+
+def pass_prompts_to_reasoning_parsers() -> None:
+    """Later versions do this themselves."""
+
+    def pass_on(parser: DelegatingParser, prompt: Sequence[int]) -> None:
+        if hasattr(parser.reasoning_parser, "set_prompt_token_ids"):
+            parser.reasoning_parser.set_prompt_token_ids(prompt)
+
+    if not hasattr(ReasoningParser, "set_prompt_token_ids"):
+        DelegatingParser.set_prompt_token_ids = pass_on
+
+
+@cache
+def check_repetition_when(is_due: Callable[[int, int], bool]) -> None:
+    """`is_due` takes the tokens that a request has written, and its `min_pattern_size`. The cache patches only once."""
+    check = scheduler_utils.check_sequence_repetition
+
+    def check_if_due(tokens: Sequence[int], params: RepetitionDetectionParams) -> bool:
+        return is_due(len(tokens), params.min_pattern_size) and check(tokens, params)
+
+    scheduler_utils.check_sequence_repetition = check_if_due
+
+
 def hook_messages(
     state: State, before: Callable[[ChatCompletionRequest], None], after: Callable[[ChatCompletionResponse], None]
 ) -> None:
@@ -207,13 +297,11 @@ def verify_once(llm: AsyncLLM, params: SamplingParams) -> None:
 
 
 def parser_changes_text(state: State) -> bool:
-    """Whether the model's parser may change the answer to a chat that has no tools."""
+    """Whether the model's parser has work to do on a chat that has no tools."""
     parser = state.online_renderer.parser
     if not parser:
         return False
-    if parser.reasoning_parser_cls or parser.always_adjust_request:
-        return True
-    return bool(parser.__name__ != "_Parser" or parser.tool_parser_cls.engine_based_streaming)
+    return bool(parser.reasoning_parser_cls or parser.always_adjust_request or parser.__name__ != "_Parser")
 
 
 def has_old_runner(llm: AsyncLLM) -> bool:

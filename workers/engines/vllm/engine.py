@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NoReturn
@@ -11,12 +12,13 @@ from starlette.datastructures import State
 
 from headrace.base.errors import EngineDead, Misconfigured
 from headrace.base.settings import Settings
-from headrace.jobs.endpoints import CHAT, CLASSIFY, COMPLETIONS, EMBEDDINGS, RERANK, Body
+from headrace.jobs.endpoints import CHAT, CLASSIFY, COMPLETIONS, EMBEDDINGS, MESSAGES, RERANK, RESPONSES, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines import revisions, tuning
 from headrace.workers.engines.owners import Salts, salt_media_names
-from headrace.workers.engines.protocol import Engine, Offer, Pin, Progress, Shortcut, Unsuitable
-from headrace.workers.engines.vllm import architectures, compat, standby
+from headrace.workers.engines.profile import ModelProfile
+from headrace.workers.engines.protocol import Engine, JobTerms, Offer, Pin, Progress, Shortcut, Unsuitable
+from headrace.workers.engines.vllm import architectures, chat_options, chats, compat, loops, standby
 from headrace.workers.engines.vllm.adapters import Adapters
 from headrace.workers.engines.vllm.serving import Serving
 from headrace.workers.engines.vllm.shortcuts import first_token
@@ -36,6 +38,7 @@ class VllmEngine(Engine):
         self._settings = settings
         self._model = settings.models[name]
         self._salts = Salts(settings)
+        self._profile = ModelProfile()
         self._why_no_prefixes: Unsuitable | None = None
 
     def progress(self) -> Progress:
@@ -45,11 +48,9 @@ class VllmEngine(Engine):
     async def start(self) -> Pin:
         self._adapters = Adapters(self._settings.adapters_of(self._name))
         args = self._arguments()
-        if args.tool_parser_plugin:
-            compat.ToolParserManager.import_tool_parser(args.tool_parser_plugin)
-        if args.reasoning_parser_plugin:
-            compat.ReasoningParserManager.import_reasoning_parser(args.reasoning_parser_plugin)
         architectures.register()
+        chat_options.load_plugins(args)
+        self._profile.add_chat(chat_options.pick(args, self._model))
         config = compat.AsyncEngineArgs.from_cli_args(args).create_engine_config(_USAGE)
         model = config.model_config
         architectures.pass_on(model)
@@ -61,7 +62,7 @@ class VllmEngine(Engine):
         await self._llm.reset_mm_cache()
         state = State()
         await compat.init_app_state(self._llm, state, args, await self._llm.get_supported_tasks())
-        self._serving = Serving(self._name, self._llm, state, options=vars(args))
+        self._serving = Serving(self._name, self._llm, state, vars(args), self._profile.chat)
         self._pin = Pin(revision=identity.result()["revision"], sampling_defaults=model.get_diff_sampling_param())
         return self._pin.copy()
 
@@ -71,6 +72,9 @@ class VllmEngine(Engine):
 
     def kinds(self) -> list[str]:
         return self._serving.kinds()
+
+    def profile(self) -> dict[str, str]:
+        return self._profile.notes
 
     def settled(self) -> dict[str, Mapping[str, object]]:
         settled = self._adapters.settled()
@@ -120,6 +124,12 @@ class VllmEngine(Engine):
 
     async def stop(self) -> None:
         self._llm.shutdown()
+
+    def apply_terms(self, endpoint: str, body: Body, job: JobTerms) -> None:
+        if job.prompt_time and self._profile.chat.writes_date and endpoint in (CHAT, MESSAGES, RESPONSES):
+            body[chats.TIME_FIELD] = job.prompt_time.astimezone(UTC).isoformat()
+        if job.is_table and endpoint == CHAT and not body.get("ignore_eos"):
+            body.setdefault(loops.FIELD, loops.detection(self._serving.context))
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
         salt_media_names(body, self._salts.current())

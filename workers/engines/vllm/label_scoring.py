@@ -6,20 +6,13 @@ from functools import lru_cache, partial
 
 import msgspec
 
-from headrace.base.errors import BadRow
 from headrace.jobs.endpoints import Body, confidence
-from headrace.jobs.endpoints.extras import OF_CHAT
 from headrace.jobs.records import Reply
 from headrace.workers.engines.vllm import compat
 from headrace.workers.engines.vllm.compat import MAX_LOGPROB_TOKEN_IDS, RequestOutput, SamplingParams
 from headrace.workers.engines.vllm.label_tree import LabelTree, Tokens
 from headrace.workers.engines.vllm.limits import end_tokens
 from headrace.workers.engines.vllm.logprobs_lock import LISTED, LogprobsLock
-
-_REASONED = (
-    "The model reasons before it answers, so the prompt alone does not give a label's probability. "
-    'Turn that off, as with params.chat_template_kwargs = {"enable_thinking": false}, or leave out confidence.'
-)
 
 
 class LabelScorer:
@@ -69,8 +62,6 @@ class RowScorer:
     async def add_to(self, reply: Reply) -> Reply:
         parsed = msgspec.json.decode(reply.body)
         choices = parsed["choices"]
-        if any(OF_CHAT["reasoning"].of(parsed, choice) for choice in choices):
-            raise BadRow(_REASONED, param="confidence")
         answers = [choice["message"]["content"] for choice in choices]
         wants_all = self._body[confidence.FIELD] == confidence.EVERY_LABEL
         scores = await self._tree.score(self._labels if wants_all else answers, self._ask)

@@ -11,13 +11,15 @@ from starlette.responses import Response
 
 from headrace.base.errors import BadRow
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import CHAT, COMPLETIONS, MESSAGES, TRANSCRIPTIONS, Body, confidence, guided, thinking
+from headrace.jobs.endpoints import CHAT, COMPLETIONS, MESSAGES, TRANSCRIPTIONS, Body, confidence, guided
 from headrace.jobs.endpoints.endpoint import OddReply
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
+from headrace.workers.engines.chat_format import ChatFormat
 from headrace.workers.engines.protocol import refusal
 from headrace.workers.engines.tuning import MEDIA_LIMITS
 from headrace.workers.engines.vllm import compat, messages, speech
+from headrace.workers.engines.vllm.chats import Chats
 from headrace.workers.engines.vllm.compat import OpenAIBaseModel
 from headrace.workers.engines.vllm.label_scoring import LabelScorer, RowScorer
 from headrace.workers.engines.vllm.limits import Limits
@@ -29,10 +31,16 @@ _UNREADABLE = re.compile(r"cannot identify image file <.*>")
 _LIMITS = "|".join(MEDIA_LIMITS)
 _LIMIT_ADVICE = re.compile(rf"Set ({_LIMITS}) to increase this limit\.")
 _LIMIT_VALUE = re.compile(rf"({_LIMITS})=.*")
+_THINKS_FIRST = (
+    "The model reasons before it answers, so the prompt alone does not give a label's probability. "
+    "Set think to false, or leave out confidence."
+)
 
 
 class Serving:
-    def __init__(self, name: str, llm: compat.AsyncLLM, state: State, options: Mapping[str, object]) -> None:
+    def __init__(
+        self, name: str, llm: compat.AsyncLLM, state: State, options: Mapping[str, object], chat: ChatFormat
+    ) -> None:
         """`options` has the value of every option of `vllm serve`."""
         self.name = name
         self.llm = llm
@@ -49,6 +57,7 @@ class Serving:
             if holder := getattr(state, endpoint.route.holder, None):
                 self._requests[path] = TypeAdapter(resolve_name(endpoint.route.request))
                 self._handlers[path] = getattr(holder, endpoint.route.method)
+        self.chats = Chats(llm, state, chat)
         if self.serves(MESSAGES):
             compat.hook_messages(state, self._prepare_messages, messages.check_tool_calls)
         if self.serves(TRANSCRIPTIONS):
@@ -65,9 +74,8 @@ class Serving:
 
     def request(self, endpoint: str, body: Body) -> OpenAIBaseModel:
         """A body as vLLM's request model. vLLM is given a copy, since its validators change their input."""
-        fields = guided.without_old_fields(body)
+        fields = guided.without_old_fields(self.chats.in_vllms_terms(body))
         fields.pop(confidence.FIELD, None)
-        fields.pop(thinking.FIELD, None)
         return self._requests[endpoint].validate_python(fields)
 
     def tokenize_params(self, endpoint: str, body: Body | None = None) -> compat.TokenizeParams:
@@ -76,22 +84,28 @@ class Serving:
 
     async def prompt(self, endpoint: str, body: Body) -> list[int] | None:
         """The token ids that a row's handler would give the model, or None if its input is more than token ids."""
-        request = self.request(endpoint, body)
         if endpoint == CHAT:
             # Rendering would process any media, and vLLM would then believe that its core has them.
             if not all(_is_text(message.get("content")) for message in body["messages"]):
                 return None
-            rendered = await self.state.openai_serving_chat.render_chat_request(request)
-            inputs = rendered[1] if isinstance(rendered, tuple) else None
+            inputs = await self._render_chat(body)
         elif endpoint == COMPLETIONS:
+            request = self.request(endpoint, body)
             inputs = await self.state.openai_serving_completion.render_completion_request(request)
         else:
+            request = self.request(endpoint, body)
             params = compat.tokenize_params(self.llm, request)
             inputs = self.llm.renderer.render_cmpl([{"prompt": request.input}], params)
         match inputs:
             case [{"type": "token", "prompt_token_ids": list(tokens)}]:
                 return tokens
         return None
+
+    async def _render_chat(self, body: Body) -> list[Body]:
+        """The engine's input for a chat, or none if vLLM refuses the chat."""
+        with self.chats.running(body):
+            rendered = await self.chats.handler(body).render_chat_request(self.request(CHAT, body))
+        return rendered[1] if isinstance(rendered, tuple) else []
 
     def adapter_of(self, model: str) -> compat.LoRARequest | None:
         """The adapter that vLLM's handlers would apply to a row that names this model."""
@@ -108,20 +122,27 @@ class Serving:
         try:
             if endpoint == TRANSCRIPTIONS:
                 return await self._transcribe(body)
-            request = self.request(endpoint, body)
-            if endpoint == MESSAGES:
-                messages.check_blocks(body)
-                # Each block has the fields of every kind of block, so vLLM's route leaves out the nulls too.
-                return self._reply_of(await self._handlers[MESSAGES](request, None), exclude_none=True)
-            self._check(request)
-            async with self._lock.held_for(logprobs_kind(body)):
-                reply = self._reply_of(await self._handlers[endpoint](request, None))
-            if reply.ok and confidence.FIELD in body:
-                _, (prompt,) = await self.state.openai_serving_chat.render_chat_request(self.request(CHAT, body))
-                return await self.row_scorer(body, prompt).add_to(reply)
-            return reply
+            with self.chats.running(body):
+                return await self._answer(endpoint, body)
         except Exception as error:
             return self._refusal_of(error, body)
+
+    async def _answer(self, endpoint: str, body: Body) -> Reply:
+        request = self.request(endpoint, body)
+        if endpoint == MESSAGES:
+            messages.check_blocks(body)
+            # Each block has the fields of every kind of block, so vLLM's route leaves out the nulls too.
+            return self._reply_of(await self._handlers[MESSAGES](request, None), exclude_none=True)
+        self._check(request)
+        if confidence.FIELD in body and self.chats.thinks(body):
+            raise BadRow(_THINKS_FIRST, param="confidence")
+        handler = self.chats.handler(body).create_chat_completion if endpoint == CHAT else self._handlers[endpoint]
+        async with self._lock.held_for(logprobs_kind(body)):
+            reply = self._reply_of(await handler(request, None))
+        if reply.ok and confidence.FIELD in body:
+            (prompt,) = await self._render_chat(body)
+            return await self.row_scorer(body, prompt).add_to(reply)
+        return reply
 
     async def _transcribe(self, body: Body) -> Reply:
         request = self.request(TRANSCRIPTIONS, speech.as_form(body))
@@ -142,15 +163,14 @@ class Serving:
         # With no parser, `/v1/responses` would return a tool call as text.
         if fields.get("tools") and fields.get("tool_choice") not in (None, "none") and not self._parses_tools():
             raise BadRow(
-                f"The model '{self.name}' is not set up to call tools. In its settings, models.{self.name}.vllm "
-                "needs enable_auto_tool_choice = true and a tool_call_parser that suits it.",
+                f"The model '{self.name}' is not set up to call tools. If it was trained to, name a tool_call_parser "
+                f"that suits it in models.{self.name}.vllm.",
                 param="tools",
             )
 
     def _parses_tools(self) -> bool:
-        renderer = self.state.online_renderer
-        has_parser = renderer.parser and renderer.parser.tool_parser_cls
-        return bool(has_parser or renderer.use_harmony or compat.is_mistral_tokenizer(self.tokenizer))
+        parser = self.state.online_renderer.parser
+        return bool(parser and parser.tool_parser_cls)
 
     def _reply_of(self, result: object, exclude_none: bool = False) -> Reply:
         if isinstance(result, compat.ErrorResponse):

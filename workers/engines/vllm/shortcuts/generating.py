@@ -1,15 +1,18 @@
 """The shortcut for a plain chat or completion: token ids in and out, and no work that rows could share."""
 
-from headrace.jobs.endpoints import BY_PATH, COMPLETIONS, Body
+from headrace.jobs.endpoints import BY_PATH, CHAT, COMPLETIONS, Body, thinking
 from headrace.jobs.records import Reply
+from headrace.workers.engines.chat_format import THINK_TAGS
 from headrace.workers.engines.protocol import Unsuitable
 from headrace.workers.engines.stages import Groups
-from headrace.workers.engines.vllm.compat import RequestOutput, parser_changes_text
+from headrace.workers.engines.vllm.chats import is_constrained
+from headrace.workers.engines.vllm.compat import CompletionOutput, RequestOutput
 from headrace.workers.engines.vllm.serving import Serving, as_input
 from headrace.workers.engines.vllm.shortcuts import detokenizing
 from headrace.workers.engines.vllm.shortcuts.prompts import ChatPrompts, Prompts
 from headrace.workers.engines.vllm.shortcuts.replies import Replies, Written
 from headrace.workers.engines.vllm.shortcuts.sampling import Sampling
+from headrace.workers.engines.vllm.think_tags import ThinkTags, spelling_of
 
 
 class Generating:
@@ -21,22 +24,37 @@ class Generating:
         self._sampling = Sampling(serving, prompts.endpoint)
         self._replies = Replies(serving, prompts.endpoint)
         self._decoding = Groups(self._decode)
+        is_tagged = serving.chats.format.reasoning_parser == THINK_TAGS
+        self._splits_thinking = is_tagged and not spelling_of(serving.tokenizer).is_special
 
     def probes(self) -> list[Body]:
         asking = BY_PATH[self._prompts.endpoint].asking
         asked = {"model": self._serving.name, "temperature": 0}
         word = self._serving.tokenizer.encode(" water", add_special_tokens=False)[-1]
         end = self._serving.tokenizer.eos_token_id
-        return [
+        probes = [
             {**asked, **asking(" The Mill's wheel turns.\n水车在转。 "), "max_tokens": 2, "allowed_token_ids": [word]},
             {**asked, **asking("Say nothing."), "max_tokens": 2, "allowed_token_ids": [end]},
         ]
+        if self._takes(probes[0]):
+            return probes
+        # Only a constraint keeps a row from this model's parser.
+        return [probes[0] | {thinking.FIELD: False, "allowed_token_ids": None, "structured_outputs": {"choice": ["a"]}}]
+
+    def _takes(self, body: Body) -> bool:
+        chats = self._serving.chats
+        if is_constrained(body) and chats.thinks(body):
+            return False
+        return self._splits_thinking or not self._is_parsed(body)
+
+    def _is_parsed(self, body: Body) -> bool:
+        return self._prompts.endpoint == CHAT and not self._serving.chats.is_direct(body)
 
     def agrees(self, quick: Body, usual: Body) -> bool:
         return _comparable(quick) == _comparable(usual)
 
     async def answer(self, body: Body) -> Reply | None:
-        settings = self._sampling.settings(body)
+        settings = self._takes(body) and self._sampling.settings(body)
         prompt = settings and await self._prompts.tokens(body)
         if not settings or not prompt or len(prompt) >= self._serving.context:
             return None
@@ -45,7 +63,7 @@ class Generating:
         (output,) = [output async for output in outputs]
         if not params.detokenize:
             await self._decoding.join(output)
-        return self._reply(output, body["model"])
+        return self._reply(output, body)
 
     async def _decode(self, outputs: list[RequestOutput]) -> list[RequestOutput]:
         for output in outputs:
@@ -55,17 +73,24 @@ class Generating:
                 sample.text = detokenizing.decode(self._prompts.backend, output.prompt_token_ids, tokens)
         return outputs
 
-    def _reply(self, output: RequestOutput, model: str) -> Reply:
+    def _reply(self, output: RequestOutput, body: Body) -> Reply:
         samples = [Written(s.text, len(s.token_ids), s.finish_reason, s.stop_reason) for s in output.outputs]
+        if self._is_parsed(body):
+            for sample, raw in zip(samples, output.outputs, strict=True):
+                self._split_thinking(sample, raw, output.prompt_token_ids)
         if any(sample.finish_reason == "error" for sample in samples):
             raise RuntimeError("The engine failed on the row.")
         cache_use = output.num_cached_tokens, output.num_cache_creation_tokens
-        return self._replies.write(output.request_id, model, samples, len(output.prompt_token_ids), *cache_use)
+        return self._replies.write(output.request_id, body["model"], samples, len(output.prompt_token_ids), *cache_use)
+
+    def _split_thinking(self, sample: Written, raw: CompletionOutput, prompt: list[int]) -> None:
+        parser = ThinkTags(self._serving.tokenizer)
+        parser.set_prompt_token_ids(prompt)
+        sample.reasoning, sample.text = parser.extract_reasoning(raw.text)
+        sample.reasoning_tokens = parser.count_reasoning_tokens(raw.token_ids)
 
 
 def chat(serving: Serving) -> Generating:
-    if parser_changes_text(serving.state):
-        raise Unsuitable("A parser reads each of the model's answers.")
     return Generating(serving, ChatPrompts(serving))
 
 

@@ -12,15 +12,15 @@ from functools import lru_cache, partial
 
 import xgrammar
 
-from headrace.jobs.endpoints import BY_PATH, CHAT, Body, confidence
+from headrace.jobs.endpoints import BY_PATH, CHAT, Body, confidence, thinking
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Unsuitable, rule_out
-from headrace.workers.engines.vllm import compat
+from headrace.workers.engines.vllm import compat, loops
 from headrace.workers.engines.vllm.compat import RequestOutput, RequestOutputKind, SamplingParams, StreamingInput
 from headrace.workers.engines.vllm.label_scoring import RowScorer
 from headrace.workers.engines.vllm.serving import Serving, as_input
 from headrace.workers.engines.vllm.shortcuts.label_grammar import LabelGrammar, Vocabulary
-from headrace.workers.engines.vllm.shortcuts.prompts import ChatPrompts
+from headrace.workers.engines.vllm.shortcuts.prompts import TEMPLATE_FIELDS, ChatPrompts
 from headrace.workers.engines.vllm.shortcuts.replies import Replies, Written
 from headrace.workers.engines.vllm.shortcuts.sampling import Sampling
 
@@ -36,8 +36,8 @@ _PROBES = {
 # The most that two scores may differ. Half-precision arithmetic differs by less.
 _SCORE_TOLERANCE = 0.1
 # Any other field (samples, seeds, penalties, logprobs, tools) acts across steps, and is left to the grammar.
-_FIELDS = {"model", "messages", "structured_outputs", "chat_template_kwargs", "max_tokens", "max_completion_tokens"}
-_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "guided_choice", "vllm_xargs", confidence.FIELD}
+_FIELDS = {"model", "messages", "structured_outputs", "max_tokens", "max_completion_tokens", *TEMPLATE_FIELDS}
+_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "guided_choice", "vllm_xargs", confidence.FIELD, loops.FIELD}
 
 
 class Labels:
@@ -56,7 +56,7 @@ class Labels:
         self._takes = lru_cache(16)(lambda labels: self._grammar_of(labels).fits_options(serving.limits.allowed_tokens))
 
     def probes(self) -> list[Body]:
-        asked = {"model": self._serving.name, "temperature": 0, "max_tokens": 32}
+        asked = {"model": self._serving.name, "temperature": 0, "max_tokens": 32, thinking.FIELD: False}
         first, *others = (
             {**asked, "messages": [{"role": "user", "content": question}], "structured_outputs": {"choice": labels}}
             for question, labels in _PROBES.items()
@@ -70,7 +70,7 @@ class Labels:
 
     async def answer(self, body: Body) -> Reply | None:
         labels = _plain_choices(body)
-        if not labels or not self._takes(labels):
+        if not labels or not self._serving.chats.is_direct(body) or not self._takes(labels):
             return None
         grammar = self._grammar_of(labels)
         unconstrained = body | {"structured_outputs": None, "guided_choice": None}
@@ -220,9 +220,7 @@ class _Sampler:
 
 def _check_suits(config: compat.VllmConfig) -> None:
     reasons = {
-        "The model reasons before it answers.": config.structured_outputs_config.reasoning_parser,
         "The engine decodes speculatively.": config.speculative_config,
-        "The model's cache is not plain attention's.": config.model_config.is_hybrid,
         "The engine is data-parallel.": config.parallel_config.data_parallel_size > 1,
         "The cache's size in tokens is unknown.": not config.cache_config.kv_cache_size_tokens,
     }
@@ -232,13 +230,19 @@ def _check_suits(config: compat.VllmConfig) -> None:
 def _vocabulary(serving: Serving) -> Vocabulary:
     tokenizer = serving.tokenizer
     try:
-        # vLLM's grammars read the vocabulary in the same way.
-        info = xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=serving.llm.model_config.get_vocab_size())
+        info = _as_grammars_read(tokenizer, serving.llm.model_config.get_vocab_size())
     except (ValueError, AttributeError):
-        raise Unsuitable("The model's tokenizer is not one of Hugging Face's.") from None
+        raise Unsuitable("The model's tokenizer is neither Hugging Face's nor Mistral's.") from None
     special = {*info.special_token_ids, *info.stop_token_ids, *tokenizer.all_special_ids}
     pieces = {token: piece for token, piece in enumerate(info.decoded_vocab) if token not in special}
     return Vocabulary(pieces, tokenizer.eos_token_id, partial(tokenizer.encode, add_special_tokens=False))
+
+
+def _as_grammars_read(tokenizer: compat.TokenizerLike, size: int) -> xgrammar.TokenizerInfo:
+    if not compat.is_mistral_tokenizer(tokenizer):
+        return xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=size)
+    kind = xgrammar.VocabType.RAW if tokenizer.is_tekken else xgrammar.VocabType.BYTE_FALLBACK
+    return xgrammar.TokenizerInfo(tokenizer.vocab, kind, stop_token_ids=[tokenizer.eos_token_id])
 
 
 def _plain_choices(body: Body) -> tuple[str, ...] | None:

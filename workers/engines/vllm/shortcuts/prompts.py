@@ -9,17 +9,19 @@ from itertools import groupby
 import msgspec
 from tokenizers import Tokenizer
 
-from headrace.jobs.endpoints import BY_PATH, CHAT, Body
+from headrace.jobs.endpoints import BY_PATH, CHAT, Body, thinking
 from headrace.jobs.prompts.encoder import Encoder
 from headrace.workers.engines.protocol import Disproved, Unsuitable
 from headrace.workers.engines.stages import Groups
-from headrace.workers.engines.vllm import compat
+from headrace.workers.engines.vllm import chats, compat
 from headrace.workers.engines.vllm.serving import Serving
 
 # With a longer prompt, the model's cost hides that of vLLM's renderer.
 _MOST_CHARACTERS = 100_000
 ROWS_BETWEEN_CHECKS = 500
 _MOST_SHAPES = 1024
+# The fields beside its messages that decide a chat's prompt.
+TEMPLATE_FIELDS = ("chat_template_kwargs", thinking.FIELD, chats.TIME_FIELD)
 _ROLES = ("system", "user", "assistant")
 
 
@@ -113,7 +115,8 @@ class ChatPrompts(Prompts):
         messages = body.get("messages")
         if not isinstance(messages, list) or not all(map(_is_plain_message, messages)):
             return None
-        if not 0 < sum(len(message["content"]) for message in messages) <= _MOST_CHARACTERS:
+        characters = sum(len(message["content"]) for message in messages)
+        if not 0 < characters <= _MOST_CHARACTERS or self._serving.chats.is_closed(body):
             return None
         return _variables(body), *(message["role"] for message in messages)
 
@@ -123,18 +126,16 @@ class ChatPrompts(Prompts):
 
     def _template(self, variables: bytes) -> Callable[[list[list[Body]]], list[str]]:
         """A function that renders many conversations, with the arguments that vLLM gives the template for one."""
-        online, tokenizer = self._serving.state.online_renderer, self._serving.tokenizer
+        tokenizer = self._serving.tokenizer
         known = {"tools": None, "model_config": self._serving.llm.model_config, "tokenizer": tokenizer}
-        request = self._serving.request(CHAT, {"messages": [], "chat_template_kwargs": msgspec.json.decode(variables)})
-        params = request.build_chat_params(online.chat_template, online.chat_template_content_format)
-        given = params.with_defaults(online.default_chat_template_kwargs).get_apply_chat_template_kwargs()
-        template = compat.resolve_chat_template(chat_template=given.pop("chat_template", None), **known)
+        request = self._serving.request(CHAT, {"messages": [], **msgspec.json.decode(variables)})
+        named, wanted, given = compat.template_arguments(self._serving.state, request)
+        template = compat.resolve_chat_template(chat_template=named, **known)
         if template is None:
             raise ValueError("It has none.")
         arguments = compat.resolve_chat_template_kwargs(tokenizer, template, given) | {"tokenize": False}
         render = partial(tokenizer.apply_chat_template, chat_template=template, **arguments)
-        wanted = online.chat_template_content_format
-        if compat.resolve_chat_template_content_format(online.chat_template, given_format=wanted, **known) == "string":
+        if compat.resolve_chat_template_content_format(named, given_format=wanted, **known) == "string":
             return render
         return lambda conversations: render([list(map(_in_parts, messages)) for messages in conversations])
 
@@ -160,7 +161,7 @@ def _is_plain_message(message: object) -> bool:
 
 
 def _variables(body: Body) -> bytes:
-    return msgspec.json.encode(body.get("chat_template_kwargs"))
+    return msgspec.json.encode({name: body[name] for name in TEMPLATE_FIELDS if name in body})
 
 
 def _in_parts(message: Body) -> Body:

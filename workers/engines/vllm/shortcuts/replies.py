@@ -14,10 +14,12 @@ from headrace.workers.engines.vllm.serving import Serving
 class Written(msgspec.Struct, gc=False):
     """One of a row's samples."""
 
-    text: str
+    text: str | None
     tokens: int
     finish_reason: str
     stop_reason: int | str | None = None
+    reasoning: str | None = None
+    reasoning_tokens: int = 0
 
 
 class Replies:
@@ -29,6 +31,8 @@ class Replies:
         response = compat.ChatCompletionResponse if self._is_chat else compat.CompletionResponse
         choice: Body = {"message": {"role": handler.response_role}} if self._is_chat else {"text": ""}
         usage: Body = {"prompt_tokens_details": {} if handler.enable_prompt_tokens_details else None}
+        if self._is_chat and serving.chats.format.reasoning_parser:
+            usage["completion_tokens_details"] = {}
         fields = {"model": serving.name, "system_fingerprint": handler.system_fingerprint, "usage": usage}
         self._blank: Body = response(**fields, choices=[{"index": 0, **choice}]).model_dump(mode="json", by_alias=True)
         (self._choice,) = self._blank["choices"]
@@ -48,11 +52,15 @@ class Replies:
             details = usage["prompt_tokens_details"] = usage["prompt_tokens_details"] | {"cached_tokens": cached}
             if self._is_chat:
                 details["created_cache_tokens"] = stored
+        if details := usage.get("completion_tokens_details"):
+            thought = sum(sample.reasoning_tokens for sample in samples)
+            usage["completion_tokens_details"] = details | {"reasoning_tokens": thought}
         filled = {"id": request_id, "model": model, "created": int(time.time()), "choices": choices, "usage": usage}
         return Reply(200, msgspec.json.encode(self._blank | filled))
 
     def _fill(self, index: int, sample: Written) -> Body:
         ending = {"index": index, "finish_reason": sample.finish_reason, "stop_reason": sample.stop_reason}
         if self._is_chat:
-            return {**self._choice, **ending, "message": {**self._choice["message"], "content": sample.text}}
+            message = {**self._choice["message"], "content": sample.text, "reasoning": sample.reasoning}
+            return {**self._choice, **ending, "message": message}
         return {**self._choice, **ending, "text": sample.text}

@@ -1,0 +1,104 @@
+"""Runs a chat as its model's format needs: switches its thinking, gives it its job's date, and chooses its handler.
+
+A parser waits for thinking to end, and some add a grammar to every request. So a row that will neither think nor call
+a tool goes to a copy of vLLM's handler that has none. Such a row is called direct.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime
+
+from starlette.datastructures import State
+
+from headrace.jobs.endpoints import BY_PATH, CHAT, Body, thinking
+from headrace.jobs.prompts.chat_template import CLOCK, Clock
+from headrace.workers.engines.chat_format import THINK_TAGS, ChatFormat
+from headrace.workers.engines.vllm import compat
+
+# A row's field for the time that its chat template takes for now, in ISO format.
+TIME_FIELD = "headrace_time"
+
+# vLLM reads these two where it has no request to hand.
+_THINKS: ContextVar[bool] = ContextVar("thinks", default=False)
+_DATE: ContextVar[str | None] = ContextVar("date", default=None)
+
+
+class Chats:
+    def __init__(self, llm: compat.AsyncLLM, state: State, format: ChatFormat) -> None:
+        self.format = format
+        self._parsed = getattr(state, BY_PATH[CHAT].route.holder, None)
+        self._is_harmony = False
+        if self._parsed is None:  # The model does not generate.
+            return
+        self._has_parsed_text = compat.parser_changes_text(state)
+        self._is_harmony = state.online_renderer.use_harmony
+        closing = llm.renderer.tokenizer.encode(format.closing, add_special_tokens=False) if format.closing else []
+        self._plain = compat.chat_handler_without_parser(self._parsed, [])
+        self._closed = compat.chat_handler_without_parser(self._parsed, closing)
+        # Otherwise a constraint would wait for the end of thinking that never began, and so never apply.
+        compat.constrain_from_the_start(llm, unless=_THINKS.get)
+        if self._is_harmony:
+            compat.date_harmony_prompts(_DATE.get)
+
+    def is_direct(self, body: Body) -> bool:
+        if body.get("tools"):
+            return False
+        if not self._has_parsed_text or self.is_closed(body):
+            return True
+        # In free text, a model may think though it was told not to.
+        return is_constrained(body) and not self.format.thinks(body)
+
+    def is_closed(self, body: Body) -> bool:
+        """Whether the format's closing follows the row's prompt."""
+        return bool(self.format.closing) and body.get(thinking.FIELD) is False and not body.get("tools")
+
+    def handler(self, body: Body) -> compat.OpenAIServingChat:
+        if self.is_closed(body):
+            return self._closed
+        return self._plain if self.is_direct(body) else self._parsed
+
+    def thinks(self, body: Body) -> bool:
+        """For a request to any endpoint that generates."""
+        if isinstance(prompt := body.get("prompt"), str):
+            return prompt.rstrip().endswith(thinking.START)
+        if "prompt" in body or body.get("continue_final_message"):
+            return False
+        if self.format.closing and not self.is_closed(body):
+            return True
+        return self.format.thinks(body)
+
+    def in_vllms_terms(self, body: Body) -> Body:
+        if thinking.FIELD in body:
+            body = self._with_gap(self.format.switched(body)) if self.thinks(body) else self.format.switched(body)
+        if self.format.writes_date and TIME_FIELD in body:
+            clock = {CLOCK: Clock(datetime.fromisoformat(body[TIME_FIELD]))}
+            variables = body.get("chat_template_kwargs") or {}
+            # vLLM says what is wrong with variables that are no object.
+            body = body | {"chat_template_kwargs": variables | clock if isinstance(variables, dict) else variables}
+        return {name: value for name, value in body.items() if name != TIME_FIELD}
+
+    def _with_gap(self, body: Body) -> Body:
+        """Right after its thinking a model expects a new line, and any label there would be a guess."""
+        labels = (body.get("structured_outputs") or {}).get("choice")
+        if not labels or self.format.reasoning_parser != THINK_TAGS:
+            return body
+        spaced = {"choice": [self.format.gap + label for label in labels]}
+        return body | {"structured_outputs": body["structured_outputs"] | spaced}
+
+    @contextmanager
+    def running(self, body: Body) -> Iterator[None]:
+        """vLLM must render and start the row inside this block."""
+        time = body.get(TIME_FIELD) if self._is_harmony else None
+        date = time and datetime.fromisoformat(time).date().isoformat()
+        thinks_token, date_token = _THINKS.set(self.thinks(body)), _DATE.set(date)
+        try:
+            yield
+        finally:
+            _THINKS.reset(thinks_token)
+            _DATE.reset(date_token)
+
+
+def is_constrained(body: Body) -> bool:
+    shape = body.get("response_format")
+    return bool(body.get("structured_outputs") or (shape and shape != {"type": "text"}))
