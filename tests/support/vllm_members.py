@@ -17,12 +17,13 @@ MEMBERS = {
     "vllm.v1.engine.utils": "get_mp_context",
     # Configuration
     "vllm.config.VllmConfig": """aux_output_config cache_config kv_transfer_config lora_config model_config
-        parallel_config scheduler_config speculative_config structured_outputs_config""",
+        max_in_flight_tokens parallel_config scheduler_config speculative_config structured_outputs_config""",
     "vllm.config.ModelConfig": """architecture architectures attention_chunk_size enable_prompt_embeds enforce_eager
         get_diff_sampling_param get_sliding_window get_vocab_size hf_config is_attention_free is_diffusion
         is_encoder_decoder is_hybrid logprobs_mode max_model_len model model_class_overrides multimodal_config
         pooler_config revision runner_type skip_tokenizer_init tokenizer_mode use_mla""",
-    "vllm.config.CacheConfig": "block_size cache_dtype enable_prefix_caching kv_cache_size_tokens",
+    "vllm.config.CacheConfig": """block_size cache_dtype enable_prefix_caching kv_cache_size_tokens num_gpu_blocks
+        prefix_cache_retention_interval""",
     "vllm.config.MultiModalConfig": "mm_tensor_ipc",
     "vllm.config.ParallelConfig": """data_parallel_size decode_context_parallel_size numa_bind pipeline_parallel_size
         prefill_context_parallel_size worker_cls worker_extension_cls""",
@@ -34,7 +35,8 @@ MEMBERS = {
         get_supported_tasks input_processor logger_manager model_config output_processor pause_generation renderer
         reset_mm_cache resume_generation shutdown vllm_config""",
     "vllm.v1.engine.EngineCoreRequest": "cache_salt mm_features reasoning_ended",
-    "vllm.v1.engine.core_client.AsyncMPClient": "add_request_async",
+    "vllm.v1.engine.core_client.AsyncMPClient": "add_request_async call_utility_async",
+    "vllm.v1.engine.core.EngineCore": "get_kv_cache_group_metadata",
     "vllm.v1.engine.input_processor.InputProcessor": """generation_config_fields model_config speculative_config
         structured_outputs_config tokenizer""",
     "vllm.v1.engine.output_processor.OutputProcessor": "get_num_unfinished_requests",
@@ -81,16 +83,17 @@ MEMBERS = {
     "vllm.tokenizers.mistral.MistralTokenizer": "is_tekken vocab",
     "vllm.v1.core.sched.utils": "check_sequence_repetition",
     # The scheduler
-    "vllm.v1.core.sched.scheduler.Scheduler": """block_size hash_block_size kv_cache_manager kv_holding_waiting
+    "vllm.v1.core.sched.scheduler.Scheduler": """block_size kv_cache_manager kv_holding_waiting
         max_num_active_reqs max_num_scheduled_tokens running waiting""",
-    "vllm.v1.core.block_pool.BlockPool": "blocks get_num_free_blocks",
+    "vllm.v1.core.block_pool.BlockPool": "blocks get_num_free_blocks hash_block_size",
     "vllm.v1.core.kv_cache_coordinator.KVCacheCoordinator": "single_type_managers",
     "vllm.v1.core.kv_cache_manager.KVCacheBlocks": "blocks",
     "vllm.v1.core.kv_cache_manager.KVCacheManager": """block_pool coordinator enable_caching kv_cache_config
         watermark_blocks""",
-    "vllm.v1.core.kv_cache_utils.KVCacheBlock": "block_hash block_id ref_cnt",
-    "vllm.v1.core.single_type_kv_cache_manager.FullAttentionManager": "block_size req_to_blocks",
-    "vllm.v1.kv_cache_interface.KVCacheConfig": "kv_cache_tensors",
+    "vllm.v1.core.kv_cache_utils.KVCacheBlock": "block_hash block_id is_null ref_cnt",
+    "vllm.v1.core.single_type_kv_cache_manager.FullAttentionManager": "block_size kv_cache_group_id req_to_blocks",
+    "vllm.v1.kv_cache_interface.AttentionSpec": "head_size_v page_size_padded tokens_per_state",
+    "vllm.v1.kv_cache_interface.KVCacheConfig": "kv_cache_groups kv_cache_tensors",
     "vllm.v1.kv_cache_interface.KVCacheTensor": "block_stride",
     "vllm.v1.request.Request": """all_token_ids block_hashes cache_salt lora_request mm_features num_computed_tokens
         num_prompt_tokens num_tokens prompt_embeds request_id sampling_params status""",

@@ -62,6 +62,7 @@ except ImportError:  # 0.32
 
 if TYPE_CHECKING:
     from vllm.v1.core.kv_cache_manager import KVCacheBlocks
+    from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig
     from vllm.v1.request import Request
 
 # Only a shortcut or one model needs each of these names, so each is imported on first use and may be missing.
@@ -79,6 +80,7 @@ LAZY = {
     "RequestStatus": "vllm.v1.request",
     "RerankDocument": "vllm.entrypoints.pooling.scoring.protocol",
     "Scheduler": "vllm.v1.core.sched.scheduler",
+    "SlidingWindowManager": "vllm.v1.core.single_type_kv_cache_manager",
     "StreamingInput": "vllm.engine.protocol",
     "UsageInfo": "vllm.entrypoints.pooling.embed.protocol",
     "compress_token_type_ids": "vllm.entrypoints.pooling.scoring.utils",
@@ -99,6 +101,7 @@ SCHEDULER_HOOKS = {
     "vllm.v1.core.kv_cache_manager:KVCacheManager.create_kv_cache_blocks": ["blocks"],
     "vllm.v1.core.kv_cache_manager:KVCacheManager.take_kv_cache_block_copies": [],
     "vllm.v1.core.single_type_kv_cache_manager:FullAttentionManager._has_partial_local_hit": [],
+    "vllm.v1.core.single_type_kv_cache_manager:FullAttentionManager.cache_blocks": ["request", "num_tokens"],
     "vllm.v1.core.block_pool:BlockPool.get_cached_block": ["block_hash", "kv_cache_group_ids"],
     "vllm.v1.core.block_pool:BlockPool.touch": ["blocks"],
     "vllm.v1.core.block_pool:BlockPool.unpin_blocks": ["blocks", "on_reuse"],
@@ -326,14 +329,39 @@ def sampler_limits(llm: AsyncLLM) -> SamplerLimits | None:
     )
 
 
+async def cache_groups(llm: AsyncLLM) -> list[dict[str, object]]:
+    """The `kind`, `block_size` and `sliding_window` of each KV cache group."""
+    groups: list[dict[str, object]] = await llm.engine_core.call_utility_async("get_kv_cache_group_metadata")
+    return groups
+
+
+def layer_specs(cache: "KVCacheConfig") -> list["AttentionSpec"]:
+    """What the cache holds for its layers. Before 0.35, one spec stands for all the layers of a group."""
+    if vllm.__version_tuple__[:2] < (0, 35):
+        return [group.kv_cache_spec for group in cache.kv_cache_groups]
+    return [spec for group in cache.kv_cache_groups for spec in group.kv_cache_specs.values()]
+
+
+def _copies_by_kernel() -> bool:
+    return vllm.__version_tuple__[:2] >= (0, 35) and bool(current_platform.device_type == "cuda")
+
+
+def bytes_gathered_per_copy(cache: "KVCacheConfig") -> int:
+    """The most temporary memory that a model runner takes to copy one cache block."""
+    if _copies_by_kernel():
+        return 0
+    # From 0.36, a scheduler is not told how the cache is laid out.
+    strides = [tensor.block_stride for tensor in cache.kv_cache_tensors]
+    return int(max(strides) if strides else cache.max_stage_bytes_per_block)
+
+
 def copies_out_of_bounds() -> bool:
     """From 0.35, a CUDA kernel makes a step's block copies from a table of addresses, which it reads row by row.
 
     With two or more copies the table is laid out column by column, and only the trip through pinned memory fixes that.
     No probe may try it, since the kernel would write anywhere.
     """
-    has_kernel = vllm.__version_tuple__[:2] >= (0, 35) and current_platform.device_type == "cuda"
-    return has_kernel and not current_platform.is_pin_memory_available()
+    return _copies_by_kernel() and not current_platform.is_pin_memory_available()
 
 
 def check_scheduler_hooks() -> None:
