@@ -1,4 +1,4 @@
-# docs/operations.md says how to use this file. Every secret comes from .env, which scripts/new-env writes.
+# docs/deploying.md says how to use this file. Every secret comes from .env, which scripts/new-env writes.
 name: headrace
 
 x-role: &role
@@ -113,7 +113,12 @@ services:
       dockerfile: deploy/Dockerfile
       target: gpu-worker
       args:
-        VLLM_VERSION: ${HEADRACE_VLLM_VERSION:-0.35.0}
+        VLLM_VERSION: ${HEADRACE_VLLM_VERSION:-0.36.0}
+    environment:
+      <<: *environment
+      # Triton and CUDA would keep their compiled kernels outside the volume.
+      TRITON_CACHE_DIR: /root/.cache/triton
+      CUDA_CACHE_PATH: /root/.cache/cuda
     volumes: ["gpu-cache:/root/.cache"]
     deploy:
       resources:

@@ -1,8 +1,8 @@
-# docs/operations.md says what to change, and which Secret to make first.
+# docs/deploying.md says what to change, and which Secret to make first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: headrace
-resources: [service.yaml, workers.yaml]
+resources: [service.yaml, workers.yaml, cache.yaml]
 configMapGenerator:
   - name: headrace
     files: [headrace.toml]

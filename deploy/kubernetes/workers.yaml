@@ -15,14 +15,20 @@ spec:
           image: headrace-gpu-worker
           args: [worker, --config, /etc/headrace/headrace.toml, --model, smol]
           envFrom: [{ secretRef: { name: headrace } }]
+          env:
+            # Triton and CUDA would keep their compiled kernels outside the volume.
+            - { name: TRITON_CACHE_DIR, value: /root/.cache/triton }
+            - { name: CUDA_CACHE_PATH, value: /root/.cache/cuda }
           readinessProbe:
             exec: { command: [sh, -c, "find /tmp/alive -mmin -1 | grep -q ."] }
           resources: { limits: { nvidia.com/gpu: "1" } }
           volumeMounts:
             - { name: config, mountPath: /etc/headrace }
+            - { name: cache, mountPath: /root/.cache }
             - { name: shm, mountPath: /dev/shm }
       volumes:
         - { name: config, configMap: { name: headrace } }
+        - { name: cache, persistentVolumeClaim: { claimName: headrace-model-cache } }
         - { name: shm, emptyDir: { medium: Memory } }
 ---
 apiVersion: keda.sh/v1alpha1

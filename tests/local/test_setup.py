@@ -130,8 +130,8 @@ def test_a_card_with_no_driver_is_noticed(path, downloads, capsys):
 
 
 def test_a_version_that_cannot_be_had_is_refused(downloads):
-    with pytest.raises(BadRequest, match=r"supports vLLM 0\.32 to 0\.35"):
-        set_up("0.36.0")
+    with pytest.raises(BadRequest, match=r"supports vLLM 0\.32 to 0\.36"):
+        set_up("0.37.0")
     with pytest.raises(BadRequest, match="add --gpu"):
         set_up("0.35.0")
     set_up("0.34.0", gpu=True)

@@ -115,5 +115,9 @@ def test_the_kubernetes_manifests(tools):
             role, *arguments = container["args"]
             assert {a for a in arguments if a.startswith("--")} <= {o for p in commands[role].params for o in p.opts}
     assert ("Deployment", scaler["scaleTargetRef"]["name"]) in objects
+    worker = objects["Deployment", "headrace-worker-smol"]["spec"]["template"]["spec"]
+    mounts = {mount["mountPath"]: mount["name"] for mount in worker["containers"][0]["volumeMounts"]}
+    (cache,) = (volume for volume in worker["volumes"] if volume["name"] == mounts["/root/.cache"])
+    assert ("PersistentVolumeClaim", cache["persistentVolumeClaim"]["claimName"]) in objects
     assert scaler["minReplicaCount"] == 0
     assert re.search(r"headrace_(\w+)", scaler["triggers"][0]["metadata"]["query"])[1] in _GAUGES
