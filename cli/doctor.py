@@ -10,8 +10,8 @@ from itertools import starmap
 from pathlib import Path
 
 from headrace.base.errors import HeadraceError, Misconfigured
-from headrace.base.settings import Settings
-from headrace.cli.roles import with_models
+from headrace.base.settings import ModelSettings, Settings
+from headrace.cli.roles import check_vllm_tables
 from headrace.client import Client
 from headrace.local.devices import devices_for
 from headrace.local.findings import Finding
@@ -24,6 +24,7 @@ from headrace.storage.postgres.replicas import Replica
 from headrace.storage.postgres.worker_rows import ModelInfo, ShortcutStatus, unloaded
 from headrace.storage.s3.objects import ObjectStore
 from headrace.storage.tickets import COORDINATOR, Tickets
+from headrace.workers.engines import sizing
 from headrace.workers.trial import TrialReport
 
 _VERSION_PROBE = "import vllm; print(vllm.__version__)"
@@ -47,6 +48,10 @@ def examine(settings: Settings) -> Iterator[Finding]:
     if os.environ.get("HEADRACE_URL"):
         yield _finding("api", _api, "Start it with `headrace up` or `headrace api`, and check HEADRACE_API_KEY.")
     yield from _examine_engine(settings)
+    try:
+        check_vllm_tables(settings)
+    except Misconfigured as error:
+        yield Finding("vLLM's options", False, error.message, "Mend it in headrace.toml.")
     recent = replicas.by_model(fleet.recent(db) if db else [])
     for name in settings.models or sorted(recent):
         workers = recent[name]
@@ -58,9 +63,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield from _shortcut_findings(name, _worst_statuses(workers))
 
 
-def examine_loading(settings: Settings, names: list[str]) -> Iterator[Finding]:
+def examine_loading(settings: Settings) -> Iterator[Finding]:
     """Load each model. This needs no service, so it can be the first thing that is run on a new machine."""
-    settings = with_models(settings, names)
     yield from _examine_engine(settings)
     for name, model in settings.bases().items():
         try:
@@ -175,4 +179,15 @@ def _model(settings: Settings, name: str, workers: list[Replica]) -> str:
             _on_engine(_CONFIG_PROBE, model.source)
         except Misconfigured as fault:
             raise Misconfigured(f"Its source, {model.source}, cannot be read. {fault.message}") from None
+        raise Misconfigured(f"No worker is running for it. {_picks_here(model)}".strip())
     raise Misconfigured("No worker is running for it.")
+
+
+def _picks_here(model: ModelSettings) -> str:
+    build = build_of(Path(launcher()[0]))
+    try:
+        phrases = sizing.fit(model, on_cpu=build is not None and build.device == "CPU").phrases
+    except Misconfigured as refusal:
+        return f"On this machine, {refusal.message}"
+    picks = "; ".join(f"{subject}: {phrase}" for subject, phrase in phrases.items())
+    return picks and f"On this machine it would have {picks}."

@@ -81,11 +81,12 @@ def run_or_submit(
     preview: options.Preview = False,
     watch: options.Watch = False,
     config: options.Config = None,
+    vllm: options.Vllm = None,
     as_json: options.AsJson = False,
 ) -> None:
     from headrace.cli.job_request import JobRequest
     from headrace.cli.previews import describe_preview, preview_of
-    from headrace.cli.run import run
+    from headrace.cli.run import run, use_vllm_options
 
     table = dict(context.obj)
     model, priority = table.pop("model", None), table.pop("priority", 0)
@@ -94,6 +95,9 @@ def run_or_submit(
     if output:
         table["output"] = {"format": format_name} if path else {"uri": output}
     request = JobRequest.of(input, model, table, priority=priority, skip_invalid=skip_invalid_lines)
+    vllm_options = options.vllm_options(vllm)
+    if vllm_options:
+        use_vllm_options(request, vllm_options, is_submitted=context.info_name == "submit")
     if preview:
         if not request.is_table:
             raise BadRequest("--preview is for a table, which needs --prompt or --messages.")
@@ -108,7 +112,7 @@ def run_or_submit(
     elif output is None:
         raise typer.BadParameter("run needs somewhere to put the results.", param_hint="--output")
     else:
-        job = run(request, path, format_name)
+        job = run(request, path, format_name, vllm_options)
         if job.has_results:
             display.tell(f"Results are in {output}")
         _finish(job, as_json)

@@ -1,10 +1,11 @@
 """Options that several commands share."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from headrace.base.errors import BadRequest
 
@@ -29,6 +30,30 @@ Input = Annotated[
 ]
 SkipInvalid = Annotated[bool, Option("--skip-invalid-lines", help="Fail a batch's bad lines, and not the batch.")]
 Preview = Annotated[bool, Option("--preview", help="Show the first prompts and an estimate. Run nothing.")]
+Vllm = Annotated[
+    list[str] | None,
+    Option(
+        "--vllm",
+        metavar="KEY=VALUE",
+        help="An option of `vllm serve` for each model that this command loads. VALUE is JSON or text. Repeat it.",
+    ),
+]
+
+
+def vllm_options(pairs: list[str] | None) -> dict[str, object]:
+    options = {}
+    for pair in pairs or ():
+        name, _, text = pair.partition("=")
+        if not (name and text):
+            raise BadParameter(f"{pair!r} is not KEY=VALUE, such as enforce_eager=true.", param_hint="--vllm")
+        try:
+            options[name] = json.loads(text.lower() if text in ("True", "False") else text)
+        except ValueError as error:
+            # A chat template also begins with a brace.
+            if text.startswith(("{", "[")) and not name.endswith("template"):
+                raise BadParameter(f"The value of {name} is not JSON: {error}.", param_hint="--vllm") from None
+            options[name] = text
+    return options
 
 
 def output_format(path: Path) -> str:

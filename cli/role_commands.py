@@ -1,5 +1,6 @@
 """The commands that run the service, or one role of it."""
 
+import json
 import os
 import time
 from contextlib import closing, suppress
@@ -33,6 +34,7 @@ Models = Annotated[
 def up(
     model: Models = None,
     config: options.Config = None,
+    vllm: options.Vllm = None,
     data_dir: Annotated[Path | None, Option(help="Where jobs, logs and the env file are kept.")] = None,
     host: Host = "127.0.0.1",
     port: Port = 8080,
@@ -48,7 +50,8 @@ def up(
     from headrace.storage.postgres import keys
     from headrace.storage.postgres.database import Database
 
-    settings, folder = serving_settings(model), (data_dir or default_data_dir()).absolute()
+    settings = serving_settings(model, options.vllm_options(vllm))
+    folder = (data_dir or default_data_dir()).absolute()
     interrupt_on_sigterm()
     try:
         with locked(folder), running_stack(settings, folder, workers=workers, host=host, port=port, tell=tell) as stack:
@@ -71,11 +74,13 @@ def up(
 def private_service(caller: int, models: list[str], folder: Path | None = None) -> None:
     """Run a private service for as long as the calling process. `Client.local` and `run` start this."""
     from headrace.cli.roles import interrupt_on_sigterm, serving_settings
+    from headrace.client.private import VLLM_VARIABLE
     from headrace.local.stack.private import serve
 
     interrupt_on_sigterm()
+    vllm = json.loads(os.environ.pop(VLLM_VARIABLE, "{}"))
     with suppress(KeyboardInterrupt):
-        serve(serving_settings(models), caller, folder, tell)
+        serve(serving_settings(models, vllm, "vllm"), caller, folder, vllm, tell)
 
 
 def _services(role: str, connections: int) -> "Services":
@@ -114,6 +119,7 @@ def coordinator(config: options.Config = None) -> None:
 def worker(
     config: options.Config = None,
     model: Models = None,
+    vllm: options.Vllm = None,
     exit_when_idle: Annotated[
         float | None, Option(min=1, metavar="SECONDS", help="Exit after this long with no work.")
     ] = None,
@@ -124,7 +130,7 @@ def worker(
 
     if exit_when_idle:
         os.environ["HEADRACE_IDLE_EXIT_SECONDS"] = str(exit_when_idle)
-    settings = serving_settings(model)
+    settings = serving_settings(model, options.vllm_options(vllm))
     command, env = worker_command(settings.bases())
     os.execve(command[0], command, {**os.environ, **settings.variables(), **env})
 

@@ -1,10 +1,12 @@
 """What the commands that start a service, or a role of one, have in common."""
 
 import signal
+from collections.abc import Mapping
 from typing import NoReturn
 
 from headrace.base.errors import Misconfigured
-from headrace.base.settings import ModelSettings, Settings, load_settings
+from headrace.base.settings import ModelSettings, Settings, load_settings, vllm_name
+from headrace.local.install.vllm_options import check_names
 
 
 def with_models(settings: Settings, names: list[str] | None) -> Settings:
@@ -27,6 +29,25 @@ def with_models(settings: Settings, names: list[str] | None) -> Settings:
     return settings.model_copy(update={"models": models})
 
 
+def with_vllm(settings: Settings, options: Mapping[str, object], place: str = "--vllm") -> Settings:
+    """Settings in which these options win over those of each model that is loaded here."""
+    if not options:
+        return settings
+    given = {vllm_name(name): value for name, value in options.items()}
+    check_names(given, place)
+    local = {name: model for name, model in settings.bases().items() if model.engine != "openai"}
+    if not local:
+        raise Misconfigured(f"{place} is for a model that vLLM loads on this machine, and there is none.")
+    changed = {name: model.model_copy(update={"vllm": model.vllm | given}) for name, model in local.items()}
+    return settings.model_copy(update={"models": settings.models | changed})
+
+
+def check_vllm_tables(settings: Settings) -> None:
+    for name, model in settings.bases().items():
+        if model.engine == "vllm":
+            check_names(model.vllm, f"models.{name}.vllm")
+
+
 def interrupt_on_sigterm() -> None:
     """Let a command that runs a stack stop it in order."""
 
@@ -42,8 +63,9 @@ def interrupt_on_sigterm() -> None:
         signal.signal(number, interrupt)
 
 
-def serving_settings(names: list[str] | None) -> Settings:
+def serving_settings(names: list[str] | None, vllm: Mapping[str, object], place: str = "--vllm") -> Settings:
     settings = with_models(load_settings(), names)
     if not settings.models:
         raise Misconfigured("Name a model with --model, or list models in headrace.toml.")
-    return settings
+    check_vllm_tables(settings)
+    return with_vllm(settings, vllm, place)

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from headrace.cli.connecting import connect
 from headrace.cli.display import tell
 from headrace.cli.job_request import JobRequest
 from headrace.cli.progress import job_progress, tell_above_bar
-from headrace.cli.roles import interrupt_on_sigterm, with_models
+from headrace.cli.roles import interrupt_on_sigterm, with_models, with_vllm
 from headrace.client import ApiError, Client, Job
 from headrace.client.checkpoints import Checkpoint
 from headrace.client.client import PrivateClient
@@ -23,7 +23,7 @@ from headrace.client.inputs import file_version
 from headrace.client.private import PrivateService, ServiceFailing
 from headrace.client.resuming import Limits, ResumableCall
 from headrace.local.home import home
-from headrace.local.stack.folders import locked
+from headrace.local.stack.folders import locked, options_in_name
 
 # A private service has already said that its model is loading.
 _STARTING = ("no_worker", "loading")
@@ -35,8 +35,19 @@ _TABLE_ORDER = (
 )
 
 
-def run(request: JobRequest, output: Path | None, format_name: str | None) -> Job:
-    """`output` is None where the job writes to S3 itself."""
+def use_vllm_options(request: JobRequest, vllm: Mapping[str, object], *, is_submitted: bool) -> None:
+    """Put the options into this process's settings, where the preview and the private service both find them."""
+    if is_submitted or request.names_a_job or os.environ.get("HEADRACE_URL"):
+        raise BadRequest(
+            "--vllm cannot change the engines of a running service, which this job would use. "
+            "Give it to `headrace up` or `headrace worker`."
+        )
+    settings = with_vllm(_private_settings(request, load_settings()), vllm)
+    os.environ["HEADRACE_MODELS"] = settings.variables()["HEADRACE_MODELS"]
+
+
+def run(request: JobRequest, output: Path | None, format_name: str | None, vllm: Mapping[str, object]) -> Job:
+    """`output` is None where the job writes to S3 itself. `vllm` has been through `use_vllm_options`."""
     if output:
         _check_output(output, request.path)
     if request.names_a_job:
@@ -51,7 +62,7 @@ def run(request: JobRequest, output: Path | None, format_name: str | None) -> Jo
         settings = _private_settings(request, settings)
     weights = " ".join(model.adapter or model.source for model in settings.models.values())
     # The folder holds the checkpoint by which the same command finds its job, and any private service's data.
-    folder = home() / "runs" / folder_name(request, output, url or weights)
+    folder = home() / "runs" / folder_name(request, output, url or weights + options_in_name(vllm))
     try:
         with (
             _checkpoint_in(folder) as checkpoint,

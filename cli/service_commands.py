@@ -44,15 +44,20 @@ def doctor(
         list[str] | None,
         Option(metavar="MODEL", help="Check this machine alone: load this model, and run its shortcuts' probes."),
     ] = None,
+    vllm: options.Vllm = None,
 ) -> None:
     """Check the database, Redis, S3, the engine, the GPUs and the models."""
     from headrace.base.settings import load_settings
     from headrace.cli.doctor import examine, examine_loading
+    from headrace.cli.roles import serving_settings, with_vllm
 
     borrow_local_service(unless_set="HEADRACE_DATABASE_URL")
+    if load:
+        checks = examine_loading(serving_settings(load, options.vllm_options(vllm)))
+    else:
+        checks = examine(with_vllm(load_settings(), options.vllm_options(vllm)))
     findings = []
-    settings = load_settings()
-    for finding in examine_loading(settings, load) if load else examine(settings):
+    for finding in checks:
         findings.append(finding)
         if not as_json:
             display.show(str(finding))

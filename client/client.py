@@ -1,9 +1,10 @@
 """The client itself, which adds jobs on DataFrames to the service's routes, and its variant for a private service."""
 
+import json
 import os
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, Unpack, overload
@@ -16,7 +17,7 @@ from headrace.client.inputs import check_is_no_path, prepare_input
 from headrace.client.job import Job, id_of
 from headrace.client.options import JobFields
 from headrace.client.outcome import JobWarning, failure_of, warnings_of
-from headrace.client.private import PrivateService
+from headrace.client.private import VLLM_VARIABLE, PrivateService
 from headrace.client.progress import is_watched, job_progress
 from headrace.client.resuming import Limits, ResumableCall, resumable_limits
 from headrace.client.routes import Routes
@@ -37,14 +38,24 @@ class Client(Routes):
     """
 
     @classmethod
-    def local(cls, model: str | os.PathLike[str], *more_models: str | os.PathLike[str]) -> "Client":
+    def local(
+        cls,
+        model: str | os.PathLike[str],
+        *more_models: str | os.PathLike[str],
+        vllm: Mapping[str, object] | None = None,
+    ) -> "Client":
         """A client of a private service, which stops when the client is closed or this process ends.
 
+        `vllm` has options of `vllm serve` for each model, which win over headrace.toml.
         A job whose results were not fetched is kept for the next private service of the same models.
         """
         models = [os.fspath(name) for name in (model, *more_models)]
         try:
-            return PrivateClient(PrivateService(models, show_start=is_watched()))
+            variables = {VLLM_VARIABLE: json.dumps({**(vllm or {})}, default=os.fspath)}
+        except (TypeError, ValueError) as error:
+            raise BadRequest(f"vllm must be a dict of JSON values or paths: {error}.", param="vllm") from None
+        try:
+            return PrivateClient(PrivateService(models, show_start=is_watched(), variables=variables))
         except (Misconfigured, Unavailable) as error:
             raise type(error)(f"The private service did not start. {error.message}") from None
 

@@ -14,6 +14,8 @@ import msgspec
 
 from headrace.base.errors import Misconfigured, Unavailable
 
+# The service gets vLLM's options in its environment, since one may be a token and any user can read a command line.
+VLLM_VARIABLE = "HEADRACE_PRIVATE_VLLM"
 _STOP_SECONDS = 60
 # The command's exit code for something that it needs and cannot reach.
 _EXIT_UNAVAILABLE = 5

@@ -39,9 +39,14 @@ def supported_range() -> str:
     return f"{series(SUPPORTED[0])} to {series(PINNED)}"
 
 
+def import_path(python: Path) -> list[str]:
+    if python == Path(sys.executable):
+        return sys.path
+    return list(map(str, python.parent.parent.glob("lib/python3.??/site-packages")))
+
+
 def build_of(python: Path) -> Build | None:
-    own = python == Path(sys.executable)
-    path = sys.path if own else list(map(str, python.parent.parent.glob("lib/python3.??/site-packages")))
+    path = import_path(python)
     # Reversed, so that the first on the path wins, as it does for an import.
     found = {
         (package.name or "").lower().replace("_", "-"): package for package in reversed([*distributions(path=path)])

@@ -5,7 +5,7 @@ import hashlib
 import json
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -15,11 +15,20 @@ import msgspec
 import psutil
 
 from headrace.base.errors import Misconfigured
-from headrace.base.settings import Settings
+from headrace.base.settings import Settings, vllm_name
 from headrace.local.home import home, write_private
+from headrace.workers.engines.tuning import PARALLEL_SIZES
 
 # Longer than a stack takes to stop.
 _HANDOVER_SECONDS = 60
+# The vLLM options that one changes to make a model load, fit or run faster. They leave it the same model.
+_TUNING = {
+    *PARALLEL_SIZES,
+    *("max_model_len", "max_num_seqs", "max_num_batched_tokens", "block_size"),
+    *("gpu_memory_utilization", "kv_cache_memory_bytes", "cpu_offload_gb", "enable_expert_parallel"),
+    *("enforce_eager", "compilation_config", "async_scheduling", "enable_prefix_caching", "enable_chunked_prefill"),
+    *("download_dir", "hf_token", "trust_remote_code"),
+}
 
 
 @dataclass
@@ -59,8 +68,20 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def options_in_name(vllm: Mapping[str, object]) -> str:
+    """What a caller's vLLM options add to a folder's name, so that no job is resumed on a model that answers otherwise.
+
+    Options that only tune the engine add nothing, so that mending one loses no job.
+    """
+    options = {vllm_name(name): value for name, value in vllm.items()}
+    kept = {name: value for name, value in options.items() if name.partition(".")[0] not in _TUNING}
+    return json.dumps(kept, sort_keys=True) if kept else ""
+
+
 @contextmanager
-def private_folder(settings: Settings, caller_pid: int, named: Path | None = None) -> Iterator[PrivateFolder]:
+def private_folder(
+    settings: Settings, caller_pid: int, named: Path | None, vllm: Mapping[str, object]
+) -> Iterator[PrivateFolder]:
     """Lock the `named` folder, or else one that an earlier service of these models has left, or else a new one."""
     process = psutil.Process(caller_pid)
     caller = _Caller(caller_pid, [process.cwd(), *process.cmdline()], time.time())
@@ -69,7 +90,7 @@ def private_folder(settings: Settings, caller_pid: int, named: Path | None = Non
             _claim(lambda: [named], caller, held)
             yield PrivateFolder(named, data=named, is_kept=True)
             return
-        path = _claim(lambda: _candidates(settings, caller), caller, held)
+        path = _claim(lambda: _candidates(settings, vllm, caller), caller, held)
         folder = PrivateFolder(path, data=path / "data", is_kept=(path / "data").exists())
         try:
             yield folder
@@ -80,10 +101,11 @@ def private_folder(settings: Settings, caller_pid: int, named: Path | None = Non
                 held.close()
 
 
-def _candidates(settings: Settings, caller: _Caller) -> list[Path]:
-    # The name leaves out the engine's options, so that mending an option loses no job.
+def _candidates(settings: Settings, vllm: Mapping[str, object], caller: _Caller) -> list[Path]:
+    # The name leaves out the options in headrace.toml, so that mending one loses no job.
     weights = {name: model.adapter or model.source for name, model in settings.models.items()}
-    name = hashlib.sha256(json.dumps(weights, sort_keys=True).encode()).hexdigest()[:16]
+    described = json.dumps(weights, sort_keys=True) + options_in_name(vllm)
+    name = hashlib.sha256(described.encode()).hexdigest()[:16]
     root = home() / "private"
     left = {path: _last_caller(path) for path in sorted(root.glob(f"{name}-*"))}
     # Where several scripts were interrupted, each gets its own folder back. Any other gets the latest.

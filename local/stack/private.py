@@ -12,7 +12,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -39,12 +39,21 @@ def isolated_stack(settings: Settings, folder: Path, tell: Callable[[str], None]
     return running_stack(settings.model_copy(update=changes), folder, tell=tell, former_bucket=settings.s3_bucket)
 
 
-def serve(settings: Settings, caller_pid: int, named_folder: Path | None, tell: Callable[[str], None]) -> None:
-    """Runs until SIGTERM, which must raise KeyboardInterrupt. Deleting a `named_folder` is left to the caller."""
+def serve(
+    settings: Settings,
+    caller_pid: int,
+    named_folder: Path | None,
+    vllm: Mapping[str, object],
+    tell: Callable[[str], None],
+) -> None:
+    """Runs until SIGTERM, which must raise KeyboardInterrupt. Deleting a `named_folder` is left to the caller.
+
+    `vllm` has the options that the caller gave, which `settings` already has.
+    """
     # The kernel's signal would come when the caller's thread ends, and a pipe would stay open in the caller's forks.
     follow_parent(caller_pid, signal.SIGTERM)
     adopt_orphans()
-    with private_folder(settings, caller_pid, named_folder) as folder:
+    with private_folder(settings, caller_pid, named_folder, vllm) as folder:
         faults, fetched = folder.path / "faults.json", folder.path / "fetched"
         log = folder.data / "logs/supervisor.log"
         faults.unlink(missing_ok=True)

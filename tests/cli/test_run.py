@@ -25,4 +25,4 @@ def test_a_fault_has_advice_for_a_command_and_the_exit_code_1(tmp_path, monkeypa
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     request = JobRequest.of("s3://lake/in.csv", "smol", {"prompt": "{{ a }}"}, priority=0, skip_invalid=False)
     with pytest.raises(Misconfigured, match=words):
-        run.run(request, tmp_path / "out.csv", "csv")
+        run.run(request, tmp_path / "out.csv", "csv", {})

@@ -105,8 +105,8 @@ def test_without_vllm_the_error_names_setup(tmp_path, monkeypatch):
 def test_each_service_has_its_own_folder_and_unfinished_work_is_kept_however_long(tmp_path, monkeypatch):
     monkeypatch.setenv("HEADRACE_HOME", str(tmp_path))
 
-    def folder_for(model):
-        return private_folder(Settings(models={model: {}}), os.getpid())
+    def folder_for(model, **vllm):
+        return private_folder(Settings(models={model: {}}), os.getpid(), None, vllm)
 
     with folder_for("a") as first, folder_for("a") as second, folder_for("a") as third:
         second.is_kept = third.is_kept = True
@@ -117,6 +117,8 @@ def test_each_service_has_its_own_folder_and_unfinished_work_is_kept_however_lon
     os.utime(second.path / "caller.json", (0, 0))
     with folder_for("b"), folder_for("a") as latest, folder_for("a") as older:
         assert (latest.path, older.path) == (third.path, second.path)
+    with folder_for("a", quantization="fp8") as other_weights, folder_for("a", max_model_len=8) as tuned:
+        assert tuned.path.name == first.path.name != other_weights.path.name
 
 
 def test_a_job_keeps_the_folder_until_its_answers_are_handed_over(client, cluster):

@@ -10,8 +10,8 @@ def monitor_of(*states, shortcuts=()):
 
     def answer(_):
         workers = [
-            {"id": id, "model": "m", "state": state, "models": {"m": {"state": state, "error": "No weights."}}}
-            | {"shortcuts": dict(shortcuts)}
+            {"id": id, "model": "m", "state": state, "shortcuts": dict(shortcuts)}
+            | {"models": {"m": {"state": state, "error": "No weights.", "profile": {"context": "8 tokens"}}}}
             for id, state in [("worker_0", "failed"), *zip(ids, states, strict=True)]
         ]
         return httpx.Response(200, json={"data": workers})
@@ -40,7 +40,7 @@ def test_a_model_has_failed_while_no_worker_has_done_better(states, has_failed):
 def test_each_change_is_told_once():
     monitor = monitor_of("ready", "ready", shortcuts={"labels": {"state": "failed", "reason": "It disagreed."}})
     assert monitor.poll() == [
-        "The model 'm' is ready.",
+        "The model 'm' is ready.\n  context: 8 tokens",
         "The labels shortcut of 'm' is off, which costs only speed. It disagreed.",
     ]
     monitor._next_poll = 0

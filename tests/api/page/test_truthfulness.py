@@ -4,6 +4,8 @@ import re
 
 from playwright.sync_api import expect
 
+from headrace.storage.postgres import fleet
+from headrace.storage.postgres.worker_rows import WorkerReport, unloaded
 from tests.support.batches import numbered
 from tests.support.browser import button, link, sign_in, submit
 from tests.support.cluster import until
@@ -87,3 +89,13 @@ def test_a_worker_that_keeps_failing_is_one_row_with_its_latest_error(page, clus
         expect(row).to_contain_text(re.compile(r"failedStarted again 2 times\..*No memory, try 2"))
     finally:
         cluster.db.all("DELETE FROM workers WHERE model = 'doomed'")
+
+
+def test_a_worker_shows_what_was_picked_for_its_model(page, cluster):
+    info = unloaded("fitted") | {"profile": {"context": "8 tokens"}}
+    fleet.report(cluster.db, WorkerReport(id="worker_f", host="h", pid=1, model="fitted", models={"fitted": info}), 60)
+    try:
+        sign_in(page, "/#/workers")
+        expect(page.get_by_role("row").filter(has_text="fitted")).to_contain_text("context: 8 tokens")
+    finally:
+        cluster.db.all("DELETE FROM workers WHERE model = 'fitted'")

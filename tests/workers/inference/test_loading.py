@@ -1,14 +1,21 @@
 """How engines start, and what their processes' lives are tied to."""
 
+import asyncio
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+import pytest
 
+from headrace.base.errors import EngineDead
+from headrace.base.settings import Settings
 from headrace.local.stack.process import Process
+from headrace.workers.engines.shortcuts import Shortcuts
+from headrace.workers.inference.loading import load
 from tests.local.test_stack import gone
+from tests.support import echo_engine
 from tests.support.cluster import kill, until
 from tests.support.fake_gpus import H100, nvidia_smi
 
@@ -55,3 +62,13 @@ def test_a_role_outlives_the_thread_that_started_it(tmp_path):
     until(lambda: not thread.exists())
     gate.touch()
     assert process.child.wait(30) == 0
+
+
+def test_a_hybrid_starts_again_with_the_batch_that_vllm_allows_unless_the_user_chose_one():
+    def profile(**vllm):
+        settings = Settings(models={"m": {"engine": echo_engine.NAME, "options": {"blocks": 50}, "vllm": vllm}})
+        return asyncio.run(load("m", settings, Shortcuts({}, {}))).models["m"]["profile"]
+
+    assert profile() == {"max_num_seqs": "45", "batch": "45 rows, which the cache's Mamba blocks allow"}
+    with pytest.raises(EngineDead, match=r"max_num_seqs \(60\) exceeds"):
+        profile(max_num_seqs=60)
