@@ -17,6 +17,7 @@ class JobFields(TypedDict, total=False):
     messages: str | None
     images: Iterable[str] | None
     query: str | None
+    input_type: str | None
     audio: str | None
     truncate: Mapping[str, object] | None
     chunk: Mapping[str, object] | None

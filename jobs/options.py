@@ -41,7 +41,14 @@ Priority = Annotated[
 class Truncation(Options):
     column: Annotated[str, option("Cut the column", "A column that the prompt uses.", entry="column")]
     max_chars: Annotated[int | None, option("Cut at characters", "The most characters kept.", ge=1)] = None
-    max_tokens: Annotated[int | None, option("Cut at tokens", "The most tokens kept.", ge=1, le=_MOST_TOKENS)] = None
+    max_tokens: Annotated[
+        int | None,
+        option("Cut at tokens", "The most tokens kept. With neither size, as many as fit.", ge=1, le=_MOST_TOKENS),
+    ] = None
+
+    @property
+    def fits_context(self) -> bool:
+        return not (self.max_chars or self.max_tokens)
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,13 @@ class JobOptions(Options):
     query: Annotated[
         str | None,
         option("Query", "To rerank, what the prompt is scored against.", retry=Retry.INHERITED, entry="template"),
+    ] = None
+    input_type: Annotated[
+        Literal["passage", "query", "none"] | None,
+        option(
+            "Input type",
+            "Which of an embedder's own prompts goes ahead of each text: passage (the default), query or none.",
+        ),
     ] = None
     audio: Annotated[str | None, option("Sounds", "To transcribe, the column of sounds.", entry="column")] = None
     truncate: Annotated[
@@ -215,6 +229,11 @@ class JobOptions(Options):
         if self.think is None and is_constrained and not thinking.switch_in(self.params):
             return False
         return self.think
+
+    @property
+    def fits_context(self) -> bool:
+        """Whether `truncate` or `chunk` has no size, and so takes it from the model's context."""
+        return bool((self.truncate and self.truncate.fits_context) or (self.chunk and not self.chunk.max_tokens))
 
     def possible_extras(self) -> dict[str, Extra]:
         scoring = {"confidence": confidence.CONFIDENCE} if self.scored_labels else {}

@@ -53,6 +53,7 @@ class Embeddings(InputEndpoint):
     task = "embed"
     column = _Vectors()
     has_one_shape = True
+    table_takes = ("input_type",)
 
     def samples(self, reply: Body) -> list[Sample]:
         return [Sample(item["embedding"]) for item in reply["data"]]

@@ -22,6 +22,8 @@ class Rerank(Endpoint):
     task = "rerank"
     column = _Scores()
     table_needs = ("prompt", "query")
+    # An embedder reranks too, by the cosine of its two vectors.
+    table_takes = ("input_type",)
     reserved = frozenset({"query", "documents"})
     media_fields = ("query", "documents")
     lead_fields = ("query",)

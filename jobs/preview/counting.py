@@ -58,15 +58,12 @@ class TokenCounter:
         self._kept_tokens = 0
 
     def add(self, body: Body, weight: float) -> None:
-        messages = self._endpoint.as_messages(body)
         if self._tokenizer is None:
+            messages = self._endpoint.as_messages(body)
             sizes = (len(cells.as_json(text_of(message))) // BYTES_PER_TOKEN for message in messages)
             self._count(sum(sizes) + _TOKENS_PER_MESSAGE * len(messages), weight)
             return
-        if self._endpoint.is_chat and self._tokenizer.chat:
-            texts = [self._tokenizer.chat.render(body)]
-        else:
-            texts = list(map(text_of, messages))
+        texts = self._tokenizer.texts_of(self._endpoint, body)
         read = [text[:_MOST_CHARACTERS] for text in texts]
         self._waiting.append(_Prompt(read, weight, max(sum(map(len, texts)), 1) / max(sum(map(len, read)), 1)))
         self._waiting_characters += sum(map(len, read))
@@ -77,10 +74,7 @@ class TokenCounter:
         prompts, self._waiting, self._waiting_characters = self._waiting, [], 0
         if not (prompts and self._tokenizer):
             return
-        if self._endpoint.is_chat:
-            encoded = self._tokenizer.of_chats([prompt.texts[0] for prompt in prompts])
-        else:
-            encoded = self._tokenizer.of_texts([prompt.texts for prompt in prompts])
+        encoded = self._tokenizer.of_prompts(self._endpoint, [prompt.texts for prompt in prompts])
         for prompt, ids in zip(prompts, encoded, strict=True):
             runs = self._count(round(len(ids) * prompt.scale), prompt.weight)
             if runs and self._kept_tokens < _MOST_KEPT_TOKENS:

@@ -16,6 +16,7 @@ from headrace.jobs.preview.counting import TokenCounter, TokenEstimate
 from headrace.jobs.preview.forecast import Forecast, History, forecast
 from headrace.jobs.prompts.chat_template import text_of
 from headrace.jobs.prompts.chunking import NUMBERED_IN, Chunker, free_name
+from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.prompter import Cells, Prompter
 from headrace.jobs.prompts.tokenizer import Tokenizer
 from headrace.jobs.tables.planning import batches_for, report
@@ -38,6 +39,7 @@ class TokenizerInfo(NamedTuple):
     tokenizer: Tokenizer | None = None
     context: int | None = None
     doubt: str | None = "No model was named."
+    prefixes: Prefixes = Prefixes()
 
 
 class ShownPrompt(TypedDict):

@@ -5,28 +5,47 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from headrace.formats.checkpoints import checkpoint
+from headrace.jobs.endpoints import Body, Endpoint
+from headrace.jobs.prompts.chat_template import ChatTemplate, text_of
 from headrace.jobs.prompts.encoder import Encoder
+from headrace.jobs.prompts.score_template import ScoreTemplate
 
 if TYPE_CHECKING:
     import tokenizers
 
-    from headrace.jobs.prompts.chat_template import ChatTemplate
-
-_CHARACTERS_A_TOKEN = 6
+CHARACTERS_A_TOKEN = 6
 # A window's last tokens may differ from the whole text's, so a window has this many extra.
 _MARGIN_TOKENS = 8
 
 
 class Tokenizer:
     def __init__(
-        self, backend: "tokenizers.Tokenizer", chat: "ChatTemplate | None" = None, context: int | None = None
+        self,
+        backend: "tokenizers.Tokenizer",
+        chat: ChatTemplate | None = None,
+        context: int | None = None,
+        pair: ScoreTemplate | None = None,
     ) -> None:
-        """`context` is the context length that the model's files state."""
+        """`context` is the context length that the model's files state. `pair` is a reranker's template."""
         backend.no_truncation()
         backend.no_padding()
         self.chat = chat
         self.context = context
+        self._pair = pair
         self._backend = backend
+
+    def texts_of(self, endpoint: Endpoint, body: Body) -> list[str]:
+        """What the model reads for a table's request, after any template of its own: one text, or a pair."""
+        if endpoint.is_chat and self.chat:
+            return [self.chat.render(body)]
+        messages = endpoint.as_messages(body)
+        if self._pair and messages[0]["role"] == "query":
+            return [self._pair.render(messages, body)]
+        return list(map(text_of, messages))
+
+    def of_prompts(self, endpoint: Endpoint, prompts: Sequence[Sequence[str]]) -> list[list[int]]:
+        """The token ids of prompts that `texts_of` gave."""
+        return self.of_chats([texts[0] for texts in prompts]) if endpoint.is_chat else self.of_texts(prompts)
 
     def of_chats(self, texts: Sequence[str]) -> list[list[int]]:
         """The token ids of texts that the chat template has rendered."""
@@ -65,7 +84,7 @@ class Tokenizer:
 
     def _token_starts(self, text: str, start: int, tokens: int) -> list[int]:
         """The offsets from `start` of more than `tokens` tokens, or of all that are left. Little more is tokenized."""
-        width = (tokens + _MARGIN_TOKENS) * _CHARACTERS_A_TOKEN
+        width = (tokens + _MARGIN_TOKENS) * CHARACTERS_A_TOKEN
         while True:
             offsets = self._encode(text[start : start + width]).offsets
             if len(offsets) > tokens + _MARGIN_TOKENS or start + width >= len(text):

@@ -10,8 +10,10 @@ from jinja2 import TemplateError
 from headrace.base.errors import NoTokenizer
 from headrace.base.settings import ModelSettings
 from headrace.jobs.prompts.chat_template import ChatTemplate
+from headrace.jobs.prompts.score_template import ScoreTemplate
 from headrace.jobs.prompts.tokenizer import Tokenizer
-from headrace.storage.hub.model_files import ModelFiles
+from headrace.storage.hub import rerankers
+from headrace.storage.hub.model_files import ModelFiles, check_is_source
 
 
 def load(model: ModelSettings) -> Tokenizer:
@@ -19,16 +21,15 @@ def load(model: ModelSettings) -> Tokenizer:
     files = _files_of(model)
     config = files.json("tokenizer_config.json")
     chat, context = _chat(model, files, config), _context(model, files, config)
+    pair = _pair(model, files, config)
     # The vocabulary is downloaded last, so a cache that has it has the other files too.
-    return Tokenizer(_backend(files, config), chat, context)
+    return Tokenizer(_backend(files, config), chat, context, pair)
 
 
 def _files_of(model: ModelSettings) -> ModelFiles:
     if model.tokenizer:
         return ModelFiles(model.tokenizer, None)
-    # A remote server's name for a model is not a name on the hub, nor is a bare word that a custom engine takes.
-    if model.engine == "openai" or (model.engine != "vllm" and "/" not in model.source):
-        raise NoTokenizer("Only its engine knows it.")
+    check_is_source(model)
     revision = model.vllm_option("tokenizer_revision") or model.vllm_option("revision")
     return ModelFiles(model.vllm_option("tokenizer") or model.source, revision)
 
@@ -46,12 +47,8 @@ def _backend(files: ModelFiles, config: dict[str, object]) -> tokenizers.Tokeniz
 
 
 def _chat(model: ModelSettings, files: ModelFiles, config: dict[str, object]) -> ChatTemplate | None:
-    source = _template(model, files, config)
-    special = {
-        name: token["content"] if isinstance(token, dict) else token
-        for name, token in config.items()
-        if name.endswith("_token") and isinstance(token, str | dict)
-    }
+    source = _own_template(model) if model.vllm_option("chat_template") else files.chat_template()
+    special = _special_tokens(config)
     defaults = model.vllm_option("default_chat_template_kwargs") or {}
     with suppress(TemplateError, TypeError, ValueError):
         if source:
@@ -59,17 +56,28 @@ def _chat(model: ModelSettings, files: ModelFiles, config: dict[str, object]) ->
     return None
 
 
-def _template(model: ModelSettings, files: ModelFiles, config: dict[str, object]) -> str | None:
-    if given := model.vllm_option("chat_template"):
-        with suppress(OSError):
-            return Path(given).read_text()
-        return str(given) if "{" in given else None
-    if path := files.path("chat_template.jinja"):
-        return path.read_text()
-    source = config.get("chat_template") or files.json("chat_template.json").get("chat_template")
-    if isinstance(source, list):
-        return next((each["template"] for each in source if each["name"] == "default"), None)
-    return source if isinstance(source, str) else None
+def _pair(model: ModelSettings, files: ModelFiles, config: dict[str, object]) -> ScoreTemplate | None:
+    source = _own_template(model) or rerankers.score_template(model, files)
+    with suppress(TemplateError):
+        if source:
+            return ScoreTemplate(source, _special_tokens(config))
+    return None
+
+
+def _special_tokens(config: dict[str, object]) -> dict[str, object]:
+    return {
+        name: token["content"] if isinstance(token, dict) else token
+        for name, token in config.items()
+        if name.endswith("_token") and isinstance(token, str | dict)
+    }
+
+
+def _own_template(model: ModelSettings) -> str | None:
+    """The template in the model's settings, which is a file's name or the text itself."""
+    given = model.vllm_option("chat_template") or ""
+    with suppress(OSError):
+        return Path(given).read_text()
+    return str(given) if "{" in given else None
 
 
 def _context(model: ModelSettings, files: ModelFiles, config: dict[str, object]) -> int | None:
