@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.real import run_on
 
+WORKLOADS = ["labels-16", "labels-32", "labels-64", "short", "articles", "labels-gemma-4", "articles-gpt-oss"]
+
 
 @pytest.fixture(scope="module")
 def prefix_report(version):
@@ -20,7 +22,7 @@ def _ended_cleanly(run):
 
 
 def test_rows_read_only_their_own_prefix_under_preemption_aborts_and_resets(scheduled):
-    assert len(scheduled["pressure"]) == 4
+    assert len(scheduled["pressure"]) == 9
     for run in scheduled["pressure"]:
         assert _ended_cleanly(run)
         assert run["copies"] > 20
@@ -34,11 +36,35 @@ def test_sessions_share_prefixes_in_a_cache_that_only_just_holds_them(scheduled)
         assert min(run["copies"], run["turns"]) > 20 and run["aborts"] > 0
 
 
+@pytest.mark.parametrize("layout", ["plain", "windows", "mamba"])
+def test_label_sessions_deadlock_a_full_cache_unless_they_keep_to_their_budget(scheduled, layout):
+    runs = scheduled["budgets"][layout]
+    assert runs["no budget"]["unfinished"] > 0
+    assert _ended_cleanly(runs["budget"]) and runs["budget"]["most_sessions"] > 2
+    # vLLM's size of the cache in tokens is no guard, but for plain attention.
+    assert (runs["by tokens"]["unfinished"] > 0) == (layout != "plain")
+
+
+def test_a_model_with_sliding_windows_gives_the_same_logprobs_with_prefixes_shared(version):
+    report = run_on(version, "-m", "tests.support.prefixes.logprobs", "gemma4_text")
+    roomy, cramped = report["roomy"], report["cramped"]
+    assert report["block sizes"] == [32, 64, 64]
+    assert max(roomy["error"], cramped["error"]) < 1e-4
+    assert min(roomy["copies"], cramped["copies"], cramped["preemptions"]) > 0
+    assert roomy["tokens"] < cramped["tokens"]
+    # One wrong token anywhere in the window would show. So do a token too many, and a lost copy in each group.
+    assert min(report["least effect"], *report["sabotaged"]) > 1e-2
+
+
+def test_the_probe_notices_a_fault_that_moves_only_a_sure_models_second_choice(prefix_report):
+    assert prefix_report["agreement"] == [True, True, False, False]
+
+
 def test_the_slot_check_notices_broken_sharing(prefix_report):
-    assert list(prefix_report["sabotage"].values()) == [True] * 4
+    assert list(prefix_report["sabotage"].values()) == [True] * 5
 
 
-@pytest.mark.parametrize("workload", ["labels-16", "labels-32", "labels-64", "short", "articles"])
+@pytest.mark.parametrize("workload", WORKLOADS)
 def test_prompt_tokens_are_within_a_tenth_of_the_tree_of_prefixes(scheduled, workload):
     case = scheduled["savings"][workload]
     ours, stock, (tree, later) = case["ours"], case["stock"], case["fewest"]
@@ -47,7 +73,7 @@ def test_prompt_tokens_are_within_a_tenth_of_the_tree_of_prefixes(scheduled, wor
     assert ours["steps"] <= 1.15 * stock["steps"] + 2
 
 
-@pytest.mark.parametrize("case", ["unmarked", "window"])
+@pytest.mark.parametrize("case", ["unmarked", "compressed", "convolution", "padded"])
 def test_unmarked_rows_and_unsuitable_caches_are_scheduled_as_by_vllm(scheduled, case):
     ours, stock = scheduled["as_stock"][case]["ours"], scheduled["as_stock"][case]["stock"]
     assert ours == stock
@@ -88,10 +114,10 @@ def test_sharing_is_refused_with_a_reason_where_it_does_not_suit(prefix_report):
     expected = {
         "runner_type": "does not generate",
         "is_encoder_decoder": "not a plain decoder",
-        "is_hybrid": "not plain attention",
-        "use_mla": "not plain attention",
-        "sliding_window": "windows or chunks",
-        "attention_chunk_size": "windows or chunks",
+        "is_hybrid": "recurrent state",
+        "use_mla": "MLA",
+        "own retention": "prefix_cache_retention_interval",
+        "attention_chunk_size": "chunked attention",
         "enable_prefix_caching": "caching is off",
         "cache_dtype": "int8_per_token_head",
         "kv_transfer_config": "KV connector",
@@ -105,7 +131,7 @@ def test_sharing_is_refused_with_a_reason_where_it_does_not_suit(prefix_report):
         "unpin_blocks": "has moved",
     }
     reasons = prefix_report["refusals"]
-    assert reasons["nothing"] is None
+    assert reasons["nothing"] is reasons["sliding_window"] is None
     assert [name for name, words in expected.items() if words not in (reasons[name] or "")] == []
 
 

@@ -8,9 +8,12 @@ from unittest import mock
 
 from vllm import SamplingParams
 
-from headrace.workers.engines.vllm.shortcuts.prefixes import MARK, copying, scheduler, sources
-from headrace.workers.engines.vllm.shortcuts.prefixes.copying import parent_of, takes_part
-from tests.support.prefixes import workloads
+from headrace.workers.engines.vllm.shortcuts.prefixes import MARK, groups, scheduler, sources
+from headrace.workers.engines.vllm.shortcuts.prefixes.copying import takes_part
+from headrace.workers.engines.vllm.shortcuts.prefixes.groups import parent_of
+from headrace.workers.engines.vllm.shortcuts.prefixes.installing import Probe
+from tests.support.prefixes import layouts, workloads
+from tests.support.prefixes.budgeting import budgets
 from tests.support.prefixes.driver import Engine, Row, Run
 from tests.support.prefixes.pinning import by_pinning
 from tests.support.prefixes.refusals import refusals
@@ -21,14 +24,16 @@ def _beside_stock(engine, rows):
     return {"ours": Run(engine, rows).finish(), "stock": Run(engine, rows, stock=True).finish()}
 
 
-def _cramped(overlapped, size):
-    return Engine(overlapped, size, blocks=400 // size, max_num_seqs=12, step_tokens=70, in_flight=30)
+def _cramped(overlapped, size, layout=layouts.PLAIN):
+    blocks = sum(400 // (size * group.scale) for group in layout)
+    return Engine(overlapped, size, blocks, max_num_seqs=12, step_tokens=70, in_flight=30, groups=layout)
 
 
 def pressure(overlapped):
     runs = []
-    for seed, size in enumerate([8, 16, 32, 64]):
-        engine = replace(_cramped(overlapped, size), aborts=0.02, resets=0.01)
+    shapes = [(size, layouts.PLAIN) for size in (8, 16, 32, 64)] + [(16, each) for each in layouts.WINDOWED.values()]
+    for seed, shape in enumerate(shapes):
+        engine = replace(_cramped(overlapped, *shape), aborts=0.02, resets=0.01)
         runs.append(Run(engine, workloads.tangle(seed)).finish())
     return runs
 
@@ -51,6 +56,8 @@ def savings(overlapped):
         "labels-64": (Engine(overlapped, 64), workloads.labelling(190)),
         "short": (Engine(overlapped), workloads.short_prompts()),
         "articles": (Engine(overlapped, blocks=128), workloads.articles()),
+        "labels-gemma-4": (Engine(overlapped, 64, groups=layouts.GEMMA_4), workloads.labelling(240)),
+        "articles-gpt-oss": (Engine(overlapped, 64, blocks=256, groups=layouts.GPT_OSS), workloads.articles()),
     }
     return {name: _beside_stock(*case) | {"fewest": workloads.fewest_tokens(case[1])} for name, case in cases.items()}
 
@@ -58,7 +65,10 @@ def savings(overlapped):
 def as_stock(overlapped):
     return {
         "unmarked": _beside_stock(_cramped(overlapped, 16), workloads.tangle(0, marked=0)),
-        "window": _beside_stock(Engine(overlapped, 16, window=2048), workloads.short_prompts()[:40]),
+        **{
+            name: _beside_stock(Engine(overlapped, 16, groups=layout), workloads.short_prompts()[:40])
+            for name, layout in layouts.UNSUITABLE.items()
+        },
     }
 
 
@@ -86,16 +96,21 @@ def sabotage():
         shared, block = sources.nearest(entries, text)
         return shared + (0 < shared < len(text) // sources.TOKEN_BYTES), block
 
+    def only_by_first_group(index, block, forget=sources.PrefixSources.forget):
+        if block in index.blocks and index.blocks[block][1][1][0] == block:
+            forget(index, block)
+
     faults = {
-        "a reused block is still copied": (copying.BlockCopier, "_reused", lambda *_: None),
-        "a token too many": (copying, "nearest", one_too_many),
-        "salts and adapters are ignored": (copying, "parent_of", lambda row, n: n and parent_of(row, n)),
+        "a reused block is still copied": (groups.Groups, "reused", lambda *_: None),
+        "a source outlives its window's block": (sources.PrefixSources, "forget", only_by_first_group),
+        "a token too many": (groups, "nearest", one_too_many),
+        "salts and adapters are ignored": (groups, "parent_of", lambda row, n: n and parent_of(row, n)),
         "media and embeddings are ignored": (scheduler, "takes_part", lambda _: True),
     }
     noticed = dict.fromkeys(faults, True)
     for name, fault in faults.items():
         with mock.patch.object(*fault), suppress(WrongSlot):
-            Run(_cramped(True, 16), workloads.tangle(0)).finish()
+            Run(_cramped(True, 16, layouts.WINDOWED["mixed"]), workloads.tangle(0)).finish()
             noticed[name] = False
     return noticed
 
@@ -106,8 +121,19 @@ def media():
     return [takes_part(SimpleNamespace(**row, mm_features=features)) for features in ([], ["an image"])]
 
 
+def agreement():
+    """Whether the probe accepts rounding, swapped unlikely tokens, a moved favourite and a moved second choice."""
+
+    def reply(**logprobs):
+        return {"choices": [{"logprobs": {"top_logprobs": [logprobs]}}]}
+
+    others = [reply(a=-0.02, b=-5.3), reply(a=-0.01, c=-5.1), reply(a=-0.5, b=-5), reply(a=-0.1, b=-2.5)]
+    return [Probe.agrees(None, other, reply(a=-0.01, b=-5)) for other in others]
+
+
 if __name__ == "__main__":
-    groups = [pressure, sessions, savings, as_stock, edges]
-    report = {mode: {group.__name__: group(mode == "async") for group in groups} for mode in ("sync", "async")}
+    parts = [pressure, sessions, savings, as_stock, edges, budgets]
+    report = {mode: {part.__name__: part(mode == "async") for part in parts} for mode in ("sync", "async")}
     report |= {"sabotage": sabotage(), "refusals": refusals(), "media": media(), "pinning": by_pinning()}
+    report["agreement"] = agreement()
     print(json.dumps(report))

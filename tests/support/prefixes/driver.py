@@ -10,14 +10,13 @@ import torch
 from vllm import EngineArgs, SamplingParams
 from vllm.lora.request import LoRARequest
 from vllm.utils.hashing import sha256
-from vllm.v1 import kv_cache_interface as kv
-from vllm.v1.core import single_type_kv_cache_manager as managers
 from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
 
 from headrace.workers.engines.vllm.shortcuts.prefixes import MARK
 from headrace.workers.engines.vllm.shortcuts.prefixes.installing import install
+from tests.support.prefixes import layouts
 from tests.support.prefixes.runner import CheckingRunner
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -46,10 +45,17 @@ class Engine:
     step_tokens: int = 4096
     in_flight: int = 512
     block_bytes: int = 4096
-    window: int | None = None
+    groups: tuple = layouts.PLAIN
     # The chances, at each step, of an abort and of a reset of the cache.
     aborts: float = 0
     resets: float = 0
+
+    def size_of(self, group):
+        return self.block_size * group.scale
+
+    @property
+    def largest_block(self):
+        return max(map(self.size_of, self.groups))
 
 
 @cache
@@ -65,16 +71,6 @@ def new_config():
     return config
 
 
-def _cache_group(engine):
-    shape = {"block_size": engine.block_size, "num_kv_heads": 1, "head_size": 8, "dtype": torch.float32}
-    window = {"sliding_window": engine.window} if engine.window else {}
-    if hasattr(kv, "KVCacheGroupSpec"):  # Before 0.35.
-        spec = kv.SlidingWindowSpec if window else kv.FullAttentionSpec
-        return kv.KVCacheGroupSpec(["layer"], spec(**shape, **window))
-    manager = managers.SlidingWindowManager if window else managers.FullAttentionManager
-    return kv.KVCacheGroup({"layer": kv.AttentionSpec(**shape)}, manager.config(**window), engine.block_size)
-
-
 def new_scheduler(engine, stock):
     config = new_config()
     config.cache_config.block_size = engine.block_size
@@ -85,10 +81,9 @@ def new_scheduler(engine, stock):
     limits.max_num_batched_tokens = limits.max_num_scheduled_tokens = engine.step_tokens
     if not stock:
         install(config)
-    size = engine.blocks * engine.block_bytes
-    tensor = kv.KVCacheTensor(size, ["layer"], layer_stride=size, block_stride=engine.block_bytes)
-    blocks = kv.KVCacheConfig(engine.blocks, [tensor], [_cache_group(engine)])
-    return limits.get_scheduler_cls()(config, blocks, StructuredOutputManager(config), engine.block_size)
+    blocks = layouts.cache_config(engine, config)
+    grammars = StructuredOutputManager(config)
+    return limits.get_scheduler_cls()(config, blocks, grammars, engine.largest_block, hash_block_size=engine.block_size)
 
 
 class Run:
@@ -97,32 +92,39 @@ class Run:
         self._engine = engine
         self._rows = {str(n): row for n, row in enumerate(rows)}
         seeds = {name: hash((row.salt, row.adapter, row.embeds and name)) for name, row in self._rows.items()}
-        self._runner = CheckingRunner(engine.blocks, engine.block_size, seeds)
+        self._runner = CheckingRunner(engine, seeds)
         self._hasher = get_request_block_hasher(engine.block_size, sha256)
         self._random = random.Random(0)
         self._turns_left = {}
+        self._executing = deque()
         self._counts = Counter()
         self._cached = {}
         self._trace = []
 
     def finish(self):
         """Returns what happened."""
-        unsent, executing = deque(self._rows), deque()
+        unsent = deque(self._rows)
         for _ in range(_MOST_STEPS):
             while unsent and len(self._turns_left) < self._engine.in_flight:
                 self._begin(unsent.popleft())
-            if not self._turns_left and not executing:
+            if not self._turns_left and not self._executing:
                 break
-            if self._turns_left:
-                executing.append(self._step())
-            self._disturb()
-            # Async scheduling plans a step before it has the results of the last.
-            if len(executing) > self._engine.overlapped or not self._turns_left:
-                self._deliver(*executing.popleft())
+            self._advance()
+        return self._report(unfinished=len(unsent) + len(self._turns_left))
+
+    def _advance(self):
+        if self._turns_left:
+            self._executing.append(self._step())
+        self._disturb()
+        # Async scheduling plans a step before it has the results of the last.
+        if len(self._executing) > (self._engine.overlapped and bool(self._turns_left)):
+            self._deliver(*self._executing.popleft())
+
+    def _report(self, unfinished):
         pool = self.scheduler.kv_cache_manager.block_pool
         return {
             **self._counts,
-            "unfinished": len(unsent) + len(self._turns_left),
+            "unfinished": unfinished,
             "leaked": self._engine.blocks - 1 - pool.get_num_free_blocks(),
             "copies": self._runner.copies,
             "cached": [self._cached.get(name) for name in self._rows],

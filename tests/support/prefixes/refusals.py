@@ -14,7 +14,6 @@ _SETTINGS = {
     "model_config.is_encoder_decoder": True,
     "model_config.is_hybrid": True,
     "model_config.use_mla": True,
-    "model_config.hf_text_config.sliding_window": 512,
     "model_config.attention_chunk_size": 512,
     "cache_config.enable_prefix_caching": False,
     "cache_config.cache_dtype": "int8_per_token_head",
@@ -42,10 +41,10 @@ def _setting(config, path, value):
         yield
 
 
-def reason_for(config):
+def reason_for(config, **how):
     before = config.scheduler_config.scheduler_cls
     try:
-        install(config)
+        install(config, **how)
     except Unsuitable as reason:
         assert config.scheduler_config.scheduler_cls == before
         return str(reason)
@@ -58,6 +57,10 @@ def refusals():
         config = new_config()
         with _setting(config, path, value):
             reasons[path.rpartition(".")[2]] = reason_for(config)
+    config = new_config()
+    with _setting(config, "model_config.hf_text_config.sliding_window", 512):
+        reasons["own retention"] = reason_for(config, keeps_retention=True)
+        reasons["sliding_window"] = reason_for(config)
     for name, (owner, replacement) in _HOOKS.items():
         with mock.patch.object(pkgutil.resolve_name(owner), name, replacement):
             reasons[name] = reason_for(new_config())

@@ -1,4 +1,4 @@
-"""A model runner whose cache slots hold a hash of all that came before, so that a wrong read shows."""
+"""A model runner whose cache slots hold a hash of their prefix and their group, so that a wrong read shows."""
 
 import dataclasses
 
@@ -14,7 +14,8 @@ class WrongSlot(Exception):
 @dataclasses.dataclass
 class _Row:
     tokens: list
-    blocks: list
+    # A list of blocks for each group.
+    tables: list
     # One for each token so far, after one for the row's adapter, salt and embeddings.
     hashes: list
 
@@ -22,10 +23,13 @@ class _Row:
 class CheckingRunner:
     """It knows only what a scheduler's output tells a real runner, and each row's `seeds`."""
 
-    def __init__(self, blocks, block_size, seeds):
+    def __init__(self, engine, seeds):
         self.copies = 0
-        self._size = block_size
-        self._cache = [[None] * block_size for _ in range(blocks)]
+        # Every group's blocks come from one pool. A Mamba state has no slots to check.
+        self._groups = [(n, engine.size_of(group), group.window) for n, group in enumerate(engine.groups)]
+        self._groups = [] if any(group.is_mamba for group in engine.groups) else self._groups
+        self._size = engine.largest_block
+        self._cache = [[None] * self._size for _ in range(engine.blocks)]
         self._seeds = seeds
         self._rows = {}
 
@@ -36,7 +40,7 @@ class CheckingRunner:
         # As in an attention layer, every row writes before any reads.
         for name, end in ends.items():
             self._write(self._rows[name], starts[name], end)
-        sampled = [self._read(name, end) for name, end in ends.items()]
+        sampled = [self._read(name, starts[name], end) for name, end in ends.items()]
         index = {"req_id_to_index": {name: n for n, name in enumerate(ends)}} if _WANTS_INDEX else {}
         return ModelRunnerOutput(req_ids=list(ends), sampled_token_ids=sampled, **index)
 
@@ -48,15 +52,16 @@ class CheckingRunner:
         starts = {}
         for new in step.scheduled_new_reqs:
             tokens = new.prefill_token_ids or new.prompt_token_ids or [0] * len(new.prompt_embeds)
-            self._rows[new.req_id] = _Row(list(tokens), list(new.block_ids[0]), [self._seeds[new.req_id]])
+            self._rows[new.req_id] = _Row(list(tokens), list(map(list, new.block_ids)), [self._seeds[new.req_id]])
             starts[new.req_id] = new.num_computed_tokens
         old = step.scheduled_cached_reqs
         for name, blocks, start in zip(old.req_ids, old.new_block_ids, old.num_computed_tokens, strict=True):
             row = self._rows[name]
             # Only the older runner is told of a resumed row in this way.
             if name in getattr(old, "resumed_req_ids", ()):
-                row.tokens, row.blocks = list(old.all_token_ids[name]), []
-            row.blocks += blocks[0] if blocks else []
+                row.tokens, row.tables = list(old.all_token_ids[name]), [[] for _ in row.tables]
+            for table, added in zip(row.tables, blocks or (), strict=False):
+                table += added
             starts[name] = start
         return starts
 
@@ -71,16 +76,21 @@ class CheckingRunner:
     def _write(self, row, start, end):
         for token in row.tokens[len(row.hashes) - 1 : end]:
             row.hashes.append(hash((row.hashes[-1], token)))
-        for position in range(start, end):
-            self._cache[row.blocks[position // self._size]][position % self._size] = row.hashes[position + 1]
+        for group, size, _ in self._groups:
+            for position in range(start, end):
+                self._cache[row.tables[group][position // size]][position % size] = row.hashes[position + 1] + group
 
-    def _read(self, name, end):
-        row, slots = self._rows[name], []
-        for block in row.blocks:
-            slots += self._cache[block]
-        if slots[:end] != row.hashes[1 : end + 1]:
-            raise WrongSlot(f"Row {name} read a slot that does not hold its own prefix.")
+    def _read(self, name, start, end):
+        row = self._rows[name]
+        for group, size, window in self._groups:
+            first = max(0, start - window + 1) if window else 0
+            slots = []
+            for block in row.tables[group][first // size :]:
+                slots += self._cache[block][:size]
+            own = row.hashes[first + 1 : end + 1]
+            if slots[first % size :][: end - first] != ([each + group for each in own] if group else own):
+                raise WrongSlot(f"Row {name} read a slot that does not hold its own prefix.")
         if end < len(row.tokens):
             return []
-        row.tokens.append(slots[end - 1] % 5 + 10)
+        row.tokens.append(row.hashes[end] % 5 + 10)
         return row.tokens[-1:]

@@ -58,7 +58,7 @@ class StepForecast(Generic[Row]):
 
     def add_running(self, lookup: Lookup, tokens_left: int) -> None:
         """Count a row that is part way through its prompt."""
-        insort(self._leaders.setdefault(lookup.parent, []), (lookup.rest, 0))
+        insort(self._leaders.setdefault(lookup.parent, []), (lookup.rest, ()))
         self._tokens -= tokens_left
 
     def admit(self, tokens: int) -> None:
@@ -85,7 +85,7 @@ class StepForecast(Generic[Row]):
             self._followers.append(row)
             self._saved += later - now
         else:
-            insort(leaders, (rest, 0))
+            insort(leaders, (rest, ()))
             self._slots -= 1
             self._tokens -= length - now
 

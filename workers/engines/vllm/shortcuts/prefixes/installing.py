@@ -3,6 +3,7 @@
 import asyncio
 import pkgutil
 from collections.abc import Coroutine
+from heapq import nlargest
 from math import inf
 
 from headrace.jobs.endpoints import BY_PATH, CHAT, COMPLETIONS, Body
@@ -20,33 +21,43 @@ _CACHE_TYPES = {"auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"}
 _PROBES = ["zebra quartz, zebra quartz, zebra", "maple anchor, maple anchor, maple", "one, two, three, four,"]
 # The most that two logprobs may differ. Half-precision arithmetic differs by less.
 _TOLERANCE = 0.3
+# A sure model's favourite hardly moves if one group of layers has a wrong copy, but its second choice does.
+_RUNNER_UP_TOLERANCE = 1.0
 _POLL_SECONDS = 0.005
 
 _Answering = Coroutine[object, object, Reply | None]
 
 
-def install(config: compat.VllmConfig) -> None:
-    """Call this before the core starts. If this raises Unsuitable, it has changed nothing."""
+def install(config: compat.VllmConfig, keeps_retention: bool = False) -> None:
+    """Call this before the core starts. If this raises Unsuitable, it has changed nothing.
+
+    `keeps_retention` says that the operator has set `prefix_cache_retention_interval`.
+    """
     try:
-        _check_suits(config)
+        _check_suits(config, keeps_retention)
         compat.check_scheduler_hooks()
         name = "AsyncSharingScheduler" if config.scheduler_config.async_scheduling else "SharingScheduler"
         pkgutil.resolve_name(f"{_SCHEDULERS}:{name}")
     except (AttributeError, ImportError, TypeError) as error:
         raise Unsuitable(f"This vLLM has moved something that it needs: {error}") from error
     config.scheduler_config.scheduler_cls = f"{_SCHEDULERS}.{name}"
+    # By default, vLLM caches only a prompt's last window. Rows would then wait for blocks that their leader drops.
+    config.cache_config.prefix_cache_retention_interval = None
 
 
-def _check_suits(config: compat.VllmConfig) -> None:
+def _check_suits(config: compat.VllmConfig, keeps_retention: bool) -> None:
     model, cache, parallel = config.model_config, config.cache_config, config.parallel_config
     context_ranks = parallel.decode_context_parallel_size * parallel.prefill_context_parallel_size
     copies_blocks = parallel.worker_cls in compat.BLOCK_COPYING_WORKERS
     copies_wrongly = compat.copies_out_of_bounds()
+    drops_windows = keeps_retention and model.get_sliding_window() and cache.prefix_cache_retention_interval is not None
     reasons = {
         "The model does not generate text.": model.runner_type != "generate",
         "The model is not a plain decoder.": model.is_encoder_decoder or model.is_diffusion,
-        "The model's cache is not plain attention's.": model.is_hybrid or model.is_attention_free or model.use_mla,
-        "The model attends in windows or chunks.": model.get_sliding_window() or model.attention_chunk_size,
+        "The model has a recurrent state, which cannot be cut at a token.": model.is_hybrid or model.is_attention_free,
+        "Copies of a latent attention (MLA) cache have not been tested.": model.use_mla,
+        "Copies of a chunked attention cache have not been tested.": model.attention_chunk_size,
+        "With prefix_cache_retention_interval set, the cache drops windows that rows would share.": drops_windows,
         "Prefix caching is off.": not cache.enable_prefix_caching,
         f"A cache of {cache.cache_dtype} may have scales that a copy misses.": cache.cache_dtype not in _CACHE_TYPES,
         "The engine has a KV connector.": config.kv_transfer_config,
@@ -130,5 +141,9 @@ def _label(reply: Reply | None) -> object:
 
 def _are_alike(quick: Body, usual: Body) -> bool:
     ours, theirs = (choice["logprobs"]["top_logprobs"][0] for choice in (quick, usual))
+    # The second choice is found by its rank, since unlikely tokens are often nearly tied.
+    runners_up = [min(nlargest(2, each.values())) for each in (ours, theirs)]
+    if max(runners_up) - min(runners_up) > _RUNNER_UP_TOLERANCE:
+        return False
     favourites = {max(each, key=each.__getitem__) for each in (ours, theirs)}
     return all(abs(ours.get(token, -inf) - theirs.get(token, -inf)) <= _TOLERANCE for token in favourites)

@@ -3,7 +3,7 @@
 import logging
 from itertools import islice
 
-from headrace.workers.engines.protocol import Unsuitable
+from headrace.workers.engines.protocol import Unsuitable, rule_out
 from headrace.workers.engines.vllm import compat
 from headrace.workers.engines.vllm.compat import AsyncScheduler, KVCacheBlocks, Request, RequestStatus, Scheduler
 from headrace.workers.engines.vllm.shortcuts.prefixes.copying import BlockCopier, takes_part
@@ -21,9 +21,9 @@ class SharingScheduler(compat.SchedulerHooks, Scheduler):  # type: ignore[misc]
         self._is_sharing = False
         try:
             self._check_cache()
+            self._copier = BlockCopier(self.kv_cache_manager)
             # A trial forecast reads vLLM's attributes while a missing one costs only the sharing.
             self._forecast()
-            self._copier = BlockCopier(self.kv_cache_manager, self.block_size)
             self._is_sharing = True
         except Exception as error:
             log.warning("Prefixes are shared only in whole blocks. %r", error)
@@ -31,10 +31,21 @@ class SharingScheduler(compat.SchedulerHooks, Scheduler):  # type: ignore[misc]
     def _check_cache(self) -> None:
         cache = self.kv_cache_manager
         managers = cache.coordinator.single_type_managers
-        if not cache.enable_caching or [type(manager) for manager in managers] != [compat.FullAttentionManager]:
-            raise Unsuitable("The model's cache is not plain attention's.")
-        if not self.block_size == self.hash_block_size == managers[0].block_size:
-            raise Unsuitable("The cache is not hashed a block at a time.")
+        kinds = {type(manager) for manager in managers}
+        if not cache.enable_caching or not kinds <= {compat.FullAttentionManager, compat.SlidingWindowManager}:
+            raise Unsuitable("The model's cache is not that of full or sliding-window attention.")
+        specs = compat.layer_specs(cache.kv_cache_config)
+        sizes = [manager.block_size for manager in managers]
+        # Some models keep a summary of several tokens, or a convolution's inputs, as if those were attention's.
+        is_plain = all(spec.tokens_per_state == 1 and spec.head_size_v for spec in specs)
+        # Groups lie over the same memory, and some versions copy only as much of a block as the first group fills.
+        is_uneven = len(managers) > 1 and any(spec.page_size_padded for spec in specs)
+        reasons = {
+            "The cache does not hold a key and a value for each token.": not is_plain,
+            "Some of the cache's blocks are padded.": is_uneven,
+            "The cache's largest block is not the unit of its hits.": max(sizes) != self.block_size,
+        }
+        rule_out(reasons)
 
     def schedule(self, *args: object, **kwargs: object) -> object:
         if not self._is_sharing:
@@ -56,7 +67,7 @@ class SharingScheduler(compat.SchedulerHooks, Scheduler):  # type: ignore[misc]
     def _forecast(self) -> StepForecast[Request]:
         slots = self.max_num_active_reqs - len(self.running) - len(self.kv_holding_waiting)
         tokens = self.max_num_scheduled_tokens - len(self.running)
-        return StepForecast(self.block_size, slots, tokens, self.kv_cache_manager.block_pool.get_num_free_blocks())
+        return StepForecast(self.block_size, slots, tokens, self._copier.free_blocks())
 
     def _choose_deferred(self) -> set[Request]:
         if not self.waiting:
