@@ -11,6 +11,8 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
+from vllm.model_executor.models import registry
+
 from headrace.base.settings import Settings
 from headrace.jobs.endpoints import CHAT
 from headrace.workers.engines.protocol import JobTerms
@@ -58,6 +60,8 @@ async def main(asked):
 
 
 if __name__ == "__main__":
+    # vLLM would inspect each new architecture in a process that imports everything again, to keep a GPU unopened.
+    registry._run_in_subprocess = lambda inspect: inspect()
     VllmEngine.warm_up()
     VllmEngine.get_ready(as_engines_process)
     try:
