@@ -61,7 +61,7 @@ class Job:
     # The job whose answers this job reuses, and the job whose results are its input.
     reuse_id: str | None
     input_job_id: str | None
-    # What planning waits for: the input job's end, or a worker that reports the model's revision.
+    # What planning waits for: the input job's end, or a worker that reports the model's revision and context.
     awaits: Literal["input", "model"] | None
     status: Status
     # The final status that assembly will set.

@@ -23,6 +23,8 @@ class JobReport(msgspec.Struct, kw_only=True, omit_defaults=True):
     columns: dict[str, str] = {}
     # The name of each added column, by what the column means.
     output_columns: dict[str, str] = {}
+    # The embedder's own prompt that went ahead of each text, by the text's role.
+    prefixes: dict[str, str] = {}
     vector_width: int | None = None
     # The rows that were answered, but not as the job asked.
     flagged: int = 0

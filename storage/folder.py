@@ -6,10 +6,12 @@ from headrace.base.errors import HeadraceError
 from headrace.formats.source import Source
 from headrace.formats.tables.table import Table
 from headrace.jobs.job import Job
+from headrace.jobs.options import JobOptions
+from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.tokenizer import Tokenizer
 from headrace.jobs.tables import chains
 from headrace.storage import inputs, readers
-from headrace.storage.postgres import catalog, files
+from headrace.storage.postgres import catalog, files, replicas
 from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.s3.streams import ObjectWriter, open_object
 from headrace.storage.services import Services
@@ -40,6 +42,12 @@ class JobFolder:
 
     def tokenizer(self) -> Tokenizer:
         return readers.tokenizer_of(self.settings, str(self._job.model))
+
+    def prefixes(self, options: JobOptions) -> Prefixes:
+        return readers.prefixes_of(self.settings, options)
+
+    def context(self) -> int | None:
+        return replicas.context_of(self._db, str(self._job.model))
 
     def read(self, key: str | None) -> IO[bytes]:
         assert key, "The job has not reached the stage that writes this."

@@ -1,13 +1,17 @@
-"""Each model's tokenizer, loaded once for many jobs and previews."""
+"""Each model's tokenizer and prompts, loaded once for many jobs and previews."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Generic, TypeVar
 
 from headrace.base.errors import NoTokenizer, Unavailable
 from headrace.base.settings import ModelSettings, Settings
+from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import TokenizerInfo
+from headrace.jobs.prompts.prefixes import EmbedderPrompts, Prefixes, PromptsUnavailable, takes_prefixes
 from headrace.jobs.prompts.tokenizer import Tokenizer
 from headrace.jobs.tables.kind import TableKind
 
@@ -18,33 +22,43 @@ _FAILURE_KEPT_SECONDS = 60
 _PREVIEW_WAITS_SECONDS = 8
 _LOADERS = ThreadPoolExecutor(4, "tokenizer")
 
+T = TypeVar("T")
+
 
 @dataclass
-class _Load:
+class _Load(Generic[T]):
+    load: Callable[[ModelSettings], T]
     model: ModelSettings
     began_at: float = 0
-    future: Future[Tokenizer] | None = None
+    future: Future[T] | None = None
 
-    def result(self, seconds: float | None) -> Tokenizer:
-        """Wait for the tokenizer, until `seconds` after its load began."""
-        from headrace.storage.hub import tokenizer
-
+    def result(self, seconds: float | None) -> T:
+        """Wait for the result, until `seconds` after its load began."""
         if self.future is None or self._is_stale(self.future):
-            self.began_at, self.future = time.monotonic(), _LOADERS.submit(tokenizer.load, self.model)
+            self.began_at, self.future = time.monotonic(), _LOADERS.submit(self.load, self.model)
         try:
             return self.future.result(seconds and self.began_at + seconds - time.monotonic())
         except TimeoutError:
             raise Unavailable("The model's tokenizer has not come from the Hugging Face hub yet.") from None
 
-    def _is_stale(self, future: Future[Tokenizer]) -> bool:
+    def _is_stale(self, future: Future[T]) -> bool:
         if not future.done():
             return False
         return time.monotonic() - self.began_at > (_FAILURE_KEPT_SECONDS if future.exception() else _KEPT_SECONDS)
 
 
 @lru_cache(4)
-def _load_of(described: str) -> _Load:
-    return _Load(ModelSettings.model_validate_json(described))
+def _load_of(described: str) -> _Load[Tokenizer]:
+    from headrace.storage.hub import tokenizer
+
+    return _Load(tokenizer.load, ModelSettings.model_validate_json(described))
+
+
+@lru_cache(64)
+def _prompts_load_of(described: str) -> _Load[EmbedderPrompts]:
+    from headrace.storage.hub import embedders
+
+    return _Load(embedders.prompts_of, ModelSettings.model_validate_json(described))
 
 
 def tokenizer_of(settings: Settings, model: str, seconds: float | None = None) -> Tokenizer:
@@ -60,14 +74,48 @@ def tokenizer_of(settings: Settings, model: str, seconds: float | None = None) -
         raise NoTokenizer(f"The tokenizer of '{name}' cannot be read. {error.message} {advice}") from None
 
 
-def to_check(settings: Settings, kind: TableKind, *, is_retry: bool = False) -> TokenizerInfo:
-    """What checking a job needs: a tokenizer only if the job uses one. Raises NoTokenizer."""
-    needed = kind.needs_tokenizer(is_retry=is_retry)
-    return TokenizerInfo(tokenizer_of(settings, kind.spec.model) if needed else None)
+def prefixes_of(settings: Settings, options: JobOptions, seconds: float | None = None) -> Prefixes:
+    """Raises PromptsUnavailable, or NoTokenizer if the job names an `input_type` and the prompts cannot be read."""
+    name = settings.model_names().get(options.model)
+    if name is None or not takes_prefixes(options):
+        return Prefixes()
+    base = settings.models[name].base or name
+    model = settings.models[base]
+    try:
+        return Prefixes.of(_prompts_load_of(model.model_dump_json()).result(seconds), options)
+    except Unavailable:
+        raise PromptsUnavailable(
+            f"The Hugging Face hub is unavailable for any query and passage prompts of '{name}'. To send the texts "
+            "as written, submit the job with input_type none."
+        ) from None
+    except NoTokenizer as error:
+        fault = f"Any query and passage prompts of '{name}' cannot be read"
+        advice = f"{error.message} The operator can name the model's files in models.{base}.tokenizer."
+        if options.input_type:
+            raise NoTokenizer(f"{fault}. {advice}", param="input_type") from None
+        # Another engine's model often has no files at all.
+        return Prefixes(warning=f"{fault}, so none is added. {advice}" if model.engine == "vllm" else None)
+
+
+def to_check(
+    settings: Settings, kind: TableKind, context: int | None = None, *, is_retry: bool = False
+) -> TokenizerInfo:
+    """What checking a job needs: a tokenizer and prompts only if the job names them. Raises NoTokenizer."""
+    spec = kind.spec
+    tokenizer = tokenizer_of(settings, spec.model) if kind.needs_tokenizer(is_retry=is_retry) else None
+    return TokenizerInfo(tokenizer, context, prefixes=prefixes_of(settings, spec) if spec.input_type else Prefixes())
 
 
 def to_count(settings: Settings, kind: TableKind, context: int | None = None) -> TokenizerInfo:
     """What counting a job's tokens needs. `context` is the context length that the model's workers report."""
+    info = _tokenizer_info(settings, kind, context)
+    try:
+        return info._replace(prefixes=prefixes_of(settings, kind.spec, _PREVIEW_WAITS_SECONDS))
+    except PromptsUnavailable as error:
+        return info._replace(prefixes=Prefixes(warning=error.message))
+
+
+def _tokenizer_info(settings: Settings, kind: TableKind, context: int | None) -> TokenizerInfo:
     spec = kind.spec
     if spec.audio:
         return to_check(settings, kind)._replace(doubt="Those of the sounds are left out.")

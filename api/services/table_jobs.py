@@ -30,7 +30,7 @@ def create_job(
     if submission.earlier:
         return submission.earlier
     _check(services, caller, kind)
-    model = readers.to_check(services.settings, kind)
+    model = readers.to_check(services.settings, kind, replicas.context_of(services.db, options.model))
     given = input_of(services, caller, options)
     if given.is_ready:
         # Most mistakes show in the first rows, and the caller should hear of them now.

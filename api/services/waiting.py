@@ -51,6 +51,8 @@ def _no_revision(job: Job, workers: list[Replica], settings: Settings) -> Wait:
         code, reason = _other_turn(job, standing_by)
     else:
         code, reason = _no_worker(job, workers, settings)
+    if not job.reuse_id:
+        return Wait(code, f"{reason} Texts are cut to fit once a worker has said how long its context is.")
     return Wait(code, f"{reason} Answers are reused once a worker has said which revision it has.")
 
 

@@ -15,6 +15,7 @@ from headrace.jobs.outcomes.counts import AnswerCounts
 from headrace.jobs.outcomes.provenance import Provenance
 from headrace.jobs.outcomes.schema_columns import Fields
 from headrace.jobs.outcomes.verdicts import WHOLE, Verdict
+from headrace.jobs.prompts.fitting import how_to_cut
 from headrace.jobs.records import Reply, Result
 from headrace.jobs.tables.advice import LabelCounts
 
@@ -53,6 +54,7 @@ class Answers:
         self.labels = LabelCounts(options)
         self.answer_counts = AnswerCounts()
         self._endpoint = options.endpoint
+        self._how_to_cut = how_to_cut(options)
         self._width = width
         self._provenance = provenance
         self._several = options.samples > 1
@@ -116,7 +118,8 @@ class Answers:
 
     def _answer(self, reply: Reply) -> _Answer:
         if not reply.ok:
-            return _Answer(None, None, encodable(reply.error), self._untyped, reply.cause or "error")
+            advice = f" {self._how_to_cut}" if self._how_to_cut and reply.cause == "context_length_exceeded" else ""
+            return _Answer(None, None, encodable(reply.error + advice), self._untyped, reply.cause or "error")
         try:
             answer = self._read_all(self._endpoint.read(reply.body))
         except OddReply as error:

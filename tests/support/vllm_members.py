@@ -21,7 +21,7 @@ MEMBERS = {
     "vllm.config.ModelConfig": """architecture architectures attention_chunk_size enable_prompt_embeds enforce_eager
         get_diff_sampling_param get_sliding_window get_vocab_size hf_config is_attention_free is_diffusion
         is_encoder_decoder is_hybrid logprobs_mode max_model_len model model_class_overrides multimodal_config
-        pooler_config revision runner_type skip_tokenizer_init tokenizer_mode use_mla""",
+        original_max_model_len pooler_config revision runner_type skip_tokenizer_init tokenizer_mode use_mla""",
     "vllm.config.CacheConfig": """block_size cache_dtype enable_prefix_caching kv_cache_size_tokens num_gpu_blocks
         prefix_cache_retention_interval""",
     "vllm.config.MultiModalConfig": "mm_tensor_ipc",
@@ -66,13 +66,15 @@ MEMBERS = {
         render_completion_request system_fingerprint""",
     "state.openai_serving_models": "load_lora_adapter lora_requests",
     "state.openai_serving_transcription": "asr_config engine_client model_cls model_config",
+    "state.serving_classification": "io_processor",
+    "state.serving_embedding": "io_processor",
     "state.serving_scores": "io_processor",
     "vllm.entrypoints.openai.chat_completion.protocol.ChatCompletionRequest": """add_generation_prompt
         build_chat_params build_tok_params continue_final_message to_sampling_params""",
     "vllm.entrypoints.openai.completion.protocol.CompletionRequest": "build_tok_params to_sampling_params",
     "vllm.entrypoints.pooling.embed.protocol.EmbeddingCompletionRequest": "build_tok_params to_pooling_params",
-    "vllm.entrypoints.pooling.scoring.io_processor.CrossEncoderIOProcessor": """chat_template get_score_prompt name
-        supports_score_template use_sep_token""",
+    "vllm.entrypoints.pooling.scoring.io_processor.CrossEncoderIOProcessor": """get_score_prompt name render
+        render_async renderer supports_score_template use_sep_token""",
     "vllm.parser.Parser": """always_adjust_request reasoning_parser reasoning_parser_cls set_prompt_token_ids
         tool_parser_cls""",
     "vllm.parser.ParserManager._compose_parser": "_Parser",

@@ -131,6 +131,15 @@ def parse_serve_arguments(arguments: list[str], refuse: Callable[[str], NoReturn
     return parsed
 
 
+def fit_context_to_cache(model: ModelConfig) -> None:
+    """Where the user gave no context, vLLM's core keeps the model's own if the cache holds it, and else cuts it.
+
+    The option `max_model_len=-1` does this too, but it loses the shorter defaults that vLLM has for some models.
+    """
+    if model.original_max_model_len is None:
+        model.original_max_model_len = -1
+
+
 def hub_commit(model: ModelConfig) -> str | None:
     """vLLM keeps a branch's name, with the commit that the branch pointed to attached. A folder has no commit."""
     return getattr(model.revision, "resolved", None) or getattr(model.hf_config, "_commit_hash", None)
@@ -283,6 +292,21 @@ def hook_transcriptions(state: State, llm: AsyncLLM, watch: Callable[[Outputs, S
             return watch(llm.generate(prompt, params, *args, **kwargs), params)
 
     state.openai_serving_transcription.engine_client = Watched()
+
+
+def hook_pooling(state: State, wrap: Callable[..., object]) -> None:
+    """Replace the method with which each pooling handler renders a prompt by `wrap(processor, method)`."""
+    for holder in ("serving_embedding", "serving_classification", "serving_scores"):
+        if handler := getattr(state, holder, None):
+            handler.io_processor.render_async = wrap(handler.io_processor, handler.io_processor.render_async)
+
+
+def has_score_template(state: State) -> bool:
+    processor = getattr(getattr(state, "serving_scores", None), "io_processor", None)
+    config = getattr(processor, "chat_template_config", processor)  # Before 0.36, the processor has it itself.
+    # From 0.33, vLLM also finds the template that some sentence-transformers models have.
+    own = getattr(processor, "saved_chat_template", None) or getattr(processor, "supports_score_template", False)
+    return bool(getattr(config, "chat_template", None) or own)
 
 
 def tokenize_params(llm: AsyncLLM, request: OpenAIBaseModel) -> TokenizeParams:

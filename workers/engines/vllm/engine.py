@@ -14,7 +14,7 @@ from headrace.base.errors import EngineDead, Misconfigured
 from headrace.base.settings import Settings
 from headrace.jobs.endpoints import CHAT, CLASSIFY, COMPLETIONS, EMBEDDINGS, MESSAGES, RERANK, RESPONSES, Body
 from headrace.jobs.records import Reply
-from headrace.workers.engines import revisions, tuning
+from headrace.workers.engines import pooling, revisions, sizing, tuning
 from headrace.workers.engines.owners import Salts, salt_media_names
 from headrace.workers.engines.profile import ModelProfile
 from headrace.workers.engines.protocol import Engine, JobTerms, Offer, Pin, Progress, Shortcut, Unsuitable
@@ -58,7 +58,11 @@ class VllmEngine(Engine):
         commit = compat.hub_commit(model) or model.revision
         identity = ThreadPoolExecutor(1).submit(revisions.identify, model.model, commit, self._own_adapter(args))
         self._install_shortcuts(config)
+        whole_context = model.max_model_len
+        compat.fit_context_to_cache(model)
         self._start_core(config)
+        self._logger.progress.context = model.max_model_len
+        self._profile.notes["context"] = sizing.describe_context(model.max_model_len, whole_context)
         await self._llm.reset_mm_cache()
         state = State()
         await compat.init_app_state(self._llm, state, args, await self._llm.get_supported_tasks())
@@ -86,7 +90,11 @@ class VllmEngine(Engine):
 
     def _arguments(self) -> Namespace:
         on_cpu = compat.current_platform.is_cpu()
-        options = tuning.engine_options(self._model, on_cpu) | self._adapters.options(self._model, on_cpu)
+        fit = sizing.fit(self._model, on_cpu)
+        self._profile.add(fit.options, fit.phrases)
+        self._profile.add(*pooling.pick(self._model))
+        options = tuning.engine_options(self._model, on_cpu) | self._profile.options
+        options |= self._adapters.options(self._model, on_cpu)
         tuning.set_environment(on_cpu)
         tuning.limit_media(self._settings)
         if on_cpu and options["enforce_eager"]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from pkgutil import resolve_name
 
 from jinja2 import TemplateError
@@ -24,6 +25,7 @@ from headrace.workers.engines.vllm.compat import OpenAIBaseModel
 from headrace.workers.engines.vllm.label_scoring import LabelScorer, RowScorer
 from headrace.workers.engines.vllm.limits import Limits
 from headrace.workers.engines.vllm.logprobs_lock import LogprobsLock, logprobs_kind
+from headrace.workers.engines.vllm.truncation import keeping_special_tokens
 from headrace.workers.engines.vllm.validation_errors import explain
 
 _FLAG = re.compile(r"--([a-z][a-z0-9-]+)")
@@ -58,6 +60,7 @@ class Serving:
                 self._requests[path] = TypeAdapter(resolve_name(endpoint.route.request))
                 self._handlers[path] = getattr(holder, endpoint.route.method)
         self.chats = Chats(llm, state, chat)
+        compat.hook_pooling(state, partial(keeping_special_tokens, has_template=compat.has_score_template(state)))
         if self.serves(MESSAGES):
             compat.hook_messages(state, self._prepare_messages, messages.check_tool_calls)
         if self.serves(TRANSCRIPTIONS):
@@ -203,6 +206,11 @@ class Serving:
         message = _UNREADABLE.sub("it is in no format that the engine reads.", message)
         message = _LIMIT_VALUE.sub(lambda found: f"the limit ({MEDIA_LIMITS[found[1]]}).", message)
         message = _LIMIT_ADVICE.sub(lambda found: f"That is the limit ({MEDIA_LIMITS[found[1]]}).", message)
+        if "does not support Matryoshka" in message:
+            message += (
+                f" If it was trained for shorter vectors, give models.{self.name}.vllm the option "
+                "hf_overrides = { is_matryoshka = true }, or pass --vllm 'hf_overrides={\"is_matryoshka\": true}'."
+            )
         return _FLAG.sub(setting, message)
 
 
