@@ -83,7 +83,7 @@ def fit_cpu(model: ModelSettings, footprint: Footprint, free: int, total: int) -
         # vLLM keeps a block back, and rounds a row up to whole blocks.
         longest_row = int(1.05 * footprint.shape.cache_bytes(_context(model, footprint), width))
         cache = tuning.cpu_cache_bytes(free, taken=weights + _WORKING_BYTES, wanted=longest_row)
-        found.pick("kv_cache_memory_bytes", cache, "cache", _gib(cache))
+        found.pick("kv_cache_memory_bytes", cache, "cache", f"up to {_gib(cache)}")
     return found
 
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -13,7 +15,9 @@ from headrace.workers.engines import sizing, tuning
 from headrace.workers.engines.footprint import Footprint
 from headrace.workers.gpus import Gpu
 from tests.support.checkpoints import checkpoint, dense, header
+from tests.support.cluster import outside_env
 from tests.support.fake_gpus import GB10, H100, nvidia_smi
+from tests.support.real import SMOL
 
 SMALL = dense(36, 16, 4, context=65_536), 3.075e9
 MEDIUM = dense(32, 32, 8), 8.03e9
@@ -167,11 +171,21 @@ def test_a_cpu_keeps_float32_and_the_whole_context_while_they_fit(model, monkeyp
         found = sizing.fit_cpu(settings, Footprint.of(settings), memory * GIB, memory * GIB)
         return found.options.get("dtype"), found.phrases.get("cache")
 
-    assert picks(40) == (None, "9.4 GiB")  # The whole context takes 9 GiB.
-    assert picks(23) == (None, "4.8 GiB")
-    assert picks(12) == ("bfloat16", "2.1 GiB")
+    assert picks(40) == (None, "up to 9.4 GiB")  # The whole context takes 9 GiB.
+    assert picks(23) == (None, "up to 4.8 GiB")
+    assert picks(12) == ("bfloat16", "up to 2.1 GiB")
     assert picks(14, dtype="float32", kv_cache_memory_bytes=GIB) == (None, None)
     with pytest.raises(Misconfigured, match=r"take 11\.5 GiB, and this machine has 8\.0 GiB\. Try: --vllm dtype=bf"):
         picks(8, dtype="float32")
     with pytest.raises(Misconfigured, match=r"take 5\.7 GiB, and this machine has 4\.0 GiB"):
         picks(4)
+
+
+@pytest.mark.parametrize(("source", "size"), [(SMOL, "0.25 GiB"), ("HuggingFaceTB/SmolLM3-3B", "5.7 GiB")])
+def test_a_model_on_the_hub_is_refused_with_none_of_its_weights_downloaded(tmp_path, source, size):
+    tiny_card = nvidia_smi(tmp_path / "bin", H100 | {"memory.total": "128 MiB"})
+    env = outside_env() | {"PATH": str(tiny_card), "HF_HUB_CACHE": str(tmp_path / "hub")}
+    code = f"from {sizing.__name__} import *; fit(ModelSettings(source={source!r}), on_cpu=False)"
+    done = subprocess.run([sys.executable, "-P", "-c", code], env=env, capture_output=True, text=True)
+    assert f"{source} does not fit: its weights take {size}" in done.stderr
+    assert {path.suffix for path in (tmp_path / "hub").glob("*/snapshots/*/*")} == {".json"}
