@@ -11,7 +11,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from headrace.base.errors import Misconfigured
-from headrace.local.install.builds import import_path
+from headrace.local.install.builds import build_of, import_path, is_supported
 from headrace.local.install.engine import engine_python
 
 _FLAG = re.compile(r'"--([a-z][\w-]*)"')
@@ -29,11 +29,19 @@ def check_names(names: Collection[str], place: str) -> None:
 def refuse_unknown(names: Iterable[str], known: Collection[str], place: str) -> None:
     for name in names:
         option = name.partition(".")[0]
-        if option in known or option.removeprefix("no_") in known:
+        if any(spelling in known for spelling in _spellings(option)):
             continue
         near = get_close_matches(option, known, 1) or sorted(each for each in known if option in each)
         hint = f"Did you mean {near[0]}?" if near else "`vllm serve --help=all` lists its options."
         raise Misconfigured(f"{place}: vLLM has no option {option!r}. {hint}")
+
+
+def _spellings(option: str) -> list[str]:
+    """vLLM also takes a switch with `no_` in front, or with `enable_` and `disable_` exchanged."""
+    switch = re.sub("^(no_)?(enable_|disable_)?", "", option)
+    if option.endswith((f"enable_{switch}", f"disable_{switch}")):
+        return [option, f"enable_{switch}", f"disable_{switch}"]
+    return [option, switch]
 
 
 def options_in(package: Path) -> frozenset[str] | None:
@@ -46,7 +54,10 @@ def options_in(package: Path) -> frozenset[str] | None:
 
 @cache
 def _installed_options(python: Path) -> frozenset[str] | None:
-    path = import_path(python)
+    path, build = import_path(python), build_of(python)
+    # Another version may declare options in a way that is not read here.
+    if build is None or not is_supported(build.version):
+        return None
     # A plugin for other hardware may add options of its own.
     if any(package.entry_points.select(group="vllm.platform_plugins") for package in distributions(path=path)):
         return None

@@ -76,7 +76,7 @@ def test_so_is_one_in_the_file_or_in_python(invoke):
 
 def test_the_installed_version_decides_which_options_exist(tmp_path):
     old, new = (options_in(folder_of(version) / "vllm") for version in (CPU_VERSION, PINNED))
-    refuse_unknown(["enable_extensible_kv_cache", "no_enable_prefix_caching", "tool_call_parser"], new, "here")
+    refuse_unknown(["enable_extensible_kv_cache", "no_enforce_eager", "disable_lora", "tool_call_parser"], new, "here")
     with pytest.raises(Misconfigured, match="has no option"):
         refuse_unknown(["enable_extensible_kv_cache"], old, "here")
     assert options_in(tmp_path) is None
