@@ -40,11 +40,14 @@ SHORTHANDS: dict[str, dict[str, object]] = {
         "classify": Annotated[bool, Option("--classify", help="Label each row with a model that has its own labels.")],
     },
     "truncate": {
-        "truncate": Annotated[str | None, Option(metavar="COLUMN=CHARS", help="Cut a long column's cells.")],
+        "truncate": Annotated[
+            str | None,
+            Option(metavar="COLUMN[=CHARS]", help="Cut a long column's cells. With no size, to fit the model."),
+        ],
         "truncate_tokens": Annotated[str | None, Option(metavar="COLUMN=TOKENS", help="The same, by tokens.")],
     },
     "chunk": {
-        "chunk": Annotated[str | None, Option(metavar="COLUMN=TOKENS", help="Make a row of each piece of a column.")],
+        "chunk": Annotated[str | None, Option(metavar="COLUMN[=TOKENS]", help="Make a row of each piece of a column.")],
         "overlap": Annotated[int | None, Option(metavar="TOKENS", help="What each piece repeats from the last.")],
     },
 }
@@ -203,18 +206,20 @@ def _truncation(characters: str | None, tokens: str | None) -> dict[str, object]
         raise BadRequest("Give --truncate or --truncate-tokens, and not both.")
     if tokens:
         return _length(tokens, "max_tokens", "--truncate-tokens takes COLUMN=TOKENS")
-    return _length(characters, "max_chars", "--truncate takes COLUMN=CHARACTERS") if characters else None
+    return _length(characters, "max_chars", "--truncate takes COLUMN or COLUMN=CHARACTERS") if characters else None
 
 
 def _chunking(value: str | None, overlap: int | None) -> dict[str, object] | None:
     if value:
-        return _length(value, "max_tokens", "--chunk takes COLUMN=TOKENS") | {"overlap": overlap or 0}
+        return _length(value, "max_tokens", "--chunk takes COLUMN or COLUMN=TOKENS") | {"overlap": overlap or 0}
     if overlap is not None:
         raise BadRequest("--overlap is between the pieces of --chunk. Give that too.")
     return None
 
 
 def _length(value: str, field: str, usage: str) -> dict[str, object]:
+    if "=" not in value:
+        return {"column": value}
     column, _, size = value.rpartition("=")
     if not column or not size.isdecimal():
         raise BadRequest(f"{usage}, and not {value!r}.")

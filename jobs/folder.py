@@ -7,6 +7,8 @@ from headrace.base.settings import Settings
 from headrace.formats.frames import Sink
 from headrace.formats.source import Source
 from headrace.formats.tables.table import Table
+from headrace.jobs.options import JobOptions
+from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.tokenizer import Tokenizer
 
 
@@ -28,6 +30,12 @@ class Folder(Protocol):
 
     def tokenizer(self) -> Tokenizer:
         """The tokenizer of the job's model. Raises NoTokenizer."""
+
+    def prefixes(self, options: JobOptions) -> Prefixes:
+        """The prompts of the job's model that these options ask for. Raises NoTokenizer, or PromptsUnavailable."""
+
+    def context(self) -> int | None:
+        """The most tokens in a row that every worker of the job's model takes, if the workers say."""
 
     def read(self, key: str | None) -> IO[bytes]: ...
 

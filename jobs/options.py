@@ -54,7 +54,10 @@ class Truncation(Options):
 @dataclass(frozen=True)
 class Chunking(Options):
     column: Annotated[str, option("Split the column", "A column that the prompt uses.", entry="column")]
-    max_tokens: Annotated[int, option("Tokens a piece", "The most tokens of a piece.", ge=1, le=_MOST_TOKENS)]
+    max_tokens: Annotated[
+        int | None,
+        option("Tokens a piece", "The most tokens of a piece. Default: as many as fit.", ge=1, le=_MOST_TOKENS),
+    ] = None
     overlap: Annotated[int, option("Overlap", "The tokens that a piece repeats from the last.", ge=0)] = 0
 
 

@@ -15,11 +15,12 @@ from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.counting import TokenCounter, TokenEstimate
 from headrace.jobs.preview.forecast import Forecast, History, forecast
 from headrace.jobs.prompts.chat_template import text_of
-from headrace.jobs.prompts.chunking import NUMBERED_IN, Chunker, free_name
+from headrace.jobs.prompts.chunking import NUMBERED_IN, free_name
+from headrace.jobs.prompts.fitting import Fitter, how_to_cut
 from headrace.jobs.prompts.prefixes import Prefixes
-from headrace.jobs.prompts.prompter import Cells, Prompter
+from headrace.jobs.prompts.prompter import Cells, Prompter, PromptModel
 from headrace.jobs.prompts.tokenizer import Tokenizer
-from headrace.jobs.tables.planning import batches_for, report
+from headrace.jobs.tables.planning import batches_for, chunker_for, report
 
 _SHOWN_ROWS = 5
 # A few rows can make very long prompts. Past this much text, no more are shown, and the deadline applies mid-batch.
@@ -86,8 +87,11 @@ class _Previewer:
         self._table = table
         self._options = options
         self._model = model
-        self._prompter = Prompter(options, table, settings.max_line_bytes, model.tokenizer)
-        self._chunker = Chunker(options.chunk, model.tokenizer) if options.chunk and model.tokenizer else None
+        prompting = PromptModel(model.tokenizer, model.prefixes)
+        if model.tokenizer and options.fits_context:
+            prompting = prompting._replace(fitter=Fitter(options, settings, model.tokenizer, model.context))
+        self._prompter = Prompter(options, table, settings.max_line_bytes, prompting)
+        self._chunker = chunker_for(options, table, prompting)
         tokenizer, context = (None, None) if model.doubt else (model.tokenizer, model.context)
         self._counter = TokenCounter(options, tokenizer, context)
         self._enough = _ENOUGH_TO_TOKENIZE if model.tokenizer else _ENOUGH_CHARACTERS
@@ -110,14 +114,15 @@ class _Previewer:
             self._prompter.check_all_seen()
         if self._chunker:
             self._table.detected[NUMBERED_IN] = free_name(self._prompter.columns())
-        found = report(self._table, self._options, self._prompter)
+        found = report(self._table, self._options, self._prompter, self._model.prefixes)
         estimate = self._estimate(has_every_row, history)
         if estimate["rows_too_long"]:
-            found.warnings.append(
+            too_long = (
                 f"Some rows ({estimate['rows_too_long']:,}) will fail, since their prompts do not fit the "
                 f"model's context of {estimate['context_tokens']:,} tokens. The longest prompt has "
-                f"{estimate['longest_prompt_tokens']:,}. Use truncate or chunk."
+                f"{estimate['longest_prompt_tokens']:,}."
             )
+            found.warnings.append(" ".join(filter(None, [too_long, how_to_cut(self._options)])))
         return {
             "detected": self._table.detected,
             "columns": found.columns,

@@ -36,8 +36,9 @@ class _Piece(NamedTuple):
 
 
 class Chunker:
-    def __init__(self, asked: Chunking, tokenizer: Tokenizer) -> None:
+    def __init__(self, asked: Chunking, tokenizer: Tokenizer, max_tokens: int) -> None:
         self._asked = asked
+        self._max_tokens = max_tokens
         self._tokenizer = tokenizer
 
     def column_in(self, names: Iterable[str]) -> str | None:
@@ -54,7 +55,7 @@ class Chunker:
         """A cell that is not text is one piece."""
         if not isinstance(cell, str):
             return [cell]
-        return self._tokenizer.pieces(cell, self._asked.max_tokens, self._asked.overlap)
+        return self._tokenizer.pieces(cell, self._max_tokens, self._asked.overlap)
 
     def sample(self, text: str, most_pieces: int, most_characters: int) -> tuple[list[str], float]:
         """A text's first pieces, and how many of all its pieces each stands for."""
@@ -62,7 +63,7 @@ class Chunker:
         size = 0
         for piece in self.pieces(text):
             if len(first) == most_pieces or size > most_characters:
-                new_share = 1 - self._asked.overlap / self._asked.max_tokens
+                new_share = 1 - self._asked.overlap / self._max_tokens
                 repeated = (1 - new_share) * size / len(first)
                 return first, (len(text) - repeated) / (size * new_share)
             first.append(piece)

@@ -1,8 +1,9 @@
 """Turns a table's rows into request bodies."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -17,7 +18,9 @@ from headrace.formats.text import utf8_size
 from headrace.jobs.endpoints import Body, confidence, thinking
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
+from headrace.jobs.prompts.fitting import Fitter
 from headrace.jobs.prompts.media_cells import urls_in
+from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.tokenizer import Tokenizer
 
 # For a table that is itself a job's result, these keys of `detected` name its error and finish reason columns.
@@ -28,17 +31,28 @@ FINISHES_IN = "finish_reason_column"
 Cells = dict[str, object]
 
 
+class PromptModel(NamedTuple):
+    """What a job's model brings to its prompts. A cut that needs a missing `tokenizer` or `fitter` is not made."""
+
+    tokenizer: Tokenizer | None = None
+    prefixes: Prefixes = Prefixes()
+    fitter: Fitter | None = None
+
+
 class Prompter:
-    """`max_bytes` bounds a row's messages, all together. With no `tokenizer`, `truncate.max_tokens` is ignored."""
+    """`max_bytes` bounds a row's messages, all together."""
 
     def __init__(
-        self, options: JobOptions, table: Table, max_bytes: int = sys.maxsize, tokenizer: Tokenizer | None = None
+        self, options: JobOptions, table: Table, max_bytes: int = sys.maxsize, model: PromptModel | None = None
     ) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer, prefixes, fitter = model or PromptModel()
         self._options = options
         self._endpoint = options.endpoint
         self._table = table
         self._templates = options.templates()
+        self._prefixes = prefixes.needed_by(self._templates)
+        self._known_prefixes = prefixes.known
+        self._fitter = fitter if options.truncate and options.truncate.fits_context else None
         self._max_bytes = max_bytes
         self._literal_bytes = sum(utf8_size(text) for each in self._templates.values() for text in each.literals)
         self._unseen = dict.fromkeys(options.names())
@@ -95,6 +109,17 @@ class Prompter:
         reason = self._earlier_fault(row)
         if reason:
             raise BadRow(f"The row failed in the job before. {reason}", code="upstream_failed")
+        if self._fitter and self._options.truncate:
+            column = self._options.truncate.column
+            cell = _text(row, column, indexes)
+            return self._fitter.cut(column, cell, lambda kept: self._request(row, indexes, lambda _: kept)[0])
+        return self._request(row, indexes, self._truncated)
+
+    def blank_body(self) -> Body:
+        """The request for a row whose cells are all empty."""
+        return self._request(dict.fromkeys(self._options.names(), ""), {}, str)[0]
+
+    def _request(self, row: Cells, indexes: dict[int, Columns], cut: Callable[[str], str]) -> tuple[Body, bool]:
         truncated = False
         size = self._literal_bytes
 
@@ -102,7 +127,7 @@ class Prompter:
             nonlocal truncated, size
             text = _text(row, name, indexes)
             if self._cut_column and loosely(name) == self._cut_column:
-                whole, text = text, self._truncated(text)
+                whole, text = text, cut(text)
                 truncated |= len(text) < len(whole)
             # Cells are counted before they are joined, so a prompt that is too long is never built.
             size += utf8_size(text)
@@ -122,6 +147,8 @@ class Prompter:
         messages: list[Body] = [
             {"role": role, "content": template.render(text_of)} for role, template in self._templates.items()
         ]
+        if self._prefixes:
+            self._add_prefixes(messages)
         if self._options.images:
             images = [{"type": "image_url", "image_url": {"url": url}} for url in urls_of(self._options.images)]
             # Models are trained with the images first.
@@ -138,6 +165,12 @@ class Prompter:
                 raise self._too_long()
             messages += _conversation(conversation, self._options.messages)
         return self._fixed | self._endpoint.table_request(messages), truncated
+
+    def _add_prefixes(self, messages: list[Body]) -> None:
+        """A cell may already begin with one of the model's prompts."""
+        for message in messages:
+            if not message["content"].startswith(self._known_prefixes):
+                message["content"] = self._prefixes.get(message["role"], "") + message["content"]
 
     def _earlier_fault(self, row: Cells) -> str | None:
         """If the table is an earlier job's result, why this row's answer in that job is not whole."""

@@ -73,13 +73,22 @@ def _check_cuts(options: JobOptions) -> None:
     for name, cut in (("truncate", truncate), ("chunk", chunk)):
         if cut and loosely(cut.column) not in used:
             raise BadRequest(f"{name} names a column that the prompt does not use.", param=f"{name}.column")
-    if truncate and not (truncate.max_chars or truncate.max_tokens):
-        raise BadRequest("truncate needs max_tokens or max_chars.", param="truncate")
-    if chunk and chunk.overlap >= chunk.max_tokens:
-        message = f"chunk.overlap ({chunk.overlap:,}) must be less than chunk.max_tokens ({chunk.max_tokens:,})"
-        raise BadRequest(f"{message}, or no piece would get any further.", param="chunk.overlap")
+    if chunk and chunk.max_tokens:
+        check_overlap(chunk.overlap, chunk.max_tokens)
     if chunk and truncate and loosely(chunk.column) == loosely(truncate.column):
         raise BadRequest("truncate and chunk name the same column. Give one.", param="chunk.column")
+    if options.fits_context and (options.images or options.audio):
+        message = "The tokens of images and sounds cannot be counted, so truncate and chunk need max_tokens."
+        raise BadRequest(message, param="truncate" if truncate else "chunk")
+    if chunk and not chunk.max_tokens and (len(used) > 1 or options.messages):
+        message = "The prompt uses other columns too, so the room for a piece differs by row. Give chunk.max_tokens."
+        raise BadRequest(message, param="chunk.max_tokens")
+
+
+def check_overlap(overlap: int, max_tokens: int) -> None:
+    if overlap >= max_tokens:
+        message = f"chunk.overlap ({overlap:,}) must be less than chunk.max_tokens ({max_tokens:,})"
+        raise BadRequest(f"{message}, or no piece would get any further.", param="chunk.overlap")
 
 
 def _check_fields(options: JobOptions) -> None:

@@ -29,6 +29,9 @@ from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.outcomes.verdicts import Judge
 from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
+from headrace.jobs.prompts.fitting import Fitter
+from headrace.jobs.prompts.prefixes import Prefixes
+from headrace.jobs.prompts.prompter import PromptModel
 from headrace.jobs.records import Result
 from headrace.jobs.tables.checks import check_options
 from headrace.jobs.tables.planning import added_columns, plan_table
@@ -114,22 +117,36 @@ class TableKind(JobKind):
             table = folder.upstream()
         else:
             table = read_table(folder.inputs(), self.spec.names(), self.spec.read, folder.settings, typed=True)
-        return self._plan(table, planner, folder, None)
+        return self._plan(table, planner, folder, folder.prefixes(self.spec), None)
 
     def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: EarlierAnswers) -> Plan:
-        return self._plan(_copy(parent, folder), planner, folder, earlier)
+        prefixes = folder.prefixes(self.spec)
+        # An embedding job's retry cannot change its model, though the model may have been renamed.
+        if parent.tally.completed and (job.endpoint.has_one_shape or job.model == parent.model):
+            prefixes = prefixes.as_before(parent.report.prefixes, parent.id)
+        return self._plan(_copy(parent, folder), planner, folder, prefixes, earlier)
 
-    def _plan(self, table: Table, planner: Planner, folder: Folder, earlier: EarlierAnswers | None) -> Plan:
-        tokenizer = folder.tokenizer() if self.needs_tokenizer(is_retry=earlier is not None) else None
+    def _plan(
+        self, table: Table, planner: Planner, folder: Folder, prefixes: Prefixes, earlier: EarlierAnswers | None
+    ) -> Plan:
+        is_retry = earlier is not None
+        model = PromptModel(folder.tokenizer() if self.needs_tokenizer(is_retry=is_retry) else None, prefixes)
+        if model.tokenizer and self.needs_context(is_retry=is_retry):
+            model = model._replace(fitter=Fitter(self.spec, folder.settings, model.tokenizer, folder.context()))
         with folder.write("table") as copy:
-            plan = plan_table(table, self.spec, planner, copy, folder.settings, earlier, tokenizer)
+            plan = plan_table(table, self.spec, planner, copy, folder.settings, earlier, model)
         plan.table_key = copy.key
         return plan
 
     def needs_tokenizer(self, *, is_retry: bool) -> bool:
         """A retry needs none for `chunk`, since the earlier job's copy of the table is already split."""
         truncate = self.spec.truncate
-        return bool((truncate and truncate.max_tokens) or (self.spec.chunk and not is_retry))
+        counts_tokens = truncate and (truncate.max_tokens or truncate.fits_context)
+        return bool(counts_tokens or (self.spec.chunk and not is_retry))
+
+    def needs_context(self, *, is_retry: bool) -> bool:
+        truncate = self.spec.truncate
+        return bool(truncate and truncate.fits_context) if is_retry else self.spec.fits_context
 
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written:
         columns = job.report.columns

@@ -15,12 +15,12 @@ from headrace.jobs.outcomes.answers import TRUNCATED, Answers
 from headrace.jobs.planning.known import EarlierAnswers, KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.prompts.chunking import NUMBERED_IN, Chunker
-from headrace.jobs.prompts.prompter import Prompter
-from headrace.jobs.prompts.tokenizer import Tokenizer
+from headrace.jobs.prompts.prefixes import Prefixes
+from headrace.jobs.prompts.prompter import Prompter, PromptModel
 from headrace.jobs.records import Reply
 from headrace.jobs.report import JobReport
 from headrace.jobs.tables import advice
-from headrace.jobs.tables.checks import check_output_column
+from headrace.jobs.tables.checks import check_output_column, check_overlap
 
 
 def plan_table(
@@ -30,14 +30,15 @@ def plan_table(
     copy: Sink,
     settings: Settings,
     earlier: EarlierAnswers | None = None,
-    tokenizer: Tokenizer | None = None,
+    model: PromptModel | None = None,
 ) -> Plan:
     """Plan every row, and save the table to `copy`. A retry has the `earlier` job's answers, in the table's order."""
+    model = model or PromptModel()
     if earlier is None:  # A retry's table is the earlier job's copy, which is already limited and split.
         table = table.first(options.limit)
-        if options.chunk and tokenizer:
-            table = Chunker(options.chunk, tokenizer).table(table, settings)
-    prompter = Prompter(options, table, settings.max_line_bytes, tokenizer)
+        if chunker := chunker_for(options, table, model):
+            table = chunker.table(table, settings)
+    prompter = Prompter(options, table, settings.max_line_bytes, model)
     number = 0
     with saving(table, copy) as writer:
         for batch in batches_for(options, table):
@@ -60,8 +61,21 @@ def plan_table(
     if earlier is None:
         prompter.check_all_seen()
     plan = planner.finish(options.model)
-    plan.report = replace(report(table, options, prompter), kept=plan.report.kept)
+    plan.report = replace(report(table, options, prompter, model.prefixes), kept=plan.report.kept)
     return plan
+
+
+def chunker_for(options: JobOptions, table: Table, model: PromptModel) -> Chunker | None:
+    chunk = options.chunk
+    if not (chunk and model.tokenizer):
+        return None
+    if chunk.max_tokens:
+        return Chunker(chunk, model.tokenizer, chunk.max_tokens)
+    if not model.fitter:
+        return None
+    size = model.fitter.piece_tokens(chunk.column, Prompter(options, table, model=model).blank_body())
+    check_overlap(chunk.overlap, size)
+    return Chunker(chunk, model.tokenizer, size)
 
 
 def batches_for(options: JobOptions, table: Table) -> Iterator[pa.RecordBatch]:
@@ -71,14 +85,15 @@ def batches_for(options: JobOptions, table: Table) -> Iterator[pa.RecordBatch]:
     return checked_batches(table, in_parts=options.output.uri is not None)
 
 
-def report(table: Table, options: JobOptions, prompter: Prompter) -> JobReport:
+def report(table: Table, options: JobOptions, prompter: Prompter, prefixes: Prefixes) -> JobReport:
     columns = prompter.columns()
     check_output_column(options, columns)
     return JobReport(
         detected=table.detected,
         columns=columns,
         output_columns=added_columns(Answers(options, columns, extras=options.extras()), table.detected),
-        warnings=[*sorted(table.warnings), *advice.before_running(options)],
+        warnings=[*sorted(table.warnings), *advice.before_running(options), *filter(None, [prefixes.warning])],
+        prefixes=dict(prefixes.by_role),
     )
 
 

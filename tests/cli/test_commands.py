@@ -224,6 +224,9 @@ def test_label_cut_reuse_chain_and_cascade(cluster, headrace, tmp_path):
     shown = headrace("run", "t.csv", *label, "--preview").stdout
     assert "2 rows, about 12 prompt tokens" in shown and "Time: about" in shown
     assert "answered them: 2." in headrace("run", "t.csv", *label, "--reuse", first, "-o", "again.csv").stdout
+    (tmp_path / "long.csv").write_text(f"text\n{'word ' * 99}\n")
+    fitted = ("-m", "fake", "--prompt", "{{ text }}", "--max-tokens", "8", "--truncate", "text", "--preview")
+    assert "1 rows, about 42 prompt tokens" in headrace("run", "long.csv", *fitted).stdout
     cascade = headrace("retry", first, "--min-confidence", "0.7").stdout.strip()
     pieces = ("--chunk", "text=3", "--overlap", "1")
     done = headrace("run", cascade, "-m", "fake", "--prompt", "{{ text }}", *pieces, "-o", "out.parquet")

@@ -28,6 +28,10 @@ class Preempted(Exception):
     """The job is large, and has to wait for a thread that large jobs may use."""
 
 
+def cancelled_unread() -> HeadraceError:
+    return HeadraceError("The job was cancelled before its input was read, so it has no rows.", code="batch_cancelled")
+
+
 @dataclass(eq=False)
 class Attempt:
     """One try at planning or assembling a job."""
@@ -78,8 +82,7 @@ class Attempts:
                     raise Preempted
                 attempt.is_large = True
         if attempt.is_large and attempt.status == Status.CANCELLING and not attempt.job.plan_key:
-            message = "The job was cancelled before its input was read, so it has no rows."
-            raise HeadraceError(message, code="batch_cancelled")
+            raise cancelled_unread()
 
     def renew(self) -> None:
         """Renew the leases, and learn of cancelled jobs and of other owners' waiting jobs."""

@@ -9,7 +9,8 @@ from functools import partial
 
 from headrace.base.errors import BadLines, HeadraceError, Unavailable, is_disk_full
 from headrace.formats.checkpoints import checked_by, checkpoint
-from headrace.jobs.job import Job
+from headrace.jobs.job import Job, Status
+from headrace.jobs.prompts.prefixes import PromptsUnavailable
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
@@ -17,7 +18,7 @@ from headrace.storage.sweep import sweep
 from headrace.storage.tickets import COORDINATOR
 from headrace.workers.consumer import consume, guarded, in_background, show_alive
 from headrace.workers.coordinator.assembly import assemble
-from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, Preempted
+from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, Preempted, cancelled_unread
 from headrace.workers.coordinator.heap import tune_heap
 from headrace.workers.coordinator.planning import plan
 from headrace.workers.coordinator.presorting import Presorter
@@ -100,6 +101,11 @@ class Coordinator:
         except Preempted:
             log.info("%s gave way to other jobs.", name, extra=context)
             jobs.postpone(self._db, job, 0, least_bytes=SMALL_BYTES + 1)
+        except PromptsUnavailable as error:
+            if job.status == Status.CANCELLING:
+                jobs.fail(self._db, job, [cancelled_unread().as_entry()])
+            else:
+                self._wait_out(job, Wait(_STORAGE_DOWN.code, error.message), error.message)
         except Unavailable as error:
             self._wait_out(job, _STORAGE_DOWN, error.message)
         except HeadraceError as error:

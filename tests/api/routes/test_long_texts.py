@@ -76,7 +76,6 @@ def test_json_rows_keep_their_other_values_exactly(cluster):
         ({"chunk": CHUNK | {"column": "id"}, "prompt": "{{ id }}"}, "the column 'id' holds int64"),
         ({"chunk": CHUNK | {"column": "o.a"}, "prompt": "{{ o.a }}"}, "must be a whole column"),
         ({"chunk": CHUNK, "truncate": {"column": "Ticket text", "max_chars": 9}}, "name the same column"),
-        ({"truncate": {"column": "Ticket text"}}, "needs max_tokens or max_chars"),
         ({"chunk": CHUNK, "model": "idle"}, "models.idle.tokenizer"),
     ],
 )

@@ -11,7 +11,7 @@ from headrace.jobs.endpoints import RERANK, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Disproved, Unsuitable, is_near
 from headrace.workers.engines.stages import Groups
-from headrace.workers.engines.vllm.compat import RerankDocument, compress_token_type_ids
+from headrace.workers.engines.vllm.compat import RerankDocument, compress_token_type_ids, has_score_template
 from headrace.workers.engines.vllm.serving import Serving
 from headrace.workers.engines.vllm.shortcuts.pooling import Pooling, Settings
 from headrace.workers.engines.vllm.shortcuts.prompts import ROWS_BETWEEN_CHECKS, backend_of, is_plain_text
@@ -36,7 +36,7 @@ class Reranking(Pooling):
     def __init__(self, serving: Serving) -> None:
         self._processor = processor = serving.state.serving_scores.io_processor
         is_pair = processor.name == "cross-encoder" and processor.use_sep_token
-        if not is_pair or processor.chat_template or processor.supports_score_template:
+        if not is_pair or has_score_template(serving.state):
             raise Unsuitable("The model does not read a query and a document as a plain pair.")
         super().__init__(serving)
         # vLLM changes the original tokenizer's truncation for each call.
