@@ -21,6 +21,7 @@ GROUPS = (
     "api/page",
     "workers",
     "gpu_runner/test_with_adapter.py",
+    "gpu_runner/test_families.py",
     "workers/engines",
     "workers/coordinator",
     "client",

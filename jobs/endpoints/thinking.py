@@ -35,12 +35,12 @@ def asked_by(body: dict[str, Any]) -> bool | None:
     return None
 
 
-def split(text: str, is_open: bool = False) -> tuple[str | None, str | None]:
-    """A reply's thinking and its answer. `is_open` says that the prompt ended with START.
+def split(text: str, is_open: bool = False, start: str = START, end: str = END) -> tuple[str | None, str | None]:
+    """A reply's thinking and its answer. `is_open` says that the prompt ended with `start`.
 
     Thinking comes first or not at all, so an answer may quote the tags.
     """
-    if not (is_open or text.lstrip().startswith(START)):
+    if not (is_open or text.lstrip().startswith(start)):
         return None, text
-    thought, _, answer = text.lstrip().removeprefix(START).partition(END)
+    thought, _, answer = text.lstrip().removeprefix(start).partition(end)
     return thought.strip() or None, answer.lstrip("\n") or None

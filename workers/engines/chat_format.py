@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from headrace.jobs.endpoints import Body, thinking
 
-# The reasoning parser that Headrace adds to vLLM.
+# The reasoning parser that Headrace adds to vLLM, and the tags that it knows: Mistral's, and everyone else's.
 THINK_TAGS = "think_tags"
+TAGS = [("[THINK]", "[/THINK]"), (thinking.START, thinking.END)]
 
 # A parser suits a model whose template has all of its markers. The first that suits is taken.
 _REASONING_PARSERS = {
@@ -17,8 +18,6 @@ _REASONING_PARSERS = {
     "cohere_command3": ["<|START_THINKING|>"],
     "granite": ["Here is my thought process"],
     "hunyuan_a13b": [thinking.END, "<answer>"],
-    "mistral": ["[THINK]"],
-    THINK_TAGS: [thinking.END],
 }
 _TOOL_PARSERS = {
     "mistral": ["[TOOL_CALLS]"],
@@ -117,8 +116,10 @@ def read(files: ChatFiles) -> ChatFormat:
         return ChatFormat()
     # A vocabulary may have markers that its model was never taught, so a template is the better witness.
     markers = files.vocabulary if files.template is None else files.template
-    reasoning_parser = _suiting(_REASONING_PARSERS, markers) or _suiting(_REASONING_PARSERS, files.vocabulary)
     tool_parser = _suiting(_TOOL_PARSERS, markers)
+    # Plain tags cost nothing where the model never writes them.
+    has_tags = any(end in markers or end in files.vocabulary for _, end in TAGS)
+    reasoning_parser = _suiting(_REASONING_PARSERS, markers) or (THINK_TAGS if has_tags else None)
     writes_date = "strftime_now" in (files.template or "")
     for on, off in _SWITCHES:
         with_it, without = files.render(on), files.render(off)

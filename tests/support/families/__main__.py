@@ -1,7 +1,7 @@
 """Loads a model as a worker would, answers some rows by the shortcuts and the usual way, and prints all as JSON.
 
-Its argument is a JSON file of `model`, which is the model's settings, `rows` by name, and `written`, which is a tool
-call as the model would write it.
+Its argument is a JSON file of `model`, which is the model's settings, `rows` by name, the names of the rows whose
+`prompts` to show, and some `tools` with a call that is `written` as the model would write it.
 """
 
 import asyncio
@@ -9,8 +9,12 @@ import json
 import os
 import sys
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
+import torch
+from vllm.model_executor.model_loader import dummy_loader
+from vllm.entrypoints.openai.parser.harmony_utils import get_encoding
 from vllm.model_executor.models import registry
 
 from headrace.base.settings import Settings
@@ -27,9 +31,17 @@ JOB_TIME = datetime(2020, 2, 29, 23, 59, tzinfo=UTC)
 
 async def answer(engine, way, row):
     body = {"model": "tiny", **row}
-    endpoint, is_table = body.pop("endpoint", CHAT), body.pop("is_table", True)
-    engine.apply_terms(endpoint, body, JobTerms(is_table, JOB_TIME))
+    endpoint = body.pop("endpoint", CHAT)
+    engine.apply_terms(endpoint, body, JobTerms(is_table=not body.pop("is_batch", False), prompt_time=JOB_TIME))
     return json.loads((await way.answer(endpoint, body)).body)
+
+
+async def prompt_of(engine, row):
+    body = {"model": "tiny", **row}
+    engine.apply_terms(CHAT, body, JobTerms(True, JOB_TIME))
+    serving = engine._serving
+    tokens = await serving.prompt(CHAT, body)
+    return (get_encoding() if serving.state.online_renderer.use_harmony else serving.tokenizer).decode(tokens)
 
 
 def tool_calls(serving, asked):
@@ -38,7 +50,9 @@ def tool_calls(serving, asked):
         return None
     request = serving.request(CHAT, {"messages": [], "tools": asked["tools"]})
     parser = serving.state.online_renderer.parser(serving.tokenizer, request.tools)
-    *_, calls = parser.parse(asked["written"], request, True, serving.tokenizer.encode(asked["written"]))
+    is_harmony = serving.state.online_renderer.use_harmony
+    tokens = get_encoding().encode(asked["written"], allowed_special="all") if is_harmony else ()
+    *_, calls = parser.parse(asked["written"], request, True, tokens)
     return [[call.name, json.loads(call.arguments)] for call in calls]
 
 
@@ -55,14 +69,33 @@ async def main(asked):
         "shortcuts": shortcuts.standings,
         "replies": dict(zip(rows, quick, strict=True)),
         "usual": dict(zip(taken, usual, strict=True)),
+        "prompts": {name: await prompt_of(engine, rows[name]) for name in asked["prompts"]},
         "tool_calls": tool_calls(engine._serving, asked),
     }
 
 
-if __name__ == "__main__":
+def without_last_arguments(kernel, count):
+    def call(*given):
+        assert len(given) == count or given[count] is None
+        return kernel(*given[:count])
+
+    return call
+
+
+def prepare_vllm():
     # vLLM would inspect each new architecture in a process that imports everything again, to keep a GPU unopened.
     registry._run_in_subprocess = lambda inspect: inspect()
+    # With vLLM's own tiny dummy weights, an answer would hardly depend on its prompt.
+    fill = dummy_loader.initialize_single_dummy_weight
+    dummy_loader.initialize_single_dummy_weight = partial(fill, low=-0.5, high=0.5)
+    # A later vLLM runs on the CPU engine's kernels, which lack its arguments for checkpoints of a state.
+    for name, count in (("chunk_gated_delta_rule_cpu", 12), ("mamba_chunk_scan_fwd_cpu", 10)):
+        setattr(torch.ops._C, name, without_last_arguments(getattr(torch.ops._C, name), count))
+
+
+if __name__ == "__main__":
     VllmEngine.warm_up()
+    prepare_vllm()
     VllmEngine.get_ready(as_engines_process)
     try:
         found = asyncio.new_event_loop().run_until_complete(main(json.loads(Path(sys.argv[1]).read_text())))

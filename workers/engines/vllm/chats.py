@@ -1,7 +1,7 @@
 """Runs a chat as its model's format needs: switches its thinking, gives it its job's date, and chooses its handler.
 
-A parser waits for thinking to end, and some add a grammar to every request. So a row that will neither think nor call
-a tool goes to a copy of vLLM's handler that has none. Such a row is called direct.
+A reasoning parser waits for thinking to end, and some tool parsers add a grammar to every request. So a row goes to a
+copy of vLLM's handler that has only the parsers that the row needs. A row that needs none is called direct.
 """
 
 from collections.abc import Iterator
@@ -27,15 +27,16 @@ _DATE: ContextVar[str | None] = ContextVar("date", default=None)
 class Chats:
     def __init__(self, llm: compat.AsyncLLM, state: State, format: ChatFormat) -> None:
         self.format = format
-        self._parsed = getattr(state, BY_PATH[CHAT].route.holder, None)
         self._is_harmony = False
-        if self._parsed is None:  # The model does not generate.
+        self._with_tools = getattr(state, BY_PATH[CHAT].route.holder, None)
+        if self._with_tools is None:  # The model does not generate.
             return
-        self._has_parsed_text = compat.parser_changes_text(state)
         self._is_harmony = state.online_renderer.use_harmony
+        self._parser = compat.parser_without_tools(state)
         closing = llm.renderer.tokenizer.encode(format.closing, add_special_tokens=False) if format.closing else []
-        self._plain = compat.chat_handler_without_parser(self._parsed, [])
-        self._closed = compat.chat_handler_without_parser(self._parsed, closing)
+        self._parsed = compat.copy_chat_handler(self._with_tools, self._parser)
+        self._direct = compat.copy_chat_handler(self._with_tools, None)
+        self._closed = compat.copy_chat_handler(self._with_tools, None, closing)
         # Otherwise a constraint would wait for the end of thinking that never began, and so never apply.
         compat.constrain_from_the_start(llm, unless=_THINKS.get)
         if self._is_harmony:
@@ -44,7 +45,7 @@ class Chats:
     def is_direct(self, body: Body) -> bool:
         if body.get("tools"):
             return False
-        if not self._has_parsed_text or self.is_closed(body):
+        if self._parser is None or self.is_closed(body):
             return True
         # In free text, a model may think though it was told not to.
         return is_constrained(body) and not self.format.thinks(body)
@@ -54,9 +55,11 @@ class Chats:
         return bool(self.format.closing) and body.get(thinking.FIELD) is False and not body.get("tools")
 
     def handler(self, body: Body) -> compat.OpenAIServingChat:
+        if body.get("tools"):
+            return self._with_tools
         if self.is_closed(body):
             return self._closed
-        return self._plain if self.is_direct(body) else self._parsed
+        return self._direct if self.is_direct(body) else self._parsed
 
     def thinks(self, body: Body) -> bool:
         """For a request to any endpoint that generates."""

@@ -197,11 +197,11 @@ def constrain_from_the_start(llm: AsyncLLM, unless: Callable[[], bool]) -> None:
     llm.engine_core.add_request_async = send_marked
 
 
-def chat_handler_without_parser(handler: OpenAIServingChat, ending: list[int]) -> OpenAIServingChat:
-    """A copy of the handler, which also adds the tokens of `ending` to each prompt."""
+def copy_chat_handler(handler: OpenAIServingChat, parser: type | None, ending: Sequence[int] = ()) -> OpenAIServingChat:
+    """The copy has this parser, and adds the tokens of `ending` to each prompt."""
     handler = copy.copy(handler)
     renderer = handler.online_renderer = copy.copy(handler.online_renderer)
-    handler.parser_cls = renderer.parser = None
+    handler.parser_cls = renderer.parser = parser
     render = renderer.render_chat
 
     async def render_with_ending(*args: object, **kwargs: object) -> object:
@@ -323,12 +323,13 @@ def verify_once(llm: AsyncLLM, params: SamplingParams) -> None:
     params.verify = lambda *_: None
 
 
-def parser_changes_text(state: State) -> bool:
-    """Whether the model's parser has work to do on a chat that has no tools."""
-    parser = state.online_renderer.parser
-    if not parser:
-        return False
-    return bool(parser.reasoning_parser_cls or parser.always_adjust_request or parser.__name__ != "_Parser")
+def parser_without_tools(state: State) -> type | None:
+    """As much of the model's parser as has work to do on a chat that has no tools."""
+    parser: Any = state.online_renderer.parser
+    # vLLM joins a reasoning parser and a tool parser in a class of this name. Any other class is all of a piece.
+    if parser is None or parser.always_adjust_request or parser.__name__ != "_Parser":
+        return parser  # type: ignore[no-any-return]
+    return type("_Parser", (parser,), {"tool_parser_cls": None}) if parser.reasoning_parser_cls else None
 
 
 def has_old_runner(llm: AsyncLLM) -> bool:

@@ -12,7 +12,7 @@ from headrace.workers.engines.vllm.shortcuts import detokenizing
 from headrace.workers.engines.vllm.shortcuts.prompts import ChatPrompts, Prompts
 from headrace.workers.engines.vllm.shortcuts.replies import Replies, Written
 from headrace.workers.engines.vllm.shortcuts.sampling import Sampling
-from headrace.workers.engines.vllm.think_tags import ThinkTags, spelling_of
+from headrace.workers.engines.vllm.think_tags import ThinkTags, tags_of
 
 
 class Generating:
@@ -25,7 +25,7 @@ class Generating:
         self._replies = Replies(serving, prompts.endpoint)
         self._decoding = Groups(self._decode)
         is_tagged = serving.chats.format.reasoning_parser == THINK_TAGS
-        self._splits_thinking = is_tagged and not spelling_of(serving.tokenizer).is_special
+        self._splits_thinking = is_tagged and not tags_of(serving.tokenizer).are_skipped
 
     def probes(self) -> list[Body]:
         asking = BY_PATH[self._prompts.endpoint].asking
