@@ -141,7 +141,8 @@ def test_a_shortcut_gives_the_usual_answers(ran, family):
         for field in ("scores", "confidence") if row == "scored" else ():
             assert quick.pop(field) == pytest.approx(theirs.pop(field), abs=0.05)
         assert quick == theirs, row
-        assert found["replies"][row]["usage"]["completion_tokens_details"] == usual["usage"]["completion_tokens_details"]
+        ours, theirs = (reply["usage"]["completion_tokens_details"] for reply in (found["replies"][row], usual))
+        assert ours == theirs
     labels = {said(found, text)[1] for text in TEXTS}
     assert labels <= set(LABELS)
     assert len(labels) > 1

@@ -22,7 +22,7 @@ MEMBERS = {
         get_diff_sampling_param get_sliding_window get_vocab_size hf_config is_attention_free is_diffusion
         is_encoder_decoder is_hybrid logprobs_mode max_model_len model model_class_overrides multimodal_config
         original_max_model_len pooler_config revision runner_type skip_tokenizer_init tokenizer_mode use_mla""",
-    "vllm.config.CacheConfig": """block_size cache_dtype enable_prefix_caching kv_cache_size_tokens num_gpu_blocks
+    "vllm.config.CacheConfig": """block_size cache_dtype enable_prefix_caching num_gpu_blocks
         prefix_cache_retention_interval""",
     "vllm.config.MultiModalConfig": "mm_tensor_ipc",
     "vllm.config.ParallelConfig": """data_parallel_size decode_context_parallel_size numa_bind pipeline_parallel_size

@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from vllm.model_executor.model_loader import dummy_loader
 from vllm.entrypoints.openai.parser.harmony_utils import get_encoding
+from vllm.model_executor.model_loader import dummy_loader
 from vllm.model_executor.models import registry
 
 from headrace.base.settings import Settings
@@ -74,12 +74,19 @@ async def main(asked):
     }
 
 
-def without_last_arguments(kernel, count):
-    def call(*given):
-        assert len(given) == count or given[count] is None
-        return kernel(*given[:count])
+class OlderKernel:
+    """A later vLLM runs on the CPU engine's kernels, which lack its last arguments, for checkpoints of a state."""
 
-    return call
+    def __init__(self, kernel, arguments):
+        self._kernel = kernel
+        self._arguments = arguments
+
+    def __call__(self, *given):
+        assert len(given) == self._arguments or given[self._arguments] is None
+        return self._kernel(*given[: self._arguments])
+
+    def __getattr__(self, name):
+        return getattr(self._kernel, name)
 
 
 def prepare_vllm():
@@ -88,9 +95,8 @@ def prepare_vllm():
     # With vLLM's own tiny dummy weights, an answer would hardly depend on its prompt.
     fill = dummy_loader.initialize_single_dummy_weight
     dummy_loader.initialize_single_dummy_weight = partial(fill, low=-0.5, high=0.5)
-    # A later vLLM runs on the CPU engine's kernels, which lack its arguments for checkpoints of a state.
     for name, count in (("chunk_gated_delta_rule_cpu", 12), ("mamba_chunk_scan_fwd_cpu", 10)):
-        setattr(torch.ops._C, name, without_last_arguments(getattr(torch.ops._C, name), count))
+        setattr(torch.ops._C, name, OlderKernel(getattr(torch.ops._C, name), count))
 
 
 if __name__ == "__main__":

@@ -115,8 +115,9 @@ class VllmEngine(Engine):
     def _install_shortcuts(self, config: compat.VllmConfig) -> None:
         """Two shortcuts run in vLLM's core, so they enter its configuration before it starts."""
         if self._model.shortcuts.get("prefixes", True):
+            keeps_retention = self._model.vllm_option("prefix_cache_retention_interval") is not None
             try:
-                installing.install(config)
+                installing.install(config, keeps_retention)
             except Unsuitable as reason:
                 self._why_no_prefixes = reason
         first_token.install(config)

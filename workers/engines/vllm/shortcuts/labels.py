@@ -6,7 +6,7 @@ sessions: each turn adds any forced tokens and samples one that is allowed, unti
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -23,6 +23,7 @@ from headrace.workers.engines.vllm.shortcuts.label_grammar import LabelGrammar, 
 from headrace.workers.engines.vllm.shortcuts.prompts import TEMPLATE_FIELDS, ChatPrompts
 from headrace.workers.engines.vllm.shortcuts.replies import Replies, Written
 from headrace.workers.engines.vllm.shortcuts.sampling import Sampling
+from headrace.workers.engines.vllm.shortcuts.session_budget import SessionBudget
 
 # Any model has a clear favourite in these, so rounding decides nothing. The second has several turns and forced text.
 _PROBES = {
@@ -49,8 +50,7 @@ class Labels:
             self._prompts = ChatPrompts(serving)
         self._sampling = Sampling(serving, CHAT)
         self._replies = Replies(serving, CHAT)
-        cache = serving.llm.vllm_config.cache_config
-        self._cache = _CacheBudget(cache.kv_cache_size_tokens, cache.block_size)
+        self._cache = SessionBudget(serving.llm)
         self._grammar_of = lru_cache(16)(partial(LabelGrammar, vocabulary=_vocabulary(serving)))
         # This is decided up front, since a sampled row that gave up midway and began again would be biased.
         self._takes = lru_cache(16)(lambda labels: self._grammar_of(labels).fits_options(serving.limits.allowed_tokens))
@@ -110,30 +110,6 @@ class Labels:
         cached = min(first.num_cached_tokens or 0, read)
         stored = min(first.num_cache_creation_tokens or 0, read - cached)
         return self._replies.write(sampler.request_id, sampler.model, [sample], read, cached, stored)
-
-
-class _CacheBudget:
-    """vLLM cannot evict a session between its turns, so sessions that filled the cache would deadlock."""
-
-    def __init__(self, cache_tokens: int, block_tokens: int) -> None:
-        self._cache_tokens = self._free_tokens = cache_tokens - block_tokens
-        self._block_tokens = block_tokens
-        self._freed = asyncio.Event()
-        self._queue = asyncio.Lock()
-
-    @asynccontextmanager
-    async def reserve(self, tokens: int) -> AsyncIterator[None]:
-        tokens += -tokens % self._block_tokens
-        async with self._queue:
-            while self._free_tokens < min(tokens, self._cache_tokens):
-                self._freed.clear()
-                await self._freed.wait()
-            self._free_tokens -= tokens
-        try:
-            yield
-        finally:
-            self._free_tokens += tokens
-            self._freed.set()
 
 
 class _Answer:
@@ -222,7 +198,6 @@ def _check_suits(config: compat.VllmConfig) -> None:
     reasons = {
         "The engine decodes speculatively.": config.speculative_config,
         "The engine is data-parallel.": config.parallel_config.data_parallel_size > 1,
-        "The cache's size in tokens is unknown.": not config.cache_config.kv_cache_size_tokens,
     }
     rule_out(reasons)
 
