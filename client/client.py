@@ -170,6 +170,12 @@ class PrivateClient(Client):
         self._service = service
         self._reached = True
 
+    def __exit__(self, *raised: object) -> None:
+        self.close()
+        # A short job may end before the service has said what it picked for the model.
+        if not any(raised):
+            self._service.tell_news()
+
     def close(self) -> None:
         super().close()
         self._service.stop()

@@ -101,14 +101,17 @@ class PrivateService:
         """Raise if waiting for the service is of no use."""
         if self._process.poll() is not None:
             raise Unavailable("The private service has stopped. Start it again, and its jobs resume.")
+        self.tell_news()
+        if fault := self._faults().service:
+            raise ServiceFailing(fault)
+
+    def tell_news(self) -> None:
         if self._tell:
             with Path(self._serving.log).open("rb") as log:
                 log.seek(self._log_position)
                 for line in log:
                     self._tell(line.decode(errors="replace").rstrip())
                 self._log_position = log.tell()
-        if fault := self._faults().service:
-            raise ServiceFailing(fault)
 
     def load_failure(self, model: str | None) -> str | None:
         return self._faults().models.get(model or "")

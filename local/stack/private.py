@@ -67,6 +67,8 @@ def serve(
                 finally:
                     with suppress(Unavailable):
                         folder.is_kept = _has_jobs_to_keep(stack, fetched)
+                    for line in stack.monitor.poll(at_once=True):
+                        tell(line)
         finally:
             kill_children()
 

@@ -40,9 +40,9 @@ class WorkerMonitor:
         self._told: set[str] = set()
         self._next_poll = 0.0
 
-    def poll(self) -> list[str]:
+    def poll(self, *, at_once: bool = False) -> list[str]:
         """Return a line for each change since the last call."""
-        if time.monotonic() < self._next_poll:
+        if time.monotonic() < self._next_poll and not at_once:
             return []
         self._next_poll = time.monotonic() + _POLL_SECONDS
         with suppress(httpx.HTTPError):  # The stack's supervisor reports an api that is down.

@@ -64,6 +64,8 @@ def test_run_leaves_a_live_service_untouched_and_still_reads_and_writes_s3(live,
     asked = ("run", "s3://lake/in/", "--prompt", "{{ text }}", "-o", "s3://lake/out/")
     with command(folder, *asked, CELERY_BROKER_URL=in_file["redis_url"], **env) as run:
         assert run.child.wait(90) == 0, run.last_words()
+    # However short the job is.
+    assert run.log.read_text().count("The model 'fake' is ready.") == 1
     manifest, part = lake.under("out/")
     rows = pq.read_table(io.BytesIO(lake.read(part.key, 0, part.size)))
     assert (manifest.key, rows["output"].to_pylist()) == (

@@ -43,5 +43,4 @@ def test_each_change_is_told_once():
         "The model 'm' is ready.\n  context: 8 tokens",
         "The labels shortcut of 'm' is off, which costs only speed. It disagreed.",
     ]
-    monitor._next_poll = 0
-    assert monitor.poll() == []
+    assert monitor.poll(at_once=True) == []
