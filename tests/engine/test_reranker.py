@@ -7,8 +7,8 @@ from tests.support.real import bodies, error_of, run, run_on, shortcuts_of
 
 QUERY = "what turns the wheel"
 # Each word is one token.
-TEXT = "water runs down the race and under the old mill"
-START, END = "water runs down the race", "and under the old mill"
+START, END = "water turns the big wheel", "and bread is very good"
+TEXT = f"{START} {END}"
 
 
 def test_a_rerankers_shortcuts_agree_with_this_version_and_a_cut_keeps_its_special_tokens(cluster):
@@ -36,9 +36,12 @@ def test_the_refusal_of_dimensions_says_what_to_set(cluster):
     assert "give models.minilm.vllm the option hf_overrides = { is_matryoshka = true }" in error_of(line)["message"]
 
 
-@pytest.mark.parametrize("kind", ["reranker", "embedder"])
-def test_a_qwen3_model_runs_by_its_files_alone_and_agrees_with_transformers(version, tmp_path, kind):
-    found = run_on(version, "-m", "tests.support.tiny_pooling", kind, tmp_path)
+def test_qwen3_reranker_runs_by_its_files_alone(version, tmp_path):
+    check_against_transformers(version, "reranker", tmp_path)
+
+
+def check_against_transformers(version, kind, folder):
+    found = run_on(version, "-m", "tests.support.tiny_pooling", kind, folder)
     for case, ((ours, tokens), (expected, expected_tokens)) in found["cases"].items():
         assert (ours, tokens) == (pytest.approx(expected, abs=0.02), expected_tokens), case
     assert found["planned"] == found["cases"]["whole"][0][1]
