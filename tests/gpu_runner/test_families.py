@@ -44,7 +44,10 @@ TABLE = "".join(f"| {n} | 0 | 0 | none |\n" for n in range(30))
 LOOPING = {"max_tokens": 700, "logit_bias": {Z: 100}, **OFF}
 ROWS = {
     "qwen3": {
-        "thought": chat(logit_bias={THINK: 100}, **THINKS_FIRST, **ON),
+        # The penalty keeps it from opening the tag twice.
+        "thought": chat(
+            logit_bias={THINK: 100, Z: 85, Z - 1: 80, Z - 2: 75}, repetition_penalty=2, **THINKS_FIRST, **ON
+        ),
         "batch": chat(logit_bias={THINK: 100}, is_batch=True),
         "no_think": chat(system="/no_think", logit_bias={Z: 100}),
         "no_think label": chat(system="/no_think", max_tokens=8, is_batch=True, **CHOICE),

@@ -9,7 +9,6 @@ import json
 import os
 import sys
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -27,6 +26,7 @@ from headrace.workers.inference.loading import load
 from headrace.workers.lifetime import kill_children
 
 JOB_TIME = datetime(2020, 2, 29, 23, 59, tzinfo=UTC)
+_RANDOM = torch.Generator().manual_seed(0)
 
 
 async def answer(engine, way, row):
@@ -89,12 +89,20 @@ class OlderKernel:
         return getattr(self._kernel, name)
 
 
+@torch.no_grad()
+def fill(weight, **_):
+    """With vLLM's own dummy weights, an answer would hardly depend on its prompt."""
+    if weight.is_floating_point() and weight.dim() > 1:
+        weight.normal_(std=3 / weight.shape[-1] ** 0.5, generator=_RANDOM)
+    else:
+        # Mamba's decay must be negative, and a norm's sign does not matter.
+        weight.fill_(-0.6)
+
+
 def prepare_vllm():
     # vLLM would inspect each new architecture in a process that imports everything again, to keep a GPU unopened.
     registry._run_in_subprocess = lambda inspect: inspect()
-    # With vLLM's own tiny dummy weights, an answer would hardly depend on its prompt.
-    fill = dummy_loader.initialize_single_dummy_weight
-    dummy_loader.initialize_single_dummy_weight = partial(fill, low=-0.5, high=0.5)
+    dummy_loader.initialize_single_dummy_weight = fill
     for name, count in (("chunk_gated_delta_rule_cpu", 12), ("mamba_chunk_scan_fwd_cpu", 10)):
         setattr(torch.ops._C, name, OlderKernel(getattr(torch.ops._C, name), count))
 
