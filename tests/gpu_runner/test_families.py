@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from itertools import product
 
 import pytest
 
@@ -14,8 +15,7 @@ from tests.support.real import run_on
 ON_THE_CPU_ENGINE = ("gpt-oss", "r1")
 OPTIONS = {"load_format": "dummy", "kv_cache_memory_bytes": 2**25, "max_num_seqs": 8, "block_size": 64}
 
-TMP = {"qwen3.5": {"dtype": "bfloat16"}, "granite4": {"enable_prefix_caching": False}}
-LABELS = ["aaa", "aab", "aba", "abb", "baa", "bab", "bba", "bbb"]
+LABELS = ["".join(letters) for letters in product("abcd", repeat=3)]
 CHOICE = {"structured_outputs": {"choice": LABELS}}
 ON, OFF = {thinking.FIELD: True}, {thinking.FIELD: False}
 SCHEMA = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"], "additionalProperties": False}
@@ -97,7 +97,7 @@ def ran(tmp_path_factory, version):
     @cache
     def run(family):
         folder = tmp_path_factory.mktemp("family")
-        model = {"source": str(models.write(family, folder / "model")), "vllm": OPTIONS | TMP.get(family, {})}
+        model = {"source": str(models.write(family, folder / "model")), "vllm": OPTIONS}
         rows = EVERY_FAMILY | ROWS[family]
         prompts = [name for name in ("scored", "on") if name in rows]
         asked = {"model": model, "rows": rows, "prompts": prompts, "tools": TOOLS, "written": CALLS.get(family)}

@@ -19,7 +19,7 @@ from pathlib import Path
 import msgspec
 
 from headrace.base.errors import EngineDead
-from headrace.jobs.endpoints import confidence, media
+from headrace.jobs.endpoints import confidence, media, thinking
 from headrace.jobs.records import Reply
 from headrace.workers.engines import revisions
 from headrace.workers.engines.protocol import Engine, Progress, refusal
@@ -109,6 +109,12 @@ class FakeEngine(Engine):
     def kinds(self):
         return self.options.get("kinds")
 
+    def apply_terms(self, endpoint, body, job):
+        if "TERMS" in str(body.get("messages")):
+            terms = {"think": body.get(thinking.FIELD), "is_table": job.is_table, "time": job.prompt_time}
+            body["messages"][-1]["content"] += f" SAY {msgspec.json.encode(terms).decode()}"
+        super().apply_terms(endpoint, body, job)
+
     async def answer(self, endpoint, body):
         prompt = body["messages"][-1]["content"] if "messages" in body else body.get("input") or body["prompt"]
         if isinstance(prompt, list):
@@ -161,6 +167,8 @@ class FakeEngine(Engine):
             {"index": n, "message": message, "finish_reason": "length" if cut else "stop"}
             for n in range(body.get("n") or 1)
         ]
+        if "LOOP" in prompt and not body.get("presence_penalty"):
+            choices[0]["finish_reason"] = "repetition"
         if "THINK" in prompt:
             message["reasoning"] = f"About {prompt}"
         if "SURE" in prompt and confidence.FIELD in body:

@@ -118,7 +118,7 @@ def read(files: ChatFiles) -> ChatFormat:
     markers = files.vocabulary if files.template is None else files.template
     tool_parser = _suiting(_TOOL_PARSERS, markers)
     # Plain tags cost nothing where the model never writes them.
-    has_tags = any(end in markers or end in files.vocabulary for _, end in TAGS)
+    has_tags = any(tag in markers or tag in files.vocabulary for pair in TAGS for tag in pair)
     reasoning_parser = _suiting(_REASONING_PARSERS, markers) or (THINK_TAGS if has_tags else None)
     writes_date = "strftime_now" in (files.template or "")
     for on, off in _SWITCHES:

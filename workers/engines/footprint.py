@@ -104,16 +104,18 @@ class Footprint:
     @classmethod
     def of(cls, model: ModelSettings) -> Self | None:
         """None where the weights cannot be measured."""
-        source = str(model.vllm_option("model") or model.source)
-        revision = str(model.vllm_option("revision") or "") or None
-        weights = measure(source, revision)
-        return weights and cls(weights, _shape(ModelFiles(source, revision)))
+        weights = measure(*_source(model))
+        return weights and cls(weights, shape_of(model))
 
 
-def _shape(files: ModelFiles) -> Shape:
+def _source(model: ModelSettings) -> tuple[str, str | None]:
+    return str(model.vllm_option("model") or model.source), str(model.vllm_option("revision") or "") or None
+
+
+def shape_of(model: ModelSettings) -> Shape:
     """A config that cannot be read gives a model with no cache, which does not split over GPUs."""
     with suppress(HeadraceError, msgspec.ValidationError):
-        config = files.json("config.json")
+        config = ModelFiles(*_source(model)).json("config.json")
         if isinstance(thinker := config.get("thinker_config"), dict):
             config = thinker
         text = config.get("text_config") or config.get("llm_config") or config

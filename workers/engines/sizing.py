@@ -11,7 +11,7 @@ import psutil
 from headrace.base.errors import Misconfigured
 from headrace.base.settings import GIB, ModelSettings
 from headrace.workers.engines import tuning
-from headrace.workers.engines.footprint import Footprint
+from headrace.workers.engines.footprint import Footprint, Shape, shape_of
 from headrace.workers.gpus import Gpu, survey
 
 # The share of a GPU that vLLM takes. From 0.36 it takes more, where it can measure what it needs.
@@ -52,12 +52,25 @@ class Fit:
 def fit(model: ModelSettings, on_cpu: bool) -> Fit:
     """What the model needs on this process's devices. Raises Misconfigured if its weights cannot fit them."""
     footprint = Footprint.of(model)
+    if not on_cpu:
+        return fit_gpus(model, footprint, survey().gpus) if footprint else Fit()
+    needed = _suit_cpu_kernels(model, footprint.shape if footprint else shape_of(model))
     if footprint is None:
-        return Fit()
-    if on_cpu:
-        total = tuning.within_cgroup(psutil.virtual_memory().total) + psutil.swap_memory().total
-        return fit_cpu(model, footprint, tuning.free_memory(), total)
-    return fit_gpus(model, footprint, survey().gpus)
+        return needed
+    model = model.model_copy(update={"vllm": model.vllm | needed.options})
+    total = tuning.within_cgroup(psutil.virtual_memory().total) + psutil.swap_memory().total
+    found = fit_cpu(model, footprint, tuning.free_memory(), total)
+    return Fit(needed.options | found.options, needed.phrases | found.phrases)
+
+
+def _suit_cpu_kernels(model: ModelSettings, shape: Shape) -> Fit:
+    """Without these, vLLM 0.32 loads a hybrid on a CPU, and then dies on a row."""
+    found = Fit()
+    if shape.linear_num_value_heads and "dtype" not in model.vllm:
+        found.pick("dtype", "bfloat16", "number type", "bfloat16, the only one for its linear attention on a CPU")
+    if (shape.mamba_n_heads or shape.mamba_num_heads) and "enable_prefix_caching" not in model.vllm:
+        found.pick("enable_prefix_caching", False, "prefix caching", "off, which its Mamba layers need on a CPU")
+    return found
 
 
 def describe_context(tokens: int, asked: int) -> str:

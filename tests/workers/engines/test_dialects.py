@@ -7,7 +7,7 @@ import re
 import pytest
 
 from headrace.base.settings import Settings
-from headrace.jobs.endpoints import BY_PATH, CHAT
+from headrace.jobs.endpoints import BY_PATH, CHAT, thinking
 from headrace.workers.engines.protocol import PutOff
 from headrace.workers.engines.remote.engine import RemoteEngine
 from tests.support.fake_server import FakeServer, chat, error
@@ -84,6 +84,23 @@ def test_a_constraint_that_the_server_cannot_keep_fails_its_row():
     regex, choice = ask(lambda body, _: (200, chat(FREE)), *rows)
     assert regex.startswith("invalid_request: The model's server cannot keep an answer to structured_outputs.regex")
     assert choice.startswith("engine_error: ") and choice.endswith("did not keep to the choices.")
+
+
+def test_thinking_is_switched_only_on_a_server_that_then_answers():
+    def echoing(body, _):
+        return 200, chat(json.dumps(body.get("chat_template_kwargs")))
+
+    def losing_the_answer(body, _):
+        return 200, chat(None if "chat_template_kwargs" in body else FREE)
+
+    on, off = ({thinking.FIELD: think} for think in (True, False))
+    assert list(map(json.loads, ask(echoing, on, off, {}))) == [*map(thinking.variables, (True, False)), None]
+    assert ask(losing_the_answer, off) == [FREE]
+    assert ask(openai, off) == ["None"]
+
+
+def test_thinking_that_a_server_leaves_in_the_answer_is_taken_out():
+    assert ask(lambda *_: (200, chat("<think>\nHm.\n</think>\n\nYes.")), {}) == ["Yes."]
 
 
 def test_a_cap_is_renamed_only_for_a_server_that_refuses_its_name():
