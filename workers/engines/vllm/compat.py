@@ -70,6 +70,7 @@ LAZY = {
     "AsyncScheduler": "vllm.v1.core.sched.async_scheduler",
     "BertForSequenceClassification": "vllm.model_executor.models.bert",
     "BertLayer": "vllm.model_executor.models.bert",
+    "ChunkedLocalAttentionManager": "vllm.v1.core.single_type_kv_cache_manager",
     "CompletionResponse": "vllm.entrypoints.openai.completion.protocol",
     "FullAttentionManager": "vllm.v1.core.single_type_kv_cache_manager",
     "HfRenderer": "vllm.renderers.hf",
