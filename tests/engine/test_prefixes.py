@@ -22,7 +22,7 @@ def _ended_cleanly(run):
 
 
 def test_rows_read_only_their_own_prefix_under_preemption_aborts_and_resets(scheduled):
-    assert len(scheduled["pressure"]) == 9
+    assert len(scheduled["pressure"]) == 10
     for run in scheduled["pressure"]:
         assert _ended_cleanly(run)
         assert run["copies"] > 20
@@ -117,7 +117,6 @@ def test_sharing_is_refused_with_a_reason_where_it_does_not_suit(prefix_report):
         "is_hybrid": "recurrent state",
         "use_mla": "MLA",
         "own retention": "prefix_cache_retention_interval",
-        "attention_chunk_size": "chunked attention",
         "enable_prefix_caching": "caching is off",
         "cache_dtype": "int8_per_token_head",
         "kv_transfer_config": "KV connector",

@@ -15,8 +15,15 @@ class Group:
     window: int | None = None
     # Its block size, in the engine's smallest blocks.
     scale: int = 1
+    chunk: int | None = None
     is_mamba: bool = False
     spec: dict = field(default_factory=dict)
+
+    def first_read(self, position):
+        """The first token that a token at this position attends to."""
+        if self.chunk:
+            return position // self.chunk * self.chunk
+        return max(0, position - self.window + 1) if self.window else 0
 
 
 PLAIN = (Group(),)
@@ -31,6 +38,7 @@ WINDOWED = {
     "large windowed blocks": (Group(48, scale=2), Group()),
     "small windowed blocks": (Group(48), Group(48), Group(scale=4)),
     "a window within a block": (Group(5), Group(scale=2)),
+    "chunks": (Group(chunk=48), Group()),
 }
 UNSUITABLE = {
     "compressed": (Group(spec={"tokens_per_state": 4}),),
@@ -41,12 +49,15 @@ UNSUITABLE = {
 
 def _attention(name, group, size):
     shape = {"block_size": size, "num_kv_heads": 1, "head_size": 8, "dtype": torch.float32, **group.spec}
-    window = {"sliding_window": group.window} if group.window else {}
+    kind, reach = "FullAttention", {}
+    if group.window:
+        kind, reach = "SlidingWindow", {"sliding_window": group.window}
+    if group.chunk:
+        kind, reach = "ChunkedLocalAttention", {"attention_chunk_size": group.chunk}
     if _VERSION < (0, 35):
-        spec = kv.SlidingWindowSpec if window else kv.FullAttentionSpec
-        return kv.KVCacheGroupSpec([name], spec(**shape, **window))
-    manager = managers.SlidingWindowManager if window else managers.FullAttentionManager
-    return kv.KVCacheGroup({name: kv.AttentionSpec(**shape)}, manager.config(**window), size)
+        return kv.KVCacheGroupSpec([name], getattr(kv, f"{kind}Spec")(**shape, **reach))
+    manager = getattr(managers, f"{kind}Manager")
+    return kv.KVCacheGroup({name: kv.AttentionSpec(**shape)}, manager.config(**reach), size)
 
 
 def _mamba(name, size, config):

@@ -39,6 +39,15 @@ _FAMILIES = {
     "gemma4_text": _MIXED | {"global_head_dim": 64, "hidden_size_per_layer_input": 0},
     "gpt_oss": _MIXED | {"num_local_experts": 2, "num_experts_per_tok": 2},
     "mistral": {},
+    "llama4_text": {
+        "sliding_window": None,
+        "attention_chunk_size": 96,
+        "no_rope_layer_interval": 3,
+        "num_local_experts": 2,
+        "moe_layers": [],
+        "interleave_moe_layer_step": 0,
+        "intermediate_size_mlp": 64,
+    },
 }
 
 
@@ -58,7 +67,7 @@ def _prompts():
 
 def _save(family, folder):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **_SHAPE, **_FAMILIES[family])
+    config = transformers.AutoConfig.for_model(family, **_SHAPE | _FAMILIES[family])
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     if family == "gemma4_text":
         # This family does not scale its attention scores, so with random weights a few tokens would take all of it.

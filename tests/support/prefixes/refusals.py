@@ -14,7 +14,6 @@ _SETTINGS = {
     "model_config.is_encoder_decoder": True,
     "model_config.is_hybrid": True,
     "model_config.use_mla": True,
-    "model_config.attention_chunk_size": 512,
     "cache_config.enable_prefix_caching": False,
     "cache_config.cache_dtype": "int8_per_token_head",
     "kv_transfer_config": "a connector",

@@ -26,7 +26,7 @@ class CheckingRunner:
     def __init__(self, engine, seeds):
         self.copies = 0
         # Every group's blocks come from one pool. A Mamba state has no slots to check.
-        self._groups = [(n, engine.size_of(group), group.window) for n, group in enumerate(engine.groups)]
+        self._groups = [(n, engine.size_of(group), group.first_read) for n, group in enumerate(engine.groups)]
         self._groups = [] if any(group.is_mamba for group in engine.groups) else self._groups
         self._size = engine.largest_block
         self._cache = [[None] * self._size for _ in range(engine.blocks)]
@@ -82,8 +82,8 @@ class CheckingRunner:
 
     def _read(self, name, start, end):
         row = self._rows[name]
-        for group, size, window in self._groups:
-            first = max(0, start - window + 1) if window else 0
+        for group, size, first_read in self._groups:
+            first = first_read(start)
             slots = []
             for block in row.tables[group][first // size :]:
                 slots += self._cache[block][:size]

@@ -72,8 +72,11 @@ class Groups:
 
     def _are_new(self, tables: list[list[KVCacheBlock]], index: int) -> bool:
         """A block that has left its window is replaced by the null block."""
-        known = self.sources.blocks
-        return not any(table[index].is_null or table[index].block_id in known for table in tables)
+        for table in tables:
+            block = table[index]
+            if block.is_null or block.block_id in self.sources.blocks:
+                return False
+        return True
 
     def _keep_cached(self, request: Request, end: int, last_blocks: list[KVCacheBlock]) -> None:
         if self._has_small_blocks:

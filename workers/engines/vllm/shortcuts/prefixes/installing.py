@@ -17,8 +17,9 @@ from headrace.workers.engines.vllm.shortcuts.prefixes import AS_FIELD
 _SCHEDULERS = f"{__package__}.scheduler"
 # These cache types have no scales, or one for a whole layer.
 _CACHE_TYPES = {"auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"}
-# Each prompt is shorter than any block, and its next token is obvious only if its start was copied correctly.
-_PROBES = ["zebra quartz, zebra quartz, zebra", "maple anchor, maple anchor, maple", "one, two, three, four,"]
+# Each prompt is copied up to the inside of a block, even by a tokenizer of bytes, and fits every layer's window.
+# Its next token is obvious only if its start was copied correctly.
+_PROBES = ["zebra quilt, zebra quilt, zebra", "maple anvil, maple anvil, maple", "one, two, three, four,"]
 # The most that two logprobs may differ. Half-precision arithmetic differs by less.
 _TOLERANCE = 0.3
 # A sure model's favourite hardly moves if one group of layers has a wrong copy, but its second choice does.
@@ -56,7 +57,6 @@ def _check_suits(config: compat.VllmConfig, keeps_retention: bool) -> None:
         "The model is not a plain decoder.": model.is_encoder_decoder or model.is_diffusion,
         "The model has a recurrent state, which cannot be cut at a token.": model.is_hybrid or model.is_attention_free,
         "Copies of a latent attention (MLA) cache have not been tested.": model.use_mla,
-        "Copies of a chunked attention cache have not been tested.": model.attention_chunk_size,
         "With prefix_cache_retention_interval set, the cache drops windows that rows would share.": drops_windows,
         "Prefix caching is off.": not cache.enable_prefix_caching,
         f"A cache of {cache.cache_dtype} may have scales that a copy misses.": cache.cache_dtype not in _CACHE_TYPES,

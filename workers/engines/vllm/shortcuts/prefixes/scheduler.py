@@ -31,9 +31,9 @@ class SharingScheduler(compat.SchedulerHooks, Scheduler):  # type: ignore[misc]
     def _check_cache(self) -> None:
         cache = self.kv_cache_manager
         managers = cache.coordinator.single_type_managers
-        kinds = {type(manager) for manager in managers}
-        if not cache.enable_caching or not kinds <= {compat.FullAttentionManager, compat.SlidingWindowManager}:
-            raise Unsuitable("The model's cache is not that of full or sliding-window attention.")
+        known = {compat.FullAttentionManager, compat.SlidingWindowManager, compat.ChunkedLocalAttentionManager}
+        if not cache.enable_caching or not known.issuperset(map(type, managers)):
+            raise Unsuitable("The model's cache is not that of full, sliding-window or chunked attention.")
         specs = compat.layer_specs(cache.kv_cache_config)
         sizes = [manager.block_size for manager in managers]
         # Some models keep a summary of several tokens, or a convolution's inputs, as if those were attention's.
