@@ -35,7 +35,8 @@ def pick(model: ModelSettings) -> Picked:
 
 
 def _pick(model: ModelSettings, files: ModelFiles) -> Picked:
-    own = _own_overrides(model)
+    dotted = {name.split(".")[1]: value for name, value in model.vllm.items() if name.startswith("hf_overrides.")}
+    own = _own_overrides(model) | dotted
     # An operator who says what kind of model this is has set it up already.
     if "architectures" in own or model.vllm_option("runner") == "generate":
         return Picked({}, {})
@@ -51,7 +52,9 @@ def _pick(model: ModelSettings, files: ModelFiles) -> Picked:
     if not model.vllm_option("chat_template") and (template := rerankers.score_template(model, files)):
         options["chat_template"] = template
         phrases["score template"] = "the model's own"
-    if overrides:
+    if dotted:  # vLLM's parser lets dotted options replace the whole of `hf_overrides`.
+        options |= {f"hf_overrides.{name}": json.dumps(value) for name, value in overrides.items() if name not in own}
+    elif overrides:
         options["hf_overrides"] = overrides | own
     return Picked(options, phrases)
 

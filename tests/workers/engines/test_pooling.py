@@ -90,6 +90,15 @@ def test_dimensions_are_allowed_for_a_model_that_was_trained_for_them(tmp_path, 
     assert pick(model).options.get("hf_overrides") == overrides
 
 
+def test_what_is_picked_joins_the_operators_dotted_overrides(tmp_path):
+    qwen(tmp_path)
+    source = write_embedder(tmp_path, "MRL")
+    assert pick(ModelSettings(source=source, vllm={"hf_overrides.x": 1})).options == {
+        "hf_overrides.is_matryoshka": "true"
+    }
+    assert pick(ModelSettings(source=source, vllm={"hf_overrides.is_matryoshka": False})).options == {}
+
+
 def test_a_rerankers_tokens_and_template_come_from_its_files(tmp_path):
     qwen(tmp_path)
     options, phrases = pick(ModelSettings(source=write_reranker(tmp_path, 4, 5)))
