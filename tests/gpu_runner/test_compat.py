@@ -101,7 +101,8 @@ def test_a_renamed_name_of_each_kind_is_noticed():
 def test_other_modules_reach_vllm_only_through_names_that_compat_has():
     """import-linter checks the imports. It cannot see a module named in a string, or a private attribute."""
     known = {*constant("LAZY"), *imports(), *(node.id for node in ast.walk(TREE) if isinstance(node, ast.Name))}
-    known |= {node.name for node in TREE.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    definitions = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+    known |= {node.name for node in TREE.body if isinstance(node, definitions)}
     strays = []
     for path in set(COMPAT.parent.rglob("*.py")) - {COMPAT}:
         for node in ast.walk(ast.parse(path.read_text())):

@@ -18,7 +18,7 @@ MEMBERS = {
     # Configuration
     "vllm.config.VllmConfig": """aux_output_config cache_config kv_transfer_config lora_config model_config
         max_in_flight_tokens parallel_config scheduler_config speculative_config structured_outputs_config""",
-    "vllm.config.ModelConfig": """architecture architectures attention_chunk_size enable_prompt_embeds enforce_eager
+    "vllm.config.ModelConfig": """architecture architectures enable_prompt_embeds enforce_eager
         get_diff_sampling_param get_sliding_window get_vocab_size hf_config is_attention_free is_diffusion
         is_encoder_decoder is_hybrid logprobs_mode max_model_len model model_class_overrides multimodal_config
         original_max_model_len pooler_config revision runner_type skip_tokenizer_init tokenizer_mode use_mla""",
