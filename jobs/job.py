@@ -63,6 +63,8 @@ class Job:
     input_job_id: str | None
     # What planning waits for: the input job's end, or a worker that reports the model's revision and context.
     awaits: Literal["input", "model"] | None
+    # Whether its texts are cut to fit the context that a worker reports.
+    needs_context: bool
     status: Status
     # The final status that assembly will set.
     ending: Status | None
@@ -225,6 +227,9 @@ class JobKind(ABC):
     def is_cascade(self) -> bool:
         """Whether the job is a retry of the rows that have low confidence."""
         return self.min_confidence is not None
+
+    def needs_context(self, *, is_retry: bool) -> bool:
+        return False
 
     @abstractmethod
     def retried(self, job: Job, changes: Body) -> NewJob:

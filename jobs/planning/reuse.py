@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from headrace.formats.sorting import Sorter
-from headrace.jobs.endpoints import Body, Endpoint, media
+from headrace.jobs.endpoints import Body, Endpoint, media, thinking
 from headrace.jobs.planning.known import EarlierAnswers, KnownAnswer
 from headrace.jobs.planning.ordering import Row
 from headrace.jobs.records import Result
@@ -35,13 +35,21 @@ class Fingerprints:
 
     def of(self, body: Body, media_versions: Sequence[str | None] = ()) -> bytes:
         """A version of None is unknown. No answer is recorded with None, so such a request matches nothing."""
+        ignored = ("model", thinking.FIELD) if _thinks_as_usual(body) else ("model",)
         # Only the top level is sorted, since the order of a schema's keys changes the answer.
-        fields = sorted((name, _plain(value)) for name, value in body.items() if name != "model" and value is not None)
+        fields = sorted(
+            (name, _plain(value)) for name, value in body.items() if name not in ignored and value is not None
+        )
         digest = self._seeded.copy()
         digest.update(msgspec.json.encode(fields))
         if media_versions:
             digest.update(msgspec.json.encode(media_versions))
         return digest.digest()
+
+
+def _thinks_as_usual(body: Body) -> bool:
+    """Thinking is off by default under a constraint, so a request that says so matches one that does not."""
+    return body.get(thinking.FIELD) is False and ("structured_outputs" in body or "response_format" in body)
 
 
 def _plain(value: object) -> object:

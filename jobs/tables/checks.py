@@ -92,7 +92,7 @@ def check_overlap(overlap: int, max_tokens: int) -> None:
 
 
 def _check_fields(options: JobOptions) -> None:
-    given = {name for name in TASKS_OF if getattr(options, name)}
+    given = {name for name in TASKS_OF if getattr(options, name) or getattr(options, name) is False}
     needs, takes = options.endpoint.table_needs, options.endpoint.table_takes
     extra = min(given - {*needs, *takes}, default=None)
     if extra:

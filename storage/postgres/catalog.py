@@ -89,6 +89,7 @@ def add(
         endpoint=job.endpoint.path,
         name_key=_name_key(job.name) if job.name else None,
         token_budget=job.kind.token_budget,
+        needs_context=job.kind.needs_context(is_retry=job.parent_id is not None),
         retention_seconds=job.kind.retention_seconds,
         expires_at=sa.func.now() + job.window if job.window else None,
         idempotency_key=idempotency_key,

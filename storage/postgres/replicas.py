@@ -23,9 +23,8 @@ LIVE = """(
     WHERE w.state IN ('loading', 'ready') AND w.alive_until > now() AND info.value ->> 'error' IS NULL)"""
 
 # Conditions on a row of `jobs`. Answers are reused only on the same revision, which a worker knows once it has loaded.
-# A job that is cut to fit needs that worker's context. Its planner marks it with the wait `no_worker`.
-AWAITS_MODEL = f"""jobs.status = 'validating'
-    AND (jobs.reuse_id IS NOT NULL OR (position(CAST('["no_worker"' AS bytea) IN jobs.wait) = 1) IS TRUE)
+# A job that is cut to fit needs that worker's context, which may be shorter than the model's files state.
+AWAITS_MODEL = f"""jobs.status = 'validating' AND (jobs.reuse_id IS NOT NULL OR jobs.needs_context)
     AND NOT EXISTS (SELECT FROM {LIVE} replica WHERE replica.model = jobs.model AND replica.pin IS NOT NULL)"""
 _HAS_PENDING_SHARDS = """ended_at IS NULL AND status = 'in_progress' AND model = ANY(:models)
     AND EXISTS (SELECT FROM shards WHERE job_id = jobs.id AND status = 'pending')"""

@@ -160,6 +160,7 @@ jobs = _table(
     _flag("window_enforced"),
     Column("token_budget", BigInteger),
     _flag("over_budget"),
+    _flag("needs_context"),
     # How long the job is kept once it has ended, if its owner asked for an expiry.
     Column("retention_seconds", BigInteger),
     _now("created_at"),

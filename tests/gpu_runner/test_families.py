@@ -227,3 +227,8 @@ def test_the_profile_says_what_was_picked(ran):
     profile = ran("qwen3.5")["profile"]
     assert profile["thinking"] == "on unless turned off, read by the parser think_tags"
     assert profile["tool calls"] == "read by the parser qwen3_coder"
+
+
+def test_answers_from_before_a_parser_was_picked_are_of_another_pin(ran):
+    assert ran("qwen3")["pin"]["reasoning_parser"] == "think_tags"
+    assert "reasoning_parser" not in ran("granite4")["pin"]

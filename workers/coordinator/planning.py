@@ -2,12 +2,10 @@
 
 from functools import cache, partial
 
-from headrace.jobs.job import Job, Status
+from headrace.jobs.job import Job
 from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.planning.reuse import EARLIER_ORDER, Fingerprints, Reuse
-from headrace.jobs.tables.kind import TableKind
-from headrace.jobs.waits import Wait
 from headrace.storage.collector import Collector
 from headrace.storage.folder import JobFolder
 from headrace.storage.media import OwnersMedia
@@ -17,16 +15,12 @@ from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
 from headrace.storage.tickets import model_queue
 
-# `replicas.AWAITS_MODEL` keeps coordinators from claiming a job with this wait, until a worker has loaded its model.
-_NO_CONTEXT = Wait("no_worker", "Waiting for a worker to say how long its context is.")
-
 
 def plan(services: Services, job: Job) -> None:
     db, settings = services.db, services.settings
-    if _waits_for_context(services, job):
-        return
     reusing = _Reusing(services, job) if job.reuse_id else None
-    if reusing and not reusing.pin and catalog.get(db, OPERATOR, job.id).awaits:
+    needs_worker = job.needs_context or (reusing and not reusing.pin)
+    if needs_worker and catalog.get(db, OPERATOR, job.id).awaits:
         jobs.postpone(db, job, 0)  # The model's last worker has just gone.
         return
     folder = JobFolder(services, job)
@@ -42,23 +36,6 @@ def plan(services: Services, job: Job) -> None:
         if planned.model:
             wanted = min(len(planned.shards), ready_workers(planned.model))
             services.tickets.offer(model_queue(planned.model), wanted)
-
-
-def _waits_for_context(services: Services, job: Job) -> bool:
-    """A worker may have a shorter context than the model's files state. Gives the job back if it must wait."""
-    needs_context = isinstance(job.kind, TableKind) and job.kind.needs_context(is_retry=job.parent_id is not None)
-    if not needs_context or job.status != Status.VALIDATING:
-        return False
-    is_marked = job.wait == _NO_CONTEXT
-    if not replicas.pins_of(services.db, str(job.model)):
-        # A marked job is claimed with no worker only when its window has ended.
-        if is_marked and not catalog.get(services.db, OPERATOR, job.id).awaits:
-            return False
-        jobs.postpone(services.db, job, 0, wait=_NO_CONTEXT)
-        return True
-    if is_marked:
-        jobs.postpone(services.db, job, 0)  # The job would otherwise show that wait while it is planned.
-    return is_marked
 
 
 def _plan_rows(services: Services, job: Job, planner: Planner, folder: JobFolder) -> Plan:
@@ -101,7 +78,7 @@ class _Reusing:
         if self._earlier.model != self._job.model:
             return f"it ran on the model '{self._earlier.model}'"
         if self._earlier.pin not in (None, self.pin):
-            return "it ran on another revision of the model, or with other sampling defaults"
+            return "it ran on another revision of the model, or with other sampling defaults or reasoning parser"
         if planned.report.prefixes != self._earlier.report.prefixes:
             return "it did not put the same prompts of the model's own ahead of the texts"
         return (

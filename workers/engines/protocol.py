@@ -45,6 +45,8 @@ class Pin(TypedDict):
 
     revision: str
     sampling_defaults: NotRequired[Body]
+    # The parser that Headrace picked for a model that thinks unasked. Without it, the model's answers would differ.
+    reasoning_parser: NotRequired[str]
 
 
 class JobTerms(NamedTuple):

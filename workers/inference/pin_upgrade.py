@@ -1,7 +1,8 @@
-"""Upgrades the pins that release f3fcbdd stored, so that its unfinished jobs go on with the same weights.
+"""Upgrades the pins that earlier releases stored, so that their unfinished jobs go on with the same weights.
 
-That release named a model's folder by each file's size and first bytes, and left an adapter out of the name. A database
-migration cannot turn such a name into a revision, because that takes the model's files, which only a worker has.
+Release f3fcbdd named a model's folder by each file's size and first bytes, and left an adapter out of the name. Neither
+it nor c24d957 picked a reasoning parser. A database migration cannot upgrade such a pin, because that takes the model's
+files, which only a worker has.
 """
 
 import hashlib
@@ -19,14 +20,18 @@ _HEAD_BYTES = 2**22
 def with_pin_upgrade(db: Database, model: str, pin: str, feed: Callable[[], None]) -> Callable[[], None]:
     """Upgrade the model's jobs before each `feed`, since a retry of an old job can inherit its pin at any time."""
     fields = json.loads(pin)
-    source = revisions.SOURCES.get(fields.get("revision"))
-    old_pin = json.dumps(fields | {"revision": _old_revision(source)}, sort_keys=True) if source else pin
+    fields.pop("reasoning_parser", None)
+    old_pins = {json.dumps(fields, sort_keys=True)}
+    if source := revisions.SOURCES.get(fields.get("revision")):
+        old_pins.add(json.dumps(fields | {"revision": _old_revision(source)}, sort_keys=True))
+    old_pins.discard(pin)
 
     def upgrade_and_feed() -> None:
-        jobs.rename_pin(db, model, old_pin, pin)
+        for old_pin in old_pins:
+            jobs.rename_pin(db, model, old_pin, pin)
         feed()
 
-    return feed if old_pin == pin else upgrade_and_feed
+    return upgrade_and_feed
 
 
 def _old_revision(source: Path | str) -> str:

@@ -157,9 +157,9 @@ def rename_pin(db: Database, model: str, former: str, pin: str) -> None:
 
 
 def follow_aliases(db: Database, models: Mapping[str, str]) -> None:
-    """Move running jobs, and those that wait to reuse answers, to the model that their model's name now means."""
+    """Move running jobs, and those that wait for a worker, to the model that their model's name now means."""
     aliases = [name for name, model in models.items() if name != model]
-    running = "ended_at IS NULL AND (status = 'in_progress' OR reuse_id IS NOT NULL)"
+    running = "ended_at IS NULL AND (status = 'in_progress' OR reuse_id IS NOT NULL OR needs_context)"
     finding = f"SELECT DISTINCT model, owner FROM jobs WHERE {running} AND model = ANY(:aliases)"
     moving = f"UPDATE jobs SET model = :model WHERE {running} AND model = :alias AND owner = :owner"
     if not aliases:

@@ -38,7 +38,7 @@ def test_thinking_is_off_by_default_with_choices_or_a_schema(cluster, options, t
         ({"think": False, "params": {"reasoning_effort": "high"}}, "both switch thinking"),
         ({"think": True, "params": {"chat_template_kwargs": {"thinking": False}}}, "both switch thinking"),
         (LABELS | {"think": True, "confidence": True}, "cannot go with think"),
-        ({"think": True, "task": "embed"}, "no think"),
+        ({"think": False, "task": "embed"}, "no think"),
     ],
 )
 def test_think_is_refused_beside_what_contradicts_it(cluster, options, words):

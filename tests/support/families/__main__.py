@@ -65,6 +65,7 @@ async def main(asked):
     taken = [name for name, reply in zip(rows, quick, strict=True) if not reply.get("id", "-usual").endswith("-usual")]
     usual = await asyncio.gather(*(answer(engine, engine, rows[name]) for name in taken))
     return {
+        "pin": json.loads(loaded.pin),
         "profile": loaded.models["tiny"]["profile"],
         "shortcuts": shortcuts.standings,
         "replies": dict(zip(rows, quick, strict=True)),

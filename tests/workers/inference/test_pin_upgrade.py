@@ -56,3 +56,7 @@ def test_only_a_revision_that_was_renamed_is_upgraded_and_before_each_feed(folde
     assert calls_for(identify("org/model", "abc", adapter=str(folder))["revision"]) == [pin_of("abc"), "feed"] * 2
     assert calls_for(identify("org/model", "abc")["revision"]) == ["feed"] * 2
     assert calls_for("an engine's own+name") == ["feed"] * 2
+    calls.clear()
+    parsed = json.dumps(json.loads(pin_of("abc")) | {"reasoning_parser": "think_tags"}, sort_keys=True)
+    pin_upgrade.with_pin_upgrade(None, "fake", parsed, lambda: None)()
+    assert calls == [pin_of("abc")]

@@ -68,6 +68,9 @@ class VllmEngine(Engine):
         await compat.init_app_state(self._llm, state, args, await self._llm.get_supported_tasks())
         self._serving = Serving(self._name, self._llm, state, vars(args), self._profile.chat)
         self._pin = Pin(revision=identity.result()["revision"], sampling_defaults=model.get_diff_sampling_param())
+        chat = self._profile.chat
+        if chat.thinks_by_default and chat.reasoning_parser and not self._model.vllm_option("reasoning_parser"):
+            self._pin["reasoning_parser"] = chat.reasoning_parser
         return self._pin.copy()
 
     async def adapt(self, name: str) -> Pin:
