@@ -80,6 +80,8 @@ def describe_preview(preview: dict[str, Any]) -> str:
         lines += [f"  {message['role']}: {_readable(message.get('content'))}" for message in row["messages"] or ()]
         if row["error"]:
             lines.append(f"  error: {row['error']}")
+    if (think := preview.get("think")) is not None:
+        lines.append(f"\nIf the model can think, its thinking is switched {'on' if think else 'off'}.")
     most = estimate["max_output_tokens"]
     about = "" if estimate["rows_exact"] else "About "
     cap = "no cap on" if most is None else f"at most {most:,}"

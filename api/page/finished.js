@@ -21,7 +21,12 @@ const FILTERS = {
 const NO_FILTERS = Object.fromEntries(Object.keys(FILTERS).map((name) => [name, ""]));
 
 function outcomesOf({ settings, errors }) {
-  const flaws = ["cut_off", settings && "repetition", settings?.choices && "invalid_choice", settings?.schema && "invalid_json"];
+  const flaws = [
+    "cut_off",
+    settings && "repetition",
+    settings?.choices && "invalid_choice",
+    settings?.schema && "invalid_json",
+  ];
   const causes = errors.map(({ code }) => code).filter((code) => !neverRan(code));
   const codes = new Set(["whole", "flawed", ...flaws, "any", ...causes].filter(Boolean));
   return [["", "Any outcome"], ...[...codes].map((code) => [code, outcomeName(code)])];

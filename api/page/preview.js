@@ -21,7 +21,9 @@ function timeOf({ seconds, time_note: timeNote, tokens_note: tokensNote }) {
 function prompts(seen) {
   const rows = seen.prompts.map((row) => [row.row, row.error ? text(row.error, "error") : prompt(row.messages)]);
   const summary = h("p", {}, `${estimate(seen.estimate)} ${timeOf(seen.estimate)}`);
-  return [summary, warnings(seen.warnings), table("rows", ["Row", "Prompt"], rows)];
+  const switched = seen.think ? "on" : "off";
+  const thinking = seen.think !== null && small(`If the model can think, its thinking is switched ${switched}.`);
+  return [summary, thinking, warnings(seen.warnings), table("rows", ["Row", "Prompt"], rows)];
 }
 
 // `requestNow` gives the job as it stands, or nothing. `insert` is called with a column that is pressed.

@@ -37,9 +37,8 @@ class Fingerprints:
         """A version of None is unknown. No answer is recorded with None, so such a request matches nothing."""
         ignored = ("model", thinking.FIELD) if _thinks_as_usual(body) else ("model",)
         # Only the top level is sorted, since the order of a schema's keys changes the answer.
-        fields = sorted(
-            (name, _plain(value)) for name, value in body.items() if name not in ignored and value is not None
-        )
+        kept = (name for name, value in body.items() if name not in ignored and value is not None)
+        fields = sorted((name, _plain(body[name])) for name in kept)
         digest = self._seeded.copy()
         digest.update(msgspec.json.encode(fields))
         if media_versions:

@@ -65,6 +65,8 @@ class Preview(TypedDict):
     output_columns: dict[str, str]
     warnings: list[str]
     prompts: list[ShownPrompt]
+    # How the job switches a model that can think. None leaves it to the model.
+    think: bool | None
     estimate: Estimate
 
 
@@ -129,6 +131,7 @@ class _Previewer:
             "output_columns": found.output_columns,
             "warnings": found.warnings,
             "prompts": self._shown,
+            "think": self._options.thinks,
             "estimate": estimate,
         }
 

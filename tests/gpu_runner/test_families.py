@@ -20,8 +20,9 @@ CHOICE = {"structured_outputs": {"choice": LABELS}}
 ON, OFF = {thinking.FIELD: True}, {thinking.FIELD: False}
 SCHEMA = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"], "additionalProperties": False}
 TOOLS = [{"type": "function", "function": {"name": "mill", "parameters": SCHEMA}}]
-TEXTS = ["Wheel", "The race runs dry.", "1 2 3", "zzz?"]
-# The ids of the letter z, and of <think>.
+# Each outweighs the template around it, so that random weights give it an answer of its own.
+TEXTS = [piece * 50 for piece in ("Wh", "7.", "q?", "K-")]
+# The ids of the letter z, and of <think>, which </think> follows.
 Z, THINK = 89, 258
 
 
@@ -38,7 +39,7 @@ def written(text, **fields):
 EVERY_FAMILY = {text: chat(text, max_tokens=8, **CHOICE, **OFF) for text in TEXTS} | {
     "scored": chat(max_tokens=8, structured_outputs={"choice": ["a", "b"]}, **OFF, **{confidence.FIELD: "labels"})
 }
-THINKS_FIRST = {"max_tokens": 12, "thinking_token_budget": 3, **CHOICE}
+THINKS_FIRST = {"max_tokens": 24, "return_token_ids": True, "thinking_token_budget": 3, **CHOICE}
 ZEROS = "[" + ", ".join(["0"] * 150) + "]"
 TABLE = "".join(f"| {n} | 0 | 0 | none |\n" for n in range(30))
 LOOPING = {"max_tokens": 700, "logit_bias": {Z: 100}, **OFF}
@@ -59,7 +60,7 @@ ROWS = {
         "free": chat(logit_bias={Z: 100}, **OFF),
     },
     "r1": {
-        "thought": chat(logit_bias={Z: 100}, **THINKS_FIRST, **ON),
+        "thought": chat(logit_bias={Z: 100}, is_batch=True, **THINKS_FIRST),
         "unfinished": chat(logit_bias={Z: 100}),
         "free": chat(logit_bias={Z: 100}, **OFF),
         "scored thought": chat(**CHOICE, **{confidence.FIELD: "answer"}),
@@ -98,7 +99,7 @@ def ran(tmp_path_factory, version):
     def run(family):
         folder = tmp_path_factory.mktemp("family")
         model = {"source": str(models.write(family, folder / "model")), "vllm": OPTIONS}
-        rows = EVERY_FAMILY | ROWS[family]
+        rows = EVERY_FAMILY | ROWS[family] | ({"tools": chat(tools=TOOLS)} if family in CALLS else {})
         prompts = [name for name in ("scored", "on") if name in rows]
         asked = {"model": model, "rows": rows, "prompts": prompts, "tools": TOOLS, "written": CALLS.get(family)}
         (folder / "asked.json").write_text(json.dumps(asked))
@@ -155,6 +156,7 @@ def test_a_shortcut_gives_the_usual_answers(ran, family):
 def test_a_familys_tool_calls_are_read(ran, family):
     ((name, arguments),) = ran(family)["tool_calls"]
     assert (name, int(arguments["a"])) == ("mill", 1)
+    assert ran(family)["replies"]["tools"]["usage"]["completion_tokens"] > 0
 
 
 @pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "r1"])
@@ -162,7 +164,10 @@ def test_choices_apply_after_the_thinking(ran, family):
     thought, answer = said(ran(family), "thought")
     assert thought
     assert answer in LABELS
-    assert 0 < ran(family)["replies"]["thought"]["usage"]["completion_tokens_details"]["reasoning_tokens"] <= 4
+    # A token is a byte: two new lines, the opening, the label and the end.
+    tokens = choice(ran(family), "thought")["token_ids"]
+    assert len(tokens[tokens.index(THINK + 1) + 1 :]) == len(f"\n\nAnswer: {answer}") + 1
+    assert 0 < ran(family)["replies"]["thought"]["usage"]["completion_tokens_details"]["reasoning_tokens"] <= 5
 
 
 @pytest.mark.parametrize("family", ["qwen3.5", "r1"])

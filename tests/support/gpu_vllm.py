@@ -21,7 +21,7 @@ from tests.support.cluster import HEADRACE, ROOT
 
 _PLATFORM = Path(__file__).with_name("gpu_runner_platform.py")
 # The CPU engine has everything else that this vLLM needs.
-_OWN_NEEDS = ("meteorjson", "orjson", "xgrammar")
+_OWN_NEEDS = ("meteorjson", "mistral_common", "orjson", "xgrammar")
 
 
 def overlay(version):

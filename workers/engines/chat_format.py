@@ -1,7 +1,7 @@
 """How a model thinks and calls tools, read from its chat template and its vocabulary."""
 
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from headrace.jobs.endpoints import Body, thinking
@@ -66,7 +66,7 @@ class ChatFormat:
     off: Body = field(default_factory=dict)
     # Where nothing turns thinking off, this text after the prompt ends it before it begins.
     closing: str = ""
-    # What the model was trained to write between its thinking and its answer.
+    # What a model that thinks in `<think>` tags was trained to write between its thinking and its answer.
     gap: str = ""
     writes_date: bool = False
 
@@ -121,13 +121,15 @@ def read(files: ChatFiles) -> ChatFormat:
     has_tags = any(tag in markers or tag in files.vocabulary for pair in TAGS for tag in pair)
     reasoning_parser = _suiting(_REASONING_PARSERS, markers) or (THINK_TAGS if has_tags else None)
     writes_date = "strftime_now" in (files.template or "")
+    found = ChatFormat(reasoning_parser, tool_parser, writes_date=writes_date)
+    has_gap = reasoning_parser == THINK_TAGS and (thinking.START in markers or thinking.START in files.vocabulary)
     for on, off in _SWITCHES:
         with_it, without = files.render(on), files.render(off)
         if with_it and without and with_it != without and not _is_open(without):
             by_default = plain == with_it or _is_open(plain)
-            return ChatFormat(reasoning_parser, tool_parser, by_default, on, off, "", _gap(without), writes_date)
+            return replace(found, thinks_by_default=by_default, on=on, off=off, gap=_gap(without) if has_gap else "")
     closing = _closing(plain)
-    return ChatFormat(reasoning_parser, tool_parser, bool(closing), {}, {}, closing, _DEFAULT_GAP, writes_date)
+    return replace(found, thinks_by_default=bool(closing), closing=closing, gap=_DEFAULT_GAP if has_gap else "")
 
 
 def _suiting(parsers: dict[str, list[str]], found: Container[str]) -> str | None:

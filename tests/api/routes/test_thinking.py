@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from headrace.client import ApiError
-from tests.api.routes.test_jobs import create, ended, results, tickets
+from tests.api.routes.test_jobs import PROMPT, create, ended, results, tickets
 from tests.support import real
 from tests.support.batches import request
 
@@ -30,6 +30,8 @@ def terms(cluster, job):
 )
 def test_thinking_is_off_by_default_with_choices_or_a_schema(cluster, options, think):
     assert terms(cluster, create(cluster, tickets("TERMS"), **options))["think"] is think
+    seen = cluster.client.preview(input=cluster.upload(tickets("Hello")), model="fake", prompt=PROMPT, **options)
+    assert seen["think"] is think
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 _CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 _REPLY = "<|im_start|>assistant\n"
-_JSON_CALLS = "{% if tools %}Call {{ tools | tojson }} as <tool_call>JSON</tool_call>.{% endif %}"
-_XML_CALLS = "{% if tools %}Call {{ tools | tojson }} as <tool_call><function=NAME></function></tool_call>.{% endif %}"
+_JSON_CALLS = "{% if tools %}Call as <tool_call>JSON</tool_call>.{% endif %}"
+_XML_CALLS = "{% if tools %}Call as <tool_call><function=NAME></function></tool_call>.{% endif %}"
 _IS_OFF = "enable_thinking is defined and not enable_thinking"
 _NO_THOUGHT = "{{ '<think>\\n\\n</think>\\n\\n' }}"
 _OPENING = "{{ '<think>\\n' }}"

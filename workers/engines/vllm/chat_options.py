@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from headrace.base.settings import ModelSettings
-from headrace.jobs.endpoints import Body
+from headrace.jobs.endpoints import Body, thinking
 from headrace.jobs.prompts.chat_template import CLOCK, Clock
 from headrace.workers.engines import chat_format
 from headrace.workers.engines.chat_format import ChatFiles, ChatFormat
@@ -46,6 +46,9 @@ def pick(args: Namespace, model: ModelSettings) -> ChatFormat:
         is_news = bool(own_reasoning) and not (found.reasoning_parser or found.has_switch)
         thinks = found.thinks_by_default or is_news
         found = replace(found, reasoning_parser=own_reasoning or None, thinks_by_default=thinks)
+    if found.reasoning_parser and found.gap:
+        # A model that is stopped in the middle of a line does not take the tag for the end of its thinking.
+        compat.end_thinking_budgets_with(args, "\n" + thinking.END)
     if model.vllm_option("tool_call_parser") is None:
         args.tool_call_parser = found.tool_parser
     if model.vllm_option("enable_auto_tool_choice") is None:

@@ -13,7 +13,7 @@ from starlette.datastructures import State
 
 from headrace.jobs.endpoints import BY_PATH, CHAT, Body, thinking
 from headrace.jobs.prompts.chat_template import CLOCK, Clock
-from headrace.workers.engines.chat_format import THINK_TAGS, ChatFormat
+from headrace.workers.engines.chat_format import ChatFormat
 from headrace.workers.engines.vllm import compat
 
 # A row's field for the time that its chat template takes for now, in ISO format.
@@ -73,21 +73,13 @@ class Chats:
 
     def in_vllms_terms(self, body: Body) -> Body:
         if thinking.FIELD in body:
-            body = self._with_gap(self.format.switched(body)) if self.thinks(body) else self.format.switched(body)
+            body = self.format.switched(body)
         if self.format.writes_date and TIME_FIELD in body:
             clock = {CLOCK: Clock(datetime.fromisoformat(body[TIME_FIELD]))}
             variables = body.get("chat_template_kwargs") or {}
             # vLLM says what is wrong with variables that are no object.
             body = body | {"chat_template_kwargs": variables | clock if isinstance(variables, dict) else variables}
         return {name: value for name, value in body.items() if name != TIME_FIELD}
-
-    def _with_gap(self, body: Body) -> Body:
-        """Right after its thinking a model expects a new line, and any label there would be a guess."""
-        labels = (body.get("structured_outputs") or {}).get("choice")
-        if not labels or self.format.reasoning_parser != THINK_TAGS:
-            return body
-        spaced = {"choice": [self.format.gap + label for label in labels]}
-        return body | {"structured_outputs": body["structured_outputs"] | spaced}
 
     @contextmanager
     def running(self, body: Body) -> Iterator[None]:

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import vllm
 from starlette.datastructures import State
 from vllm import AsyncEngineArgs, CompletionOutput, ModelRegistry, PoolingParams, RequestOutput, SamplingParams, envs
-from vllm.config import ModelConfig, VllmConfig
+from vllm.config import ModelConfig, ReasoningConfig, VllmConfig
 from vllm.connections import global_http_connection
 from vllm.entrypoints.launchers.api_server.entry import init_app_state
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest, ChatCompletionResponse
@@ -242,6 +242,12 @@ def parser_suits(tokenizer: TokenizerLike, reasoning: str | None, tools: str | N
     except Exception:  # Each parser has its own way to say what it lacks.
         return False
     return True
+
+
+def end_thinking_budgets_with(args: Namespace, text: str) -> None:
+    """Before 0.34, a model runner may know thinking's end only by this text, and would then write it into an answer."""
+    if args.reasoning_config is None and vllm.__version_tuple__[:2] >= (0, 34):
+        args.reasoning_config = ReasoningConfig(reasoning_end_str=text)
 
 
 def pass_prompts_to_reasoning_parsers() -> None:

@@ -19,12 +19,13 @@ from headrace.jobs.records import Reply
 from headrace.workers.engines.chat_format import ChatFormat
 from headrace.workers.engines.protocol import refusal
 from headrace.workers.engines.tuning import MEDIA_LIMITS
-from headrace.workers.engines.vllm import compat, messages, speech
+from headrace.workers.engines.vllm import compat, messages, openings, speech
 from headrace.workers.engines.vllm.chats import Chats
 from headrace.workers.engines.vllm.compat import OpenAIBaseModel
 from headrace.workers.engines.vllm.label_scoring import LabelScorer, RowScorer
 from headrace.workers.engines.vllm.limits import Limits
 from headrace.workers.engines.vllm.logprobs_lock import LogprobsLock, logprobs_kind
+from headrace.workers.engines.vllm.think_tags import ThinkTags
 from headrace.workers.engines.vllm.truncation import keeping_special_tokens
 from headrace.workers.engines.vllm.validation_errors import explain
 
@@ -126,9 +127,19 @@ class Serving:
             if endpoint == TRANSCRIPTIONS:
                 return await self._transcribe(body)
             with self.chats.running(body):
+                if endpoint == CHAT and await self._labels_follow_thinking(body):
+                    opened = openings.opened(body, self.chats.format.gap)
+                    return openings.without_opening(await self._answer(CHAT, opened))
                 return await self._answer(endpoint, body)
         except Exception as error:
             return self._refusal_of(error, body)
+
+    async def _labels_follow_thinking(self, body: Body) -> bool:
+        if not (self.chats.format.gap and openings.has_labels(body) and self.chats.thinks(body)):
+            return False
+        # The row's own text may have turned thinking off, as `/no_think` does.
+        prompt = await self.prompt(CHAT, body)
+        return not (prompt and ThinkTags(self.tokenizer).is_reasoning_end(prompt))
 
     async def _answer(self, endpoint: str, body: Body) -> Reply:
         request = self.request(endpoint, body)
