@@ -198,5 +198,5 @@ def test_new_limits_lose_no_answer_even_if_the_call_is_interrupted_as_it_cancels
 def private_client(client, folder):
     """As `Client.local` returns, but on the shared service."""
     url, api_key = client._identity
-    nothing = dict.fromkeys(("check", "stop", "load_failure", "mark_fetched"), lambda *_: None)
+    nothing = dict.fromkeys(("check", "stop", "load_failure", "mark_fetched", "tell_news"), lambda *_: None)
     return PrivateClient(SimpleNamespace(url=url, api_key=api_key, checkpoints=folder / "calls", **nothing))

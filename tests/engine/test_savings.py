@@ -18,8 +18,8 @@ def test_shuffled_rows_compute_each_shared_prefix_once(cluster):
     lengths = {rows[int(line["custom_id"])][0]: line["response"]["body"]["usage"]["prompt_tokens"] for line in output}
     computed = cluster.client.job(batch.id).raw["speed"]["prompt_tokens_computed"]
     assert batch.usage.input_tokens == 4 * sum(lengths.values())
-    # Past its article's first row, a row has eight tokens of its own. Whole blocks would add about sixteen.
-    assert computed <= sum(lengths.values()) + 3 * 4 * 8
+    # A row that starts in the same step as its article's first shares only whole blocks, so it computes its last one.
+    assert computed <= sum(length + 3 * (length % 32) for length in lengths.values())
 
 
 def test_choices_stop_early_and_agree_with_the_grammar(cluster):

@@ -68,5 +68,5 @@ def test_tools_are_refused_by_the_name_of_our_setting(service, tmp_path):
     ):
         job, (line,) = finish(service[0], tmp_path, [row])
         message = error_of(line)["message"]
-        assert "models.smol.vllm needs enable_auto_tool_choice = true and a tool_call_parser" in message
+        assert "name a tool_call_parser that suits it in models.smol.vllm" in message
         assert job.raw["usage"]["total_tokens"] == 0
