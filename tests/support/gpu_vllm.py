@@ -16,7 +16,7 @@ from uv import find_uv_bin
 from headrace.local.home import home
 from headrace.local.install import programs
 from headrace.local.install.builds import CPU_VERSION, PINNED
-from headrace.local.install.engine import launcher
+from headrace.local.install.engine import caps_for, launcher
 from tests.support.cluster import HEADRACE, ROOT
 
 _PLATFORM = Path(__file__).with_name("gpu_runner_platform.py")
@@ -28,7 +28,8 @@ def overlay(version):
     """The folder that has this version, installed on first use."""
     python, _ = launcher()
     folder = home() / "test-vllm" / version.replace(".", "-")
-    with programs.installing(folder, [version, *_OWN_NEEDS, *_PLATFORM.read_text().splitlines()]) as needed:
+    recipe = [version, *caps_for(version), *_OWN_NEEDS, *_PLATFORM.read_text().splitlines()]
+    with programs.installing(folder, recipe) as needed:
         if needed:
             install = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps"]
             # The other versions are only read, or imported once and in part.
@@ -37,7 +38,7 @@ def overlay(version):
             subprocess.run([*install, f"vllm=={version}"], check=True)
             (vllm,) = distributions(name="vllm", path=[str(folder)])
             needs = [need for need in vllm.requires if Requirement(need).name in _OWN_NEEDS]
-            subprocess.run([*install, *needs], check=True)
+            subprocess.run([*install, *needs, *caps_for(version)], check=True)
             _link_cpu_kernels(folder)
             _register_platform(folder)
     return folder

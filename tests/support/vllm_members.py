@@ -29,7 +29,7 @@ MEMBERS = {
         prefill_context_parallel_size worker_cls worker_extension_cls""",
     "vllm.config.PoolerConfig": "enable_chunked_processing seq_pooling_type",
     "vllm.config.SchedulerConfig": "async_scheduling max_num_seqs scheduler_cls",
-    "vllm.config.StructuredOutputsConfig": "reasoning_parser",
+    "vllm.config.StructuredOutputsConfig": "backend reasoning_parser",
     # The front end
     "vllm.v1.engine.async_llm.AsyncLLM": """collective_rpc encode engine_core errored from_vllm_config generate
         get_supported_tasks input_processor logger_manager model_config output_processor pause_generation renderer
@@ -82,7 +82,7 @@ MEMBERS = {
     "vllm.reasoning.ReasoningParser": """adjust_request count_reasoning_tokens extract_reasoning is_reasoning_end
         is_reasoning_end_streaming model_tokenizer reasoning_end_str reasoning_start_str""",
     "vllm.entrypoints.openai.parser.harmony_utils": "get_system_message",
-    "vllm.tokenizers.mistral.MistralTokenizer": "is_tekken vocab",
+    "vllm.tokenizers.mistral.MistralTokenizer": "is_tekken supports_grammar vocab",
     "vllm.v1.core.sched.utils": "check_sequence_repetition",
     # The scheduler
     "vllm.v1.core.sched.scheduler.Scheduler": """block_size kv_cache_manager kv_holding_waiting

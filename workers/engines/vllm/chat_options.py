@@ -53,6 +53,8 @@ def pick(args: Namespace, model: ModelSettings) -> ChatFormat:
         args.tool_call_parser = found.tool_parser
     if model.vllm_option("enable_auto_tool_choice") is None:
         args.enable_auto_tool_choice = bool(args.tool_call_parser)
+    if args.enable_auto_tool_choice and compat.is_mistral_tokenizer(tokenizer) and tokenizer.supports_grammar:
+        compat.suit_mistrals_grammars(args)
     return replace(found, tool_parser=args.tool_call_parser if args.enable_auto_tool_choice else None)
 
 

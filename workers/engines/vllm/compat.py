@@ -250,6 +250,12 @@ def end_thinking_budgets_with(args: Namespace, text: str) -> None:
         args.reasoning_config = ReasoningConfig(reasoning_end_str=text)
 
 
+def suit_mistrals_grammars(args: Namespace) -> None:
+    """Before 0.35, an engine keeps the grammar backend of its first request, and Mistral's tool calls need this one."""
+    if args.structured_outputs_config.backend == "auto" and vllm.__version_tuple__[:2] < (0, 35):
+        args.structured_outputs_config.backend = "guidance"
+
+
 def pass_prompts_to_reasoning_parsers() -> None:
     """Later versions do this themselves."""
 
