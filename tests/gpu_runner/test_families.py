@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from headrace.jobs.endpoints import COMPLETIONS, RESPONSES, confidence, thinking
+from headrace.jobs.endpoints import COMPLETIONS, MESSAGES, RESPONSES, confidence, thinking
 from headrace.local.install.builds import CPU_VERSION
 from tests.support.families import models
 from tests.support.real import run_on
@@ -43,6 +43,10 @@ THINKS_FIRST = {"max_tokens": 24, "return_token_ids": True, "thinking_token_budg
 ZEROS = "[" + ", ".join(["0"] * 150) + "]"
 TABLE = "".join(f"| {n} | 0 | 0 | none |\n" for n in range(30))
 LOOPING = {"max_tokens": 700, "logit_bias": {Z: 100}, **OFF}
+OTHER_ENDPOINTS = {
+    "message": {"endpoint": MESSAGES, "is_batch": True, **chat()},
+    "response": {"endpoint": RESPONSES, "is_batch": True, "input": "Hi", "max_output_tokens": 6, "temperature": 0},
+}
 ROWS = {
     "qwen3": {
         # The penalty keeps it from opening the tag twice.
@@ -63,6 +67,7 @@ ROWS = {
         "thought": chat(logit_bias={Z: 100}, is_batch=True, **THINKS_FIRST),
         "unfinished": chat(logit_bias={Z: 100}),
         "free": chat(logit_bias={Z: 100}, **OFF),
+        **OTHER_ENDPOINTS,
         "scored thought": chat(**CHOICE, **{confidence.FIELD: "answer"}),
         "loop": chat(**LOOPING),
         "wanted loop": chat(**LOOPING, repetition_detection=None),
@@ -74,7 +79,7 @@ ROWS = {
         "free": chat(logit_bias={Z: 100}),
         "response": {"endpoint": RESPONSES, "input": "Hi", "max_output_tokens": 16, "temperature": 0, **CHOICE},
     },
-    "llama": {},
+    "llama": OTHER_ENDPOINTS,
     "gemma": {"on": chat(**ON)},
     "gpt-oss": {"on": chat(**ON)},
     "mistral": {"free": chat(logit_bias={ord("z") + 32: 100}), "thought": chat(logit_bias={22: 100})},
@@ -179,6 +184,12 @@ def test_thinking_that_is_cut_off_is_no_answer_and_thinking_can_be_turned_off(ra
 def test_a_batchs_row_thinks_as_its_model_likes(ran):
     assert said(ran("qwen3"), "batch") == ("<think><think>", None)
     assert said(ran("mistral"), "thought") == ("[THINK][THINK]", None)
+
+
+@pytest.mark.parametrize(("family", "kinds"), [("r1", ["thinking", "reasoning"]), ("llama", ["text", "message"])])
+def test_a_message_and_a_response_have_their_thinking_apart(ran, family, kinds):
+    replies = ran(family)["replies"]
+    assert [part["type"] for part in replies["message"]["content"] + replies["response"]["output"]] == kinds
 
 
 def test_an_answer_with_no_thinking_is_kept_and_constrained(ran):

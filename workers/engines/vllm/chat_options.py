@@ -42,9 +42,8 @@ def pick(args: Namespace, model: ModelSettings) -> ChatFormat:
     if own_reasoning is None:
         args.reasoning_parser = found.reasoning_parser or ""
     else:
-        # An operator who names a parser for a model that shows no sign of thinking knows better than its files.
-        is_news = bool(own_reasoning) and not (found.reasoning_parser or found.has_switch)
-        thinks = found.thinks_by_default or is_news
+        # Where a template has no switch, an operator who names a parser is saying that the model thinks.
+        thinks = found.thinks_by_default or (bool(own_reasoning) and not found.has_switch)
         found = replace(found, reasoning_parser=own_reasoning or None, thinks_by_default=thinks)
     if found.reasoning_parser and found.gap:
         # A model that is stopped in the middle of a line does not take the tag for the end of its thinking.
