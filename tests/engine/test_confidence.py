@@ -1,6 +1,7 @@
 """Confidence on real vLLM. It also runs in tests/gpu_runner, so it keeps to a few short rows."""
 
 import itertools
+from math import log
 
 import pytest
 
@@ -28,7 +29,8 @@ def test_scores_are_those_of_plain_transformers_by_the_shortcut_and_the_usual_wa
     usual = weighed(cluster, confidence=True, params={"presence_penalty": 0})
     for odds, ours, theirs in zip(ODDS, results(cluster, quick), results(cluster, usual), strict=True):
         assert ours["scores"] == pytest.approx(dict(zip(LABELS, odds, strict=True)), abs=0.03)
-        assert list(ours["scores"].values()) == pytest.approx(odds, rel=0.4)
+        # In bfloat16, a small score is off by a factor of up to 1.5 either way, in transformers too.
+        assert list(map(log, ours["scores"].values())) == pytest.approx(list(map(log, odds)), abs=0.5)
         assert sum(ours["scores"].values()) == pytest.approx(1)
         assert ours["confidence"] == ours["scores"][ours["output"]]
         assert (theirs["output"], theirs["confidence"]) == (ours["output"], pytest.approx(ours["confidence"], abs=0.03))
