@@ -128,8 +128,8 @@ def _warnings(job: Job, tally: Tally) -> Iterator[str]:
         )
     if report.flagged:
         yield (
-            f"Some answers ({report.flagged:,}) were cut off, or do not fit the schema or choices. Their "
-            "error column says so, and a retry runs them again."
+            f"Some answers ({report.flagged:,}) were cut off, kept repeating themselves, or do not fit the schema or "
+            "choices. Their error column says which, and a retry runs them again."
         )
     if report.prompts_cut:
         yield (

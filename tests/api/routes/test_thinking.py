@@ -75,6 +75,7 @@ def test_a_row_that_looped_is_flagged_and_a_retry_finds_it(cluster):
     looped, whole = results(cluster, job)
     assert (looped["finish_reason"], whole["error"], job.raw["rows_flagged"]) == ("repetition", None, 1)
     assert looped["error"].startswith("repetition: The model kept repeating itself")
+    assert any("kept repeating themselves" in warning for warning in job.warnings)
     cluster.journal.write_text("")
     retry = cluster.client.retry(job.id, params={"presence_penalty": 1})
     assert [row["error"] for row in results(cluster, retry)] == [None, None]
