@@ -4,6 +4,7 @@ The request, a retry's changes, the flags and the page's form all follow from th
 `scripts/job-options`, which writes the manual's table and the client's type hints.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -251,15 +252,15 @@ class JobOptions(Options):
             asked.append("reasoning")
         return asked if self.params.get("truncate_prompt_tokens") is None else [*asked, "truncated"]
 
-    def templates(self) -> dict[str, Template]:
-        """The templates by role, in the order that the model reads them."""
+    def templates(self, columns: Collection[str] = ()) -> dict[str, Template]:
+        """The templates by role, in the order that the model reads them. `columns` are the table's, if known."""
         texts = (("system", "system", self.system), ("query", "query", self.query), ("user", "prompt", self.prompt))
-        return {role: Template(text, param) for role, param, text in texts if text}
+        return {role: Template(text, param, columns) for role, param, text in texts if text}
 
-    def names(self) -> list[str]:
+    def names(self, columns: Collection[str] = ()) -> list[str]:
         """The columns and paths that the job reads."""
-        return list(dict.fromkeys(filter(None, [*self.text_names(), self.audio, *(self.images or ())])))
+        return list(dict.fromkeys(filter(None, [*self.text_names(columns), self.audio, *(self.images or ())])))
 
-    def text_names(self) -> list[str]:
-        names = [name for template in self.templates().values() for name in template.names]
+    def text_names(self, columns: Collection[str] = ()) -> list[str]:
+        names = [name for template in self.templates(columns).values() for name in template.names]
         return list(dict.fromkeys([*names, self.messages] if self.messages else names))

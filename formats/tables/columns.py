@@ -7,6 +7,7 @@ from typing import Any
 from headrace.base.errors import BadRequest, BadRow
 
 _POSITION = re.compile(r"\d{1,18}")
+_ARITHMETIC = re.compile(r"\w (?:[-+*/]|or) \w")
 
 ABSENT = object()
 
@@ -75,5 +76,7 @@ def check_columns(names: Iterable[str], columns: Collection[str], unlisted: Iter
 def unknown_column(name: str, columns: Iterable[str], hint: str = "") -> BadRequest:
     names = [repr(column[:80]) for column in columns]
     listed = ", ".join(names[:100]) + (", …" if len(names) > 100 else "")
+    if _ARITHMETIC.search(name):
+        hint = f" To compute it, put it in parentheses: {{{{ ({name:.200}) }}}}.{hint}"
     message = f"The table has no column or field {name!r}. Its columns are: {listed}.{hint}"
     return BadRequest(message, code="unknown_column", param="prompt")

@@ -37,6 +37,8 @@ class Fitter:
         self._room = context - self._answer_tokens(settings)
         # The tokens that the model's template and tokenizer add to the messages.
         self._frame: int | None = None
+        self._templates = options.templates()
+        self._has_program = any(template.program for template in self._templates.values())
 
     def _answer_tokens(self, settings: Settings) -> int:
         options = self._options
@@ -58,14 +60,18 @@ class Fitter:
             if self._surely_fits(body) or self._count(body) <= self._room:
                 return body, False
         uses = self._uses(column)
-        rest = self._count(body_with(""))
-        tokens = (self._room - rest) // uses
+        # A condition may leave out the text around an empty cell.
+        least = cell[:1] if self._has_program else ""
+        rest = self._count(body_with(least))
+        tokens = (self._room - rest) // uses + len(least)
         while tokens > 0:
             kept = self._tokenizer.first(cell, tokens)
             body = body_with(kept)
             excess = self._count(body) - self._room
             if excess <= 0:
                 return body, len(kept) < len(cell)
+            if self._has_program:
+                uses = max(1, round((self._room + excess - rest) / tokens))
             tokens -= math.ceil(excess / uses)
         raise BadRow(self._no_room(column, rest), code="context_length_exceeded", param=column)
 
@@ -83,7 +89,7 @@ class Fitter:
             return False  # The frame grows with the number of messages.
         endpoint = self._options.endpoint
         if self._frame is None:
-            blank = [{"role": role, "content": ""} for role in self._options.templates()]
+            blank = [{"role": role, "content": ""} for role in self._templates]
             self._frame = self._count(body | endpoint.table_request(blank))
         sizes = (utf8_size(text_of(message)) + _SEAM_TOKENS for message in endpoint.as_messages(body))
         return self._frame + sum(sizes) <= self._room
@@ -94,7 +100,10 @@ class Fitter:
         return len(tokens)
 
     def _uses(self, column: str) -> int:
-        names = [loosely(name) for template in self._options.templates().values() for name in template.names]
+        """Tags may print a column any number of times, so `cut` starts from one use, and measures the rest."""
+        if self._has_program:
+            return 1
+        names = [loosely(name) for template in self._templates.values() for name in template.names]
         return names.count(loosely(column))
 
     def _no_room(self, column: str, rest: int) -> str:
@@ -115,7 +124,8 @@ def how_to_cut(options: JobOptions) -> str | None:
     field, typed = json.dumps({"column": column}, ensure_ascii=False), shlex.quote(column)
     if options.images:
         return f"To cut the text, give truncate a column and max_tokens (--truncate-tokens {typed}=TOKENS)."
-    size = "" if len(options.text_names()) == 1 else "=TOKENS"
+    is_room_fixed = len(options.text_names()) == 1 and not any(template.program for template in templates)
+    size = "" if is_room_fixed else "=TOKENS"
     return (
         f"To cut the text to fit, add truncate: {field} (--truncate {typed}). "
         f"To make a row of each piece of it, add chunk (--chunk {typed}{size})."

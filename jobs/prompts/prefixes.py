@@ -45,10 +45,14 @@ class Prefixes:
             )
         return Prefixes(earlier, (*self.known, *earlier.values()), warning)
 
+    @property
+    def openings(self) -> tuple[str, ...]:
+        """Each of the model's prompts, up to its first colon."""
+        return tuple("".join(prompt.partition(":")[:2]) for prompt in self.known)
+
     def needed_by(self, templates: Mapping[str, Template]) -> dict[str, str]:
         """Leaves out each template that opens as a prompt of the model does, such as with an `Instruct:` of its own."""
-        openings = tuple("".join(prompt.partition(":")[:2]) for prompt in self.known)
-        lacking = (role for role, template in templates.items() if not template.literals[0].startswith(openings))
+        lacking = (role for role, template in templates.items() if not template.literals[0].startswith(self.openings))
         return {role: self.by_role[role] for role in lacking if role in self.by_role}
 
 

@@ -21,14 +21,14 @@ from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
 from headrace.jobs.prompts.fitting import Fitter
 from headrace.jobs.prompts.media_cells import urls_in
 from headrace.jobs.prompts.prefixes import Prefixes
+from headrace.jobs.prompts.row_text import Cells as Cells
+from headrace.jobs.prompts.row_text import RowText, cell_text
 from headrace.jobs.prompts.tokenizer import Tokenizer
+from headrace.jobs.prompts.values import is_null, not_text
 
 # For a table that is itself a job's result, these keys of `detected` name its error and finish reason columns.
 ERRORS_IN = "error_column"
 FINISHES_IN = "finish_reason_column"
-
-# One row of a table, by column.
-Cells = dict[str, object]
 
 
 class PromptModel(NamedTuple):
@@ -49,13 +49,13 @@ class Prompter:
         self._options = options
         self._endpoint = options.endpoint
         self._table = table
-        self._templates = options.templates()
-        self._prefixes = prefixes.needed_by(self._templates)
-        self._known_prefixes = prefixes.known
+        self._model_prefixes = prefixes
+        self._unseen: dict[str, None] = {}
+        self._names: list[str] = []
+        self._known_columns: list[str] = []
+        self._read_templates([] if table.is_json else [field.name for field in table.fields])
         self._fitter = fitter if options.truncate and options.truncate.fits_context else None
         self._max_bytes = max_bytes
-        self._literal_bytes = sum(utf8_size(text) for each in self._templates.values() for text in each.literals)
-        self._unseen = dict.fromkeys(options.names())
         self._json_kinds = ColumnKinds()
         self._fixed = {"model": options.model, **options.params, **_constraint(options)}
         if options.thinks is not None:
@@ -63,10 +63,35 @@ class Prompter:
         self._cut_column = loosely(options.truncate.column) if options.truncate else None
         self._errors_in: str | None = table.detected.get(ERRORS_IN)
         self._finishes_in: str | None = table.detected.get(FINISHES_IN)
-        needed = filter(None, [*options.names(), self._errors_in, self._finishes_in])
-        self._needed = {} if table.is_json else table.positions(needed)
+        self._needed = {} if table.is_json else self._positions()
         self._labels = class_labels(table.schema)
         self._is_first_batch = True
+
+    def _read_templates(self, columns: list[str]) -> None:
+        """A placeholder that reads as an expression, such as `artist|title`, may be the name of one of `columns`."""
+        self._known_columns += columns
+        self._templates = self._options.templates(self._known_columns)
+        self._prefixes = self._model_prefixes.needed_by(self._templates)
+        templates = self._templates.values()
+        self._literal_bytes = sum(utf8_size(text) for each in templates if not each.program for text in each.literals)
+        self._doubts = {name: doubt for each in templates for name, doubt in each.doubts.items()}
+        # Only a row can show that one of these is a JSON key, or a path into a cell.
+        expressions = (text for each in templates for text in each.expressions)
+        self._possible_keys = list(dict.fromkeys(text for text in expressions if self._table.is_json or "." in text))
+        seen = set(self._names) - set(self._unseen)
+        self._names = self._options.names(self._known_columns)
+        self._unseen = dict.fromkeys(name for name in self._names if name not in seen)
+
+    def _positions(self) -> dict[str, int]:
+        columns = self.columns()
+        index = Columns(columns)
+        for name in self._doubts:
+            if index.locate(name) is None:
+                raise self._unknown(name)
+        return self._table.positions(filter(None, [*self._names, self._errors_in, self._finishes_in]))
+
+    def _unknown(self, name: str) -> BadRequest:
+        return unknown_column(name, self.columns(), f" {self._doubts[name]}" if name in self._doubts else "")
 
     def rows(self, batch: pa.RecordBatch) -> Iterator[Cells]:
         """A batch's rows, with at least the columns that the prompt uses."""
@@ -81,7 +106,7 @@ class Prompter:
         rows = [{name: values[n] for name, values in columns.items()} for n in range(len(batch))]
         if self._is_first_batch:
             self._is_first_batch = False
-            _check_not_binary(rows, self._options.text_names())
+            _check_not_binary(rows, self._options.text_names(self._known_columns))
         yield from rows
 
     def _values(self, batch: pa.RecordBatch, position: int) -> list[object]:
@@ -99,11 +124,13 @@ class Prompter:
     def check_all_seen(self) -> None:
         """A field that no row has is a mistake in the prompt, and not in every row."""
         for name in self._unseen:
-            raise unknown_column(name, self.columns())
+            raise self._unknown(name)
 
     def body(self, row: Cells) -> tuple[Body, bool]:
         """A row's request, and whether a cell was cut to make it. Raises BadRow."""
         indexes: dict[int, Columns] = {}
+        if self._possible_keys and (keys := [key for key in self._possible_keys if not _lacks(row, key, indexes)]):
+            self._read_templates(keys)
         if self._unseen:
             self._unseen = {name: None for name in self._unseen if _lacks(row, name, indexes)}
         reason = self._earlier_fault(row)
@@ -111,65 +138,52 @@ class Prompter:
             raise BadRow(f"The row failed in the job before. {reason}", code="upstream_failed")
         if self._fitter and self._options.truncate:
             column = self._options.truncate.column
-            cell = _text(row, column, indexes)
-            return self._fitter.cut(column, cell, lambda kept: self._request(row, indexes, lambda _: kept)[0])
+            # A template may give a null a default, which leaves nothing to cut.
+            if not is_null(lookup(row, column, indexes)):
+                cell = cell_text(row, column, indexes)
+                return self._fitter.cut(column, cell, lambda kept: self._request(row, indexes, lambda _: kept)[0])
         return self._request(row, indexes, self._truncated)
 
     def blank_body(self) -> Body:
         """The request for a row whose cells are all empty."""
-        return self._request(dict.fromkeys(self._options.names(), ""), {}, str)[0]
+        return self._request(dict.fromkeys(self._names, ""), {}, str)[0]
 
     def _request(self, row: Cells, indexes: dict[int, Columns], cut: Callable[[str], str]) -> tuple[Body, bool]:
-        truncated = False
-        size = self._literal_bytes
-
-        def text_of(name: str) -> str:
-            nonlocal truncated, size
-            text = _text(row, name, indexes)
-            if self._cut_column and loosely(name) == self._cut_column:
-                whole, text = text, cut(text)
-                truncated |= len(text) < len(whole)
-            # Cells are counted before they are joined, so a prompt that is too long is never built.
-            size += utf8_size(text)
-            if size > self._max_bytes:
-                raise self._too_long()
-            return text
-
-        def urls_of(names: list[str]) -> list[str]:
-            nonlocal size
-            urls = _urls(row, names, indexes)
-            size += sum(map(len, urls))
-            if size > self._max_bytes:
-                message = f"In base64, this row's media pass {self._max_bytes:,} bytes, the limit (max_line_bytes)."
-                raise BadRow(f"{message} Give an s3:// address instead.", code="media_too_large", param=names[0])
-            return urls
-
-        messages: list[Body] = [
-            {"role": role, "content": template.render(text_of)} for role, template in self._templates.items()
-        ]
+        text = RowText(row, indexes, self._cut_column, cut, self._literal_bytes, self._max_bytes)
+        messages: list[Body] = [{"role": role, "content": text.of(each)} for role, each in self._templates.items()]
         if self._prefixes:
             self._add_prefixes(messages)
         if self._options.images:
-            images = [{"type": "image_url", "image_url": {"url": url}} for url in urls_of(self._options.images)]
+            urls = self._urls(row, self._options.images, indexes, text)
+            images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
             # Models are trained with the images first.
             messages[-1]["content"] = [*images, {"type": "text", "text": messages[-1]["content"]}]
         if self._options.audio:
             column = self._options.audio
-            sound, *others = urls_of([column])
+            sound, *others = self._urls(row, [column], indexes, text)
             if others:
                 raise BadRow(f"The field {column!r} holds several sounds, and not one.", code="bad_media", param=column)
             messages.append({"role": "audio", "content": sound})
         if self._options.messages:
-            conversation = _text(row, self._options.messages, indexes)
-            if size + utf8_size(conversation) > self._max_bytes:
-                raise self._too_long()
+            conversation = cell_text(row, self._options.messages, indexes, can_default=False)
+            text.count(conversation)
             messages += _conversation(conversation, self._options.messages)
-        return self._fixed | self._endpoint.table_request(messages), truncated
+        return self._fixed | self._endpoint.table_request(messages), text.truncated
+
+    def _urls(self, row: Cells, names: list[str], indexes: dict[int, Columns], text: RowText) -> list[str]:
+        urls = _urls(row, names, indexes)
+        text.size += sum(map(len, urls))
+        if text.size > self._max_bytes:
+            message = f"In base64, this row's media pass {self._max_bytes:,} bytes, the limit (max_line_bytes)."
+            raise BadRow(f"{message} Give an s3:// address instead.", code="media_too_large", param=names[0])
+        return urls
 
     def _add_prefixes(self, messages: list[Body]) -> None:
-        """A cell may already begin with one of the model's prompts."""
+        """A cell may already begin with one of the model's prompts, and a condition may write a prompt of its own."""
+        prefixes = self._model_prefixes
         for message in messages:
-            if not message["content"].startswith(self._known_prefixes):
+            openings = prefixes.openings if self._templates[message["role"]].program else prefixes.known
+            if not message["content"].startswith(openings):
                 message["content"] = self._prefixes.get(message["role"], "") + message["content"]
 
     def _earlier_fault(self, row: Cells) -> str | None:
@@ -189,17 +203,13 @@ class Prompter:
         text = text[: cut.max_chars]
         return self._tokenizer.first(text, cut.max_tokens) if cut.max_tokens and self._tokenizer else text
 
-    def _too_long(self) -> BadRow:
-        message = f"This row's prompt is longer than {self._max_bytes:,} bytes, the limit (max_line_bytes)."
-        return BadRow(message, code="prompt_too_long", param="prompt")
-
 
 def _check_not_binary(rows: list[Cells], names: list[str]) -> None:
     """Refuse a prompt that names a binary column. A few binary cells among text fail only their own rows."""
     for name in names:
         given = _given(rows, name)
         if cells.has_binary(next(given, None)) and all(map(cells.has_binary, given)):
-            raise BadRequest(_not_text(name), code="binary_column", param="prompt")
+            raise BadRequest(not_text(name), code="binary_column", param="prompt")
 
 
 def _given(rows: list[Cells], name: str) -> Iterator[object]:
@@ -208,11 +218,6 @@ def _given(rows: list[Cells], name: str) -> Iterator[object]:
             value = lookup(row, name, {})
             if value is not ABSENT and value is not None:
                 yield value
-
-
-def _not_text(name: str) -> str:
-    fault = f"The column {name!r} holds bytes that are not text, such as an image or a sound."
-    return f"{fault} A prompt takes only text. Name such a column in images, or in audio."
 
 
 def _constraint(options: JobOptions) -> Body:
@@ -230,18 +235,6 @@ def _lacks(row: Cells, name: str, indexes: dict[int, Columns]) -> bool:
         return lookup(row, name, indexes) is ABSENT
     except BadRow:
         return False  # The name is ambiguous, so the row has at least two such fields.
-
-
-def _text(row: Cells, name: str, indexes: dict[int, Columns]) -> str:
-    value = lookup(row, name, indexes)
-    if value is ABSENT or cells.is_missing(value):
-        state = "missing" if value is ABSENT else "null"
-        raise BadRow(f"The field {name!r} is {state} in this row.", code="missing_field", param=name)
-    if isinstance(value, str):
-        return value
-    if cells.has_binary(value):
-        raise BadRow(_not_text(name), code="binary_column", param=name)
-    return cells.as_text(value)
 
 
 def _urls(row: Cells, names: list[str], indexes: dict[int, Columns]) -> list[str]:

@@ -59,7 +59,7 @@ def check_will_fit(job: Job, options: JobOptions) -> None:
         return
     names = [*job.report.columns, *job.report.output_columns.values()]
     check_output_column(options, names)
-    check_columns(options.names(), names, _LATE_COLUMNS)
+    check_columns(options.names(names), names, _LATE_COLUMNS)
 
 
 def check_no_read_options(options: JobOptions) -> None:

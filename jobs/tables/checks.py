@@ -69,9 +69,12 @@ def _check_thinking(options: JobOptions) -> None:
 
 def _check_cuts(options: JobOptions) -> None:
     truncate, chunk = options.truncate, options.chunk
-    used = {loosely(name) for template in options.templates().values() for name in template.names}
+    templates = options.templates().values()
+    used = {loosely(name) for template in templates for name in template.names}
+    # The table may have a column that is spelled as an expression is.
+    spelled = {loosely(text) for template in templates for text in template.expressions}
     for name, cut in (("truncate", truncate), ("chunk", chunk)):
-        if cut and loosely(cut.column) not in used:
+        if cut and loosely(cut.column) not in used | spelled:
             raise BadRequest(f"{name} names a column that the prompt does not use.", param=f"{name}.column")
     if chunk and chunk.max_tokens:
         check_overlap(chunk.overlap, chunk.max_tokens)
@@ -82,6 +85,9 @@ def _check_cuts(options: JobOptions) -> None:
         raise BadRequest(message, param="truncate" if truncate else "chunk")
     if chunk and not chunk.max_tokens and (len(used) > 1 or options.messages):
         message = "The prompt uses other columns too, so the room for a piece differs by row. Give chunk.max_tokens."
+        raise BadRequest(message, param="chunk.max_tokens")
+    if chunk and not chunk.max_tokens and any(template.program for template in templates):
+        message = "The prompt has tags or filters, so the room for a piece may differ by row. Give chunk.max_tokens."
         raise BadRequest(message, param="chunk.max_tokens")
 
 

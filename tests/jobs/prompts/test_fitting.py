@@ -116,3 +116,34 @@ def test_an_embedder_that_reranks_gets_both_prompts():
     reranking = prompter(prompts=EmbedderPrompts("query: ", "passage: "), task="rerank", query="Why?")
     body, _ = reranking.body({"text": "a"})
     assert (body["query"], body["documents"]) == ("query: Why?", ["passage: a"])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "kept"),
+    [
+        ("{% if text %}a b c {{ text }}{% else %}{{ text }}{% endif %}", 9),
+        ("{% for i in range(3) %}{{ text | trim }} {% endfor %}", 4),
+    ],
+)
+def test_tags_get_the_room_that_they_really_take(tokenizer, prompt, kept):
+    body, was_cut = prompter(tokenizer, 12, task="embed", prompt=prompt, truncate=FIT).body({"text": words(0, 50)})
+    assert was_cut and len(body["input"].split()) == 12
+    assert body["input"].split()[-kept:] == words(0, kept).split()
+
+
+def test_a_null_with_a_default_is_not_cut(tokenizer):
+    fitting = prompter(tokenizer, 12, task="embed", prompt="{{ text | default('none') }}", truncate=FIT)
+    body, was_cut = fitting.body({"text": None})
+    assert (body["input"], was_cut) == ("none", False)
+
+
+def test_chunks_need_a_size_beside_tags_or_filters():
+    with pytest.raises(BadRequest, match="has tags or filters"):
+        check_options(JobOptions(input="", model="", prompt="{{ text | trim }}", chunk=Chunking("text")))
+
+
+def test_a_prompt_that_a_condition_wrote_is_not_doubled():
+    prompt = "{% if text == 'a' %}title: A | text: {% endif %}{{ text }}"
+    embedding = prompter(prompts=EmbedderPrompts("", "title: none | text: "), task="embed", prompt=prompt)
+    texts = [embedding.body({"text": text})[0]["input"] for text in "ab"]
+    assert texts == ["title: A | text: a", "title: none | text: b"]
