@@ -246,7 +246,7 @@ class Translator:
 
     def _arguments(self, node: nodes.Filter | nodes.Test, parameters: dict[str, str | None]) -> list[str]:
         given = {name: self._source(each) for name, each in zip(parameters, node.args, strict=False)}
-        given |= {each.key: self._source(each.value) for each in node.kwargs if each.key in parameters}
+        given |= {str(each.key): self._source(each.value) for each in node.kwargs if each.key in parameters}
         arguments = [each for each in (parameters | given).values() if each]
         is_each_taken = len(given) == len(node.args) + len(node.kwargs) and not (node.dyn_args or node.dyn_kwargs)
         if not is_each_taken or len(arguments) < len(parameters):
