@@ -164,6 +164,11 @@ class JobOptions(Options):
         int | None,
         option("Only the first rows", "Run only this many rows, from the start of the input.", ge=1, lt=2**63),
     ] = None
+    sample: Annotated[
+        int | None,
+        option("Only a random sample", "Run only this many rows, drawn evenly from the whole input.", ge=1, lt=2**63),
+    ] = None
+    seed: Annotated[int, option("Seed", "Which rows a sample draws.", beside="sample", ge=0, lt=2**63)] = 0
     reuse: Annotated[
         str | None,
         option(
