@@ -145,16 +145,22 @@ class Client(Routes):
         notes = warnings_of(job)
         if not job.has_results:
             return frame.joined(len(frame), {}), notes
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, "results.parquet")
-            self._save_results(job, path, "parquet")
-            found = Results.read(path, list(self._chain(job)))
+        found = Results(self._result_table(job), list(self._chain(job)), self._result_table)
         try:
             result = found.beside(frame, is_known_input=is_known_input) if len(frame) else found.alone(frame)
         except Mismatch as how:
             notes.append(f"The frame is not the input of {job.id}: {how}. The result has only the frame's kind.")
             result = found.alone(frame)
         return result, notes
+
+    def _result_table(self, job: Job, columns: list[str] | None = None) -> "pa.Table":
+        import pyarrow.parquet as pq
+
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "results.parquet")
+            self._save_results(job, path, "parquet")
+            with pq.ParquetFile(path) as file:
+                return file.read(columns)
 
     def _hand_over(self, job: Job, notes: list[str]) -> None:
         for note in notes:

@@ -28,6 +28,8 @@ class JobFields(TypedDict, total=False):
     think: bool | None
     params: Mapping[str, object]
     limit: int | None
+    sample: int | None
+    seed: int
     reuse: str | Job | None
     max_total_tokens: int | None
     completion_window: str | None

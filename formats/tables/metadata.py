@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from itertools import count
 from typing import Annotated, Any
 
 import msgspec
@@ -57,7 +58,18 @@ def with_valid_metadata(table: Table) -> Table:
         case [_RangeIndex() as index] if not index.has_length(table.stated_rows):
             return replace(table, schema=_changed(table.schema, index_columns=[]))
         case [_RangeIndex(name=str(name)) as index] if name not in table.schema.names:
-            return _with_index_column(table, pandas, index)
+            # After `set_index("id")`, the ids may be only a range. A prompt and a JSONL result need them in a column.
+            return _with_index_column(table, pandas, index, name)
+    return table
+
+
+def with_index_column(table: Table) -> Table:
+    """Put a range index in a column, named as pandas would name it, so that any choice of rows keeps its labels."""
+    match _pandas_metadata(table.schema):
+        case _PandasMetadata(index_columns=[_RangeIndex() as index]) as pandas:
+            names = (f"__index_level_{level}__" for level in count())
+            column = next(name for name in names if name not in table.schema.names)
+            return _with_index_column(table, pandas, index, column)
     return table
 
 
@@ -87,19 +99,18 @@ def retyped(schema: pa.Schema, names: Collection[str]) -> pa.Schema:
     return _changed(schema, columns=columns)
 
 
-def _with_index_column(table: Table, pandas: _PandasMetadata, index: _RangeIndex) -> Table:
-    """After `set_index("id")`, the ids may be only a range. A prompt and a JSONL result need them in a column."""
-    entry = {"name": index.name, "field_name": index.name, **_UNTYPED}
-    schema = _changed(table.schema, index_columns=[index.name], columns=[*pandas.columns, entry])
+def _with_index_column(table: Table, pandas: _PandasMetadata, index: _RangeIndex, column: str) -> Table:
+    entry = {"name": index.name, "field_name": column, **_UNTYPED}
+    schema = _changed(table.schema, index_columns=[column], columns=[*pandas.columns, entry])
 
     def batches(given: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         start = index.start
         for batch in given:
             stop = start + len(batch) * index.step
-            yield batch.append_column(index.name, pa.array(range(start, stop, index.step), pa.int64()))
+            yield batch.append_column(column, pa.array(range(start, stop, index.step), pa.int64()))
             start = stop
 
-    return replace(table, schema=schema.append(pa.field(index.name, pa.int64())), batches=batches(table.batches))
+    return replace(table, schema=schema.append(pa.field(column, pa.int64())), batches=batches(table.batches))
 
 
 def _parsed(metadata: dict[bytes, bytes] | None, key: bytes) -> dict[str, object]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
-from headrace.formats.tables.table import BATCH_BYTES
+from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS
 from headrace.formats.text import too_long
 
 # A dictionary up to this size is kept whole, with its order and its unused values.
@@ -67,7 +67,12 @@ def bounded(batches: Iterable[pa.RecordBatch], settings: Settings) -> Iterator[p
             if size > settings.max_line_bytes:
                 raise too_long(f"Row {rows}", settings.max_line_bytes)
             check_total(total, settings)
-            yield pa.record_batch([_compact(column) for column in piece.columns], schema=piece.schema)
+            yield compacted(piece)
+
+
+def weight(batch: pa.RecordBatch) -> int:
+    """For joining small batches. Each row counts as at least its share of a batch, which bounds the rows too."""
+    return int(max(batch.get_total_buffer_size(), len(batch) * BATCH_BYTES // BATCH_ROWS))
 
 
 def counted(items: Iterable[T], size_of: Callable[[T], int], settings: Settings) -> Iterator[T]:
@@ -97,8 +102,12 @@ def _halved(batch: pa.RecordBatch, most: int) -> Iterator[tuple[pa.RecordBatch, 
     yield from _halved(batch.slice(half), most)
 
 
-def _compact(column: pa.Array) -> pa.Array:
+def compacted(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A slice without the values that only other rows use, which would be stored again with every slice."""
+    return pa.record_batch([_compact(column) for column in batch.columns], schema=batch.schema)
+
+
+def _compact(column: pa.Array) -> pa.Array:
     kind = column.type
     if _is_view(kind):
         return column.cast(pa.large_binary()).cast(kind)

@@ -86,7 +86,7 @@ class History(NamedTuple):
 
 def forecast(options: JobOptions, rows: int, tokens: TokenEstimate, history: History) -> Forecast:
     if not history.periods:
-        note = "The time is unknown, since this model has no history here. A trial with limit gives it one."
+        note = "The time is unknown, since this model has no history here. A trial with sample gives it one."
         return {"seconds": None, "output_tokens": None, "time_note": note}
     requests = tokens["rows_to_run"]
     per_request, is_known = _written(options, history.jobs)
@@ -100,7 +100,7 @@ def forecast(options: JobOptions, rows: int, tokens: TokenEstimate, history: His
     fleet = f"{workers} worker{'s' * (workers > 1)}"
     note = f"The time is for {fleet} with no other job, going by {earlier:,} earlier requests."
     if is_new or not is_known:
-        note += " No job like this one has run, so it is a guess. A trial with limit makes it closer."
+        note += " No job like this one has run, so it is a guess. A trial with sample makes it closer."
     if options.images or options.audio:
         note += " The time for images and sounds is not counted apart."
     if options.reuse:

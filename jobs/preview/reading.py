@@ -9,11 +9,13 @@ from headrace.base.errors import BadRow
 from headrace.base.settings import MIB, Settings
 from headrace.formats.source import Source
 from headrace.formats.tables.reading import read_table
+from headrace.formats.tables.sampling import SAMPLED_FROM, sampled
 from headrace.formats.tables.table import Table, no_rows
 from headrace.jobs.endpoints import Body, media
 from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.counting import TokenCounter, TokenEstimate
 from headrace.jobs.preview.forecast import Forecast, History, forecast
+from headrace.jobs.preview.scanning import Scan
 from headrace.jobs.prompts.chat_template import text_of
 from headrace.jobs.prompts.chunking import NUMBERED_IN, free_name
 from headrace.jobs.prompts.fitting import Fitter, how_to_cut
@@ -28,8 +30,6 @@ _ENOUGH_CHARACTERS = 4 * MIB
 # Tokenizing is far slower than rendering, so it has a lower limit. The limit also applies to one cell's pieces.
 _ENOUGH_TO_TOKENIZE = MIB // 4
 _ENOUGH_PIECES = 1000
-# Only a very long row makes so large a batch, and reading the next batch beside it would double the api's memory.
-_LONG_ROW_BYTES = 16 * MIB
 # In the second half of the time, one row in this many is counted, since a file's end may be unlike its start.
 _THINNING = 32
 
@@ -81,11 +81,20 @@ def preview(
     """Read for about `seconds`, and return a Preview: what was detected, the first prompts, and an estimate."""
     if not isinstance(given, Table):
         given = read_table(given, options.names(), options.read, settings, until=time.monotonic() + seconds)
-    return dict(_Previewer(given, options, settings, model or TokenizerInfo()).read(seconds, history or History()))
+    return dict(_Previewer(given, options, settings, model or TokenizerInfo(), seconds).read(history or History()))
 
 
 class _Previewer:
-    def __init__(self, table: Table, options: JobOptions, settings: Settings, model: TokenizerInfo) -> None:
+    def __init__(
+        self, table: Table, options: JobOptions, settings: Settings, model: TokenizerInfo, seconds: float
+    ) -> None:
+        self._halfway = time.monotonic() + seconds / 2
+        self._deadline = self._halfway + seconds / 2
+        # A sample's rows can be counted only after the scan, which therefore gets half of the time.
+        self._scan = Scan(table, options.limit, self._halfway if options.sample else self._deadline)
+        table = self._scan.table
+        if options.sample:
+            table = sampled(table, options.sample, options.seed, settings.scratch_dir)
         self._table = table
         self._options = options
         self._model = model
@@ -99,25 +108,29 @@ class _Previewer:
         self._enough = _ENOUGH_TO_TOKENIZE if model.tokenizer else _ENOUGH_CHARACTERS
         self._shown: list[ShownPrompt] = []
         self._characters = 0
-        # The input rows that were read, those that were counted, and those that the counted rows stand for.
-        self._read = self._counted = self._covered = 0
+        # The input rows that were counted, and those that the counted rows stand for.
+        self._counted = self._covered = 0
         # The job's rows that the covered rows make. With `chunk`, an input row makes several.
         self._made = 0.0
         self._are_pieces_guessed = bool(options.chunk and not self._chunker)
 
-    def read(self, seconds: float, history: History) -> Preview:
+    def read(self, history: History) -> Preview:
         if self._chunker:
             self._chunker.check(self._table)
-        reached_end = self._read_rows(seconds)
-        if not self._read:
+        self._read_rows()
+        if not self._scan.rows_read:
             raise no_rows()
-        has_every_row = reached_end and (self._table.is_whole or self._read == self._options.limit)
-        if has_every_row and self._counted == self._read:
+        if self._scan.has_every_row and self._counted == self._given_rows():
             self._prompter.check_all_seen()
         if self._chunker:
             self._table.detected[NUMBERED_IN] = free_name(self._prompter.columns())
         found = report(self._table, self._options, self._prompter, self._model.prefixes)
-        estimate = self._estimate(has_every_row, history)
+        if self._options.sample and not self._scan.has_every_row:
+            found.warnings.append(
+                f"The preview drew its sample from the first {self._table.detected.pop(SAMPLED_FROM):,} rows, to "
+                "save time. The job draws from all of them, so it may run other rows than these."
+            )
+        estimate = self._estimate(history)
         if estimate["rows_too_long"]:
             too_long = (
                 f"Some rows ({estimate['rows_too_long']:,}) will fail, since their prompts do not fit the "
@@ -135,28 +148,27 @@ class _Previewer:
             "estimate": estimate,
         }
 
-    def _read_rows(self, seconds: float) -> bool:
-        """Returns whether the table's end was reached."""
-        deadline = time.monotonic() + seconds
+    def _given_rows(self) -> int:
+        """The input rows that the job runs."""
+        total = self._scan.total_rows()
+        return min(total, self._options.sample or total)
+
+    def _read_rows(self) -> None:
         draw = random.Random(0).random
-        table = self._table.first(self._options.limit)
-        # A workbook's limits apply to a text's pieces, so the whole text is not checked against them.
-        for batch in table.batches if self._options.chunk else batches_for(self._options, table):
-            self._read += len(batch)
-            if self._counted and time.monotonic() > deadline:
-                return False
+        # A workbook's limits apply to the job's own rows: not to a whole text, nor to a row that it may not draw.
+        has_other_rows = self._options.chunk or self._options.sample
+        for batch in self._table.batches if has_other_rows else batches_for(self._options, self._table):
+            if self._counted and time.monotonic() > self._deadline:
+                return
             for row in self._prompter.rows(batch):
-                left = deadline - time.monotonic()
-                is_hurried = self._characters > self._enough and left < seconds / 2
-                if is_hurried and left < 0:
+                now = time.monotonic()
+                is_hurried = self._characters > self._enough and now > self._halfway
+                if is_hurried and now > self._deadline:
                     break
                 if not is_hurried:
                     self._count_row(row, 1)
                 elif draw() * _THINNING < 1:
                     self._count_row(row, _THINNING)
-            if batch.nbytes > _LONG_ROW_BYTES:
-                return False
-        return True
 
     def _count_row(self, row: Cells, weight: int) -> None:
         self._counted += 1
@@ -194,11 +206,10 @@ class _Previewer:
         self._counter.add(body, weight)
         return prompt | {"messages": messages, "truncated": truncated}
 
-    def _estimate(self, has_every_row: bool, history: History) -> Estimate:
-        options, table, given = self._options, self._table, self._read
-        if not has_every_row:
-            guess = table.stated_rows or max(given, round(given / (table.share_read() or 1)))
-            given = min(guess, options.limit or guess)
+    def _estimate(self, history: History) -> Estimate:
+        options, given = self._options, self._given_rows()
+        is_sample_full = bool(options.sample and options.sample <= self._scan.rows_read)
+        has_every_row = self._scan.has_every_row or (is_sample_full and not options.chunk)
         scale = given / self._covered
         rows = round(self._made * scale)
         tokens = self._counter.estimate(scale)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from headrace.base.errors import BadRow
 from headrace.base.settings import Settings
 from headrace.formats.frames import Sink
+from headrace.formats.tables.sampling import sampled
 from headrace.formats.tables.table import Table, no_rows, saving
 from headrace.formats.tables.xlsx.limits import checked_batches
 from headrace.jobs.options import JobOptions
@@ -34,8 +35,10 @@ def plan_table(
 ) -> Plan:
     """Plan every row, and save the table to `copy`. A retry has the `earlier` job's answers, in the table's order."""
     model = model or PromptModel()
-    if earlier is None:  # A retry's table is the earlier job's copy, which is already limited and split.
+    if earlier is None:  # A retry's table is the earlier job's copy, which is already limited, sampled and split.
         table = table.first(options.limit)
+        if options.sample:
+            table = sampled(table, options.sample, options.seed, settings.scratch_dir)
         if chunker := chunker_for(options, table, model):
             table = chunker.table(table, settings)
     prompter = Prompter(options, table, settings.max_line_bytes, model)

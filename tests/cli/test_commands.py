@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from headrace.client import Client, routes
+from headrace.client.sampling import drawn_rows
 from headrace.local.stack.process import free_port
 from tests.support.batches import Submitted, jsonl, numbered, request
 from tests.support.cluster import HEADRACE, kill, outside_env, until
@@ -36,6 +37,14 @@ def test_run_a_table_and_a_batch(headrace, tmp_path):
     assert (partly.returncode, json.loads(partly.stdout)["request_counts"]["failed"]) == (3, 1)
     assert "\x1b" not in partly.stderr
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2
+
+
+def test_run_a_sample(headrace, tmp_path):
+    (tmp_path / "many.csv").write_text("n\n" + "\n".join(map(str, range(50))))
+    sample = ("--sample", "4", "--seed", "2")
+    done = headrace("run", "many.csv", "-m", "fake", "--prompt", "{{ n }}", *sample, "-o", "out.parquet")
+    assert ("completed: 4/4 rows" in done.stdout, "sampled from 50" in done.stdout) == (True, True), done.stderr
+    assert pq.read_table(tmp_path / "out.parquet")["n"].to_pylist() == list(map(str, drawn_rows(50, 4, 2)))
 
 
 def test_flagged_rows_exit_as_failed_ones_do(headrace):

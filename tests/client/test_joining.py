@@ -9,7 +9,7 @@ GIVEN = pa.table({"text": TEXTS, "n": pa.array([1, 2, 3], pa.int8())})
 
 
 def joined(table, chain, like):
-    return Results(table, chain).beside(frame_of(like), is_known_input=False)
+    return Results(table, chain, fetch=None).beside(frame_of(like), is_known_input=False)
 
 
 def test_a_chain_keeps_the_pieces_and_columns_of_the_job_that_it_read():

@@ -12,11 +12,11 @@ These are the options of a [table job](tables.md). Each has the same name in the
 [Python client](python.md), and a flag on `headrace run` and `headrace submit`. These two examples make the same job:
 
 ```sh
-headrace submit tickets.csv -m smol --prompt 'Summarise: {{{{ text }}}}' --limit 100
+headrace submit tickets.csv -m smol --prompt 'Summarise: {{{{ text }}}}' --sample 100
 ```
 
 ```python
-client.create_job(input=Path("tickets.csv"), model="smol", prompt="Summarise: {{{{ text }}}}", limit=100)
+client.create_job(input=Path("tickets.csv"), model="smol", prompt="Summarise: {{{{ text }}}}", sample=100)
 ```
 
 ## Options

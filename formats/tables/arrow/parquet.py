@@ -65,7 +65,7 @@ class _File:
     def batches(self) -> Iterator[pa.RecordBatch]:
         with reporting_damage("Parquet", _DAMAGE):
             for number in range(len(self._groups)):
-                for steps in grouped(self._steps(number), _weight, BATCH_BYTES):
+                for steps in grouped(self._steps(number), sizes.weight, BATCH_BYTES):
                     batch = steps[0] if len(steps) == 1 else pa.concat_batches(steps)
                     batch.validate(full=True)
                     yield batch.replace_schema_metadata()
@@ -130,8 +130,3 @@ def _longest_entry(array: pa.Array) -> int | None:
         return None
     longest: int | None = pc.max(pc.binary_length(array.dictionary)).as_py()
     return longest
-
-
-def _weight(step: pa.RecordBatch) -> int:
-    """Each row counts as at least its share of a batch, so that a batch's rows are bounded with its bytes."""
-    return int(max(step.get_total_buffer_size(), len(step) * BATCH_BYTES // BATCH_ROWS))
