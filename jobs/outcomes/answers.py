@@ -1,7 +1,7 @@
 """The columns that a job adds to a table, and each row's values for them."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -46,8 +46,12 @@ class Answers:
         width: int | None = None,
         provenance: Provenance | None = None,
         extras: Collection[str] = (),
+        named: Mapping[str, str] | None = None,
     ) -> None:
-        """`taken` names the input's columns, `width` is a vector's length, and `extras` names the optional columns."""
+        """`taken` names the input's columns, `width` is a vector's length, and `extras` names the optional columns.
+
+        `named` has the names that the job has already given its columns, which it keeps.
+        """
         self.output = options.endpoint.column
         # The rows so far that were answered, but not as the job asked.
         self.flagged = 0
@@ -74,8 +78,13 @@ class Answers:
         types |= dict.fromkeys(provenance.columns if provenance else (), pa.string())
         # The extras are named last, so that a schema's own `reasoning` property keeps its name.
         types |= {name: each(self._extra_fields.types[name]) for name in self._extras}
-        self.names = _distinct_names(types, taken, options.output_column or "output")
+        self.names = _distinct_names(types, taken, named or self._chosen_name(options))
         self.schema = pa.schema([(self.names[role], kind) for role, kind in types.items()])
+
+    def _chosen_name(self, options: JobOptions) -> dict[str, str]:
+        """`output_column` names the answer. With a schema that is not an object, that is the value and not its JSON."""
+        role = "schema.value" if self._fields and not self._fields.is_object else "output"
+        return {role: options.output_column} if options.output_column else {}
 
     def verdict(self, reply: Reply) -> Verdict:
         return self._verdict(self._answer(reply))
@@ -178,14 +187,14 @@ class Answers:
         return _Answer(cell, sample.finish_reason, reason and f"{outcome}: {reason}", typed, outcome)
 
 
-def _distinct_names(roles: Iterable[str], taken: Iterable[str], output: str) -> dict[str, str]:
+def _distinct_names(roles: Iterable[str], taken: Iterable[str], fixed: Mapping[str, str]) -> dict[str, str]:
     # Many readers of tables ignore letter case.
-    used = {name.casefold() for name in taken}
+    used = {name.casefold() for name in [*taken, *fixed.values()]}
     suffixes: Counter[str] = Counter()
     names = {}
     for role in roles:
-        name = base = output if role == "output" else role.removeprefix("schema.")
-        while name.casefold() in used:
+        name = base = fixed.get(role) or role.removeprefix("schema.")
+        while role not in fixed and name.casefold() in used:
             suffixes[base.casefold()] += 1
             name = f"{base}_{suffixes[base.casefold()]}"
         used.add(name.casefold())

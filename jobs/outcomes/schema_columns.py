@@ -22,15 +22,15 @@ class Fields:
         self._root = schema
         self._nodes = 0
         whole = self._type_of(schema, 0)
-        self._is_object = pa.types.is_struct(whole)
-        self._struct = whole if self._is_object else pa.struct({"value": whole})
+        self.is_object = pa.types.is_struct(whole)
+        self._struct = whole if self.is_object else pa.struct({"value": whole})
         self.types: dict[str, pa.DataType] = {field.name: field.type for field in self._struct}
 
     def values(self, answer: object) -> list[object]:
         """The answer's value for each column, or ValueError."""
-        if self._is_object and answer is None:
+        if self.is_object and answer is None:
             raise ValueError("the answer is null")
-        whole = answer if self._is_object else {"value": answer}
+        whole = answer if self.is_object else {"value": answer}
         return list(_fit(whole, self._struct, "the answer").values())
 
     def _type_of(self, node: object, depth: int) -> pa.DataType:

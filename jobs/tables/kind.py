@@ -154,7 +154,7 @@ class TableKind(JobKind):
         extras = {*self.spec.extras(), *collected.extras}
         if collected.prompts_cut:
             extras.add("truncated")
-        answers = Answers(self.spec, columns, width, job.provenance, extras)
+        answers = Answers(self.spec, columns, width, job.provenance, extras, job.report.output_columns)
         table = of_table(_copy(job, folder), columns, answers, collected.results)
         download = unwritten = None
         try:
@@ -212,7 +212,8 @@ class TableKind(JobKind):
     def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable:
         report = job.report
         # The result keeps the columns that the job ended with, though a later release may know more.
-        answers = Answers(self.spec, report.columns, report.vector_width, job.provenance, report.output_columns)
+        named = report.output_columns
+        answers = Answers(self.spec, report.columns, report.vector_width, job.provenance, extras=named, named=named)
         return of_table(_copy(job, folder), report.columns, answers, results)
 
 

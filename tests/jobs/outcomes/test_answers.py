@@ -96,3 +96,18 @@ def test_a_retry_runs_a_shorter_vector_again():
     table, planner = open_table("text\nx\ny\nz\n", options.names()), Planner(options.endpoint, io.BytesIO(), None)
     plan = plan_table(table, options, planner, io.BytesIO(), Settings(), earlier)
     assert {bool(shard.known): shard.rows for shard in plan.shards} == {False: 1, True: 2}
+
+
+@pytest.mark.parametrize(
+    ("schema", "output_column", "named", "names"),
+    [
+        ({"type": "integer"}, None, None, ["output", "value"]),
+        ({"type": "integer"}, "stars", None, ["output", "stars"]),
+        ({"type": "integer"}, "output", None, ["output_1", "output"]),
+        ({"properties": {"value": {"type": "integer"}}}, "raw", None, ["raw", "value"]),
+        ({"type": "integer"}, "stars", {"output": "stars", "schema.value": "value"}, ["stars", "value"]),
+    ],
+)
+def test_output_column_names_a_lone_value_unless_the_job_has_its_names_already(schema, output_column, named, names):
+    answers = Answers(options_of(schema=schema, output_column=output_column), ["text"], named=named)
+    assert [answers.schema.field(name).type for name in names] == [pa.string(), pa.int64()]
