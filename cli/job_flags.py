@@ -1,6 +1,8 @@
 """The flags of `run`, `submit` and `retry` that set a job's options. They follow from JobOptions."""
 
+import csv
 import inspect
+import io
 import json
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -22,7 +24,7 @@ _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool}
 _METAVARS = {"column": "COLUMN", "job": "JOB", "pairs": "KEY=VALUE"}
 _HOW_TO_TYPE = {
     "template": " @FILE reads a file.",
-    "labels": " Give a,b,c or @FILE.",
+    "labels": ' Give a,b,"c, d", or JSON, or @FILE.',
     "schema": " Give JSON, or a file's name.",
 }
 _OTHER_NAMES = {
@@ -179,12 +181,21 @@ def _json(value: str, name: str) -> object:
 
 
 def _labels(value: str) -> object:
-    """Labels between commas, a JSON list, or a file with such a list or a label on each line."""
-    text = _text(value)
-    if text.lstrip().startswith("["):
+    """Labels between commas, a JSON list or object, or a file with such JSON or a label on each line."""
+    text = _text(value).strip()
+    if text.startswith(("[", "{")):
         return _json(text, "--choices")
-    separator = "\n" if value.startswith("@") else ","
-    return [label.strip() for label in text.split(separator) if label.strip()]
+    labels = text.split("\n") if value.startswith("@") else _between_commas(text)
+    return [label.strip() for label in labels if label.strip()]
+
+
+def _between_commas(text: str) -> list[str]:
+    lines = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True)
+    try:
+        return [label for line in lines for label in line]
+    except csv.Error as error:
+        advice = 'A label that opens with a quote must end with one, as in "Home, Garden",Toys'
+        raise BadRequest(f"--choices is not valid CSV: {error}. {advice}") from None
 
 
 def _pairs(pairs: list[str], name: str, text_keys: list[str]) -> dict[str, object]:

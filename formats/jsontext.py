@@ -57,6 +57,18 @@ def _finite(text: str) -> float:
     return number
 
 
+def first_non_finite(value: object) -> tuple[list[str], float] | None:
+    """The path to the first NaN or infinity in a parsed value, and that number."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return [], value
+    members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, member in members:
+        if found := first_non_finite(member):
+            path, number = found
+            return [str(key), *path], number
+    return None
+
+
 def dump(value: object) -> bytes:
     """Compact JSON in ASCII, which holds any string."""
     return _compact(value).encode()

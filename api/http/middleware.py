@@ -1,8 +1,10 @@
 """What every request passes first: bounds on its body, and the headers of every reply."""
 
 import asyncio
+import json
 import re
 import secrets
+from contextlib import suppress
 
 import msgspec
 from starlette.datastructures import Headers, MutableHeaders
@@ -44,6 +46,20 @@ def _with_timeout(receive: Receive, seconds: float) -> Receive:
         return message
 
     return receive_in_time
+
+
+def _not_json(body: bytes, error: Exception) -> BadRequest:
+    """Python writes NaN for a missing value without a word, so the field that holds one is named."""
+    found = None
+    if b"NaN" in body or b"Infinity" in body:
+        with suppress(ValueError):
+            found = jsontext.first_non_finite(jsontext.parse(body))
+    if found is None:
+        return BadRequest(f"The request's body is not valid JSON: {error}", code="invalid_json")
+    path, number = found
+    param = ".".join(step[:100] for step in path) or None
+    message = f"The request's body is not valid JSON: '{param or 'body'}' is {json.dumps(number)}, which JSON lacks."
+    return BadRequest(message, code="invalid_json", param=param)
 
 
 class BodyLimits:
@@ -92,7 +108,7 @@ class BodyLimits:
             # msgspec refuses NaN and lone surrogates, which FastAPI's parser would accept.
             msgspec.json.decode(body or b"null")
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise BadRequest(f"The request's body is not valid JSON: {error}", code="invalid_json") from None
+            raise _not_json(bytes(body), error) from None
         # `curl -d` labels a JSON body as a form.
         MutableHeaders(scope=scope)["content-type"] = "application/json"
         waiting = [{"type": "http.request", "body": bytes(body)}]

@@ -5,17 +5,20 @@ import decimal
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pydantic
+import pytest
 from pandas.testing import assert_frame_equal
 from polars.testing import assert_frame_equal as assert_polars_equal
 
-from headrace.client import Client, JobWarning
+from headrace.client import Client, HeadraceError, JobWarning
 from headrace.client.frames import frame_of
 from headrace.client.joining import Results
+from headrace.client.sampling import drawn_rows
 from tests.client.made_up import CHUNKING, PIECES, TEXTS
 
 DAYS = pd.date_range("2024-03-30", periods=3, tz="Europe/Paris", name="day")
@@ -126,7 +129,7 @@ def polars_keeps_its_types(is_lazy, client):
 
 
 def pieces_repeat_their_row(_):
-    results = Results(PIECES, [CHUNKING])
+    results = Results(PIECES, [CHUNKING], fetch=None)
     frame = pd.DataFrame({"text": pd.Categorical(TEXTS), "n": pd.array([1, 2, 3], "Int8")}, DAYS)
     result = results.beside(frame_of(frame), is_known_input=False)
     assert list(result.index) == list(DAYS[[0, 0, 1, 2, 2, 2]]) and result["n"].dtype == "Int8"
@@ -136,7 +139,27 @@ def pieces_repeat_their_row(_):
     assert result.to_dict(as_series=False) == PIECES.to_pydict() and result["n"].dtype == pl.Int8
 
 
+def a_sample_keeps_its_index(client):
+    frame = pd.DataFrame({"text": [f"t{n}" for n in range(20)]}, pd.RangeIndex(100, 160, 3))
+    asked = {"model": "fake", "prompt": "SAY {{ text }}", "sample": 4}
+    drawn = frame.iloc[drawn_rows(20, 4, 0)]
+    frame.to_parquet("ranged.parquet")
+    for given, like in [(frame, None), (Path("ranged.parquet"), frame), (Path("ranged.parquet"), pd.DataFrame())]:
+        result = client.run(given, like=like, **asked)
+        assert result["output"].to_dict() == result["text"].to_dict() == drawn["text"].to_dict()
+    assert list(client.run(pl.from_pandas(frame), **asked)["text"]) == list(drawn["text"])
+
+
+def missing_labels_are_refused(client):
+    for dtype, name in {"str": "NaN", "string": "pd.NA", "object": "None", "category": "NaN"}.items():
+        labels = pd.Series(["a", None], dtype=dtype).unique()
+        with pytest.raises(HeadraceError, match=f"Label 2 of choices is {name},"):
+            client.preview(model="fake", choices=labels)
+
+
 CHECKS = [
+    a_sample_keeps_its_index,
+    missing_labels_are_refused,
     partial(index_is_kept, pd.RangeIndex(10, 4, -2, name="id"), "{{ id }}", ["10", "8", "6"]),
     partial(index_is_kept, DAYS, "{{ day }}", [day.isoformat() for day in DAYS]),
     partial(index_is_kept, pd.Index([(1, 2), "a", None]), "{{ text }}", list("abc")),

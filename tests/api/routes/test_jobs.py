@@ -306,3 +306,14 @@ def test_s3_works_only_under_allowed_prefixes(cluster, uri, status, words):
         reply = cluster.http.post("/v1/jobs", json=spec | change)
         assert (reply.status_code, reply.json()["error"]["param"]) == (status, param)
         assert words in reply.json()["error"]["message"]
+
+
+def test_a_lone_value_goes_to_the_output_column(cluster):
+    (row,) = results(cluster, create(cluster, tickets("SAY 4"), schema={"type": "integer"}, output_column="stars"))
+    assert (row["stars"], row["output"], "value" in row) == (4, "4", False)
+
+
+def test_a_nan_is_refused_by_its_place(cluster):
+    reply = cluster.http.post("/v1/jobs", content=json.dumps({"choices": ["NaN", float("nan")]}))
+    error = reply.json()["error"]
+    assert (reply.status_code, error["param"]) == (400, "choices.1") and "'choices.1' is NaN" in error["message"]
