@@ -5,11 +5,12 @@ import { h, update } from "./dom.js";
 import { failures, loadExamples } from "./failures.js";
 import { figuresCard } from "./figures.js";
 import { finishedRows } from "./finished.js";
+import { labelsOf } from "./options.js";
 import { whatCameOut } from "./outcomes.js";
 import { action, ago, jobBadge, jobLink, notice, showError, showMissing, terms, warnings } from "./parts.js";
 import { call, eventually, get, poll } from "./service.js";
 import { countsOf, retriedAs } from "./standing.js";
-import { detected, dotted, neverRan, percent, plural } from "./words.js";
+import { count, detected, dotted, neverRan, percent, plural } from "./words.js";
 
 const FORMATS = ["JSONL", "CSV", "Parquet", "xlsx"];
 
@@ -26,11 +27,13 @@ function notices(job) {
 }
 
 function details(job) {
-  const { input, reuse, output } = job.settings ?? {};
+  const { input, reuse, output, sample, seed } = job.settings ?? {};
+  const drawnFrom = job.detected?.sampled_from;
   const next = job.has_results && h("a", { href: `#/new?input=${job.id}` }, "Run another job on these results");
   const entries = [
     ["Id", job.id],
     ["Input", /^(job|batch|msgbatch)_\w+$/.test(input) ? jobLink(input) : input],
+    ["Sample", drawnFrom && `${count(Math.min(sample, drawnFrom))} of ${plural(drawnFrom, "row")}, by seed ${seed}`],
     ["Reuses", reuse && jobLink(reuse)],
     ["Endpoint", job.endpoint],
     ["Model revision", job.model_revision],
@@ -86,7 +89,7 @@ export function showJob(view, signal, id) {
       rows = finishedRows(signal, () => job, onDrawn);
       browsed.append(rows.element);
     }
-    rows.offer(job.settings?.choices ?? summary?.labels?.map(({ label }) => label) ?? []);
+    rows.offer(labelsOf(job.settings?.choices ?? summary?.labels?.map(({ label }) => label) ?? []));
   }
 
   function draw() {

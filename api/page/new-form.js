@@ -96,6 +96,11 @@ export class NewJobForm {
     return request;
   }
 
+  // A trial is a sample, so it takes the seed even if the job itself has no sample.
+  seed() {
+    return this.#request(this.#options).seed;
+  }
+
   batchRequest(input) {
     const { endpoint, skipInvalid } = this.form.values();
     const request = { ...this.#request(this.#batchOptions), input_file_id: input, endpoint };

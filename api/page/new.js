@@ -5,7 +5,7 @@ import { launch } from "./creating.js";
 import { h, update } from "./dom.js";
 import { named, onEdit } from "./form.js";
 import { NewJobForm } from "./new-form.js";
-import { listOf, loadOptions } from "./options.js";
+import { choicesOf, labelsOf, loadOptions } from "./options.js";
 import { action, heading, showError, small } from "./parts.js";
 import { livePreview } from "./preview.js";
 import { SAMPLE_ROWS, sampler } from "./sample.js";
@@ -16,7 +16,7 @@ const MOST_LABELS = 30;
 
 function labelsAsRead(typed) {
   try {
-    const labels = listOf(typed, "Choices");
+    const labels = labelsOf(choicesOf(typed, "Choices"));
     const shown = labels.slice(0, MOST_LABELS).map((label) => h("span", { class: "badge" }, String(label)));
     return labels.length > 0 && [small(`${plural(labels.length, "label")}:`), shown];
   } catch {
@@ -81,7 +81,11 @@ function showForm(view, signal, described) {
   }
 
   async function runSample() {
-    await sample.run(job.tableRequest(chosenInput()), source.title);
+    await sample.run({ ...job.tableRequest(chosenInput()), seed: job.seed() }, source.title);
+  }
+
+  async function runReusing(reuse) {
+    await launch(signal, "v1/jobs", { ...job.tableRequest(chosenInput()), reuse });
   }
 
   async function runJob() {
@@ -90,7 +94,7 @@ function showForm(view, signal, described) {
   }
 
   const preview = livePreview(signal, previewed, insert);
-  const sample = sampler(signal);
+  const sample = sampler(signal, runReusing);
   const trySample = action(`Try ${SAMPLE_ROWS} rows`, "", problem, runSample);
   const buttons = h("div", { class: "actions" }, trySample, action("Launch", "primary", problem, runJob));
   const fields = job.laidOut(preview.columns, labels);

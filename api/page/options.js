@@ -5,7 +5,12 @@ import { Form, line, lines, menu, moreSettings, named, number, sideBySide, tick 
 import { eventually, Verbatim } from "./service.js";
 
 const ROWS = { template: 3, labels: 2, schema: 5 };
-const HOW_TO_TYPE = { labels: " Put them between commas, or one on each line.", pairs: " Give a JSON object." };
+const HOW_TO_TYPE = {
+  labels: ' Put them between commas, as in a, b, "c, d", or one on each line, or give JSON.',
+  pairs: " Give a JSON object.",
+};
+// A field of CSV and the comma after it. A quote is special only at a field's start.
+const CSV_FIELD = /\s*(?:"((?:[^"]|"")*)"\s*|([^\s",][^,]*)?)(?:,|$)/gy;
 const THREE_WAYS = Object.entries({ "": "Default", true: "Yes", false: "No" });
 
 export async function loadOptions(signal, onRefusal) {
@@ -70,13 +75,27 @@ function jsonOf(typed, name) {
   }
 }
 
+function betweenCommas(typed, name) {
+  const fields = [...typed.matchAll(CSV_FIELD)];
+  if (fields.map(([whole]) => whole).join("") !== typed) {
+    throw new Error(`${name}: what opens with a quote must end with one, as in "Home, Garden", Toys.`);
+  }
+  return fields.map(([, quoted, bare]) => quoted?.replaceAll('""', '"') ?? bare ?? "");
+}
+
 // As the command line takes them: between commas, one on each line, or as a JSON list.
-export function listOf(typed, name) {
+function listOf(typed, name) {
   const whole = typed.trim();
-  if (/^\[\s*"/.test(whole)) return jsonOf(whole, name);
-  const items = whole.split(whole.includes("\n") ? "\n" : ",");
+  if (/^\[\s*("|(NaN|null)\s*,)/.test(whole)) return jsonOf(whole, name);
+  const items = whole.includes("\n") ? whole.split("\n") : betweenCommas(whole, name);
   return items.map((item) => item.trim()).filter(Boolean);
 }
+
+const isJsonObject = (typed) => /^\s*\{\s*["}]/.test(typed);
+
+// Choices are a list of labels, or an object of each label's description.
+export const choicesOf = (typed, name) => (isJsonObject(typed) ? jsonOf(typed, name) : listOf(typed, name));
+export const labelsOf = (choices) => (Array.isArray(choices) ? choices : Object.keys(choices));
 
 // Undefined for a field that is empty, hidden or at its default, which leaves it out of the request.
 function typedIn(field, values) {
@@ -84,6 +103,10 @@ function typedIn(field, values) {
   if (typeof typed === "boolean") return typed === field.default ? undefined : typed;
   if (field.entry === "template") return typed || undefined;
   if (!typed?.trim()) return undefined;
+  if (field.entry === "labels") {
+    const choices = choicesOf(typed, field.label);
+    return Array.isArray(choices) ? choices : new Verbatim(typed);
+  }
   switch (field.type) {
     case "string":
       return typed.trim();

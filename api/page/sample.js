@@ -1,8 +1,8 @@
-// Trying a table job on its first rows.
+// Trying a table job on a few random rows.
 
 import { create } from "./creating.js";
 import { h, update } from "./dom.js";
-import { notice, showError } from "./parts.js";
+import { action, notice, showError } from "./parts.js";
 import { rowsTable } from "./rows.js";
 import { get, poll } from "./service.js";
 
@@ -10,18 +10,28 @@ export const SAMPLE_ROWS = 10;
 // A sample goes ahead of the owner's other jobs, since someone is waiting for it.
 const PRIORITY = 1000;
 
-export function sampler(signal) {
+// `launchReusing` is called with the sample's id, to run the whole job without answering those rows again.
+export function sampler(signal, launchReusing) {
   const element = h("div");
   let leave = new AbortController();
+
+  function goOn(job) {
+    // A job reuses only one other, and the one that the user named may have far more answers.
+    if (job.status !== "completed" || job.settings.reuse) return null;
+    const problem = h("div");
+    const button = action("Launch, reusing these answers", "", problem, () => launchReusing(job.id));
+    return [h("div", { class: "actions" }, button), problem];
+  }
 
   async function show(id, isCurrent) {
     const job = await get(`v1/jobs/${id}`);
     const { data: rows } = await get(`v1/jobs/${id}/rows`);
     rows.sort((one, other) => one.row - other.row);
-    const running = !job.ended_at && notice("warn", job.waiting_reason ?? "Running…");
+    const doing = job.status === "validating" ? "Reading the input, to draw the sample…" : "Running…";
+    const running = !job.ended_at && notice("warn", job.waiting_reason ?? doing);
     const failure = job.status === "failed" && notice("bad", job.errors[0].message);
     const answers = rows.length > 0 && rowsTable(rows, job);
-    if (isCurrent()) update(element, h("h2", {}, "Sample"), running, failure, answers);
+    if (isCurrent()) update(element, h("h2", {}, "Sample"), running, failure, answers, goOn(job));
     return !job.ended_at;
   }
 
@@ -33,9 +43,9 @@ export function sampler(signal) {
 
   async function run(request, title) {
     const name = `Sample of ${(request.name ?? title).slice(0, 500)}`;
-    const limit = Math.min(request.limit ?? SAMPLE_ROWS, SAMPLE_ROWS);
+    const sample = Math.min(request.sample ?? SAMPLE_ROWS, SAMPLE_ROWS);
     // A sample does not write to the S3 prefix, which must stay empty for the whole job.
-    const { id } = await create("v1/jobs", { ...request, name, limit, priority: PRIORITY, output: undefined });
+    const { id } = await create("v1/jobs", { ...request, name, sample, priority: PRIORITY, output: undefined });
     clear();
     poll(AbortSignal.any([signal, leave.signal]), (isCurrent) => show(id, isCurrent), showError(element));
   }

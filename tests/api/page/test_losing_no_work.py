@@ -86,7 +86,13 @@ def test_labels_are_taken_as_the_command_line_takes_them(page):
     choose(page, "text\nSAY refund\n")
     fill(page, {"Prompt": "{{ text }}", "Answer": "choices"})
     typed = {"yes, please\nno\n": ["yes, please", "no"], '["a, b"]': ["a, b"], "card, refund,\n": ["card", "refund"]}
-    for text, labels in typed.items():
+    quoted = {'"Home, Garden",Toys': ["Home, Garden", "Toys"], 'a, "b ""c""",5" nail': ["a", 'b "c"', '5" nail']}
+    described = {'{"billing": "charges, refunds",\n"other": ""}': ["billing", "other"]}
+    fill(page, {"Choices": '"Home, Garden'})
+    expect(page.get_by_role("alert")).to_contain_text("Choices: what opens with a quote must end with one")
+    with page.expect_request(lambda sent: '"choices":{"2": "", "1": "one"}' in (sent.post_data or "")):
+        fill(page, {"Choices": '{"2": "", "1": "one"}'})
+    for text, labels in (quoted | described | typed).items():
         fill(page, {"Choices": text})
         expect(page.locator(".chips .badge")).to_have_text(labels)
     assert launched(page).raw["settings"]["choices"] == ["card", "refund"]

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from playwright.sync_api import expect
 
+from headrace.client.sampling import drawn_rows
 from headrace.jobs.endpoints.media import data_url
 from headrace.storage.postgres import keys
 from tests.support.batches import jsonl, request
@@ -63,9 +64,10 @@ def test_from_a_file_to_a_download(page):
     button(page, "Ticket text").click()
     expect(page.get_by_text("Label: Ticket 4")).to_be_visible()
     button(page, "Try 10 rows").click()
-    expect(page.get_by_text(answer_to("Label: Ticket 9"))).to_be_visible()
-    button(page, "Launch").click()
+    expect(page.get_by_text(answer_to(f"Label: Ticket {drawn_rows(25, 10, 0)[-1]}"))).to_be_visible()
+    button(page, "Launch, reusing these answers").click()
     expect(page.get_by_text("25 of 25 rows")).to_be_visible()
+    expect(page.get_by_text("10 reused")).to_be_visible()
     button(page, "Next").click()
     expect(button(page, "Previous")).to_be_enabled()
     saved = {}
