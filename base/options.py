@@ -57,4 +57,10 @@ def as_json(options: object) -> dict[str, Any]:
     """Every field of a dataclass. Unlike `asdict`, this does not copy the user's own lists and objects."""
     assert is_dataclass(options)
     values = {field.name: getattr(options, field.name) for field in fields(options)}
-    return {name: as_json(value) if is_dataclass(value) else value for name, value in values.items()}
+    return {name: _as_json(value) for name, value in values.items()}
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, list) and value and is_dataclass(value[0]):
+        return list(map(as_json, value))
+    return as_json(value) if is_dataclass(value) else value

@@ -157,7 +157,7 @@ def _task(given: Mapping[str, object]) -> str | None:
 
 def _text(value: str) -> str:
     """`@name` means the text of that file."""
-    if value.startswith("@") and "{{" not in value:
+    if value.startswith("@") and "{{" not in value and "{%" not in value:
         return _read_text(Path(value[1:])).removesuffix("\n")
     return value
 

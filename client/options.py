@@ -21,10 +21,12 @@ class JobFields(TypedDict, total=False):
     audio: str | None
     truncate: Mapping[str, object] | None
     chunk: Mapping[str, object] | None
+    examples: Mapping[str, object] | None
     choices: Iterable[str] | None
     confidence: bool
     scores: bool
     schema: Mapping[str, object] | type | None
+    instruct: bool
     think: bool | None
     params: Mapping[str, object]
     limit: int | None
@@ -48,6 +50,7 @@ class RetryFields(TypedDict, total=False):
     system: str | None
     query: str | None
     truncate: Mapping[str, object] | None
+    instruct: bool
     think: bool | None
     params: Mapping[str, object]
     reuse: str | Job | None

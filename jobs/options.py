@@ -6,15 +6,19 @@ The request, a retry's changes, the flags and the page's form all follow from th
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, TypeAdapter
+from pydantic.json_schema import SkipJsonSchema
 
 from headrace.base.options import Options, Retry, option
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.result_column import ResultFormat
 from headrace.jobs import endpoints
+from headrace.jobs.closed_values import closed_values
 from headrace.jobs.endpoints import Endpoint, confidence, thinking
+from headrace.jobs.endpoints.confidence import Closed
 from headrace.jobs.endpoints.extras import Extra
 from headrace.jobs.prompts.template import Template
 
@@ -27,6 +31,16 @@ _NotEmpty = Annotated[str, Field(min_length=1)]
 # Truncating and chunking hold this many tokens in memory at once.
 _MOST_TOKENS = 2**20
 _HAS_TEXT_AND_NO_CONTROLS = r"^[^\x00-\x1f]*\S[^\x00-\x1f]*$"
+MOST_EXAMPLES = 200
+
+_Labels = Annotated[list[_NotEmpty], Field(min_length=1, max_length=10_000)]
+_DescribedLabels = Annotated[dict[_NotEmpty, str | None], Field(min_length=1, max_length=10_000)]
+
+
+def _as_one_shape(choices: object) -> object:
+    """A union would report a fault once for each of its types."""
+    return TypeAdapter(_DescribedLabels if isinstance(choices, dict) else _Labels | None).validate_python(choices)
+
 
 # An OpenAI batch takes these two as well.
 Name = Annotated[
@@ -60,6 +74,25 @@ class Chunking(Options):
         option("Tokens a piece", "The most tokens of a piece. Default: as many as fit.", ge=1, le=_MOST_TOKENS),
     ] = None
     overlap: Annotated[int, option("Overlap", "The tokens that a piece repeats from the last.", ge=0)] = 0
+
+
+@dataclass(frozen=True)
+class Example:
+    # The row's cells, as a JSON object.
+    cells: str
+    answer: str
+
+
+@dataclass(frozen=True)
+class Examples(Options):
+    input: Annotated[str, option("Examples from", "A table with the prompt's columns, named as the input is.")]
+    answer: Annotated[str, option("Answer column", "Its column of right answers.", min_length=1)]
+    limit: Annotated[
+        int | None,
+        option("Examples shown", "Show only this many, spread over the answers.", ge=1, le=MOST_EXAMPLES),
+    ] = None
+    # The service fills this in from the table, whatever a request has here.
+    rows: SkipJsonSchema[list[Example]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -114,23 +147,21 @@ class JobOptions(Options):
         Truncation | None, option("Truncate", "Cut a long column, and flag the rows cut.", retry=Retry.INHERITED)
     ] = None
     chunk: Annotated[Chunking | None, option("Chunk", "Make a row of each piece of a long column.")] = None
+    examples: Annotated[
+        Examples | None, option("Examples", "Rows of another table with their answers, shown as earlier turns.")
+    ] = None
 
     # What it answers
     choices: Annotated[
-        list[_NotEmpty] | None,
-        option(
-            "Choices",
-            "The allowed answers. Name them in the prompt too, since the model does not see them.",
-            entry="labels",
-            min_length=1,
-            max_length=10_000,
-        ),
+        _Labels | _DescribedLabels | None,
+        BeforeValidator(_as_one_shape),
+        option("Choices", "The allowed answers: a list, or an object of label to description.", entry="labels"),
     ] = None
     confidence: Annotated[
         bool,
         option(
             "Add each answer's confidence",
-            "Add a column with the answer's probability among the choices.",
+            "Add the answer's probability among the choices, or that of each enum and boolean in a schema.",
             beside="choices",
         ),
     ] = False
@@ -141,6 +172,14 @@ class JobOptions(Options):
         dict[str, Any] | None,
         option("JSON Schema", "A JSON Schema for the answer. Each property becomes a column.", entry="schema"),
     ] = None
+    instruct: Annotated[
+        bool,
+        option(
+            "Tell the model the labels or schema",
+            "Tell the model the choices or the schema, and open its answer. False sends the prompt as written.",
+            retry=Retry.INHERITED,
+        ),
+    ] = True
     think: Annotated[
         bool | None,
         option(
@@ -224,18 +263,40 @@ class JobOptions(Options):
             return self.output.format
         return "parquet" if self.output.uri else self.endpoint.column.default_format
 
+    @cached_property
+    def labels(self) -> list[str]:
+        return list(self.choices or ())
+
+    @cached_property
+    def descriptions(self) -> dict[str, str]:
+        """Those of the labels that have one."""
+        described = self.choices if isinstance(self.choices, dict) else {}
+        return {label: text for label, text in described.items() if text}
+
     @property
-    def scored_labels(self) -> str | None:
-        """Which labels' probabilities each request asks the engine for."""
+    def is_constrained(self) -> bool:
+        return bool(self.choices) or self.schema is not None
+
+    @property
+    def row_params(self) -> dict[str, Any]:
+        """`params` with their default: a constrained answer is greedy. A null temperature is the model's own."""
+        if self.is_constrained and "temperature" not in self.params and self.samples == 1:
+            return self.params | {"temperature": 0}
+        return {name: value for name, value in self.params.items() if (name, value) != ("temperature", None)}
+
+    @cached_property
+    def scored(self) -> str | list[Closed] | None:
+        """Which probabilities each request asks the engine for."""
         if self.scores:
             return confidence.EVERY_LABEL
+        if self.confidence and self.schema is not None:
+            return closed_values(self.schema) or None
         return confidence.THE_ANSWER if self.confidence and self.choices else None
 
     @property
     def thinks(self) -> bool | None:
         """None leaves it to the model, or to a switch in `params`."""
-        is_constrained = bool(self.choices) or self.schema is not None
-        if self.think is None and is_constrained and not thinking.switch_in(self.params):
+        if self.think is None and self.is_constrained and not thinking.switch_in(self.params):
             return False
         return self.think
 
@@ -245,9 +306,12 @@ class JobOptions(Options):
         return bool((self.truncate and self.truncate.fits_context) or (self.chunk and not self.chunk.max_tokens))
 
     def possible_extras(self) -> dict[str, Extra]:
-        scoring = {"confidence": confidence.CONFIDENCE} if self.scored_labels else {}
+        scoring = {"confidence": confidence.CONFIDENCE} if self.scored else {}
         if self.scores:
-            scoring["scores"] = confidence.scores_of(self.choices or ())
+            scoring["scores"] = confidence.scores_of(self.labels)
+        if isinstance(self.scored, list):
+            names = (name for name, _ in self.scored if name is not None)
+            scoring |= {f"{name}_confidence": confidence.of_property(name) for name in names}
         return scoring | dict(self.endpoint.extras)
 
     def extras(self) -> list[str]:

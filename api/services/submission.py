@@ -39,6 +39,8 @@ def identity_of(job: NewJob) -> object:
 
 
 def _without_defaults(settings: object) -> object:
+    if isinstance(settings, list):
+        return list(map(_without_defaults, settings))
     if not is_dataclass(settings):
         return settings
     kept = {}

@@ -70,6 +70,10 @@ def input_of(services: Services, caller: Caller, spec: JobOptions) -> _Files | _
     return _Files(services, given, file.filename, inputs.of_file(file))
 
 
+def open_examples(services: Services, caller: Caller, given: str) -> list[Source] | Table:
+    return input_of(services, caller, JobOptions(input=given, model="")).open()
+
+
 def _results(services: Services, caller: Caller, spec: JobOptions) -> _Results:
     job = catalog.get(services.db, caller, spec.input)
     chains.check_no_read_options(spec)

@@ -1,15 +1,17 @@
 """Creating and previewing a table job: its options are checked, its input is found, and its row is added."""
 
 from dataclasses import replace
+from functools import partial
 
 from headrace.api.services.submission import Repetition, Submission, check_job, identity_of, root_model
-from headrace.api.services.table_input import input_of
+from headrace.api.services.table_input import input_of, open_examples
 from headrace.base.errors import BadRequest
 from headrace.base.options import Retry
 from headrace.jobs.job import Job
 from headrace.jobs.option_info import retried_as
 from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import preview
+from headrace.jobs.tables.examples import with_examples
 from headrace.jobs.tables.kind import TableKind
 from headrace.storage import readers
 from headrace.storage.postgres import history, replicas
@@ -23,9 +25,11 @@ def create_job(
     services: Services, caller: Caller, options: JobOptions, repetition: Repetition, input_digest: str | None
 ) -> Job:
     """`input_digest` replaces the input's id in the job's identity, for a caller who uploads the input each time."""
-    kind = _kind(services, options)
+    kind = _kind(services, caller, options)
     options = kind.spec
-    identified = TableKind(replace(options, input=input_digest or options.input))
+    # Examples are known by their rows, whichever upload they came in.
+    examples = options.examples and replace(options.examples, input="")
+    identified = TableKind(replace(options, input=input_digest or options.input, examples=examples))
     submission = Submission(services, caller.owner, repetition, identity_of(identified.new_job(caller.owner)))
     if submission.earlier:
         return submission.earlier
@@ -43,7 +47,7 @@ def preview_job(services: Services, caller: Caller, options: JobOptions) -> dict
     if not (options.prompt or options.messages or options.audio):
         options = JobOptions(input=options.input, model=options.model, read=options.read)
         return preview(input_of(services, caller, options).open(), options, settings, _PREVIEW_SECONDS / 2)
-    kind = _kind(services, options)
+    kind = _kind(services, caller, options)
     _check(services, caller, kind)
     options = kind.spec
     model = readers.to_count(settings, kind, replicas.context_of(db, options.model))
@@ -52,16 +56,17 @@ def preview_job(services: Services, caller: Caller, options: JobOptions) -> dict
     return preview(input_of(services, caller, options).open(), options, settings, seconds, model, past)
 
 
-def _kind(services: Services, options: JobOptions) -> TableKind:
+def _kind(services: Services, caller: Caller, options: JobOptions) -> TableKind:
     for name in retried_as(Retry.ONLY):
         if getattr(options, name) is not None:
             raise BadRequest(f"Only a retry takes {name}.", code="unknown_parameter", param=name)
-    return TableKind.asked(replace(options, model=root_model(services, options.model)))
+    options = TableKind.asked(replace(options, model=root_model(services, options.model))).spec
+    return TableKind(with_examples(options, partial(open_examples, services, caller), services.settings))
 
 
 def _check(services: Services, caller: Caller, kind: TableKind) -> None:
     options = kind.spec
     check_job(services, caller, kind.new_job(caller.owner))
-    if options.scored_labels and services.settings.models[options.model].engine == "openai":
+    if options.scored and services.settings.models[options.model].engine == "openai":
         message = f"confidence needs the model's own tokens, and '{options.model}' is on a remote server."
         raise BadRequest(message, param="confidence")

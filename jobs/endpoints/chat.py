@@ -4,6 +4,7 @@ import msgspec
 
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
 from headrace.jobs.endpoints.extras import OF_CHAT
+from headrace.jobs.endpoints.opening import opening_of
 
 
 class ChoicesEndpoint(Endpoint):
@@ -26,14 +27,15 @@ class Chat(ChoicesEndpoint):
     cap_fields = ("max_completion_tokens", "max_tokens")
     is_chat = True
     task = "generate"
-    table_takes = ("system", "messages", "choices", "schema", "think", "images")
+    table_takes = ("system", "messages", "choices", "schema", "think", "images", "examples")
     extras = OF_CHAT
 
     def table_request(self, messages: list[Body]) -> Body:
         return {"messages": messages}
 
     def as_messages(self, body: Body) -> list[Body]:
-        return list(body["messages"])
+        words = opening_of(body)
+        return [*body["messages"], *([{"role": "assistant", "content": words.before}] if words else [])]
 
 
 class _Part(msgspec.Struct, gc=False):

@@ -11,7 +11,7 @@ import msgspec
 
 from headrace.base.errors import HeadraceError
 from headrace.formats.tables.result_column import Column
-from headrace.jobs.endpoints import confidence, thinking
+from headrace.jobs.endpoints import confidence, opening, thinking
 from headrace.jobs.endpoints.extras import Extra
 from headrace.jobs.endpoints.usage import Summary
 from headrace.jobs.records import Reply
@@ -21,7 +21,7 @@ Body = dict[str, Any]
 # A row may not set these fields, which would let it jump the queue, reach another host or poison the cache.
 SERVER_OWNED = frozenset(
     {"cache_salt", "ec_transfer_params", "kv_transfer_params", "priority", "request_id", "vllm_xargs"}
-    | {confidence.FIELD, thinking.FIELD}
+    | {confidence.FIELD, opening.FIELD, thinking.FIELD}
 )
 # The fields of vLLM's request models, each with the first supported version that has it.
 # The api has no vLLM to ask, so `scripts/vllm-fields` writes them down.

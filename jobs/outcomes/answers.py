@@ -67,6 +67,7 @@ class Answers:
         self._extra_fields = Fields({"properties": {name: extra.schema for name, extra in self._extras.items()}})
         self._choices = set(options.choices or ())
         self._gives_labels = bool(options.choices) or options.endpoint.gives_labels
+        self._is_counted = self._gives_labels or bool(options.scored)
         self._fields = None if options.schema is None else Fields(options.schema)
         typed = self._fields.types if self._fields else {}
         self._untyped: Sequence[object] = [None] * len(typed)
@@ -90,13 +91,13 @@ class Answers:
         return self._verdict(self._answer(reply))
 
     def _verdict(self, answer: _Answer) -> Verdict:
-        if answer.error or not self._gives_labels:
+        if answer.error or not self._is_counted:
             return Verdict(answer.outcome, answer.error)
-        confidence = self._confidence(answer)
-        if not self._several:
-            return Verdict(answer.outcome, None, (answer.output,), confidence)
-        known = [each for each in confidence or () if each is not None]
-        return Verdict(answer.outcome, None, set(answer.output), min(known, default=None))
+        outputs, confidence = [answer.output], self._confidence(answer)
+        if self._several:
+            outputs = answer.output
+            confidence = min((each for each in confidence or () if each is not None), default=None)
+        return Verdict(answer.outcome, None, set(outputs) if self._gives_labels else (), confidence)
 
     def _confidence(self, answer: _Answer) -> Any:
         return dict(zip(self._extras, answer.extras, strict=False)).get("confidence")
@@ -109,8 +110,8 @@ class Answers:
     def values(self, result: Result) -> list[object]:
         """The row's value for each added column. The row is also counted, for the summary and the warnings."""
         answer = self._answer(result.reply)
-        # A whole answer that is not a label has nothing to count, which is the usual case.
-        if self._gives_labels or answer.outcome != WHOLE:
+        # A whole answer with no label or confidence has nothing to count, which is the usual case.
+        if self._is_counted or answer.outcome != WHOLE:
             self.answer_counts.add(self._verdict(answer))
         if answer.error and result.reply.ok:
             self.flagged += 1

@@ -46,7 +46,7 @@ class TokenCounter:
         self._longest = 0
         self._endpoint = options.endpoint
         self._tokenizer = tokenizer
-        self._folds = options.endpoint.has_one_answer(options.params)
+        self._folds = options.endpoint.has_one_answer(options.row_params)
         # vLLM shortens an answer to fit, down to one token.
         self._room = context and context - bool(options.endpoint.cap_fields)
         limit = options.params.get("truncate_prompt_tokens")

@@ -146,7 +146,7 @@ def _written(options: JobOptions, jobs: Sequence[Job]) -> tuple[float, bool]:
     if closest:
         return sum(job.tally.output_tokens for job in closest) / sum(map(_requests, closest)), True
     if options.choices:
-        scoring = len(options.choices) / 2 if options.scores else _LABEL_TOKENS * bool(options.scored_labels)
+        scoring = len(options.choices) / 2 if options.scores else _LABEL_TOKENS * bool(options.scored)
         return _LABEL_TOKENS * options.samples + scoring, False
     return min(cap or _USUAL_TOKENS, _USUAL_TOKENS) * options.samples, False
 
@@ -154,7 +154,7 @@ def _written(options: JobOptions, jobs: Sequence[Job]) -> tuple[float, bool]:
 def _answer_form(options: JobOptions) -> tuple[object, ...]:
     """The options that decide an answer's length, beside the prompt."""
     limits = options.endpoint.token_cap(options.params), options.samples, options.params.get("ignore_eos")
-    return options.task, options.choices, options.schema, options.scored_labels, *limits
+    return options.task, options.choices, options.schema, options.scored, options.instruct, *limits
 
 
 def _requests(job: Job) -> int:

@@ -30,6 +30,8 @@ _ENOUGH_CHARACTERS = 4 * MIB
 # Tokenizing is far slower than rendering, so it has a lower limit. The limit also applies to one cell's pieces.
 _ENOUGH_TO_TOKENIZE = MIB // 4
 _ENOUGH_PIECES = 1000
+# Short prompts may finish their batch after the deadline, but a template can be slow though it prints little.
+_GRACE_SECONDS = 1
 # In the second half of the time, one row in this many is counted, since a file's end may be unlike its start.
 _THINNING = 32
 
@@ -163,7 +165,7 @@ class _Previewer:
             for row in self._prompter.rows(batch):
                 now = time.monotonic()
                 is_hurried = self._characters > self._enough and now > self._halfway
-                if is_hurried and now > self._deadline:
+                if self._counted and now > self._deadline + (0 if is_hurried else _GRACE_SECONDS):
                     break
                 if not is_hurried:
                     self._count_row(row, 1)
@@ -243,5 +245,9 @@ def _most_written(options: JobOptions, rows: int) -> int | None:
         return 0
     cap: int | None = options.endpoint.token_cap(options.params)
     # Label scoring writes a token wherever the labels diverge, which is fewer times than there are labels.
-    scoring = len(options.choices) - 1 if options.choices and options.scored_labels else 0
+    scoring = 0
+    if isinstance(options.scored, list):
+        scoring = sum(len(values) - 1 for _, values in options.scored) * options.samples
+    elif options.choices and (options.scored or options.instruct):
+        scoring = len(options.choices) - 1
     return cap and (cap * options.samples + scoring) * rows

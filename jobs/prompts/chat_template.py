@@ -12,6 +12,7 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from headrace.jobs.endpoints import Body, thinking
+from headrace.jobs.endpoints.opening import opening_of
 
 # Jinja lacks transformers' `generation` tag, which only marks an answer for training, so it becomes `with`.
 _GENERATION = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")
@@ -51,9 +52,11 @@ class ChatTemplate:
     def render(self, body: Body) -> str:
         """A chat that the template refuses gives its bare text. The engine will say what is wrong with it."""
         try:
-            return self._render(body)
+            text = self._render(body)
         except (TemplateError, TypeError, ValueError):
-            return "".join(map(text_of, body["messages"]))
+            text = "".join(map(text_of, body["messages"]))
+        opening = opening_of(body)
+        return text + opening.before if opening else text
 
     def _render(self, body: Body) -> str:
         asked = {

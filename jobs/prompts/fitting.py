@@ -89,7 +89,7 @@ class Fitter:
             return False  # The frame grows with the number of messages.
         endpoint = self._options.endpoint
         if self._frame is None:
-            blank = [{"role": role, "content": ""} for role in self._templates]
+            blank = [message | {"content": ""} for message in endpoint.as_messages(body)]
             self._frame = self._count(body | endpoint.table_request(blank))
         sizes = (utf8_size(text_of(message)) + _SEAM_TOKENS for message in endpoint.as_messages(body))
         return self._frame + sum(sizes) <= self._room

@@ -1,7 +1,7 @@
 """Turns a table's rows into request bodies."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,10 +15,11 @@ from headrace.formats.tables.columns import ABSENT, Columns, lookup, loosely, un
 from headrace.formats.tables.json.reading import ColumnKinds
 from headrace.formats.tables.table import Table
 from headrace.formats.text import utf8_size
-from headrace.jobs.endpoints import Body, confidence, thinking
-from headrace.jobs.options import JobOptions
+from headrace.jobs.endpoints import Body, confidence, opening, thinking
+from headrace.jobs.options import Example, JobOptions
 from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
 from headrace.jobs.prompts.fitting import Fitter
+from headrace.jobs.prompts.instructions import Exchange, Preamble, opening_for, split_system
 from headrace.jobs.prompts.media_cells import urls_in
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.row_text import Cells as Cells
@@ -40,10 +41,15 @@ class PromptModel(NamedTuple):
 
 
 class Prompter:
-    """`max_bytes` bounds a row's messages, all together."""
+    """`max_bytes` bounds a row's messages, all together. `also` names columns to read beside the prompt's."""
 
     def __init__(
-        self, options: JobOptions, table: Table, max_bytes: int = sys.maxsize, model: PromptModel | None = None
+        self,
+        options: JobOptions,
+        table: Table,
+        max_bytes: int = sys.maxsize,
+        model: PromptModel | None = None,
+        also: Sequence[str] = (),
     ) -> None:
         self._tokenizer, prefixes, fitter = model or PromptModel()
         self._options = options
@@ -57,15 +63,23 @@ class Prompter:
         self._fitter = fitter if options.truncate and options.truncate.fits_context else None
         self._max_bytes = max_bytes
         self._json_kinds = ColumnKinds()
-        self._fixed = {"model": options.model, **options.params, **_constraint(options)}
-        if options.thinks is not None:
-            self._fixed[thinking.FIELD] = options.thinks
+        self._fixed = _fixed_fields(options)
         self._cut_column = loosely(options.truncate.column) if options.truncate else None
         self._errors_in: str | None = table.detected.get(ERRORS_IN)
         self._finishes_in: str | None = table.detected.get(FINISHES_IN)
-        self._needed = {} if table.is_json else self._positions()
+        self._needed = {} if table.is_json else self._positions(also)
         self._labels = class_labels(table.schema)
         self._is_first_batch = True
+        examples = options.examples.rows if options.examples else []
+        self._preamble = Preamble(options, list(map(self._exchange, examples)))
+
+    def _exchange(self, example: Example) -> Exchange:
+        row = jsontext.parse(example.cells.encode())
+        try:
+            _, messages = split_system(self._messages(row, {}, self._truncated)[0])
+        except BadRow as error:
+            raise BadRequest(f"In the examples: {error.message}", code=error.code, param="examples") from None
+        return messages, example.answer
 
     def _read_templates(self, columns: list[str]) -> None:
         """A placeholder that reads as an expression, such as `artist|title`, may be the name of one of `columns`."""
@@ -82,13 +96,13 @@ class Prompter:
         self._names = self._options.names(self._known_columns)
         self._unseen = dict.fromkeys(name for name in self._names if name not in seen)
 
-    def _positions(self) -> dict[str, int]:
+    def _positions(self, also: Sequence[str]) -> dict[str, int]:
         columns = self.columns()
         index = Columns(columns)
         for name in self._doubts:
             if index.locate(name) is None:
                 raise self._unknown(name)
-        return self._table.positions(filter(None, [*self._names, self._errors_in, self._finishes_in]))
+        return self._table.positions(filter(None, [*self._names, *also, self._errors_in, self._finishes_in]))
 
     def _unknown(self, name: str) -> BadRequest:
         return unknown_column(name, self.columns(), f" {self._doubts[name]}" if name in self._doubts else "")
@@ -149,6 +163,12 @@ class Prompter:
         return self._request(dict.fromkeys(self._names, ""), {}, str)[0]
 
     def _request(self, row: Cells, indexes: dict[int, Columns], cut: Callable[[str], str]) -> tuple[Body, bool]:
+        messages, truncated = self._messages(row, indexes, cut)
+        if self._preamble:
+            messages = self._preamble.added_to(messages)
+        return self._fixed | self._endpoint.table_request(messages), truncated
+
+    def _messages(self, row: Cells, indexes: dict[int, Columns], cut: Callable[[str], str]) -> tuple[list[Body], bool]:
         text = RowText(row, indexes, self._cut_column, cut, self._literal_bytes, self._max_bytes)
         messages: list[Body] = [{"role": role, "content": text.of(each)} for role, each in self._templates.items()]
         if self._prefixes:
@@ -168,7 +188,7 @@ class Prompter:
             conversation = cell_text(row, self._options.messages, indexes, can_default=False)
             text.count(conversation)
             messages += _conversation(conversation, self._options.messages)
-        return self._fixed | self._endpoint.table_request(messages), text.truncated
+        return messages, text.truncated
 
     def _urls(self, row: Cells, names: list[str], indexes: dict[int, Columns], text: RowText) -> list[str]:
         urls = _urls(row, names, indexes)
@@ -220,10 +240,16 @@ def _given(rows: list[Cells], name: str) -> Iterator[object]:
                 yield value
 
 
+def _fixed_fields(options: JobOptions) -> Body:
+    """All of a row's request but its prompt."""
+    ours = {confidence.FIELD: options.scored, thinking.FIELD: options.thinks, opening.FIELD: opening_for(options)}
+    given = {name: value for name, value in ours.items() if value is not None}
+    return {"model": options.model, **options.row_params, **_constraint(options), **given}
+
+
 def _constraint(options: JobOptions) -> Body:
     if options.choices:
-        scoring = {confidence.FIELD: options.scored_labels} if options.scored_labels else {}
-        return {"structured_outputs": {"choice": options.choices}, **scoring}
+        return {"structured_outputs": {"choice": options.labels}}
     if options.schema is not None:
         described = {"name": "answer", "schema": options.schema}
         return {"response_format": {"type": "json_schema", "json_schema": described}}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from headrace.jobs.options import JobOptions
+from headrace.jobs.prompts.instructions import MOST_CHARACTERS, is_too_long
 
 _LONG_SHARED_CHARS = 200
 _LOPSIDED_SHARE = 0.9
@@ -18,19 +19,14 @@ def before_running(options: JobOptions) -> Iterator[str]:
             f"{{{{ {first} }}}} comes before {shared} characters that every row shares, so they are computed for "
             "each row. Put the shared text first, and it is computed once."
         )
-    # A job that asks for several answers means to sample.
-    if options.choices and not _is_greedy(options) and options.samples <= 1:
+    if is_too_long(options):
+        what = "labels" if options.choices else "schema"
         yield (
-            "The labels are sampled, so a row may not get its likeliest, and another run may give it another. "
-            "Set temperature to 0."
+            f"The model is not told the {what}, since that would take over {MOST_CHARACTERS:,} characters. "
+            "Say in the prompt what it needs to know."
         )
-    capital = [label for label in options.choices or () if label[0].isupper()]
-    small = [label for label in options.choices or () if label[0].islower()]
-    if capital and small:
-        yield (
-            f"Some labels begin with a capital ({capital[0]!r:.80}), and some do not ({small[0]!r:.80}). A model likes "
-            "to open its answer with a capital, and so favours those. Write them all one way."
-        )
+    if options.descriptions and not options.instruct:
+        yield "With instruct off, the model does not see the labels' descriptions."
 
 
 def _shared_after_first_placeholder(options: JobOptions) -> tuple[str | None, int]:
@@ -41,10 +37,6 @@ def _shared_after_first_placeholder(options: JobOptions) -> tuple[str | None, in
             shared += len(literal) if first else 0
             first = first or name
     return first, shared
-
-
-def _is_greedy(options: JobOptions) -> bool:
-    return options.params.get("temperature") == 0 or options.params.get("top_k") == 1
 
 
 class LabelCounts:
@@ -74,13 +66,13 @@ class LabelCounts:
             if rows >= answers * _LOPSIDED_SHARE:
                 yield (
                     f"Nearly every answer is {label!r:.80} ({rows:,} of {answers:,}). If the rows are not so alike, "
-                    "name the labels in the prompt and ask for one alone, or try a larger model."
+                    "describe the labels, give examples, or try a larger model."
                 )
-        if _is_greedy(self._options) and self._unlikely > answers * _FORCED_SHARE:
+        if self._options.row_params.get("temperature") == 0 and self._unlikely > answers * _FORCED_SHARE:
             yield (
                 f"Some answers ({self._unlikely:,}) have less confidence than a guess, so another label is likelier. A "
-                "model that would rather open with other words gets a label that only starts like them. Word the "
-                "prompt so that it answers with the label alone, or retry with min_confidence and a larger model."
+                "model that would rather open with other words gets a label that only starts like them. With "
+                "instruct on, Headrace opens the answer for it."
             )
-        if self._options.scored_labels and self._unscored:
+        if self._options.scored and self._unscored:
             yield f"Some answers ({self._unscored:,}) have no confidence, since their engine gives none."

@@ -26,6 +26,11 @@ def check_options(options: JobOptions) -> None:
         raise BadRequest("A choice is listed twice.", param="choices")
     if options.schema is not None:
         check_schema(options.schema)
+    if options.examples and options.images:
+        raise BadRequest("examples are text, so they cannot go with images.", param="examples")
+    if options.seed and not options.sample:
+        message = "seed chooses the rows of a sample, so it needs sample. For the model's seed, give params.seed"
+        raise BadRequest(f"{message}, or --param seed={options.seed}.", param="seed")
     check_params(options.endpoint, options.params)
     _check_confidence(options)
     _check_thinking(options)
@@ -48,7 +53,8 @@ def _check_confidence(options: JobOptions) -> None:
         raise BadRequest(f"scores is for up to {_MOST_SCORES:,} choices. confidence has no limit.", param="scores")
     has_confidence = "confidence" in options.extras()
     if options.confidence and not has_confidence:
-        raise BadRequest("confidence is a probability among labels, so it needs choices.", param="confidence")
+        needs = "choices, or a schema with an enum or a boolean property"
+        raise BadRequest(f"confidence is a probability among labels, so it needs {needs}.", param="confidence")
     if options.min_confidence is not None and not has_confidence:
         message = "min_confidence needs a job that has a confidence column. Submit it again with confidence."
         raise BadRequest(message, param="min_confidence")
@@ -62,7 +68,7 @@ def _check_thinking(options: JobOptions) -> None:
     is_amount = switch in ("reasoning_effort", "thinking_token_budget") and options.params[switch] != "none"
     if switch and options.think is not None and not (options.think and is_amount):
         raise BadRequest(f"think and params.{switch} both switch thinking. Give one.", param="think")
-    if options.think and options.scored_labels:
+    if options.think and options.scored:
         message = "A label's probability is read from the prompt alone, so confidence and scores cannot go with think."
         raise BadRequest(message, param="think")
 

@@ -34,6 +34,7 @@ from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.prompter import PromptModel
 from headrace.jobs.records import Result
 from headrace.jobs.tables.checks import check_options
+from headrace.jobs.tables.examples import check_examples_have
 from headrace.jobs.tables.planning import added_columns, plan_table
 from headrace.jobs.window import window_of
 
@@ -54,7 +55,7 @@ class TableKind(JobKind):
         self.token_budget = options.max_total_tokens
         self.min_confidence = options.min_confidence
         self.needs = [IMAGES] if options.images else []
-        self.labels = [] if options.endpoint.gives_labels else options.choices
+        self.labels = [] if options.endpoint.gives_labels else options.labels or None
 
     @classmethod
     def asked(cls, options: JobOptions) -> Self:
@@ -86,7 +87,7 @@ class TableKind(JobKind):
 
     @property
     def row_params(self) -> Body:
-        return self.spec.params
+        return self.spec.row_params
 
     @property
     def has_confidence(self) -> bool:
@@ -108,8 +109,10 @@ class TableKind(JobKind):
         if job.endpoint.has_one_shape and (retry.spec.model != job.model or "dimensions" in changes["params"]):
             raise BadRequest("Vectors from two models, or of two widths, cannot share a result.", param="model")
         # A new prompt that names an unknown column is refused before the retry is made.
-        added = [name for name in retry.spec.names() if name not in self.spec.names()]
-        check_columns(added, job.report.columns)
+        columns = job.report.columns
+        added = [name for name in retry.spec.names(columns) if name not in self.spec.names(columns)]
+        check_columns(added, columns)
+        check_examples_have(added, retry.spec)
         return retry.new_job(job.owner)
 
     def plan(self, job: Job, planner: Planner, folder: Folder) -> Plan:

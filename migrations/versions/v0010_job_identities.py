@@ -47,18 +47,18 @@ def upgrade() -> None:
                 # The same request now gives a retry its job's budget.
                 settings["max_total_tokens"] = settings.get("max_total_tokens") or job.parents_budget
             model = job.model if job.parent_id else None
-            identity = [job.parent_id, job.endpoint, model, job.priority, _without_defaults(settings)]
+            identity = [job.parent_id, job.endpoint, model, job.priority, without_defaults(settings)]
             text = json.dumps(identity, sort_keys=True, separators=(",", ":"))
             digests.append({"id": job.id, "digest": hashlib.sha256(text.encode()).digest()})
         connection.execute(sa.text("UPDATE jobs SET request_digest = :digest WHERE id = :id"), digests)
         after = jobs[-1].id
 
 
-def _without_defaults(settings: dict[str, object]) -> dict[str, object]:
+def without_defaults(settings: dict[str, object]) -> dict[str, object]:
     kept = {}
     for name, value in settings.items():
         if name in _GROUPS and isinstance(value, dict):
-            value = _without_defaults(value)
+            value = without_defaults(value)
         if name not in _NOT_COMPARED and value != _DEFAULTS.get(name):
             kept[name] = value
     return kept

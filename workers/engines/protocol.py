@@ -11,7 +11,7 @@ from typing import NamedTuple, NotRequired, Protocol, TypedDict
 
 from headrace.base.errors import Misconfigured
 from headrace.base.settings import ModelSettings
-from headrace.jobs.endpoints import Body, thinking
+from headrace.jobs.endpoints import Body, opening, thinking
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
 from headrace.workers.engines import tuning
@@ -84,8 +84,9 @@ class Engine:
         raise NotImplementedError
 
     def apply_terms(self, endpoint: str, body: Body, job: JobTerms) -> None:
-        """Change a row's request before it is answered. By default, it loses a field that only Headrace knows."""
+        """Change a row's request before it is answered. By default, it loses the fields that only Headrace knows."""
         body.pop(thinking.FIELD, None)
+        body.pop(opening.FIELD, None)
 
     async def adapt(self, name: str) -> Pin:
         """Load an adapter. The adapter's rows have its name in `model`."""

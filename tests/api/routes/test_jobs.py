@@ -92,7 +92,7 @@ def test_a_missing_field_fails_its_row_and_reaches_no_prompt(cluster):
     )
     first, null, absent = results(cluster, job)
     assert (first["id"], first["output"]) == (2**53 + 1, answer_to("Card lost"))
-    assert null["error"] == "missing_field: The field 'Ticket text' is null in this row."
+    assert null["error"].startswith("missing_field: The field 'Ticket text' is null in this row. To give it a default")
     assert "Ticket text" not in absent
     assert "'Ticket text' is missing" in absent["error"]
     assert results(cluster, job, "parquet")["id"].to_pylist() == [2**53 + 1, 2, 3]

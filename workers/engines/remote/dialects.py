@@ -13,12 +13,15 @@ from headrace.jobs.endpoints import CHAT, Body, guided
 from headrace.jobs.endpoints.endpoint import OddReply
 
 _OLD_FIELDS = {key: field for field, key in guided.SUCCESSORS.items()}
-# The tokens of the JSON object that a label is wrapped in.
+# The tokens of the JSON object, or the words, that a label is wrapped in.
 _WRAPPING_TOKENS = 16
 
 
 class Dialect:
     """The dialect of current vLLM. Rows are written in it, so it translates nothing."""
+
+    # Whether a label that the server writes is the start of its answer.
+    has_bare_labels = True
 
     def request(self, path: str, body: Body) -> Body:
         """Raises BadRow."""
@@ -77,12 +80,12 @@ class _Sglang(_Translated):
 class _OpenAi(_Translated):
     """OpenAI constrains only JSON objects, so a label is asked for inside an object."""
 
+    has_bare_labels = False
+
     def request(self, path: str, body: Body) -> Body:
         request = super().request(path, body)
         if body["structured_outputs"].get("choice"):
-            for cap in ("max_tokens", "max_completion_tokens"):
-                if type(request.get(cap)) is int:
-                    request[cap] += _WRAPPING_TOKENS
+            return with_room_for_wrapping(request)
         return request
 
     def _fields(self, path: str, kind: str, value: object) -> Body | None:
@@ -110,6 +113,12 @@ class _Wrapped(msgspec.Struct):
 # A dialect in TO_PROVE is used only if a probe shows that the server obeys it.
 TO_PROVE = (Dialect(), _Sglang(), _OldVllm())
 OTHERWISE = _OpenAi()
+
+
+def with_room_for_wrapping(body: Body) -> Body:
+    """A cap that was set for a bare label would cut off a wrapped one."""
+    caps = (cap for cap in ("max_tokens", "max_completion_tokens") if type(body.get(cap)) is int)
+    return body | {cap: body[cap] + _WRAPPING_TOKENS for cap in caps}
 
 
 def _schema_format(described: Body) -> Body:

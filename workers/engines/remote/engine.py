@@ -15,11 +15,12 @@ import msgspec
 from headrace.base.errors import BadRow, EngineDead
 from headrace.base.settings import Settings
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import Body, Endpoint, confidence, thinking
+from headrace.jobs.endpoints import Body, Endpoint, confidence, opening, thinking
 from headrace.jobs.endpoints.endpoint import OddReply, Sample
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait, WaitCode
+from headrace.workers.engines import openings
 from headrace.workers.engines.owners import Salts, salt_media_names, stamp_ids, unstamped
 from headrace.workers.engines.protocol import Engine, JobTerms, Pin, Progress, PutOff, backoff, refusal
 from headrace.workers.engines.remote import cache_counts, dialects
@@ -62,7 +63,7 @@ class RemoteEngine(Engine):
         await self._server.close()
 
     def apply_terms(self, endpoint: str, body: Body, job: JobTerms) -> None:
-        """A row keeps `thinking.FIELD` until the server has shown whether it takes a switch."""
+        """A row keeps Headrace's own fields until the server has shown what it takes."""
 
     async def answer(self, endpoint: str, body: Body) -> Reply:
         reply = await self._clients[endpoint].answer(body)
@@ -101,6 +102,11 @@ class _EndpointClient:
             async with self._probing:
                 self._dialect = self._dialect or await self._find_dialect()
             dialect = self._dialect
+        # Servers differ in whether they go on from a started answer, but any constraint can write the opening.
+        words = opening.opening_of(body) if dialect.has_bare_labels else None
+        body.pop(opening.FIELD, None)
+        if words:
+            body = dialects.with_room_for_wrapping(openings.wrapped(body, words))
         salt = self._salts.current()
         salt_media_names(body, salt)
         try:
@@ -110,6 +116,8 @@ class _EndpointClient:
         response = await self._ask_with_retries(request, partial(self._translate_reply, dialect, body))
         if not response.ok:
             return _refusal(response)
+        if words:
+            openings.unwrap(response.body, words)
         if self._kind.path == endpoints.RESPONSES:
             stamp_ids(response.body, salt)
         if not (self._takes_salt and await self._salt_proof.covers(response.body)):

@@ -4,14 +4,15 @@ A reasoning parser waits for thinking to end, and some tool parsers add a gramma
 copy of vLLM's handler that has only the parsers that the row needs. A row that needs none is called direct.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
+from functools import lru_cache, partial
 
 from starlette.datastructures import State
 
-from headrace.jobs.endpoints import BY_PATH, CHAT, Body, thinking
+from headrace.jobs.endpoints import BY_PATH, CHAT, Body, opening, thinking
 from headrace.jobs.prompts.chat_template import CLOCK, Clock
 from headrace.workers.engines.chat_format import ChatFormat
 from headrace.workers.engines.vllm import compat
@@ -19,9 +20,10 @@ from headrace.workers.engines.vllm import compat
 # A row's field for the time that its chat template takes for now, in ISO format.
 TIME_FIELD = "headrace_time"
 
-# vLLM reads these two where it has no request to hand.
+# vLLM reads these where it has no request to hand.
 _THINKS: ContextVar[bool] = ContextVar("thinks", default=False)
 _DATE: ContextVar[str | None] = ContextVar("date", default=None)
+_ENDING: ContextVar[Sequence[int]] = ContextVar("ending", default=())
 
 
 class Chats:
@@ -33,10 +35,9 @@ class Chats:
             return
         self._is_harmony = state.online_renderer.use_harmony
         self._parser = compat.parser_without_tools(state)
-        closing = llm.renderer.tokenizer.encode(format.closing, add_special_tokens=False) if format.closing else []
+        self._encode = lru_cache(16)(partial(llm.renderer.tokenizer.encode, add_special_tokens=False))
         self._parsed = compat.copy_chat_handler(self._with_tools, self._parser)
-        self._direct = compat.copy_chat_handler(self._with_tools, None)
-        self._closed = compat.copy_chat_handler(self._with_tools, None, closing)
+        self._direct = compat.copy_chat_handler(self._with_tools, None, _ENDING.get)
         # Otherwise a constraint would wait for the end of thinking that never began, and so never apply.
         compat.constrain_from_the_start(llm, unless=_THINKS.get)
         if self._is_harmony:
@@ -54,11 +55,18 @@ class Chats:
         """Whether the format's closing follows the row's prompt."""
         return bool(self.format.closing) and body.get(thinking.FIELD) is False and not body.get("tools")
 
+    def opening_tokens(self, body: Body) -> list[int]:
+        """The start of the row's answer, which ends its prompt."""
+        words = opening.opening_of(body)
+        return self._encode(words.before) if words else []
+
+    def _ending(self, body: Body) -> list[int]:
+        closing = self._encode(self.format.closing) if self.is_closed(body) else []
+        return closing + self.opening_tokens(body)
+
     def handler(self, body: Body) -> compat.OpenAIServingChat:
         if body.get("tools"):
             return self._with_tools
-        if self.is_closed(body):
-            return self._closed
         return self._direct if self.is_direct(body) else self._parsed
 
     def thinks(self, body: Body) -> bool:
@@ -79,7 +87,7 @@ class Chats:
             variables = body.get("chat_template_kwargs") or {}
             # vLLM says what is wrong with variables that are no object.
             body = body | {"chat_template_kwargs": variables | clock if isinstance(variables, dict) else variables}
-        return {name: value for name, value in body.items() if name != TIME_FIELD}
+        return {name: value for name, value in body.items() if name not in (TIME_FIELD, opening.FIELD)}
 
     @contextmanager
     def running(self, body: Body) -> Iterator[None]:
@@ -87,11 +95,13 @@ class Chats:
         time = body.get(TIME_FIELD) if self._is_harmony else None
         date = time and datetime.fromisoformat(time).date().isoformat()
         thinks_token, date_token = _THINKS.set(self.thinks(body)), _DATE.set(date)
+        ending_token = _ENDING.set(self._ending(body))
         try:
             yield
         finally:
             _THINKS.reset(thinks_token)
             _DATE.reset(date_token)
+            _ENDING.reset(ending_token)
 
 
 def is_constrained(body: Body) -> bool:

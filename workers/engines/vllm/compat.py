@@ -198,8 +198,10 @@ def constrain_from_the_start(llm: AsyncLLM, unless: Callable[[], bool]) -> None:
     llm.engine_core.add_request_async = send_marked
 
 
-def copy_chat_handler(handler: OpenAIServingChat, parser: type | None, ending: Sequence[int] = ()) -> OpenAIServingChat:
-    """The copy has this parser, and adds the tokens of `ending` to each prompt."""
+def copy_chat_handler(
+    handler: OpenAIServingChat, parser: type | None, ending: Callable[[], Sequence[int]] = tuple
+) -> OpenAIServingChat:
+    """The copy has this parser, and adds to each prompt the tokens that `ending` then gives."""
     handler = copy.copy(handler)
     renderer = handler.online_renderer = copy.copy(handler.online_renderer)
     handler.parser_cls = renderer.parser = parser
@@ -207,13 +209,12 @@ def copy_chat_handler(handler: OpenAIServingChat, parser: type | None, ending: S
 
     async def render_with_ending(*args: object, **kwargs: object) -> object:
         rendered = await render(*args, **kwargs)
-        if isinstance(rendered, tuple):
+        if isinstance(rendered, tuple) and ending():
             _, (prompt,) = rendered
-            prompt["prompt_token_ids"] = [*prompt["prompt_token_ids"], *ending]
+            prompt["prompt_token_ids"] = [*prompt["prompt_token_ids"], *ending()]
         return rendered
 
-    if ending:
-        renderer.render_chat = render_with_ending
+    renderer.render_chat = render_with_ending
     return handler
 
 

@@ -5,6 +5,7 @@ label's probability is the product along its path. So only forks need the model,
 """
 
 import asyncio
+import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
@@ -12,6 +13,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 Tokens = tuple[int, ...]
 # Takes the tokens that an answer begins with, and some candidates for the next. Returns each candidate's logprob.
 Ask = Callable[[Tokens, list[int]], Awaitable[dict[int, float]]]
+# Takes the same, and returns the likeliest candidate.
+Pick = Callable[[Tokens, list[int]], Awaitable[int]]
 
 # The branch on which a label ends, at a fork where a longer label goes on.
 _END = -1
@@ -26,10 +29,15 @@ class LabelTree:
         self._alike = Counter(self._spellings.values())
         self._forks: dict[Tokens, list[int]] = {}
         self._paths: dict[Tokens, list[tuple[Tokens, int]]] = {spelling: [] for spelling in self._alike}
+        # Where each branch of a fork leads: to the next fork, or to a whole spelling. None stands before the first.
+        self._next: dict[tuple[Tokens, int] | None, Tokens] = {}
         pending = [(0, list(self._alike))]
         while pending:
             depth, spellings = pending.pop()
             pending += [(depth + 1, group) for group in self._split(depth, spellings) if len(group) > 1]
+        for spelling, path in self._paths.items():
+            self._next.update(zip([None, *path], [*(fork for fork, _ in path), spelling], strict=True))
+        self._labels = {spelling: label for label, spelling in reversed(self._spellings.items())}
 
     def _split(self, depth: int, spellings: list[Tokens]) -> Iterable[list[Tokens]]:
         """Group spellings that agree before `depth` by their token there. Several groups are recorded as a fork."""
@@ -49,6 +57,20 @@ class LabelTree:
 
     def _tokens_of(self, branch: int) -> list[int]:
         return self._ends if branch == _END else [branch]
+
+    async def likeliest(self, ask: Ask, pick: Pick | None = None) -> str:
+        """The label with the top score. A branch is followed only while no other is likelier."""
+        first = self._next[None]
+        if pick and len(self._forks) == 1 and _END not in self._forks[first]:
+            return self._labels[self._next[first, await pick(first, self._forks[first])]]
+        # The heap has the least first, so probabilities are negated.
+        frontier = [(-1.0, first)]
+        while True:
+            reach, place = heapq.heappop(frontier)
+            if place in self._labels:
+                return self._labels[place]
+            for branch, share in (await self._shares(place, ask)).items():
+                heapq.heappush(frontier, (reach * share, self._next[place, branch]))
 
     async def score(self, wanted: Iterable[str], ask: Ask) -> dict[str, float]:
         """The probability of each wanted label. Text that is no label is left out."""

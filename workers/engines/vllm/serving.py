@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pkgutil import resolve_name
 
+import msgspec
 from jinja2 import TemplateError
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.datastructures import State
@@ -12,19 +13,23 @@ from starlette.responses import Response
 
 from headrace.base.errors import BadRow
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import CHAT, COMPLETIONS, MESSAGES, TRANSCRIPTIONS, Body, confidence, guided
+from headrace.jobs.endpoints import CHAT, COMPLETIONS, MESSAGES, TRANSCRIPTIONS, Body, confidence, guided, opening
 from headrace.jobs.endpoints.endpoint import OddReply
 from headrace.jobs.endpoints.kinds import IMAGES
+from headrace.jobs.endpoints.opening import Opening
 from headrace.jobs.records import Reply
+from headrace.workers.engines import openings
 from headrace.workers.engines.chat_format import ChatFormat
 from headrace.workers.engines.protocol import refusal
 from headrace.workers.engines.tuning import MEDIA_LIMITS
-from headrace.workers.engines.vllm import compat, messages, openings, speech
+from headrace.workers.engines.vllm import compat, messages, speech
 from headrace.workers.engines.vllm.chats import Chats
 from headrace.workers.engines.vllm.compat import OpenAIBaseModel
-from headrace.workers.engines.vllm.label_scoring import LabelScorer, RowScorer
-from headrace.workers.engines.vllm.limits import Limits
+from headrace.workers.engines.vllm.forks import Forks, Stepper
+from headrace.workers.engines.vllm.label_scoring import LabelScorer, takes_likeliest
+from headrace.workers.engines.vllm.limits import Limits, end_tokens
 from headrace.workers.engines.vllm.logprobs_lock import LogprobsLock, logprobs_kind
+from headrace.workers.engines.vllm.property_scoring import add_confidences
 from headrace.workers.engines.vllm.think_tags import ThinkTags
 from headrace.workers.engines.vllm.truncation import keeping_special_tokens
 from headrace.workers.engines.vllm.validation_errors import explain
@@ -53,7 +58,8 @@ class Serving:
         self.tokenizer = llm.renderer.tokenizer
         self.context: int = llm.model_config.max_model_len
         self._lock = LogprobsLock(is_needed=compat.has_old_runner(llm))
-        self._scorer = LabelScorer(llm, self._lock)
+        self._stepper = Stepper(llm, self._lock)
+        self.labels = LabelScorer(llm)
         self._requests: dict[str, TypeAdapter[OpenAIBaseModel]] = {}
         self._handlers: dict[str, Callable[..., Awaitable[object]]] = {}
         for path, endpoint in endpoints.BY_PATH.items():
@@ -126,20 +132,59 @@ class Serving:
         try:
             if endpoint == TRANSCRIPTIONS:
                 return await self._transcribe(body)
+            if endpoint == CHAT:
+                return await self._chat(body)
             with self.chats.running(body):
-                if endpoint == CHAT and await self._labels_follow_thinking(body):
-                    opened = openings.opened(body, self.chats.format.gap)
-                    return openings.without_opening(await self._answer(CHAT, opened))
                 return await self._answer(endpoint, body)
         except Exception as error:
             return self._refusal_of(error, body)
 
-    async def _labels_follow_thinking(self, body: Body) -> bool:
-        if not (self.chats.format.gap and openings.has_labels(body) and self.chats.thinks(body)):
-            return False
+    async def _chat(self, body: Body) -> Reply:
+        words = opening.opening_of(body)
+        if self.chats.thinks(body):
+            if confidence.FIELD in body:
+                raise BadRow(_THINKS_FIRST, param="confidence")
+            # The answer follows the thinking, so its opening cannot end the prompt.
+            body = {name: value for name, value in body.items() if name != opening.FIELD}
+            words = await self._words_after_thinking(body, words)
+        elif words:
+            words = words._replace(before="")
+        with self.chats.running(body):
+            reply = await self._answer(CHAT, openings.wrapped(body, words) if words else body)
+        if not (reply.ok and (words or confidence.FIELD in body)):
+            return reply
+        parsed = msgspec.json.decode(reply.body)
+        if words:
+            openings.unwrap(parsed, words)
+        if takes_likeliest(body) or confidence.FIELD in body:
+            await self._weigh(parsed, body)
+        return Reply(200, msgspec.json.encode(parsed))
+
+    async def _words_after_thinking(self, body: Body, own: Opening | None) -> Opening | None:
+        gap = self.chats.format.gap
+        if not (gap and openings.has_labels(body)):
+            return own
         # The row's own text may have turned thinking off, as `/no_think` does.
         prompt = await self.prompt(CHAT, body)
-        return not (prompt and ThinkTags(self.tokenizer).is_reasoning_end(prompt))
+        if prompt and ThinkTags(self.tokenizer).is_reasoning_end(prompt):
+            return own
+        before, after = own or openings.AFTER_THINKING
+        return Opening(gap + before, after)
+
+    async def _weigh(self, reply: Body, body: Body) -> None:
+        """Give the reply its likeliest label, and its confidence, as far as the row asks for them."""
+        (prompt,) = await self._render_chat(body)
+        forks, scored = self.forks(body, prompt), body.get(confidence.FIELD)
+        message = reply["choices"][0]["message"]
+        # An answer that was cut off stays so.
+        if takes_likeliest(body) and message["content"] in body["structured_outputs"]["choice"]:
+            message["content"] = await self.labels.likeliest(body, forks)
+        if isinstance(scored, list):
+            for choice in reply["choices"]:
+                await add_confidences(choice, scored, self.labels.encode, end_tokens(self.llm), forks.ask)
+        elif scored:
+            await self.labels.add_scores(reply, body, forks)
+        forks.count_in(reply["usage"])
 
     async def _answer(self, endpoint: str, body: Body) -> Reply:
         request = self.request(endpoint, body)
@@ -148,15 +193,9 @@ class Serving:
             # Each block has the fields of every kind of block, so vLLM's route leaves out the nulls too.
             return self._reply_of(await self._handlers[MESSAGES](request, None), exclude_none=True)
         self._check(request)
-        if confidence.FIELD in body and self.chats.thinks(body):
-            raise BadRow(_THINKS_FIRST, param="confidence")
         handler = self.chats.handler(body).create_chat_completion if endpoint == CHAT else self._handlers[endpoint]
         async with self._lock.held_for(logprobs_kind(body)):
-            reply = self._reply_of(await handler(request, None))
-        if reply.ok and confidence.FIELD in body:
-            (prompt,) = await self._render_chat(body)
-            return await self.row_scorer(body, prompt).add_to(reply)
-        return reply
+            return self._reply_of(await handler(request, None))
 
     async def _transcribe(self, body: Body) -> Reply:
         request = self.request(TRANSCRIPTIONS, speech.as_form(body))
@@ -164,8 +203,8 @@ class Serving:
         usage = speech.UsageCounter(self.state, request)
         return usage.add_to(self._reply_of(await self._handlers[TRANSCRIPTIONS](sound, request, None)))
 
-    def row_scorer(self, body: Body, prompt: Body) -> RowScorer:
-        return RowScorer(self._scorer, body, prompt, self.adapter_of(body["model"]))
+    def forks(self, body: Body, prompt: Body) -> Forks:
+        return Forks(self._stepper, body, prompt, self.adapter_of(body["model"]))
 
     def _prepare_messages(self, request: compat.ChatCompletionRequest) -> None:
         self._check(request)

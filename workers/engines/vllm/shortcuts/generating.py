@@ -1,5 +1,7 @@
 """The shortcut for a plain chat or completion: token ids in and out, and no work that rows could share."""
 
+import msgspec
+
 from headrace.jobs.endpoints import BY_PATH, CHAT, COMPLETIONS, Body, thinking
 from headrace.jobs.records import Reply
 from headrace.workers.engines.chat_format import THINK_TAGS
@@ -81,7 +83,8 @@ class Generating:
         if any(sample.finish_reason == "error" for sample in samples):
             raise RuntimeError("The engine failed on the row.")
         cache_use = output.num_cached_tokens, output.num_cache_creation_tokens
-        return self._replies.write(output.request_id, body["model"], samples, len(output.prompt_token_ids), *cache_use)
+        reply = self._replies.fill(output.request_id, body["model"], samples, len(output.prompt_token_ids), *cache_use)
+        return Reply(200, msgspec.json.encode(reply))
 
     def _split_thinking(self, sample: Written, raw: CompletionOutput, prompt: list[int]) -> None:
         parser = ThinkTags(self._serving.tokenizer)

@@ -1,7 +1,8 @@
 """The shortcut for a chat row that has `choices`, which answers in as few steps as it can.
 
 A grammar would write the whole label and then its end. Here the row is one of vLLM's streaming-input
-sessions: each turn adds any forced tokens and samples one that is allowed, until one label is left.
+sessions: each turn adds any forced tokens and samples one that is allowed, until one label is left. A row that
+takes the likeliest whole label needs no session, only a step at each fork that may lead to that label.
 """
 
 import asyncio
@@ -10,14 +11,17 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
+import msgspec
 import xgrammar
 
-from headrace.jobs.endpoints import BY_PATH, CHAT, Body, confidence, thinking
+from headrace.jobs.endpoints import BY_PATH, CHAT, Body, confidence, opening, thinking
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Unsuitable, rule_out
 from headrace.workers.engines.vllm import compat, loops
 from headrace.workers.engines.vllm.compat import RequestOutput, RequestOutputKind, SamplingParams, StreamingInput
-from headrace.workers.engines.vllm.label_scoring import RowScorer
+from headrace.workers.engines.vllm.forks import Forks
+from headrace.workers.engines.vllm.label_scoring import takes_likeliest
+from headrace.workers.engines.vllm.label_tree import LabelTree
 from headrace.workers.engines.vllm.serving import Serving, as_input
 from headrace.workers.engines.vllm.shortcuts.label_grammar import LabelGrammar, Vocabulary
 from headrace.workers.engines.vllm.shortcuts.prompts import TEMPLATE_FIELDS, ChatPrompts
@@ -34,11 +38,13 @@ _PROBES = {
         "Green and sweet pears",
     ],
 }
+_PROBE_OPENING = ['The answer is "', '".']
 # The most that two scores may differ. Half-precision arithmetic differs by less.
 _SCORE_TOLERANCE = 0.1
 # Any other field (samples, seeds, penalties, logprobs, tools) acts across steps, and is left to the grammar.
 _FIELDS = {"model", "messages", "structured_outputs", "max_tokens", "max_completion_tokens", *TEMPLATE_FIELDS}
-_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "guided_choice", "vllm_xargs", confidence.FIELD, loops.FIELD}
+_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "guided_choice", "vllm_xargs"}
+_FIELDS |= {confidence.FIELD, loops.FIELD, opening.FIELD}
 
 
 class Labels:
@@ -57,11 +63,11 @@ class Labels:
 
     def probes(self) -> list[Body]:
         asked = {"model": self._serving.name, "temperature": 0, "max_tokens": 32, thinking.FIELD: False}
-        first, *others = (
+        first, last = (
             {**asked, "messages": [{"role": "user", "content": question}], "structured_outputs": {"choice": labels}}
             for question, labels in _PROBES.items()
         )
-        return [first | {confidence.FIELD: confidence.EVERY_LABEL}, *others]
+        return [first | {confidence.FIELD: confidence.EVERY_LABEL}, first | {opening.FIELD: _PROBE_OPENING}, last]
 
     def agrees(self, quick: Body, usual: Body) -> bool:
         ours, theirs = (list(reply["choices"][0].get("scores", {}).values()) for reply in (quick, usual))
@@ -69,47 +75,66 @@ class Labels:
         return scores_agree and BY_PATH[CHAT].samples(quick) == BY_PATH[CHAT].samples(usual)
 
     async def answer(self, body: Body) -> Reply | None:
-        labels = _plain_choices(body)
-        if not labels or not self._serving.chats.is_direct(body) or not self._takes(labels):
+        labels, chats = _plain_choices(body), self._serving.chats
+        words = opening.opening_of(body)
+        if not labels or not chats.is_direct(body) or (words and chats.thinks(body)):
+            return None
+        if words:
+            labels = tuple(label + words.after for label in labels)
+        if not self._takes(labels):
             return None
         grammar = self._grammar_of(labels)
         unconstrained = body | {"structured_outputs": None, "guided_choice": None}
         wants_scores = unconstrained.pop(confidence.FIELD, None)
+        unconstrained.pop(opening.FIELD, None)
         settings = self._sampling.settings(unconstrained)
         prompt = settings and await self._prompt(unconstrained)
-        if not settings or not prompt or grammar.tokens_needed(prompt) > self._serving.context:
+        if not settings or not prompt:
+            return None
+        prompt = prompt + chats.opening_tokens(body)
+        if grammar.tokens_needed(prompt) > self._serving.context:
             return None
         cap = self._sampling.cap(settings, prompt)
         # vLLM's grammar would cut off a label that is too long, and this shortcut would return it whole.
         if not grammar.fits_cap(cap):
             return None
-        scorer = self._serving.row_scorer(body, as_input(prompt)) if wants_scores else None
-        params = self._sampling.params(settings, 1)
-        answer = _Answer(grammar, cap)
-        sampler = _Sampler(self._serving, params, self._replies.new_id(), body["model"], prompt, answer)
-        if answer.turn.last:
-            # A session costs twice as much to open and close.
-            await sampler.take_only_turn(scorer)
-        elif answer.label is None:
-            async with self._cache.reserve(grammar.tokens_needed(prompt)):
-                await sampler.take_turns()
-        reply = self._reply(sampler)
-        return await scorer.add_to(reply) if scorer else reply
+        forks, request_id = self._serving.forks(body, as_input(prompt)), self._replies.new_id()
+        if takes_likeliest(body):
+            label = await self._serving.labels.likeliest(body, forks)
+            sample, first = Written(label, 0, "stop"), forks.first_output
+        else:
+            params = self._sampling.params(settings, 1)
+            answer = _Answer(grammar, cap)
+            sampler = _Sampler(self._serving, params, request_id, body["model"], prompt, answer)
+            await self._sample(sampler, forks, self._serving.labels.tree_of(body) if wants_scores else None)
+            text = answer.text.removesuffix(words.after) if words else answer.text
+            sample, first = Written(text, answer.written, "stop" if answer.label else "length"), answer.first_output
+        reply = self._replies.fill(request_id, body["model"], [sample], *_prompt_usage(len(prompt), first))
+        if wants_scores:
+            await self._serving.labels.add_scores(reply, body, forks)
+        forks.count_in(reply["usage"])
+        return Reply(200, msgspec.json.encode(reply))
 
     async def _prompt(self, body: Body) -> list[int] | None:
         quick = await self._prompts.tokens(body) if self._prompts else None
         return quick or await self._serving.prompt(CHAT, body)
 
-    def _reply(self, sampler: "_Sampler") -> Reply:
-        answer = sampler.answer
-        sample = Written(answer.text, answer.written, "stop" if answer.label else "length")
-        first, read = answer.first_output, len(sampler.prompt)
-        if first is None:
-            return self._replies.write(sampler.request_id, sampler.model, [sample], 0, 0, 0)
-        # Forced tokens follow the prompt, and may be cached too.
-        cached = min(first.num_cached_tokens or 0, read)
-        stored = min(first.num_cache_creation_tokens or 0, read - cached)
-        return self._replies.write(sampler.request_id, sampler.model, [sample], read, cached, stored)
+    async def _sample(self, sampler: "_Sampler", forks: Forks, scored: LabelTree | None) -> None:
+        if sampler.answer.turn.last:
+            # A session costs twice as much to open and close.
+            await sampler.take_only_turn(forks, scored)
+        elif sampler.answer.label is None:
+            async with self._cache.reserve(sampler.answer.grammar.tokens_needed(sampler.prompt)):
+                await sampler.take_turns()
+
+
+def _prompt_usage(read: int, first: RequestOutput | None) -> tuple[int, int, int]:
+    """The prompt's tokens that were read, found in the cache, and stored there, going by a row's first step."""
+    if first is None:
+        return 0, 0, 0
+    # Forced tokens follow the prompt, and may be cached too.
+    cached = min(first.num_cached_tokens or 0, read)
+    return read, cached, min(first.num_cache_creation_tokens or 0, read - cached)
 
 
 class _Answer:
@@ -120,7 +145,7 @@ class _Answer:
         self.label = self.turn.label
         self.written = 0
         self.first_output: RequestOutput | None = None
-        self._grammar = grammar
+        self.grammar = grammar
         self._cap = cap
 
     @property
@@ -143,7 +168,7 @@ class _Answer:
         if text is None:
             self.label = self.turn.text.decode()
         else:
-            self.turn = self._grammar.after(text)
+            self.turn = self.grammar.after(text)
             self.label = self.turn.label
         return token
 
@@ -159,12 +184,12 @@ class _Sampler:
     prompt: list[int]
     answer: _Answer
 
-    async def take_only_turn(self, scorer: RowScorer | None) -> None:
-        forced, allowed = self.answer.turn.forced, list(self.answer.turn.options)
-        output = scorer and await scorer.sample_at_fork(tuple(forced), self._allowing(allowed))
+    async def take_only_turn(self, forks: Forks, scored: LabelTree | None) -> None:
+        forced, allowed = tuple(self.answer.turn.forced), list(self.answer.turn.options)
+        output = scored and await forks.sample(forced, scored.tokens_after(forced), self._allowing(allowed))
         if not output:
-            opening = as_input([*self.prompt, *forced])
-            outputs = self.serving.generate(opening, self._allowing(allowed), self.request_id, self.model)
+            inputs = as_input([*self.prompt, *forced])
+            outputs = self.serving.generate(inputs, self._allowing(allowed), self.request_id, self.model)
             (output,) = [output async for output in outputs]
         self.answer.take(output)
 

@@ -6,7 +6,6 @@ import time
 import msgspec
 
 from headrace.jobs.endpoints import BY_PATH, CHAT, Body
-from headrace.jobs.records import Reply
 from headrace.workers.engines.vllm import compat
 from headrace.workers.engines.vllm.serving import Serving
 
@@ -40,11 +39,11 @@ class Replies:
     def new_id(self) -> str:
         return self._id_prefix + secrets.token_hex(8)
 
-    def write(
+    def fill(
         self, request_id: str, model: str, samples: list[Written], read: int, cached: int | None, stored: int | None
-    ) -> Reply:
+    ) -> Body:
         """Of the prompt's `read` tokens, `cached` came from the cache and `stored` went into it."""
-        choices = [self._fill(index, sample) for index, sample in enumerate(samples)]
+        choices = [self._choice_of(index, sample) for index, sample in enumerate(samples)]
         written = sum(sample.tokens for sample in samples)
         usage = self._blank["usage"] | {"prompt_tokens": read, "completion_tokens": written}
         usage["total_tokens"] = read + written
@@ -56,9 +55,9 @@ class Replies:
             thought = sum(sample.reasoning_tokens for sample in samples)
             usage["completion_tokens_details"] = details | {"reasoning_tokens": thought}
         filled = {"id": request_id, "model": model, "created": int(time.time()), "choices": choices, "usage": usage}
-        return Reply(200, msgspec.json.encode(self._blank | filled))
+        return self._blank | filled
 
-    def _fill(self, index: int, sample: Written) -> Body:
+    def _choice_of(self, index: int, sample: Written) -> Body:
         ending = {"index": index, "finish_reason": sample.finish_reason, "stop_reason": sample.stop_reason}
         if self._is_chat:
             message = {**self._choice["message"], "content": sample.text, "reasoning": sample.reasoning}
