@@ -22,7 +22,7 @@ def _sampling(rows):
 
     made, last, params = [], None, None
     for row in rows:
-        settings = {key: value for key, value in row.items() if key != "messages"}
+        settings = {key: value for key, value in row.items() if key not in ("messages", "opening", "table")}
         if settings != last:
             constraint = row.get("structured_outputs")
             constraint = constraint and StructuredOutputsParams(**constraint)
@@ -61,7 +61,18 @@ class Offline:
     def prepare(self):
         self.llm.reset_prefix_cache()
 
+    def _opened(self, rows):
+        """Each row's prompt, with no thinking, and then the start of its answer."""
+        template = self.llm.get_tokenizer().apply_chat_template
+        chats = [row["messages"] for row in rows]
+        texts = template(chats, tokenize=False, add_generation_prompt=True, enable_thinking=False)
+        opened = [text + row["opening"] for text, row in zip(texts, rows, strict=True)]
+        return self.llm.get_tokenizer()(opened, add_special_tokens=False)["input_ids"]
+
     def file_order(self, rows):
+        if "opening" in rows[0]:
+            prompts = [{"prompt_token_ids": tokens} for tokens in self._opened(rows)]
+            return map(_generated, self.llm.generate(prompts, _sampling(rows), use_tqdm=False))
         return map(_generated, self.llm.chat([row["messages"] for row in rows], _sampling(rows), use_tqdm=False))
 
     def embed(self, rows):
@@ -95,7 +106,10 @@ class Offline:
     def least_tokens(self, rows):
         """The size of the rows' tree of prefixes."""
         template = self.llm.get_tokenizer().apply_chat_template
-        prompts = sorted(template([row["messages"] for row in rows], add_generation_prompt=True, return_dict=False))
+        if "opening" in rows[0]:
+            prompts = sorted(self._opened(rows))
+        else:
+            prompts = sorted(template([row["messages"] for row in rows], add_generation_prompt=True, return_dict=False))
         shared = (takewhile(bool, map(eq, *pair)) for pair in pairwise([[], *prompts]))
         return [len(prompt) - sum(same) for prompt, same in zip(prompts, shared, strict=True)]
 

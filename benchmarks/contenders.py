@@ -157,6 +157,17 @@ def _of_table(table, task):
     return [{"score": score} for score in table["output"].to_pylist()]
 
 
+def _as_table(rows):
+    """The rows as a table and a job's fields, or None for the rows of a batch."""
+    first = rows[0]
+    if "table" in first:
+        return [{"text": row["table"][0]} for row in rows], first["table"][1]
+    if "input" in first:
+        query = "{{ query }}" if "query" in first else None
+        return rows, {"task": first.get("task", "embed"), "prompt": "{{ input }}", "query": query}
+    return None
+
+
 @contextmanager
 def headrace(options, workers=1):
     """Yields a function of rows, timed from the upload until the result can be downloaded."""
@@ -186,24 +197,25 @@ def headrace(options, workers=1):
 
         def run(rows):
             clear_caches()
-            is_table = "input" in rows[0]
+            table, asked = _as_table(rows) or (None, None)
             head = {"method": "POST", "url": CHAT}
             requests = ({"custom_id": str(n), **head, "body": {"model": "model", **row}} for n, row in enumerate(rows))
-            path.write_text(jsonl(rows if is_table else requests))
+            path.write_text(jsonl(table or requests))
             spent, began = _cpu_seconds(cluster), time.time()
             file_id = client.upload(path)
-            spec = {"input": file_id, "model": "model", "task": rows[0].get("task", "embed"), "prompt": "{{ input }}"}
-            spec |= {"output": {"format": "parquet"}, "query": "{{ query }}" if "query" in rows[0] else None}
-            job = client.wait((client.create_job(**spec) if is_table else client.create_batch(file_id)).id)
+            spec = {"input": file_id, "model": "model", "output": {"format": "parquet"}}
+            job = client.wait((client.create_job(**spec, **asked) if table else client.create_batch(file_id)).id)
             marks = cluster.db.one("SELECT started_at, finalizing_at, ended_at FROM jobs WHERE id = :id", id=job.id)
             # The commit that makes the result downloadable, and not the poll that next sees it.
             started, finalizing, seconds = (mark.timestamp() - began for mark in marks)
             phases = {"before": started, "running": finalizing - started, "after": seconds - finalizing}
             run.profiles.append({**phases, **{name: now - spent[name] for name, now in _cpu_seconds(cluster).items()}})
             assert (job.request_counts.completed, job.raw["speed"]["rows_folded"]) == (len(rows), 0), job
+            if "table" in rows[0]:
+                return seconds, [from_reply(row["response"]["body"]) for row in client.rows(job.id)]
             saved = httpx.get(job.download_url).content
-            if is_table:
-                return seconds, _of_table(pq.read_table(io.BytesIO(saved)), spec["task"])
+            if table:
+                return seconds, _of_table(pq.read_table(io.BytesIO(saved)), asked["task"])
             return seconds, [from_reply(json.loads(line)["response"]["body"]) for line in saved.splitlines()]
 
         run.cold_start = time.perf_counter() - began

@@ -10,7 +10,7 @@ def _rate(figures):
     return figures["rows"] / statistics.median(figures["seconds"])
 
 
-def _markdown(head, rows):
+def markdown(head, rows):
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [head, ["---"] * len(head), *rows])
 
 
@@ -33,14 +33,14 @@ def table(results):
             same = "" if agreement is None else f"{agreement:.4f}"
             rows.append([f"{workload} ({ours['rows']:,})", name, *rates, _lead(ours, theirs), ", ".join(tokens), same])
     head = ["Workload (rows)", "Contender", "Our rows/s", "Theirs", "Headrace is", "Tokens over the least", "Agreement"]
-    return _markdown(head, rows)
+    return markdown(head, rows)
 
 
 def profiles(results):
     head = ["Workload", "Seconds: before the first row", "Running", "After the last"]
     head += ["CPU seconds: vLLM's core", "Worker", "All else"]
     rows = [[name, *(f"{figure:.2f}" for figure in each.values())] for name, each in results["profiles"].items()]
-    return _markdown(head, rows)
+    return markdown(head, rows)
 
 
 def chart(results, path):

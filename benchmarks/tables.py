@@ -25,6 +25,9 @@ _OWN_LENGTHS_CAP = 64
 def as_job(cluster, rows):
     """A workload as a table. It takes the first row's settings."""
     first = rows[0]
+    if "table" in first:
+        texts = jsonl({"text": row["table"][0]} for row in rows)
+        return {"input": cluster.upload(texts), "model": "model", **first["table"][1]}
     if "input" in first:
         asked = {
             "task": first.get("task", "embed"),
@@ -39,7 +42,9 @@ def as_job(cluster, rows):
         asked = {"messages": "messages", "params": params}
         asked |= {"choices": constraint.get("choice"), "schema": constraint.get("json")}
     table = jsonl({name: row[name] for name in ("input", "query", "messages") if name in row} for row in rows)
-    return {"input": cluster.upload(table), "model": "model", **{name: value for name, value in asked.items() if value}}
+    given = {name: value for name, value in asked.items() if value}
+    # The rows name their own labels.
+    return {"input": cluster.upload(table), "model": "model", "instruct": False, **given}
 
 
 def timed(ours, spec):

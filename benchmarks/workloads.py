@@ -6,6 +6,9 @@ import json
 import random
 from dataclasses import dataclass
 
+from headrace.jobs.options import JobOptions
+from headrace.jobs.prompts.instructions import Preamble, opening_for
+
 # Each is four tokens. Rows get from none to all of them, so their shared prompt ends all over a cache block.
 _ASIDES = (
     " Take your time.",
@@ -100,6 +103,20 @@ def _labelled(data, count, labels):
     return _asked(data, count, _label_prompt(labels), max_tokens=32, structured_outputs={"choice": labels})
 
 
+def _as_table(data, count, labels):
+    """Headrace gets each row's `table`: its cell, and a job with no options. The expert sends the same tokens."""
+    job = {"prompt": "{{ text }}", "choices": labels}
+    options = JobOptions(input="", model="", **job)
+    preamble = Preamble(options, [])
+    settings = {"temperature": 0, "max_tokens": 32, "structured_outputs": {"choice": labels}}
+    rows = []
+    for n, message in enumerate(_customers(data, count)):
+        text = f"{_system('What is this customer asking about?', n)} {message}"
+        messages = preamble.added_to([{"role": "user", "content": text}])
+        rows.append({"messages": messages, "opening": opening_for(options).before, "table": (text, job), **settings})
+    return rows
+
+
 def _as_json(data, count):
     schema = {"type": "object", "properties": _TICKET, "required": list(_TICKET), "additionalProperties": False}
     system = f"Describe the customer's message in JSON, with the fields {', '.join(_TICKET)}."
@@ -108,6 +125,10 @@ def _as_json(data, count):
 
 def banking77(data, scale):
     return Workload(_labelled(data, 256 * scale, _labels(data)))
+
+
+def banking77_table(data, scale):
+    return Workload(_as_table(data, 256 * scale, json.loads((data / "banking77/categories.json").read_text())))
 
 
 def five_fields(data, scale):
@@ -127,6 +148,10 @@ def feather_shared(data, scale):
 
 def feather_labels(data, scale):
     return Workload(_labelled(data, 6000 * scale, ["complaint", "question"]), engine="feather")
+
+
+def feather_labels_table(data, scale):
+    return Workload(_as_table(data, 6000 * scale, ["complaint", "question"]), engine="feather")
 
 
 def feather_json(data, scale):
@@ -217,6 +242,8 @@ CORE = {
 }
 WORKLOADS = {
     **CORE,
+    "feather-labels-table": feather_labels_table,
+    "banking77-table": banking77_table,
     "classify": classify,
     "rerank": rerank,
     "feather-classify": lambda data, scale: classify(data, 12 * scale, "feather-classify"),
