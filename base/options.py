@@ -40,15 +40,15 @@ def option(
     *,
     retry: Retry = Retry.FIXED,
     entry: Entry | None = None,
-    beside: str | None = None,
+    beside: tuple[str, ...] = (),
     **limits: Unpack[Limits],
 ) -> object:
-    """An annotation for a field. The page shows the field only when it shows the one that `beside` names.
+    """An annotation for a field. The page shows the field only when it shows one of those that `beside` names.
 
     Pydantic holds a request to the limits. msgspec, which loads a stored job, ignores them, so a limit may be
     tightened without making an old job unreadable.
     """
-    extra = {"x-retry": retry.value, "x-entry": entry, "x-beside": beside}
+    extra: dict[str, Any] = {"x-retry": retry.value, "x-entry": entry, "x-beside": list(beside)}
     stated = {name: value for name, value in extra.items() if value}
     return Field(title=label, description=help, json_schema_extra=dict(stated), **limits)
 

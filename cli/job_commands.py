@@ -102,7 +102,7 @@ def run_or_submit(
         if not request.is_table:
             raise BadRequest("--preview is for a table, which needs --prompt or --messages.")
         seen = preview_of(request, of_service=context.info_name == "submit")
-        display.show(json.dumps(seen) if as_json else describe_preview(seen))
+        display.show(json.dumps(seen) if as_json else describe_preview(seen, request.spec()))
     elif context.info_name == "submit":
         if path:
             raise BadRequest("submit saves no file. Use `headrace results` later, or `headrace run` now.")

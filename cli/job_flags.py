@@ -52,6 +52,16 @@ SHORTHANDS: dict[str, dict[str, object]] = {
         "chunk": Annotated[str | None, Option(metavar="COLUMN[=TOKENS]", help="Make a row of each piece of a column.")],
         "overlap": Annotated[int | None, Option(metavar="TOKENS", help="What each piece repeats from the last.")],
     },
+    "examples": {
+        "examples": Annotated[
+            str | None,
+            Option(metavar="TABLE", help="Rows to show as earlier turns: a file, a folder, an address or a job's id."),
+        ],
+        "examples_answer": Annotated[str | None, Option(metavar="COLUMN", help="The examples' column of answers.")],
+        "examples_limit": Annotated[
+            int | None, Option(metavar="N", help="Show only this many examples, spread over the answers.")
+        ],
+    },
 }
 # The flag that implies each task.
 _TASKS = {"embed": "embed", "classify": "classify", "query": "rerank", "audio": "transcribe"}
@@ -106,6 +116,7 @@ class JobFlags:
         if not self._for_retry:
             fields["task"] = _task(given)
             fields["chunk"] = _chunking(given["chunk"], given["overlap"])
+            fields["examples"] = _examples(given["examples"], given["examples_answer"], given["examples_limit"])
             sampling = BY_TASK[fields["task"] or "generate"].with_own_cap(sampling)
         fields["truncate"] = _truncation(given["truncate"], given["truncate_tokens"])
         fields["params"] = sampling | fields.get("params", {}) or None
@@ -226,6 +237,16 @@ def _chunking(value: str | None, overlap: int | None) -> dict[str, object] | Non
     if overlap is not None:
         raise BadRequest("--overlap is between the pieces of --chunk. Give that too.")
     return None
+
+
+def _examples(table: str | None, answer: str | None, limit: int | None) -> dict[str, object] | None:
+    if table is None and answer is None and limit is None:
+        return None
+    if not table:
+        raise BadRequest("Name the table of examples with --examples.")
+    if not answer:
+        raise BadRequest("--examples needs --examples-answer, the column that has their answers.")
+    return {"input": table, "answer": answer} | ({} if limit is None else {"limit": limit})
 
 
 def _length(value: str, field: str, usage: str) -> dict[str, object]:

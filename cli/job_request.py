@@ -1,23 +1,19 @@
 """What `run` and `submit` were asked for, checked before anything starts."""
 
-import io
-import os
-from dataclasses import dataclass
-from operator import itemgetter
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from headrace.base.errors import BadRequest
-from headrace.base.ids import is_id
 from headrace.base.settings import Settings
+from headrace.cli.locations import Location
 from headrace.client import Client, Job
-from headrace.client.folders import files_of
-from headrace.client.job import ID_PREFIXES
+from headrace.client.examples import with_examples_at
 from headrace.client.resuming import Limits, resumable_limits
 from headrace.formats import jsontext
-from headrace.formats.source import Source
+from headrace.formats.tables.options import ReadOptions
 from headrace.formats.text import Text
 from headrace.jobs import endpoints
 from headrace.jobs.batches.reading import check_is_json_lines
@@ -25,6 +21,7 @@ from headrace.jobs.batches.recognising import recognise
 from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import TokenizerInfo, preview
 from headrace.jobs.tables.checks import check_options
+from headrace.jobs.tables.examples import with_examples
 
 _FOR_A_BATCH_TOO = ("completion_window", "name")
 
@@ -41,44 +38,49 @@ class JobRequest:
     named_model: str | None = None
 
     @property
-    def path(self) -> Path | None:
-        return None if self.input.startswith(("s3://", "hf://")) or self._reads_a_job else Path(self.input)
+    def location(self) -> Location:
+        return Location(self.input)
 
     @property
-    def _reads_a_job(self) -> bool:
-        return is_id(self.input) and self.input.startswith(ID_PREFIXES) and not Path(self.input).exists()
+    def path(self) -> Path | None:
+        return self.location.path
+
+    @property
+    def examples(self) -> Location | None:
+        return Location(self.fields["examples"]["input"]) if "examples" in self.fields else None
+
+    @property
+    def tables(self) -> list[Location]:
+        return [self.location, self.examples] if self.examples else [self.location]
+
+    @property
+    def client_fields(self) -> dict[str, Any]:
+        """The fields as the client takes them, where examples to upload are a Path."""
+        path = self.examples.path if self.examples else None
+        return with_examples_at(self.fields, path) if path else self.fields
 
     @property
     def names_a_job(self) -> bool:
-        return self._reads_a_job or "reuse" in self.fields
+        return any(table.is_job for table in self.tables) or "reuse" in self.fields
 
     @property
     def limits(self) -> Limits | None:
         """None where no retry could go on from a limit."""
         return resumable_limits(self.fields) if self.is_table else None
 
-    @property
-    def is_readable_here(self) -> bool:
-        """The service at HEADRACE_URL has its own rights on the hub, so a dataset is left for it to read."""
-        return bool(self.path) or (self.input.startswith("hf://") and not os.environ.get("HEADRACE_URL"))
-
-    def files(self) -> list[tuple[str, Path | None]]:
-        """The input's files on this machine, by name. A hidden file has no path."""
-        if self.path is None:
-            return []
-        return list(files_of(self.path)) if self.path.is_dir() else [(self.path.name, self.path)]
-
     @classmethod
     def of(
         cls, source: str, model: str | None, table: dict[str, Any], *, priority: int, skip_invalid: bool
     ) -> "JobRequest":
         request = cls(source, model, bool(table.keys() & {"prompt", "messages", "audio"}), {"priority": priority})
-        if request.path and not (request.path.is_file() or request.path.is_dir()):
+        if request.location.is_missing:
             raise BadRequest(f"{source} is not a file or a folder.")
         if request.is_table:
             if skip_invalid:
                 raise BadRequest("--skip-invalid-lines is for batch files. A table's bad rows fail on their own.")
             request.fields |= table
+            if request.examples and request.examples.is_missing:
+                raise BadRequest(f"--examples {request.examples.typed} is not a file or a folder.")
             check_options(request.spec())
         elif not (request.path and request.path.is_file()):
             raise BadRequest(f"{source} is read as a table, which needs --prompt or --messages.")
@@ -103,17 +105,20 @@ class JobRequest:
     def preview_here(
         self, settings: Settings, seconds: float, tokenizer: TokenizerInfo | None = None
     ) -> dict[str, Any]:
-        return preview(self._sources(), self.spec(), settings, seconds, tokenizer)
+        spec = self._spec_here(settings)
+        return preview(self.location.sources(spec.read), spec, settings, seconds, tokenizer)
 
-    def _sources(self) -> list[Source]:
-        if self.path is None:
-            from headrace.storage import inputs
+    def check_here(self, settings: Settings) -> None:
+        """Raise for a mistake that shows in the tables that this machine can read."""
+        spec = self._spec_here(settings)
+        if self.location.is_readable_here:
+            preview(self.location.sources(spec.read), spec, settings, 0)
 
-            return inputs.sources(None, inputs.of_dataset(self.input, self.spec().read))
-        files = sorted(self.files(), key=itemgetter(0))
-        if not any(path for _, path in files):
-            raise BadRequest(f"The folder {self.input} has no files.")
-        return [_source(name, path) for name, path in files]
+    def _spec_here(self, settings: Settings) -> JobOptions:
+        """The options with their examples' rows, or with no examples if only the service can read them."""
+        if not (self.examples and self.examples.is_readable_here):
+            return replace(self.spec(), examples=None)
+        return with_examples(self.spec(), lambda typed: Location(typed).sources(ReadOptions()), settings)
 
     def fields_for(self, client: Client) -> dict[str, Any]:
         """The fields to send. A table's job has the service's only model, unless it names one."""
@@ -124,7 +129,7 @@ class JobRequest:
             if len(models) != 1:
                 raise BadRequest(f"Choose a model with --model. The service has: {', '.join(models) or 'none'}.")
             self.model = models[0]
-        return {"model": self.model, **self.fields}
+        return {"model": self.model, **self.client_fields}
 
     def submit(self, client: Client) -> Job:
         if self.is_table:
@@ -134,12 +139,6 @@ class JobRequest:
     def check_for_service(self) -> None:
         if not self.is_table and self.model not in (None, self.named_model):
             raise BadRequest(f"A batch file names its own model, {self.named_model!r}. Leave --model out.")
-
-
-def _source(name: str, path: Path | None) -> Source:
-    if path is None:
-        return Source(name, 0, io.BytesIO)
-    return Source(name, path.stat().st_size, lambda: path.open("rb"))
 
 
 def _endpoint_and_model(path: Path) -> tuple[str, str | None]:

@@ -8,10 +8,13 @@ from headrace.base.settings import MIB, Settings, load_settings
 from headrace.cli.connecting import connect
 from headrace.cli.display import describe_detected
 from headrace.cli.job_request import JobRequest
+from headrace.cli.prompts import describe_prompts
 from headrace.cli.roles import with_models
 from headrace.client import Client
 from headrace.client.progress import duration
+from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import TokenizerInfo
+from headrace.jobs.prompts.instructions import opening_for
 from headrace.jobs.tables.kind import TableKind
 from headrace.storage import readers
 
@@ -22,7 +25,7 @@ _MOST_UPLOADED = 256 * MIB
 def preview_of(request: JobRequest, *, of_service: bool) -> dict[str, Any]:
     """Without `of_service`, only a service that HEADRACE_URL names would run the job."""
     settings = load_settings()
-    if not request.is_readable_here:
+    if not all(table.is_readable_here for table in request.tables):
         return _by_service(request, connect())
     why_here = "no service has a history of this model. On a service that has run it, a preview predicts it"
     if of_service or os.environ.get("HEADRACE_URL"):
@@ -42,7 +45,7 @@ def _check_for(request: JobRequest, client: Client) -> None:
     model = request.fields_for(client)["model"]
     if model not in client.models():
         raise BadRequest(f"It has no model {model!r}.")
-    if sum(path.stat().st_size for _, path in request.files() if path) > _MOST_UPLOADED:
+    if sum(path.stat().st_size for table in request.tables for _, path in table.files() if path) > _MOST_UPLOADED:
         raise BadRequest(f"A preview uploads no more than {_MOST_UPLOADED // MIB} MiB.")
 
 
@@ -61,25 +64,10 @@ def _tokenizer(request: JobRequest, settings: Settings) -> TokenizerInfo:
     return TokenizerInfo()
 
 
-def _readable(content: object) -> str:
-    match content:
-        case [*parts] if all(isinstance(part, dict) for part in parts):
-            return " ".join(map(_readable, parts))
-        case {"type": "text", "text": text}:
-            return str(text)
-        case {"image_url": {"url": url}}:
-            return f"[image {url}]"
-    return str(content)
-
-
-def describe_preview(preview: dict[str, Any]) -> str:
+def describe_preview(preview: dict[str, Any], options: JobOptions) -> str:
     estimate = preview["estimate"]
     lines = [describe_detected(preview["detected"]), f"Columns: {', '.join(preview['columns'])}"]
-    for row in preview["prompts"]:
-        lines.append(f"\nRow {row['row']}{' (truncated)' if row['truncated'] else ''}")
-        lines += [f"  {message['role']}: {_readable(message.get('content'))}" for message in row["messages"] or ()]
-        if row["error"]:
-            lines.append(f"  error: {row['error']}")
+    lines += describe_prompts(preview["prompts"], is_opened=opening_for(options) is not None)
     if (think := preview.get("think")) is not None:
         lines.append(f"\nIf the model can think, its thinking is switched {'on' if think else 'off'}.")
     most = estimate["max_output_tokens"]

@@ -19,6 +19,7 @@ from headrace.cli.roles import interrupt_on_sigterm, with_models, with_vllm
 from headrace.client import ApiError, Client, Job
 from headrace.client.checkpoints import Checkpoint
 from headrace.client.client import PrivateClient
+from headrace.client.examples import by_content
 from headrace.client.inputs import file_version
 from headrace.client.private import PrivateService, ServiceFailing
 from headrace.client.resuming import Limits, ResumableCall
@@ -49,13 +50,13 @@ def use_vllm_options(request: JobRequest, vllm: Mapping[str, object], *, is_subm
 def run(request: JobRequest, output: Path | None, format_name: str | None, vllm: Mapping[str, object]) -> Job:
     """`output` is None where the job writes to S3 itself. `vllm` has been through `use_vllm_options`."""
     if output:
-        _check_output(output, request.path)
+        _check_output(output, request)
     if request.names_a_job:
         connect().close()  # A private service has no earlier job, so this sets HEADRACE_URL to the one that runs.
     interrupt_on_sigterm()
     url, settings = os.environ.get("HEADRACE_URL"), load_settings()
-    if request.is_table and request.is_readable_here:
-        request.preview_here(settings, 0)
+    if request.is_table:
+        request.check_here(settings)
     if url:
         request.check_for_service()
     else:
@@ -94,11 +95,12 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, vllm:
     return job
 
 
-def _check_output(output: Path, source: Path | None) -> None:
-    if source and output.exists() and output.samefile(source):
-        raise BadRequest("The output would replace the input.")
-    if source and output.resolve().is_relative_to(source.resolve()):
-        raise BadRequest("The output is inside the input folder, where the next run would read it as a part.")
+def _check_output(output: Path, request: JobRequest) -> None:
+    for role, table in zip(("input", "examples"), request.tables, strict=False):
+        if table.path and output.exists() and output.samefile(table.path):
+            raise BadRequest(f"The output would replace the {role}.")
+        if table.path and output.resolve().is_relative_to(table.path.resolve()):
+            raise BadRequest(f"The output is inside the {role} folder, where the next run would read it as a part.")
     if not os.access(output.absolute().parent, os.W_OK):
         raise BadRequest(f"Cannot write in {output.absolute().parent}.")
 
@@ -142,14 +144,15 @@ def folder_name(request: JobRequest, output: Path | None, service: str) -> str:
     """The same command on the same input has the same name, whatever limits it may go on from."""
     source: object = request.input
     if request.path and request.path.is_dir():
-        source = [(name, file_version(path)) for name, path in request.files() if path]
+        source = [(name, file_version(path)) for name, path in request.location.files() if path]
     elif request.path:
         source = file_version(request.path)
-    names = set(request.fields)
+    given = by_content(request.client_fields)
+    names = set(given)
     if request.limits:
         names -= set(Limits._fields)
     order = (_TABLE_ORDER if request.is_table else _BATCH_ORDER).split()
-    fields = {name: request.fields[name] for name in [*order, *sorted(names)] if name in names}
+    fields = {name: given[name] for name in [*order, *sorted(names)] if name in names}
     described = [source, output and str(output.resolve()), request.model, fields, service]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:24]
 

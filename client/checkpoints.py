@@ -23,8 +23,9 @@ _KEPT_SECONDS = 30 * 86400
 class CallState(msgspec.Struct):
     # The job's idempotency key, for a call that is interrupted before it hears the job's id.
     key: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
-    # An upload that the call has yet to delete.
+    # The uploads that the call has yet to delete: its input, and its examples.
     file_id: str | None = None
+    examples_file_id: str | None = None
     job_id: str | None = None
     # Whether the job was stopped for its limits, so that the next call is to retry it.
     stopped: bool = False

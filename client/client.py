@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, TypeVar, Unpack, overload
 from headrace.base.errors import BadRequest, Misconfigured, Unavailable
 from headrace.client.checkpoints import Checkpoint, claim_checkpoint, claim_user_checkpoint
 from headrace.client.connection import ApiError
-from headrace.client.fields import NativeFrame, Reference, as_json
+from headrace.client.examples import by_content, prepare_fields
+from headrace.client.fields import NativeFrame, Reference
 from headrace.client.inputs import check_is_no_path, prepare_input
 from headrace.client.job import Job, id_of
 from headrace.client.options import JobFields
@@ -79,18 +80,19 @@ class Client(Routes):
         """
         from headrace.client.frames import frame_like
 
-        # The result is fetched as Parquet, so the service need write no other format.
-        body = {"output": {"format": "parquet"}, **self._with_model(as_json(fields))}
         check_is_no_path(input)
         with ExitStack() as whole_call:
             # A frame's file is deleted once it is sent, and not kept for the length of the job.
             until_sent = whole_call.enter_context(ExitStack())
+            asked = self._with_model(until_sent.enter_context(prepare_fields(fields)))
+            # The result is fetched as Parquet, so the service need write no other format.
+            body = {"output": {"format": "parquet"}, **asked}
             source = until_sent.enter_context(prepare_input(input, body.get("limit")))
             if source.frame is not None and like is not None and like is not input:
                 message = "like is for an input that is no frame. A frame comes back as its own kind."
                 raise BadRequest(message, param="like")
             frame = frame_like(like) if source.frame is None else source.frame
-            checkpoint = whole_call.enter_context(self._checkpoint(source.identity, body))
+            checkpoint = whole_call.enter_context(self._checkpoint(source.identity, by_content(body)))
             call = whole_call.enter_context(ResumableCall(self, checkpoint, self._limits(body)))
             with job_progress(progress, "submitting") as show:
                 job = call.resume() or call.submit(source.location, body)

@@ -27,7 +27,7 @@ class Input(NamedTuple):
 
     def digest(self) -> str:
         """A digest of the upload. A frame's identity is that already, but a path's has only sizes and times."""
-        return _digest_of(Path(self.location)) if self.frame is None else str(self.identity)
+        return digest_of(Path(self.location)) if self.frame is None else str(self.identity)
 
 
 def check_is_no_path(given: object) -> None:
@@ -60,13 +60,13 @@ def prepare_input(given: NativeFrame | Reference, limit: object) -> Iterator[Inp
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "frame.parquet")
             _write(frame, limit, path)
-            yield Input(path, _digest_of(path), frame)
+            yield Input(path, digest_of(path), frame)
 
 
-def _digest_of(path: Path) -> str:
+def digest_of(path: Path) -> str:
     """A digest of a file's content, or of a folder's names and contents."""
     if path.is_dir():
-        parts = [(name, part and _digest_of(part)) for name, part in files_of(path)]
+        parts = [(name, part and digest_of(part)) for name, part in files_of(path)]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,9 +1,18 @@
 """A job's fields, for editors and type checkers. `scripts/job-options` writes this file."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
+from headrace.client.fields import NativeFrame, Reference
 from headrace.client.job import Job
+
+
+class ExampleFields(TypedDict):
+    """A table of examples. Its `input` is given as a job's own is."""
+
+    input: NativeFrame | Reference
+    answer: str
+    limit: NotRequired[int | None]
 
 
 class JobFields(TypedDict, total=False):
@@ -21,7 +30,7 @@ class JobFields(TypedDict, total=False):
     audio: str | None
     truncate: Mapping[str, object] | None
     chunk: Mapping[str, object] | None
-    examples: Mapping[str, object] | None
+    examples: ExampleFields | None
     choices: Iterable[str] | None
     confidence: bool
     scores: bool

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from headrace.base.errors import Misconfigured
 from headrace.client.checkpoints import CallState, Checkpoint
 from headrace.client.connection import ApiError, unless_missing
+from headrace.client.examples import examples_path, with_examples_at
 from headrace.client.job import Job
 from headrace.client.outcome import JobFailed
 from headrace.client.routes import Routes
@@ -76,10 +77,15 @@ class ResumableCall:
         return None
 
     def submit(self, source: Path | str, fields: Mapping[str, Any], *, is_batch: bool = False) -> Job:
-        """A path is uploaded, unless an earlier call has done that. A string is what the service takes as `input`."""
+        """A path is uploaded, unless an earlier call has done that. A string is what the service takes as `input`.
+
+        The same goes for the input of the examples in `fields`.
+        """
         try:
             input_id = self._upload(source) if isinstance(source, Path) else source
             self._checkpoint.save()
+            if path := examples_path(fields):
+                fields = with_examples_at(fields, self._upload_examples(path))
             if is_batch:
                 job = self._client.create_batch(input_id, idempotency_key=self._key(), **fields)
                 self._state.file_id = None  # The file stays, as the batch's input.
@@ -112,12 +118,23 @@ class ResumableCall:
 
     def _upload(self, path: Path) -> str:
         file_id = self._state.file_id
-        if file_id and unless_missing(lambda: self._client.request("GET", f"/files/{file_id}")):
+        if file_id and self._is_stored(file_id):
             return file_id
         # The key may have gone out with an upload that has since expired.
-        self._checkpoint.state = CallState()
+        self._start_over()
         self._state.file_id = self._client.upload(path)
         return self._state.file_id
+
+    def _upload_examples(self, path: Path) -> str:
+        """The key stays, since the service knows examples by their rows and not by their upload."""
+        file_id = self._state.examples_file_id
+        if not (file_id and self._is_stored(file_id)):
+            file_id = self._state.examples_file_id = self._client.upload(path)
+            self._checkpoint.save()
+        return file_id
+
+    def _is_stored(self, file_id: str) -> bool:
+        return bool(unless_missing(lambda: self._client.request("GET", f"/files/{file_id}")))
 
     def _within_limits(self, job: Job) -> Job | None:
         """The job itself, or its retry under this call's limits. None if the job has nothing to go on from."""
@@ -140,13 +157,16 @@ class ResumableCall:
         self._client.last_job = job
         self._state.job_id, self._state.stopped = job.id, False
         self._checkpoint.save()
-        if self._state.file_id:
-            self._client._discard(self._state.file_id)
-            self._state.file_id = None
+        if self._state.file_id or self._state.examples_file_id:
+            self._discard_uploads()
             self._checkpoint.save()
         return job
 
     def _start_over(self) -> None:
-        if self._state.file_id:
-            self._client._discard(self._state.file_id)
+        self._discard_uploads()
         self._checkpoint.state = CallState()
+
+    def _discard_uploads(self) -> None:
+        for file_id in filter(None, [self._state.file_id, self._state.examples_file_id]):
+            self._client._discard(file_id)
+        self._state.file_id = self._state.examples_file_id = None

@@ -5,7 +5,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
@@ -16,6 +16,7 @@ import msgspec
 
 from headrace.base.errors import BadRequest, Unavailable
 from headrace.client.connection import ApiError, Connection, unless_missing
+from headrace.client.examples import examples_path, prepare_fields, with_examples_at
 from headrace.client.fields import NativeFrame, Reference, as_json
 from headrace.client.folders import write_archive
 from headrace.client.inputs import prepare_input
@@ -121,18 +122,26 @@ class Routes(Connection):
 
         Each upload has a new id, so `with_digest` also yields a digest by which the service can know the content.
         """
-        body = self._with_model(as_json(fields))
-        if given is None:
-            yield body, None
-            return
-        with prepare_input(given, body.get("limit")) as source:
-            if isinstance(source.location, str):
-                yield {"input": source.location, **body}, None
-                return
-            digest = source.digest() if with_digest else None
-            file_id = self.upload(source.location)
+        with ExitStack() as uploads:
+            with ExitStack() as until_sent:
+                body = self._with_model(until_sent.enter_context(prepare_fields(fields)))
+                digest = None
+                if given is not None:
+                    source = until_sent.enter_context(prepare_input(given, body.get("limit")))
+                    location = source.location
+                    if isinstance(location, Path):
+                        digest = source.digest() if with_digest else None
+                        location = uploads.enter_context(self._temporary_upload(location))
+                    body = {"input": location, **body}
+                if path := examples_path(body):
+                    body = with_examples_at(body, uploads.enter_context(self._temporary_upload(path)))
+            yield body, digest
+
+    @contextmanager
+    def _temporary_upload(self, path: Path) -> Iterator[str]:
+        file_id = self.upload(path)
         try:
-            yield {"input": file_id, **body}, digest
+            yield file_id
         finally:
             with suppress(Unavailable):  # The caller must still hear of a job that was made.
                 self._discard(file_id)

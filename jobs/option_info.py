@@ -30,7 +30,8 @@ class OptionInfo:
     least: int | float | None
     most: int | float | None
     retry: Retry
-    beside: str | None
+    # It has an effect only with one of these options, if any are named.
+    beside: list[str]
     # The only tasks that take it, if not all do.
     tasks: list[str] | None = None
     # An object's own options.
@@ -73,7 +74,7 @@ def _parts(schema: _JsonSchema, definitions: dict[str, _JsonSchema]) -> Iterator
             least=value.get("minimum"),
             most=value.get("maximum") or value.get("maxItems") or value.get("maxLength"),
             retry=Retry(field["x-retry"]),
-            beside=field.get("x-beside"),
+            beside=field.get("x-beside", []),
             parts=list(_parts(value, definitions)),
         )
 

@@ -85,11 +85,18 @@ class Example:
 
 @dataclass(frozen=True)
 class Examples(Options):
-    input: Annotated[str, option("Examples from", "A table with the prompt's columns, named as the input is.")]
-    answer: Annotated[str, option("Answer column", "Its column of right answers.", min_length=1)]
+    input: Annotated[
+        str,
+        option(
+            "Examples from", "A table with the prompt's columns: a file's id, a job's id, or an s3:// or hf:// address."
+        ),
+    ]
+    answer: Annotated[
+        str, option("Column of right answers", "The column of the examples that has their answers.", min_length=1)
+    ]
     limit: Annotated[
         int | None,
-        option("Examples shown", "Show only this many, spread over the answers.", ge=1, le=MOST_EXAMPLES),
+        option("Examples shown", "Show only this many, spread over the answers. Default: all.", ge=1, le=MOST_EXAMPLES),
     ] = None
     # The service fills this in from the table, whatever a request has here.
     rows: SkipJsonSchema[list[Example]] = field(default_factory=list)
@@ -162,11 +169,12 @@ class JobOptions(Options):
         option(
             "Add each answer's confidence",
             "Add the answer's probability among the choices, or that of each enum and boolean in a schema.",
-            beside="choices",
+            beside=("choices", "schema"),
         ),
     ] = False
     scores: Annotated[
-        bool, option("Add every label's score", "Add the confidence, and each choice's probability.", beside="choices")
+        bool,
+        option("Add every label's score", "Add the confidence, and each choice's probability.", beside=("choices",)),
     ] = False
     schema: Annotated[
         dict[str, Any] | None,
@@ -176,8 +184,9 @@ class JobOptions(Options):
         bool,
         option(
             "Tell the model the labels or schema",
-            "Tell the model the choices or the schema, and open its answer. False sends the prompt as written.",
+            "Tell the model the choices or the schema, and open its answer. Without this, the prompt goes as written.",
             retry=Retry.INHERITED,
+            beside=("choices", "schema"),
         ),
     ] = True
     think: Annotated[
@@ -207,7 +216,7 @@ class JobOptions(Options):
         int | None,
         option("Only a random sample", "Run only this many rows, drawn evenly from the whole input.", ge=1, lt=2**63),
     ] = None
-    seed: Annotated[int, option("Seed", "Which rows a sample draws.", beside="sample", ge=0, lt=2**63)] = 0
+    seed: Annotated[int, option("Seed", "Which rows a sample draws.", beside=("sample",), ge=0, lt=2**63)] = 0
     reuse: Annotated[
         str | None,
         option(

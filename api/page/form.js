@@ -91,8 +91,8 @@ export class Form {
 }
 
 // The section is open from the start if any of its fields is set, so that no setting is out of sight.
-export function moreSettings(...fields) {
-  const details = h("details", {}, h("summary", {}, "More settings"), h("div", { class: "form" }, fields));
+export function foldedFields(title, ...fields) {
+  const details = h("details", {}, h("summary", {}, title), h("div", { class: "form" }, fields));
   const isSet = (input) => (input.type === "checkbox" ? input.checked !== input.defaultChecked : input.value);
   details.open = [...details.querySelectorAll("input, textarea, select")].some(isSet);
   return details;

@@ -5,9 +5,10 @@ import { h, update } from "./dom.js";
 import { failures, loadExamples } from "./failures.js";
 import { figuresCard } from "./figures.js";
 import { finishedRows } from "./finished.js";
+import { guidance } from "./guidance.js";
 import { labelsOf } from "./options.js";
 import { whatCameOut } from "./outcomes.js";
-import { action, ago, jobBadge, jobLink, notice, showError, showMissing, terms, warnings } from "./parts.js";
+import { action, ago, inputLink, jobBadge, jobLink, notice, showError, showMissing, terms, warnings } from "./parts.js";
 import { call, eventually, get, poll } from "./service.js";
 import { countsOf, retriedAs } from "./standing.js";
 import { count, detected, dotted, neverRan, percent, plural } from "./words.js";
@@ -32,7 +33,7 @@ function details(job) {
   const next = job.has_results && h("a", { href: `#/new?input=${job.id}` }, "Run another job on these results");
   const entries = [
     ["Id", job.id],
-    ["Input", /^(job|batch|msgbatch)_\w+$/.test(input) ? jobLink(input) : input],
+    ["Input", inputLink(input)],
     ["Sample", drawnFrom && `${count(Math.min(sample, drawnFrom))} of ${plural(drawnFrom, "row")}, by seed ${seed}`],
     ["Reuses", reuse && jobLink(reuse)],
     ["Endpoint", job.endpoint],
@@ -49,6 +50,7 @@ function details(job) {
 export function showJob(view, signal, id) {
   const path = `v1/jobs/${id}`;
   const [head, problem, standing, cameOut, failed, browsed, rest] = Array.from({ length: 7 }, () => h("section"));
+  const guide = h("section");
   const examples = new Map();
   const returnToPlace = keepPlace(signal);
   let job;
@@ -106,6 +108,8 @@ export function showJob(view, signal, id) {
     update(cameOut, summary && whatCameOut(summary, rows.choose));
     update(failed, failures(job, examples, rows?.choose));
     update(rest, details(job));
+    // Drawn once, since a job's settings never change, and an update would close what the user has opened.
+    if (job.settings && !guide.hasChildNodes()) update(guide, guidance(job.settings));
   }
 
   async function loadChart(seen) {
@@ -135,5 +139,5 @@ export function showJob(view, signal, id) {
   }
 
   const refresh = poll(signal, load, showMissing(view, "job"));
-  view.append(head, problem, standing, cameOut, failed, browsed, rest);
+  view.append(head, problem, standing, cameOut, failed, browsed, rest, guide);
 }

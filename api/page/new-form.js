@@ -1,7 +1,7 @@
 // The form of a new job: which fields are on show, where they stand, and the request that they make.
 
 import { h } from "./dom.js";
-import { menu, sideBySide, tick } from "./form.js";
+import { foldedFields, menu, sideBySide, tick } from "./form.js";
 import { keysOf, optionsForm, otherSettings, requestValue } from "./options.js";
 
 // The menu Answer chooses the task, and for generating, what constrains the answer.
@@ -17,10 +17,16 @@ const ANSWER_LABELS = {
   transcribe: "The words in a sound",
 };
 const TEMPLATES = ["system", "query", "audio", "prompt"];
-const TICKS = ["confidence", "scores"];
+const TICKS = ["instruct", "confidence", "scores"];
+const EXAMPLES = ["examples.input", "examples.answer", "examples.limit"];
 const SAMPLING = ["params.max_tokens", "params.temperature"];
 
 const taskOf = (answer) => (GENERATED.includes(answer) ? "generate" : answer);
+
+function checkExamples({ input, answer }) {
+  if (!input) throw new Error("Examples: upload their table, or type its id or address.");
+  if (!answer) throw new Error("Examples: name their column of right answers.");
+}
 
 export class NewJobForm {
   #options;
@@ -55,16 +61,21 @@ export class NewJobForm {
     const task = taskOf(answer);
     const isOtherConstraint = (name) => CONSTRAINTS.includes(name) && name !== answer;
     const fits = ({ name, tasks, beside }) =>
-      (tasks?.includes(task) ?? true) && !isOtherConstraint(name) && !isOtherConstraint(beside);
+      (tasks?.includes(task) ?? true) &&
+      !isOtherConstraint(name) &&
+      !(beside.length > 0 && beside.every(isOtherConstraint));
     const keys = keysOf(this.#options.filter(fits));
     // Only a model that generates has sampling settings.
     this.form.showOnly(["runAs", "answer", ...keys.filter((key) => task === "generate" || !key.startsWith("params."))]);
   }
 
-  // `columns` and `labels` go beneath the prompt and the choices.
-  laidOut(columns, labels) {
+  // `columns` and `labels` go beneath the prompt and the choices, and `upload` among the examples.
+  laidOut(columns, labels, upload) {
     const { fields } = this.form;
     const of = (keys) => keys.map((key) => fields[key]);
+    const [source, ...parts] = of(EXAMPLES);
+    const examples = foldedFields("Examples", upload, source, sideBySide(parts));
+    examples.className = "examples";
     return [
       sideBySide(fields.name, fields.runAs),
       [fields.endpoint, fields.skipInvalid],
@@ -73,7 +84,8 @@ export class NewJobForm {
       [fields.choices, labels, fields.schema],
       h("div", { class: "ticks" }, of(TICKS)),
       sideBySide(of(SAMPLING)),
-      otherSettings(this.form, this.#options, ["name", "model", TEMPLATES, CONSTRAINTS, TICKS, SAMPLING]),
+      examples,
+      otherSettings(this.form, this.#options, ["name", "model", TEMPLATES, CONSTRAINTS, TICKS, SAMPLING, EXAMPLES]),
     ];
   }
 
@@ -85,7 +97,10 @@ export class NewJobForm {
   // A preview does without choices or a schema that have yet to be typed, and without what goes beside them.
   previewRequest(input) {
     const request = { ...this.#request(this.#options), input, task: taskOf(this.form.values().answer) };
-    for (const { name, beside } of this.#options) if (beside && !request[beside]) delete request[name];
+    for (const { name, beside } of this.#options) {
+      if (beside.length > 0 && !beside.some((other) => request[other])) delete request[name];
+    }
+    if (request.examples) checkExamples(request.examples);
     return request;
   }
 

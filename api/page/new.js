@@ -3,6 +3,7 @@
 import { address, recall, remember } from "./address.js";
 import { launch } from "./creating.js";
 import { h, update } from "./dom.js";
+import { examplesUpload } from "./examples-upload.js";
 import { named, onEdit } from "./form.js";
 import { NewJobForm } from "./new-form.js";
 import { choicesOf, labelsOf, loadOptions } from "./options.js";
@@ -34,6 +35,7 @@ function showForm(view, signal, described) {
   const job = new NewJobForm(described, draft.values);
   const { form } = job;
   const [problem, labels] = [h("div"), h("div", { class: "chips" })];
+  const examples = examplesUpload(signal, form.inputs["examples.input"]);
   let source = draft.source;
   // What the service detected in the last file. The user's correction stays until a file is detected otherwise.
   let verdict = source ?? {};
@@ -43,6 +45,7 @@ function showForm(view, signal, described) {
 
   function chosenInput() {
     if (!source) throw new Error("Choose an input first, or wait for its upload.");
+    if (!form.fields["examples.input"].hidden) examples.checkIsDone();
     return source.input;
   }
 
@@ -97,7 +100,7 @@ function showForm(view, signal, described) {
   const sample = sampler(signal, runReusing);
   const trySample = action(`Try ${SAMPLE_ROWS} rows`, "", problem, runSample);
   const buttons = h("div", { class: "actions" }, trySample, action("Launch", "primary", problem, runJob));
-  const fields = job.laidOut(preview.columns, labels);
+  const fields = job.laidOut(preview.columns, labels, examples.element);
   const card = h("div", { class: "card form", oninput: arrange }, fields, buttons, problem);
   const beside = h("div", { "aria-live": "polite" }, sample.element, preview.element);
   const editor = h("div", { class: "split" }, card, beside);

@@ -1,7 +1,7 @@
 // A job's options as the fields of a form, and what was typed in them as a request. The service describes the options.
 
 import { h } from "./dom.js";
-import { Form, line, lines, menu, moreSettings, named, number, sideBySide, tick } from "./form.js";
+import { Form, foldedFields, line, lines, menu, named, number, sideBySide, tick } from "./form.js";
 import { eventually, Verbatim } from "./service.js";
 
 const ROWS = { template: 3, labels: 2, schema: 5 };
@@ -56,7 +56,7 @@ export function optionsForm({ options, models }, ownFields, values) {
 export function otherSettings({ fields }, options, placed) {
   const left = (field) => !placed.flat().includes(field.key);
   const element = (field) => fields[field.key];
-  const groups = options.filter(isGroup).map((group) => sideBySide(fieldsOf(group).map(element)));
+  const groups = options.filter(isGroup).map((group) => sideBySide(fieldsOf(group).filter(left).map(element)));
   const single = options
     .filter((option) => !isGroup(option))
     .flatMap(fieldsOf)
@@ -64,7 +64,7 @@ export function otherSettings({ fields }, options, placed) {
   const isNumber = ({ type }) => type === "integer" || type === "number";
   const wide = single.filter((field) => !isNumber(field));
   const numbers = h("div", { class: "columns pairs" }, single.filter(isNumber).map(element));
-  return moreSettings(numbers, groups, wide.map(element));
+  return foldedFields("More settings", numbers, groups, wide.map(element));
 }
 
 function jsonOf(typed, name) {

@@ -15,6 +15,7 @@ export function ago(time) {
 export const badge = (state) => h("span", { class: `badge ${state}` }, PHASES[state] ?? state);
 export const jobBadge = (job) => badge(job.status === "in_progress" && job.waiting_code ? "waiting" : job.status);
 export const jobLink = (id, label = id) => h("a", { href: `#/jobs/${id}` }, label);
+export const inputLink = (input) => (/^(job|batch|msgbatch)_\w+$/.test(input) ? jobLink(input) : input);
 export const notice = (kind, ...text) => h("p", { class: `notice ${kind}`, role: kind === "bad" && "alert" }, text);
 export const warnings = (texts) => texts.map((warning) => notice("warn", warning));
 export const showError = (parent) => (error) => update(parent, notice("bad", error.message));

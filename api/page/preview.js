@@ -1,9 +1,9 @@
 // What a table job would do: its columns, its first prompts, and an estimate.
 
 import { h, update } from "./dom.js";
-import { showError, small, table, text, warnings } from "./parts.js";
-import { prompt } from "./rows.js";
+import { showError, small, warnings } from "./parts.js";
 import { call, poll } from "./service.js";
+import { shownPrompts } from "./shown-prompts.js";
 import { count, detected, duration, plural } from "./words.js";
 
 const MOST_COLUMNS = 200;
@@ -18,12 +18,13 @@ function timeOf({ seconds, time_note: timeNote, tokens_note: tokensNote }) {
   return [seconds !== null && `About ${duration(seconds)}.`, timeNote, tokensNote].filter(Boolean).join(" ");
 }
 
-function prompts(seen) {
-  const rows = seen.prompts.map((row) => [row.row, row.error ? text(row.error, "error") : prompt(row.messages)]);
+function prompts(seen, request) {
+  const endsInAnswer = ({ messages }) => !messages || messages.at(-1)?.role === "assistant";
+  const isOpened = Boolean(request.choices) && request.instruct !== false && seen.prompts.every(endsInAnswer);
   const summary = h("p", {}, `${estimate(seen.estimate)} ${timeOf(seen.estimate)}`);
   const switched = seen.think ? "on" : "off";
   const thinking = seen.think !== null && small(`If the model can think, its thinking is switched ${switched}.`);
-  return [summary, thinking, warnings(seen.warnings), table("rows", ["Row", "Prompt"], rows)];
+  return [summary, thinking, warnings(seen.warnings), shownPrompts(seen.prompts, isOpened)];
 }
 
 // `requestNow` gives the job as it stands, or nothing. `insert` is called with a column that is pressed.
@@ -43,7 +44,10 @@ export function livePreview(signal, requestNow, insert) {
     if (!isCurrent()) return;
     const hasPrompt = request.prompt || request.messages || request.audio;
     showColumns(seen);
-    update(shown, hasPrompt ? prompts(seen) : h("p", { class: "muted" }, "Write a prompt to see its first rows."));
+    update(
+      shown,
+      hasPrompt ? prompts(seen, request) : h("p", { class: "muted" }, "Write a prompt to see its first rows."),
+    );
   }
 
   // When the prompt is refused, the user most needs to see the file's columns, so those are asked for alone.

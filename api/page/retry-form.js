@@ -16,6 +16,7 @@ function mayChange(option, job, described) {
   if (!settings) return described.batch_retry_options.includes(option.name);
   if (option.name === "prompt" && settings.messages) return false;
   if (option.name === "min_confidence") return hasConfidence(job);
+  if (option.beside.length > 0 && !option.beside.some((name) => settings[name])) return false;
   return option.retry !== "fixed" && (option.tasks?.includes(settings.task) ?? true);
 }
 
@@ -24,6 +25,8 @@ export class RetryForm {
   #params;
   // What the job's endpoint calls max_tokens, if it writes any.
   #cap;
+  // Whether the job takes the likeliest token when it has no temperature.
+  #isGreedy;
   // The job's own values, by field.
   #before;
 
@@ -32,11 +35,13 @@ export class RetryForm {
     this.#options = described.options.filter((option) => mayChange(option, job, described));
     this.#params = job.settings?.params ?? {};
     this.#cap = caps.find((name) => this.#params[name] != null) ?? caps.at(-1);
+    this.#isGreedy = Boolean(job.settings?.choices || job.settings?.schema) && !(this.#params.n > 1);
     this.#before = this.#valuesOf(job);
     this.form = optionsForm({ ...described, options: this.#options }, {}, draft ?? this.#before);
     const isShown = (key) => !key.startsWith("params.") || (this.#cap && SAMPLING.includes(key));
     this.form.showOnly(keysOf(this.#options).filter(isShown));
     for (const key of job.settings ? [] : SAMPLING) this.form.inputs[key].placeholder = "as each line";
+    if (this.#params.temperature === null) this.form.inputs["params.temperature"].placeholder = "the model's own";
   }
 
   #valuesOf(job) {
@@ -77,6 +82,8 @@ export class RetryForm {
   // A retry's params are laid over the job's, so one that is gone is sent as null.
   #changedParams({ max_tokens: cap, ...others }) {
     const now = { [this.#cap ?? "max_tokens"]: cap, ...others };
+    // An emptied field means the default, as in a new job, but null would ask for the model's own temperature.
+    if (this.#isGreedy && this.#params.temperature != null && !("temperature" in now)) now.temperature = 0;
     const names = Object.keys({ ...this.#params, ...now }).filter((name) => !isSame(this.#params[name], now[name]));
     return Object.fromEntries(names.map((name) => [name, now[name] ?? null]));
   }

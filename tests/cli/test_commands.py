@@ -17,6 +17,8 @@ from tests.support.cluster import HEADRACE, kill, outside_env, until
 from tests.support.fake_engine import answer_to
 from tests.support.forks import ForkedProcess
 
+ASK = ("run", "t.csv", "--prompt", "{{ text }}", "-o", "o.csv")
+
 
 @pytest.fixture
 def headrace(cluster, tmp_path):
@@ -37,6 +39,25 @@ def test_run_a_table_and_a_batch(headrace, tmp_path):
     assert (partly.returncode, json.loads(partly.stdout)["request_counts"]["failed"]) == (3, 1)
     assert "\x1b" not in partly.stderr
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2
+
+
+def test_examples_are_previewed_run_and_discarded(cluster, headrace, tmp_path):
+    (tmp_path / "t.csv").write_text("text\nSAY card\nSAY refund\n")
+    (tmp_path / "shots").mkdir()
+    (tmp_path / "shots/0.csv").write_text("text,label\nLost it,card\nMoney back,refund\nMoney back,refund\n")
+    asked = (*ASK, "--choices", "card,refund", "--examples", "shots", "--examples-answer", "label")
+    asked += ("--examples-limit", "2")
+    files = list(cluster.client.files())
+    for shown in (headrace(*asked, "--preview", HEADRACE_URL=""), headrace(*asked, "--preview", "-m", "fake")):
+        assert [shown.stdout.count(words) for words in ("Lost it", "Money back", "one of these labels")] == [1, 1, 1]
+        assert "Row 1\n  user: SAY card\n\nRow 2\n  user: SAY refund\n\nEvery answer opens with" in shown.stdout
+    job = json.loads(headrace(*asked, "-m", "fake", "--no-instruct", "--json").stdout)
+    assert (job["status"], job["settings"]["instruct"]) == ("completed", False)
+    assert sorted(row["answer"] for row in job["settings"]["examples"]["rows"]) == ["card", "refund"]
+    assert list(cluster.client.files()) == files
+    assert json.loads(headrace("retry", job["id"], "--instruct", "--json").stdout)["settings"]["instruct"] is True
+    of_job = headrace(*ASK, "-m", "fake", "--examples", job["id"], "--examples-answer", "output", "--preview")
+    assert "starts with:\n  user: SAY card\n  assistant: card\n" in of_job.stdout
 
 
 def test_run_a_sample(headrace, tmp_path):
@@ -165,6 +186,8 @@ def test_a_terminal_gets_a_progress_bar(cluster):
         (["run", "t.csv", "--prompt", "{{ text }}", "-o", "no/o.csv"], "Cannot write"),
         (["run", "t.csv", "--prompt", "{{ text }}", "-o", "o.csv"], "Choose a model"),
         (["submit", "t.csv", "--prompt", "{{ text }}", "--schema", "gone.json"], "gone.json: No such file"),
+        ([*ASK, "--examples", "gone.csv", "--examples-answer", "id"], "--examples gone.csv is not a file"),
+        ([*ASK, "--examples", "t.csv", "--examples-answer", "label"], "In the examples: "),
         (["api", "--config", "t.csv"], "Cannot read t.csv"),
     ],
 )

@@ -38,3 +38,11 @@ def test_bad_choices_are_refused(typed, words):
 
 def test_the_samples_seed_is_apart_from_the_models():
     assert fields(sample=5, seed=1, params=["seed=2"]) == {"sample": 5, "seed": 1, "params": {"seed": 2}}
+
+
+@pytest.mark.parametrize(
+    ("given", "words"), [({"examples": "a.csv"}, "needs --examples-answer"), ({"examples_limit": 3}, "with --examples")]
+)
+def test_examples_need_their_table_and_their_column(given, words):
+    with pytest.raises(BadRequest, match=words):
+        fields(**given)

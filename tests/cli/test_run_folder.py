@@ -65,3 +65,15 @@ def test_the_order_of_the_fields_does_not_matter():
     table = {"output": {"format": "csv"}, "params": {"max_tokens": 4}, "prompt": "{{ a }}"}
     request = JobRequest.of("s3://lake/in.csv", "smol", table, priority=0, skip_invalid=False)
     assert run.folder_name(request, Path("/data/out.csv"), SERVICE) == "b9a845fe49c0dc32a412f63a"
+
+
+def test_other_examples_or_no_instruction_make_another_run(tmp_path):
+    def name(content, **more):
+        (tmp_path / "shots.csv").write_text(content)
+        table = {"prompt": "{{ a }}", "examples": {"input": str(tmp_path / "shots.csv"), "answer": "b"}, **more}
+        request = JobRequest.of("s3://lake/in.csv", "smol", table, priority=0, skip_invalid=False)
+        return run.folder_name(request, None, SERVICE)
+
+    first = name("a,b\n1,x\n")
+    assert name("a,b\n1,x\n") == first
+    assert len({first, name("a,b\n1,y\n"), name("a,b\n1,x\n", instruct=False)}) == 3

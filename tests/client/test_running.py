@@ -14,6 +14,7 @@ from tests.support.fake_engine import answer_to
 
 ASK = {"model": "fake", "prompt": "{{ text }}"}
 HELD = pa.table({"text": ["go", "WAIT"]})
+SHOTS = pa.table({"text": ["Lost it", "Money back"], "label": ["card", "refund"]})
 
 pytestmark = pytest.mark.filterwarnings("error::headrace.client.JobWarning")
 
@@ -79,7 +80,7 @@ def test_a_path_an_id_and_a_preview(client, tmp_path):
     result = client.run(path, like=like, **ASK)
     assert isinstance(result, pa.RecordBatch) and result["n"] == like["n"]
     shown = client.preview(input=like, **ASK, schema=Ticket)
-    assert shown["prompts"][1]["messages"] == [{"role": "user", "content": "b"}]
+    assert shown["prompts"][1]["messages"][0]["content"].endswith("}\n\nb")
     assert shown["output_columns"]["schema.urgent"] == "urgent"
     assert files(client) == []
     assert client.run(client.upload(path), **ASK)["output"].to_pylist() == [answer_to("a"), answer_to("b")]
@@ -98,6 +99,33 @@ def test_an_interrupted_call_resumes_and_a_finished_one_does_not(client, cluster
     assert sorted(cluster.engine_runs()) == sorted(result["output"].to_pylist())
     interrupted(client, monkeypatch, "wait", HELD)
     assert client.last_job.id != job.id
+
+
+def test_examples_are_known_by_their_content_and_leave_no_upload(client, monkeypatch, tmp_path):
+    def job_of(shots):
+        interrupted(client, monkeypatch, "wait", HELD, examples={"input": shots, "answer": "label"})
+        return client.last_job.id
+
+    interrupted(client, monkeypatch, "create_job", HELD, examples={"input": SHOTS, "answer": "label"})
+    (first,) = client.jobs()
+    with monkeypatch.context() as patch:
+        patch.setattr(client, "upload", None)
+        assert job_of(SHOTS.take([0, 1])) == first.id
+    assert job_of(SHOTS.slice(1)) != first.id
+
+    path = tmp_path / "shots.csv"
+    path.write_text("text,label\nLost it,card\n")
+    asked = {**ASK, "input": HELD, "examples": {"input": path, "answer": "label", "limit": 1}}
+    assert [turn["content"] for turn in client.preview(**asked)["prompts"][0]["messages"]] == ["Lost it", "card", "go"]
+    assert client.create_job(**asked, idempotency_key="k").id == client.create_job(**asked, idempotency_key="k").id
+    assert files(client) == []
+
+
+def test_each_propertys_confidence_is_joined(client):
+    table = pa.table({"text": ['SAY {"urgent": true, "count": 3}']})
+    result = client.run(table, **ASK, schema=Ticket, confidence=True)
+    assert {"urgent", "urgent_confidence", "confidence"} <= set(result.column_names)
+    assert result["urgent_confidence"].type == result["confidence"].type == pa.float64()
 
 
 def test_a_changed_or_cancelled_call_is_a_new_job(client, monkeypatch):
@@ -143,6 +171,9 @@ def test_a_failed_job_raises_its_cause(client, tmp_path):
         (HELD, {"schema": int}, "schema must be a JSON Schema or a Pydantic class"),
         (HELD, {"model": None}, "Choose a model with model=. This service has: fake, gpt-4o-mini, idle"),
         (HELD, {"prompt": "{{ txet }}"}, "no column or field 'txet'"),
+        (HELD, {"examples": SHOTS}, "examples must be a dict with an input and an answer"),
+        (HELD, {"examples": {"input": "a.csv", "answer": "label"}}, r"In the examples: .*give Path\('a.csv'\)"),
+        (HELD, {"examples": {"input": SHOTS, "answer": "lable"}}, "In the examples: .*'lable'"),
         (HELD, {"no_such_field": 1}, "no_such_field"),
     ],
 )

@@ -27,7 +27,7 @@ format.
 
 {options}
 
-## The parts of `params`, `truncate`, `chunk`, `output` and `read`
+## The parts of `params`, `truncate`, `chunk`, `examples`, `output` and `read`
 
 `params` takes any setting that vLLM takes, and these are only the commonest. A part of `read` is given as
 `--read KEY=VALUE`, and [Inputs](inputs.md) says what is detected without it.
@@ -39,9 +39,16 @@ format.
 _HINTS = '''"""A job's fields, for editors and type checkers. `scripts/job-options` writes this file."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
+from headrace.client.fields import NativeFrame, Reference
 from headrace.client.job import Job
+
+
+class ExampleFields(TypedDict):
+    """A table of examples. Its `input` is given as a job's own is."""
+
+{examples}
 
 
 class JobFields(TypedDict, total=False):
@@ -114,6 +121,8 @@ def page():
 
 def _hints(options):
     def hint(option):
+        if option.name == "examples":
+            return "ExampleFields | None"
         # Null stands for the default wherever that is null, and for the service's only model.
         is_optional = option.default is None and option.name not in ("params", "read", "output")
         return _PYTHON_TYPES[option.type] + _ALSO.get(option.entry, "") + " | None" * is_optional
@@ -121,9 +130,18 @@ def _hints(options):
     return "\n".join(f"    {option.name}: {hint(option)}" for option in options)
 
 
+def _example_hints(parts):
+    def hint(part):
+        kind = "NativeFrame | Reference" if part.name == "input" else _PYTHON_TYPES[part.type]
+        return kind if part.required else f"NotRequired[{kind} | None]"
+
+    return "\n".join(f"    {part.name}: {hint(part)}" for part in parts)
+
+
 def type_hints():
     options = [option for option in describe_options() if option.name != "input"]
     return _HINTS.format(
+        examples=_example_hints(next(option.parts for option in options if option.name == "examples")),
         job=_hints(option for option in options if option.retry != Retry.ONLY),
         retry=_hints(option for option in options if option.retry != Retry.FIXED),
     )

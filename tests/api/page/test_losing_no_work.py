@@ -95,16 +95,36 @@ def test_labels_are_taken_as_the_command_line_takes_them(page):
     for text, labels in (quoted | described | typed).items():
         fill(page, {"Choices": text})
         expect(page.locator(".chips .badge")).to_have_text(labels)
-    assert launched(page).raw["settings"]["choices"] == ["card", "refund"]
+
+    choose(page, "text\nSAY refund\nSAY card\n")
+    fill(page, {"Choices": '{"card": "<b>plastic</b>", "refund": ""}'})
+    page.get_by_text("Examples", exact=True).click()
+    with page.expect_file_chooser() as chooser:
+        button(page, "Upload examples").click()
+    chooser.value.set_files({"name": "a.csv", "mimeType": "text/csv", "buffer": b"text,label\n<i>Lost</i>,Card\n"})
+    expect(page.get_by_role("alert")).to_contain_text("name their column of right answers")
+    fill(page, {"Column of right answers": "label", "Examples shown": 5})
+    expect(page.get_by_role("group", name="Every row below starts with")).to_contain_text("<i>Lost</i>")
+    expect(page.get_by_role("group", name="Every answer opens with")).to_contain_text("The label that fits best")
+    expect(page.locator(".rows .text")).to_have_text(["SAY refund", "SAY card"])
+    settings = launched(page).raw["settings"]
+    assert (settings["instruct"], settings["examples"]["limit"], settings["params"]) == (True, 5, {"max_tokens": 256})
+    for title in ("2 labels, with descriptions", "1 example"):
+        page.get_by_text(title, exact=True).click()
+    expect(page.locator(".guidance .text:visible")).to_have_text(["<b>plastic</b>", "<i>Lost</i>", "card"])
 
 
 def test_a_schemas_order_and_a_long_seed_arrive_as_typed(page):
     sign_in(page, "/#/new")
     choose(page, "text\nHello\n")
     page.get_by_text("More settings").click()
-    schema = '{"type": "object", "properties": {"why": {}, "2026": {}, "2025": {}}}'
+    schema = '{"type": "object", "properties": {"why": {}, "2026": {"type": "boolean"}, "2025": {}}}'
     fill(page, {"Prompt": "{{ text }}", "Answer": "schema", "JSON Schema": schema})
+    fill(page, {"Add each answer's confidence": True})
+    expect(field(page, "Add every label's score")).to_be_hidden()
+    field(page, "Tell the model the labels or schema").uncheck()
     fill(page, {"Other sampling settings": f' {{"seed": {2**62 + 1}, "max_tokens": 9}} '})
     settings = launched(page).raw["settings"]
     assert list(settings["schema"]["properties"]) == ["why", "2026", "2025"]
+    assert (settings["confidence"], settings["instruct"]) == (True, False)
     assert settings["params"] == {"max_tokens": 9, "seed": 2**62 + 1}

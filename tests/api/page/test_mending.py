@@ -57,7 +57,7 @@ def test_a_retry_has_the_jobs_settings_and_says_what_will_run(page, cluster):
     expect(page.get_by_text("were cut off, and may be again")).to_be_visible()
     fill(page, {"Prompt": "{{ txet }}"})
     expect(page.get_by_role("alert")).to_contain_text("no column or field 'txet'")
-    fill(page, {"Prompt": "Again: {{ text }}", "Max tokens": 60, "Min confidence": 0.6})
+    fill(page, {"Prompt": "Again: {{ text }}", "Max tokens": 60, "Min confidence": 0.6, "Temperature": ""})
     expect(page.get_by_text("2 of 14 rows will run, 1 of them for low confidence.")).to_be_visible()
     expect(page.locator("main .notice")).to_have_count(0)
     page.reload()
@@ -67,6 +67,7 @@ def test_a_retry_has_the_jobs_settings_and_says_what_will_run(page, cluster):
     assert sorted(cluster.engine_runs()) == sorted(answer_to(f"Again: {text}") for text in ROWS[12:14])
     expect(page.locator(".finished").get_by_text(ROWS[0], exact=True)).to_be_visible()
     retry_id = page.url.rpartition("/")[2]
+    assert page.client.job(retry_id).raw["settings"]["params"] == {"temperature": 0, "max_tokens": 60}
     link(page, job.id).click()
     link(page, retry_id).click()
     expect(page.get_by_text("This is a retry of")).to_be_visible()

@@ -91,6 +91,8 @@ def test_images_queries_and_sounds_have_their_fields(page):
     expect(page.get_by_text(answer_to(f"{photo} A cat"))).to_be_visible()
     fill(page, {"Answer": "rerank", "Query": "Is it {{ text }}?"})
     expect(page.get_by_text("Is it A cat?")).to_be_visible()
+    expect(page.get_by_text("Examples", exact=True)).to_be_hidden()
+    expect(field(page, "Tell the model the labels or schema")).to_be_hidden()
     fill(page, {"Answer": "transcribe", "Sounds": "sound"})
     expect(page.get_by_role("alert")).to_contain_text("no column or field 'sound'")
 
