@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { small, table, text } from "./parts.js";
+import { plural } from "./words.js";
 
 function part(item) {
   if (item?.text != null) return item.text;
@@ -41,10 +42,19 @@ export function answer(row, job, longest) {
   return [samples(row, longest), error, row.confidence !== null && small(confidenceOf(row))];
 }
 
+// Examples and rehearsed labels are the same in every row, and would bury its own text. The row's page has them all.
+function listedPrompt(turns, { settings }) {
+  const hasAddedTurns = settings?.examples || (settings?.choices && settings.instruct);
+  const start = hasAddedTurns && turns ? turns.findIndex(({ role }) => role !== "system") : -1;
+  if (start < 0 || start === turns.length - 1) return prompt(turns);
+  const gap = h("div", { class: "message" }, small(`(${plural(turns.length - 1 - start, "earlier turn")})`));
+  return [prompt(turns.slice(0, start)), gap, prompt(turns.slice(-1))];
+}
+
 export function rowsTable(rows, job) {
   const link = (row) =>
     h("a", { href: `#/jobs/${job.id}/rows/${row.id}`, "aria-label": `Open row ${row.row}` }, row.row);
   const number = (row) => [link(row), row.custom_id != null && small(`id ${row.custom_id}`)];
-  const cells = (row) => [number(row), prompt(row.prompt), answer(row, job)];
+  const cells = (row) => [number(row), listedPrompt(row.prompt, job), answer(row, job)];
   return table("rows", ["Row", "Prompt", "Answer"], rows.map(cells));
 }

@@ -250,10 +250,10 @@ def test_help_imports_nothing_heavy():
 
 def test_label_cut_reuse_chain_and_cascade(cluster, headrace, tmp_path):
     (tmp_path / "t.csv").write_text("text\nSURE 0.9 SAY card\nSURE 0.6 SAY refund\n")
-    label = ("-m", "fake", "--prompt", "{{ text }}", "--choices", "card,refund", "--temperature", "0", "--scores")
+    label = ("-m", "fake", "--prompt", "{{ text }}", "--choices", "card,refund", "--scores")
     label += ("--truncate-tokens", "text=9", "--output-column", "topic", "--completion-window", "1h")
     first = json.loads(headrace("submit", "t.csv", *label, "--watch", "--json").stdout)["id"]
-    shown = headrace("run", "t.csv", *label, "--preview").stdout
+    shown = headrace("run", "t.csv", *label, "--no-instruct", "--preview").stdout
     assert "2 rows, about 12 prompt tokens" in shown and "Time: about" in shown
     assert "answered them: 2." in headrace("run", "t.csv", *label, "--reuse", first, "-o", "again.csv").stdout
     (tmp_path / "long.csv").write_text(f"text\n{'word ' * 99}\n")
