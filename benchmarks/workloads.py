@@ -7,7 +7,8 @@ import random
 from dataclasses import dataclass
 
 from headrace.jobs.options import JobOptions
-from headrace.jobs.prompts.instructions import Preamble, opening_for
+from headrace.jobs.prompts.framing import Frame
+from headrace.jobs.prompts.instructions import wording_for
 
 # Each is four tokens. Rows get from none to all of them, so their shared prompt ends all over a cache block.
 _ASIDES = (
@@ -106,14 +107,14 @@ def _labelled(data, count, labels):
 def _as_table(data, count, labels):
     """Headrace gets each row's `table`: its cell, and a job with no options. The expert sends the same tokens."""
     job = {"prompt": "{{ text }}", "choices": labels}
-    options = JobOptions(input="", model="", **job)
-    preamble = Preamble(options, [])
+    wording = wording_for(JobOptions(input="", model="", **job))
+    frame = Frame(wording, [])
     settings = {"temperature": 0, "max_tokens": 32, "structured_outputs": {"choice": labels}}
     rows = []
     for n, message in enumerate(_customers(data, count)):
         text = f"{_system('What is this customer asking about?', n)} {message}"
-        messages = preamble.added_to([{"role": "user", "content": text}])
-        rows.append({"messages": messages, "opening": opening_for(options).before, "table": (text, job), **settings})
+        messages = frame.around([{"role": "user", "content": text}])
+        rows.append({"messages": messages, "opening": wording.opening.before, "table": (text, job), **settings})
     return rows
 
 

@@ -14,7 +14,7 @@ from headrace.client import Client
 from headrace.client.progress import duration
 from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import TokenizerInfo
-from headrace.jobs.prompts.instructions import opening_for
+from headrace.jobs.prompts.instructions import wording_for
 from headrace.jobs.tables.kind import TableKind
 from headrace.storage import readers
 
@@ -67,7 +67,7 @@ def _tokenizer(request: JobRequest, settings: Settings) -> TokenizerInfo:
 def describe_preview(preview: dict[str, Any], options: JobOptions) -> str:
     estimate = preview["estimate"]
     lines = [describe_detected(preview["detected"]), f"Columns: {', '.join(preview['columns'])}"]
-    lines += describe_prompts(preview["prompts"], is_opened=opening_for(options) is not None)
+    lines += describe_prompts(preview["prompts"], is_opened=wording_for(options).opening is not None)
     if (think := preview.get("think")) is not None:
         lines.append(f"\nIf the model can think, its thinking is switched {'on' if think else 'off'}.")
     most = estimate["max_output_tokens"]

@@ -71,7 +71,10 @@ def input_of(services: Services, caller: Caller, spec: JobOptions) -> _Files | _
 
 
 def open_examples(services: Services, caller: Caller, given: str) -> list[Source] | Table:
-    return input_of(services, caller, JobOptions(input=given, model="")).open()
+    found = input_of(services, caller, JobOptions(input=given, model=""))
+    if not found.is_ready:
+        raise BadRequest(f"{given} has not ended. Wait for it, and submit again.")
+    return found.open()
 
 
 def _results(services: Services, caller: Caller, spec: JobOptions) -> _Results:

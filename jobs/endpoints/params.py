@@ -29,7 +29,10 @@ class SamplingParams(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
     max_tokens: Annotated[int | None, option("Max tokens", "The longest answer, in tokens.", ge=1)] = None
-    temperature: Annotated[float | None, option("Temperature", "0 picks the likeliest token.", ge=0, le=2)] = None
+    temperature: Annotated[
+        float | None,
+        option("Temperature", "0 picks the likeliest token, and is the default with choices or a schema.", ge=0, le=2),
+    ] = None
     n: Annotated[int | None, option("Samples", "Answers for each row.", ge=1, le=1024)] = None
     top_p: float | None = Field(None, gt=0, le=1)
     top_k: int | None = Field(None, ge=-1)

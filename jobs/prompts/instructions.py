@@ -1,15 +1,20 @@
 """What `instruct` adds to a prompt. `benchmarks.quality` measures it, and docs/benchmarks.md says how it was chosen."""
 
 import json
+from typing import NamedTuple
 
 from headrace.jobs.endpoints import Body
 from headrace.jobs.endpoints.opening import Opening
 from headrace.jobs.options import JobOptions
+from headrace.jobs.prompts.label_case import in_one_case
 
-_OPENING = Opening('The label that fits best is "', '".')
 # More would leave a small model's context no room for the row.
 MOST_CHARACTERS = 20_000
+# With more labels than this, a rehearsal makes a small model favour one of them.
 _MOST_REHEARSED = 20
+# Short answers are listed again for every row, so there may be only a few.
+_MOST_SHORT_ANSWERS = 11
+_SHORT_CHARACTERS = 3
 # With these in `params`, the user has taken charge of how the answer starts, or it may be no label.
 _OWN_START = ("continue_final_message", "echo", "tools")
 
@@ -17,74 +22,55 @@ _OWN_START = ("continue_final_message", "echo", "tools")
 Exchange = tuple[list[Body], str]
 
 
-def opening_for(options: JobOptions) -> Opening | None:
-    has_own_start = any(map(options.params.get, _OWN_START)) or options.params.get("add_generation_prompt") is False
-    return _OPENING if options.instruct and options.choices and not has_own_start else None
+class Wording(NamedTuple):
+    # The text that goes ahead of the first turn, and the text that follows each row's.
+    ahead: str = ""
+    behind: str = ""
+    # Earlier turns, for a job that has no examples.
+    rehearsal: tuple[Exchange, ...] = ()
+    opening: Opening | None = None
+    # Whether the labels or the schema were left out for their length.
+    is_abridged: bool = False
 
 
-def is_too_long(options: JobOptions) -> bool:
-    return options.instruct and len(_whole_instruction(options)) > MOST_CHARACTERS
-
-
-def _instruction(options: JobOptions) -> str:
-    if not options.instruct:
-        return ""
-    if is_too_long(options):
-        return "Answer with one label." if options.choices else "Answer in JSON."
-    return _whole_instruction(options)
-
-
-def _whole_instruction(options: JobOptions) -> str:
+def wording_for(options: JobOptions) -> Wording:
+    if not (options.instruct and options.is_constrained):
+        return Wording()
     if options.schema is not None:
-        return f"Answer in JSON that follows this schema: {json.dumps(options.schema, ensure_ascii=False)}"
-    if not options.choices:
-        return ""
-    if not options.descriptions:
-        return "Answer with one of these labels: " + ", ".join(f'"{label}"' for label in options.labels) + "."
-    lines = (f'"{label}": {options.descriptions.get(label, "")}'.removesuffix(": ") for label in options.labels)
-    return "\n".join(["Answer with one of these labels:", *lines])
+        wording = Wording(f"Answer in JSON that follows this schema: {json.dumps(options.schema, ensure_ascii=False)}")
+    elif _are_short_answers(options):
+        wording = _for_short_answers(options.labels)
+    else:
+        wording = _for_names(options.labels, options.descriptions)
+    if len(wording.ahead) + len(wording.behind) > MOST_CHARACTERS:
+        brief = "Answer with one label." if options.choices else "Answer in JSON."
+        wording = Wording(brief, opening=wording.opening, is_abridged=True)
+    if any(map(options.params.get, _OWN_START)) or options.params.get("add_generation_prompt") is False:
+        wording = wording._replace(rehearsal=(), opening=None)
+    return wording
 
 
-def _rehearsal(options: JobOptions) -> list[Exchange]:
-    """A turn for each label. A small model that has written every label once no longer favours one of them."""
-    if not opening_for(options) or len(options.labels) > _MOST_REHEARSED or is_too_long(options):
-        return []
-    cues = ((options.descriptions.get(label) or label.replace("_", " "), label) for label in options.labels)
-    return [([{"role": "user", "content": cue}], label) for cue, label in cues]
+def _are_short_answers(options: JobOptions) -> bool:
+    """Whether the labels are like yes and no, A to D or 1 to 5, which mean nothing apart from the question."""
+    labels = options.labels
+    short = sum(len(label) <= _SHORT_CHARACTERS or label.lower() in ("true", "false") for label in labels)
+    return not options.descriptions and len(labels) <= min(2 * short, _MOST_SHORT_ANSWERS)
 
 
-class Preamble:
-    """The instruction and the earlier turns, which go ahead of every row's own messages."""
-
-    def __init__(self, options: JobOptions, examples: list[Exchange]) -> None:
-        self._instruction = _instruction(options)
-        opening = opening_for(options) or Opening("", "")
-        self._turns: list[Body] = []
-        for asked, answer in examples or _rehearsal(options):
-            self._turns += [*asked, {"role": "assistant", "content": opening.around(answer)}]
-
-    def __bool__(self) -> bool:
-        return bool(self._instruction or self._turns)
-
-    def added_to(self, messages: list[Body]) -> list[Body]:
-        system, own = split_system(messages)
-        turns = [*self._turns, *own]
-        # Some chat templates have no system role, and a system message would replace the model's own.
-        if self._instruction and turns and turns[0]["role"] == "user":
-            turns[0] = turns[0] | {"content": _after(self._instruction, turns[0].get("content"))}
-        elif self._instruction:
-            turns.insert(0, {"role": "user", "content": self._instruction})
-        return [*system, *turns]
+def _for_short_answers(labels: list[str]) -> Wording:
+    opening = Opening('{"answer": "', '"}', tuple(in_one_case(labels).items()))
+    listed = " or ".join(f'"{spelling}"' for spelling in opening.spelled(labels))
+    return Wording(behind=f"Answer {listed}.", opening=opening)
 
 
-def split_system(messages: list[Body]) -> tuple[list[Body], list[Body]]:
-    """A chat's opening system messages, and the rest."""
-    roles = [message["role"] for message in messages]
-    start = next((n for n, role in enumerate(roles) if role not in ("system", "developer")), len(roles))
-    return messages[:start], messages[start:]
-
-
-def _after(instruction: str, content: object) -> object:
-    if isinstance(content, list):
-        return [{"type": "text", "text": instruction}, *content]
-    return f"{instruction}\n\n{content or ''}"
+def _for_names(labels: list[str], descriptions: dict[str, str]) -> Wording:
+    """A small model that has written every label once, in a rehearsal, no longer favours one of them."""
+    opening = Opening('The label that fits best is "', '".', tuple(in_one_case(labels).items()))
+    lines, rehearsal = [], []
+    for label, spelling in zip(labels, opening.spelled(labels), strict=True):
+        description = descriptions.get(label)
+        lines.append(f'"{spelling}": {description}' if description else f'"{spelling}"')
+        rehearsal.append(([{"role": "user", "content": description or spelling.replace("_", " ")}], label))
+    listed = "\n" + "\n".join(lines) if descriptions else f" {', '.join(lines)}."
+    rehearsed = tuple(rehearsal) if len(labels) <= _MOST_REHEARSED else ()
+    return Wording(f"Answer with one of these labels:{listed}", rehearsal=rehearsed, opening=opening)

@@ -19,7 +19,8 @@ from headrace.jobs.endpoints import Body, confidence, opening, thinking
 from headrace.jobs.options import Example, JobOptions
 from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
 from headrace.jobs.prompts.fitting import Fitter
-from headrace.jobs.prompts.instructions import Exchange, Preamble, opening_for, split_system
+from headrace.jobs.prompts.framing import Frame, split_system
+from headrace.jobs.prompts.instructions import Exchange, Wording, wording_for
 from headrace.jobs.prompts.media_cells import urls_in
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.row_text import Cells as Cells
@@ -63,7 +64,8 @@ class Prompter:
         self._fitter = fitter if options.truncate and options.truncate.fits_context else None
         self._max_bytes = max_bytes
         self._json_kinds = ColumnKinds()
-        self._fixed = _fixed_fields(options)
+        wording = wording_for(options)
+        self._fixed = _fixed_fields(options, wording)
         self._cut_column = loosely(options.truncate.column) if options.truncate else None
         self._errors_in: str | None = table.detected.get(ERRORS_IN)
         self._finishes_in: str | None = table.detected.get(FINISHES_IN)
@@ -71,7 +73,7 @@ class Prompter:
         self._labels = class_labels(table.schema)
         self._is_first_batch = True
         examples = options.examples.rows if options.examples else []
-        self._preamble = Preamble(options, list(map(self._exchange, examples)))
+        self._frame = Frame(wording, list(map(self._exchange, examples)))
 
     def _exchange(self, example: Example) -> Exchange:
         row = jsontext.parse(example.cells.encode())
@@ -164,8 +166,8 @@ class Prompter:
 
     def _request(self, row: Cells, indexes: dict[int, Columns], cut: Callable[[str], str]) -> tuple[Body, bool]:
         messages, truncated = self._messages(row, indexes, cut)
-        if self._preamble:
-            messages = self._preamble.added_to(messages)
+        if self._frame:
+            messages = self._frame.around(messages)
         return self._fixed | self._endpoint.table_request(messages), truncated
 
     def _messages(self, row: Cells, indexes: dict[int, Columns], cut: Callable[[str], str]) -> tuple[list[Body], bool]:
@@ -240,9 +242,9 @@ def _given(rows: list[Cells], name: str) -> Iterator[object]:
                 yield value
 
 
-def _fixed_fields(options: JobOptions) -> Body:
+def _fixed_fields(options: JobOptions, wording: Wording) -> Body:
     """All of a row's request but its prompt."""
-    ours = {confidence.FIELD: options.scored, thinking.FIELD: options.thinks, opening.FIELD: opening_for(options)}
+    ours = {confidence.FIELD: options.scored, thinking.FIELD: options.thinks, opening.FIELD: wording.opening}
     given = {name: value for name, value in ours.items() if value is not None}
     return {"model": options.model, **options.row_params, **_constraint(options), **given}
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from headrace.jobs.options import JobOptions
-from headrace.jobs.prompts.instructions import MOST_CHARACTERS, is_too_long
+from headrace.jobs.prompts.instructions import MOST_CHARACTERS, wording_for
 
 _LONG_SHARED_CHARS = 200
 _LOPSIDED_SHARE = 0.9
@@ -19,7 +19,7 @@ def before_running(options: JobOptions) -> Iterator[str]:
             f"{{{{ {first} }}}} comes before {shared} characters that every row shares, so they are computed for "
             "each row. Put the shared text first, and it is computed once."
         )
-    if is_too_long(options):
+    if wording_for(options).is_abridged:
         what = "labels" if options.choices else "schema"
         yield (
             f"The model is not told the {what}, since that would take over {MOST_CHARACTERS:,} characters. "

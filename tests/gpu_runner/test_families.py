@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from headrace.jobs.endpoints import COMPLETIONS, MESSAGES, RESPONSES, confidence, thinking
+from headrace.jobs.endpoints import COMPLETIONS, MESSAGES, RESPONSES, confidence, opening, thinking
 from headrace.local.install.builds import CPU_VERSION
 from tests.support.families import models
 from tests.support.real import run_on
@@ -36,8 +36,10 @@ def written(text, **fields):
     return chat(max_tokens=None, structured_outputs={"choice": [text]}, n=1, **OFF, **fields)
 
 
+OPENED = {"structured_outputs": {"choice": ["ab", "Ac", "b"]}, opening.FIELD: ['It is "', '".', [["Ac", "ac"]]]}
 EVERY_FAMILY = {text: chat(text, max_tokens=8, **CHOICE, **OFF) for text in TEXTS} | {
-    "scored": chat(max_tokens=8, structured_outputs={"choice": ["a", "b"]}, **OFF, **{confidence.FIELD: "labels"})
+    "scored": chat(max_tokens=8, structured_outputs={"choice": ["a", "b"]}, **OFF, **{confidence.FIELD: "labels"}),
+    "opened": chat(max_tokens=8, **OPENED, **OFF),
 }
 THINKS_FIRST = {"max_tokens": 24, "return_token_ids": True, "thinking_token_budget": 3, **CHOICE}
 ZEROS = "[" + ", ".join(["0"] * 150) + "]"
@@ -60,6 +62,7 @@ ROWS = {
     },
     "qwen3.5": {
         "thought": chat(logit_bias={Z: 100}, **THINKS_FIRST, **ON),
+        "opened thought": chat(logit_bias={Z: 100}, **THINKS_FIRST | OPENED, **ON),
         "unfinished": chat(logit_bias={Z: 100}),
         "free": chat(logit_bias={Z: 100}, **OFF),
     },
@@ -155,6 +158,7 @@ def test_a_shortcut_gives_the_usual_answers(ran, family):
     labels = {said(found, text)[1] for text in TEXTS}
     assert labels <= set(LABELS)
     assert len(labels) > 1
+    assert said(found, "opened")[1] in OPENED["structured_outputs"]["choice"]
 
 
 @pytest.mark.parametrize("family", CALLS)
@@ -173,6 +177,12 @@ def test_choices_apply_after_the_thinking(ran, family):
     tokens = choice(ran(family), "thought")["token_ids"]
     assert len(tokens[tokens.index(THINK + 1) + 1 :]) == len(f"\n\nAnswer: {answer}") + 1
     assert 0 < ran(family)["replies"]["thought"]["usage"]["completion_tokens_details"]["reasoning_tokens"] <= 5
+
+
+def test_an_opening_follows_the_thinking(ran):
+    thought, answer = said(ran("qwen3.5"), "opened thought")
+    assert thought
+    assert answer in OPENED["structured_outputs"]["choice"]
 
 
 @pytest.mark.parametrize("family", ["qwen3.5", "r1"])

@@ -4,6 +4,7 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from headrace.api.services.submission import identity_of
+from headrace.base.errors import BadRequest
 from headrace.formats.tables.options import ReadOptions
 from headrace.jobs.options import JobOptions
 from headrace.jobs.tables.kind import TableKind
@@ -47,3 +48,9 @@ def test_a_stored_job_opens_though_a_request_like_it_is_past_a_limit():
 @pytest.mark.parametrize("name", FILES)
 def test_what_is_written_from_the_options_is_current(name):
     assert (ROOT / name).read_text() == FILES[name](), "Run scripts/job-options."
+
+
+def test_a_seed_with_no_sample_points_to_the_models_seed():
+    with pytest.raises(BadRequest, match="--param seed=7"):
+        TableKind.asked(JobOptions(**ASKED, seed=7))
+    assert TableKind.asked(JobOptions(**ASKED, seed=7, sample=2)).spec.seed == 7

@@ -87,7 +87,11 @@ def test_ended_jobs_can_be_retried(release):
 
 def test_ended_jobs_can_be_reused(release):
     ended = {kind: release.requests[f"ended {kind}"] for kind in TABLES}
-    jobs = {kind: release.client.create_job(**old["body"], reuse=old["id"]) for kind, old in ended.items()}
+    # Without this, labels would be asked for in other words, as CHANGELOG.md says.
+    as_written = {"instruct": False}
+    jobs = {
+        kind: release.client.create_job(**old["body"], **as_written, reuse=old["id"]) for kind, old in ended.items()
+    }
     for kind, job in jobs.items():
         # Nothing recorded which version of an s3:// image or sound was read.
         names_an_object = "s3://" in read(release.http, f"/v1/files/{ended[kind]['body']['input']}/content")

@@ -38,6 +38,13 @@ def vector_of(prompt, width):
     return bytes(vector)
 
 
+def sure_of(text, sure, body):
+    if isinstance(body[confidence.FIELD], list):
+        return {"confidence": sure, confidence.BY_PROPERTY: {name: sure for name, _ in body[confidence.FIELD]}}
+    labels = body["structured_outputs"]["choice"]
+    return {"confidence": sure, "scores": dict.fromkeys(labels, (1 - sure) / (len(labels) - 1)) | {text: sure}}
+
+
 def fail_as_vllms_core_does(message):
     try:
         raise RuntimeError(message)
@@ -172,9 +179,7 @@ class FakeEngine(Engine):
         if "THINK" in prompt:
             message["reasoning"] = f"About {prompt}"
         if "SURE" in prompt and confidence.FIELD in body:
-            sure, labels = float(prompt.partition("SURE")[2].split()[0]), body["structured_outputs"]["choice"]
-            scores = dict.fromkeys(labels, (1 - sure) / (len(labels) - 1)) | {text: sure}
-            choices[0] |= {"confidence": sure, "scores": scores}
+            choices[0] |= sure_of(text, float(prompt.partition("SURE")[2].split()[0]), body)
         written = int(prompt.partition(" USE ")[2].split()[0]) if " USE " in prompt else 3
         usage = {"prompt_tokens": 10, "completion_tokens": written, "total_tokens": 10 + written}
         usage["prompt_tokens_details"] = {"cached_tokens": 4}

@@ -15,11 +15,15 @@ torch.set_grad_enabled(False)
 asked = json.load(sys.stdin)
 tokenizer = AutoTokenizer.from_pretrained(asked["model"])
 model = AutoModelForCausalLM.from_pretrained(asked["model"], dtype=torch.float32)
-answers = [[*tokenizer.encode(label, add_special_tokens=False), tokenizer.eos_token_id] for label in asked["labels"]]
+# A chat may end with the opening of its answer. A label then ends as a sentence does, and not with the end token.
+is_opened = asked["chats"][0][-1]["role"] == "assistant"
+end = tokenizer.encode('".') if is_opened else [tokenizer.eos_token_id]
+answers = [[*tokenizer.encode(label, add_special_tokens=False), *end] for label in asked["labels"]]
 found = {"among": [], "whole": []}
 
 for chat in asked["chats"]:
-    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=True)["input_ids"]
+    start = {"continue_final_message": is_opened, "add_generation_prompt": not is_opened}
+    prompt = tokenizer.apply_chat_template(chat, **start, return_dict=True)["input_ids"]
     # All but the prompt's last token is read once.
     read = model(torch.tensor([prompt[:-1]]), logits_to_keep=1).past_key_values
     among, whole = [], []

@@ -53,15 +53,13 @@ def test_an_answer_with_no_confidence_is_warned_of_and_kept(cluster):
 @pytest.mark.parametrize(
     ("asked", "cards", "words"),
     [
-        ({"params": {}}, 10, "The labels are sampled"),
-        ({"params": {"temperature": 0.3, "seed": 1}}, 10, "The labels are sampled"),
-        ({"params": {"n": 2}}, 10, None),
+        ({"params": {}, "choices": ["card", "re.fund", "Other"]}, 10, None),
         (
-            {"choices": ["card", "re.fund", "Other", "404"]},
+            {"choices": {"card": "A card", "re.fund": ""}, "instruct": False},
             10,
-            "begin with a capital ('Other'), and some do not ('card')",
+            "does not see the labels' descriptions",
         ),
-        ({"choices": ["card", "re.fund", "404", "其他"]}, 10, None),
+        ({"choices": ["card", "re.fund", "x" * 20_000]}, 10, "The model is not told the labels"),
         ({"confidence": True}, 10, "Some answers (3) have less confidence than a guess"),
         ({}, 19, "Nearly every answer is 'card' (19 of 20)"),
     ],
@@ -91,3 +89,15 @@ def test_a_cascade_needs_confidence(cluster):
     job = ended(cluster, create(cluster, tickets("SAY card"), **LABELS))
     with pytest.raises(ApiError, match="needs a job that has a confidence column"):
         cluster.client.retry(job.id, min_confidence=0.5)
+
+
+def test_a_schemas_confidence_has_columns_and_serves_a_cascade(cluster):
+    schema = {"type": "object", "properties": {"urgent": {"type": "boolean"}, "note": {"type": "string"}}}
+    rows = tickets(*(f'SURE {sure} SAY {{"urgent": true}}' for sure in (0.9, 0.6)))
+    job = create(cluster, rows, schema=schema, confidence=True)
+    found = results(cluster, job)
+    assert [(row["urgent_confidence"], row["confidence"]) for row in found] == [(0.9, 0.9), (0.6, 0.6)]
+    assert "note_confidence" not in found[0]
+    assert [row["row"] for row in cluster.client.rows(job.id, confidence_below=0.7)] == [2]
+    assert cluster.client.preview_retry(job.id, min_confidence=0.7)["rows_to_run"] == 1
+    assert ended(cluster, cluster.client.retry(job.id, min_confidence=0.7)).raw["speed"]["rows_reused"] == 1

@@ -60,7 +60,7 @@ def test_the_whole_prompt_fits_with_its_special_tokens_and_one_that_fits_is_not_
         ({"params": {"max_tokens": 5}}, 5),
         ({"params": {"max_tokens": 1000}}, CONTEXT // 2),
         ({"settings": Settings(models={"m": {"source": "m", "default_max_tokens": 7}})}, 7),
-        ({"choices": ["a", "b c"], "params": {"max_tokens": 1000}}, 18),
+        ({"choices": ["a", "b c"], "instruct": False, "params": {"max_tokens": 1000}}, 18),
     ],
 )
 def test_a_chat_has_room_for_its_template_and_its_answer(tokenizer, asked, answer_tokens):

@@ -1,14 +1,21 @@
+import hashlib
+import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib.resources import files
 
 import pytest
 from alembic import command
 from alembic.config import Config
 
+from headrace.api.services.submission import identity_of
+from headrace.jobs.endpoints import thinking
+from headrace.jobs.prompts.prompter import Prompter
 from headrace.storage.postgres import catalog, fleet, schema, tables
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.postgres.transitions import shards
+from tests.formats.tables.test_reading import open_table
 from tests.support.cluster import until
 
 CATALOG = """
@@ -60,6 +67,35 @@ def test_the_first_schema_is_migrated_with_its_rows(servers):
     assert shards.claim(db, "fake", "pin", "worker_2", 600).job_id == job
     assert db.all("SELECT output_prefix FROM jobs") == [("s3://lake/out/",)]
     assert [found.id for found in catalog.page(db, OPERATOR, None, 1, name="STRASSE")] == [job]
+
+
+def test_a_stored_job_and_its_retry_send_the_request_that_they_did(servers):
+    db = Database(empty_database(servers, "as_written"), 1)
+    migrate_to(db, "0008")
+    spec = {"input": "file-0", "model": "fake", "prompt": "{% if x %}{{ a|upper }}", "choices": ["yes", "No"]}
+    ids = [f"job_{n:030d}" for n in range(2)]
+    for job_id, parent in zip(ids, [None, ids[0]], strict=True):
+        db.all(
+            """INSERT INTO jobs (id, owner, kind, endpoint, model, spec, status, parent_id, request_digest)
+            VALUES (:id, 'ana', 'table', '/v1/chat/completions', 'fake', :spec, 'validating', :parent, 'x')""",
+            id=job_id,
+            spec=json.dumps(spec | {"output": {"format": "jsonl"}}).encode(),
+            parent=parent,
+        )
+    schema.migrate(db)
+    job = catalog.get(db, OPERATOR, ids[0])
+    retry = replace(job.kind.retried(job, {"model": "fake", "priority": 0, "params": {}}), parent_id=job.id)
+    for kind in (job.kind, retry.kind):
+        body, _ = Prompter(kind.spec, open_table("a|upper\ncell\n", ["a|upper"])).body({"a|upper": "cell"})
+        assert body == {
+            "model": "fake",
+            "messages": [{"role": "user", "content": "{% if x %}cell"}],
+            "structured_outputs": {"choice": ["yes", "No"]},
+            thinking.FIELD: False,
+        }
+    # A repeated request for the retry still finds it.
+    identity = json.dumps(identity_of(retry), sort_keys=True, separators=(",", ":")).encode()
+    assert db.one("SELECT request_digest FROM jobs WHERE id = :id", id=ids[1])[0] == hashlib.sha256(identity).digest()
 
 
 def test_a_migration_waits_for_the_lock(servers):

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from headrace.base.settings import Settings
-from headrace.jobs.endpoints import BY_PATH, CHAT, thinking
+from headrace.jobs.endpoints import BY_PATH, CHAT, opening, thinking
 from headrace.workers.engines.protocol import PutOff
 from headrace.workers.engines.remote.engine import RemoteEngine
 from tests.support.fake_server import FakeServer, chat, error
@@ -77,6 +77,22 @@ def test_a_constraint_holds_on_each_kind_of_server(server):
         {"structured_outputs": constraint, "max_tokens": 8} for constraint in ({"choice": LABELS}, {"json": SCHEMA})
     ]
     assert ask(server, *rows) == [LABELS[-1], '{"b": "x", "a": "x"}']
+
+
+@pytest.mark.parametrize(
+    ("server", "allowed"),
+    [(vllm, ['It is "refund".', 'It is "other".']), (openai, ["refund", "Other"])],
+)
+def test_a_servers_constraint_writes_the_opening_unless_its_label_is_inside_json(server, allowed):
+    sent = []
+
+    def noting(body, prompt):
+        sent.append(body)
+        return server(body, prompt)
+
+    words = ['It is "', '".', [["Other", "other"]]]
+    assert ask(noting, {"structured_outputs": {"choice": ["refund", "Other"]}, opening.FIELD: words}) == ["Other"]
+    assert json.dumps(allowed) in json.dumps(sent[-1]) and opening.FIELD not in sent[-1]
 
 
 def test_a_constraint_that_the_server_cannot_keep_fails_its_row():

@@ -13,7 +13,7 @@ from headrace.jobs.endpoints import CHAT, Body, guided
 from headrace.jobs.endpoints.endpoint import OddReply
 
 _OLD_FIELDS = {key: field for field, key in guided.SUCCESSORS.items()}
-# The tokens of the JSON object, or the words, that a label is wrapped in.
+# The tokens of the JSON object that a label is wrapped in.
 _WRAPPING_TOKENS = 16
 
 
@@ -85,7 +85,9 @@ class _OpenAi(_Translated):
     def request(self, path: str, body: Body) -> Body:
         request = super().request(path, body)
         if body["structured_outputs"].get("choice"):
-            return with_room_for_wrapping(request)
+            for cap in ("max_tokens", "max_completion_tokens"):
+                if type(request.get(cap)) is int:
+                    request[cap] += _WRAPPING_TOKENS
         return request
 
     def _fields(self, path: str, kind: str, value: object) -> Body | None:
@@ -113,12 +115,6 @@ class _Wrapped(msgspec.Struct):
 # A dialect in TO_PROVE is used only if a probe shows that the server obeys it.
 TO_PROVE = (Dialect(), _Sglang(), _OldVllm())
 OTHERWISE = _OpenAi()
-
-
-def with_room_for_wrapping(body: Body) -> Body:
-    """A cap that was set for a bare label would cut off a wrapped one."""
-    caps = (cap for cap in ("max_tokens", "max_completion_tokens") if type(body.get(cap)) is int)
-    return body | {cap: body[cap] + _WRAPPING_TOKENS for cap in caps}
 
 
 def _schema_format(described: Body) -> Body:

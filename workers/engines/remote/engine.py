@@ -106,7 +106,7 @@ class _EndpointClient:
         words = opening.opening_of(body) if dialect.has_bare_labels else None
         body.pop(opening.FIELD, None)
         if words:
-            body = dialects.with_room_for_wrapping(openings.wrapped(body, words))
+            body = openings.wrapped(body, words)
         salt = self._salts.current()
         salt_media_names(body, salt)
         try:

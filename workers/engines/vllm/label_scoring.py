@@ -1,6 +1,6 @@
 """Finds a row's likeliest label, and adds `confidence` and `scores` to its reply."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from headrace.jobs.endpoints import Body, confidence
 from headrace.jobs.endpoints.opening import FIELD, Opening, opening_of
@@ -39,7 +39,8 @@ class LabelScorer:
         # The model may write the closing words as one token, or a character at a time.
         closings = {opening.after, opening.after[0]}
         ends = {self._encode_after(opening.before + "a", closing)[0] for closing in closings}
-        return LabelTree(labels, partial(self._encode_after, opening.before), ends)
+        spellings = dict(opening.respelled)
+        return LabelTree(labels, lambda label: self._encode_after(opening.before, spellings.get(label, label)), ends)
 
     def _encode_after(self, before: str, text: str) -> list[int]:
         """Some tokenizers add a space to a text that stands alone."""

@@ -148,7 +148,7 @@ class Serving:
             body = {name: value for name, value in body.items() if name != opening.FIELD}
             words = await self._words_after_thinking(body, words)
         elif words:
-            words = words._replace(before="")
+            words = words.rest()
         with self.chats.running(body):
             reply = await self._answer(CHAT, openings.wrapped(body, words) if words else body)
         if not (reply.ok and (words or confidence.FIELD in body)):
@@ -168,8 +168,8 @@ class Serving:
         prompt = await self.prompt(CHAT, body)
         if prompt and ThinkTags(self.tokenizer).is_reasoning_end(prompt):
             return own
-        before, after = own or openings.AFTER_THINKING
-        return Opening(gap + before, after)
+        words = own or openings.AFTER_THINKING
+        return words._replace(before=gap + words.before)
 
     async def _weigh(self, reply: Body, body: Body) -> None:
         """Give the reply its likeliest label, and its confidence, as far as the row asks for them."""

@@ -16,6 +16,7 @@ import xgrammar
 
 from headrace.jobs.endpoints import BY_PATH, CHAT, Body, confidence, opening, thinking
 from headrace.jobs.records import Reply
+from headrace.workers.engines import openings
 from headrace.workers.engines.protocol import Unsuitable, rule_out
 from headrace.workers.engines.vllm import compat, loops
 from headrace.workers.engines.vllm.compat import RequestOutput, RequestOutputKind, SamplingParams, StreamingInput
@@ -38,7 +39,7 @@ _PROBES = {
         "Green and sweet pears",
     ],
 }
-_PROBE_OPENING = ['The answer is "', '".']
+_PROBE_OPENING = opening.Opening('The answer is "', '".')
 # The most that two scores may differ. Half-precision arithmetic differs by less.
 _SCORE_TOLERANCE = 0.1
 # Any other field (samples, seeds, penalties, logprobs, tools) acts across steps, and is left to the grammar.
@@ -75,16 +76,13 @@ class Labels:
         return scores_agree and BY_PATH[CHAT].samples(quick) == BY_PATH[CHAT].samples(usual)
 
     async def answer(self, body: Body) -> Reply | None:
-        labels, chats = _plain_choices(body), self._serving.chats
-        words = opening.opening_of(body)
-        if not labels or not chats.is_direct(body) or (words and chats.thinks(body)):
-            return None
-        if words:
-            labels = tuple(label + words.after for label in labels)
-        if not self._takes(labels):
+        chats, words = self._serving.chats, opening.opening_of(body)
+        asked = openings.wrapped(body, words.rest()) if words else body
+        labels = _plain_choices(asked)
+        if not labels or not chats.is_direct(body) or (words and chats.thinks(body)) or not self._takes(labels):
             return None
         grammar = self._grammar_of(labels)
-        unconstrained = body | {"structured_outputs": None, "guided_choice": None}
+        unconstrained = asked | {"structured_outputs": None, "guided_choice": None}
         wants_scores = unconstrained.pop(confidence.FIELD, None)
         unconstrained.pop(opening.FIELD, None)
         settings = self._sampling.settings(unconstrained)
@@ -107,7 +105,7 @@ class Labels:
             answer = _Answer(grammar, cap)
             sampler = _Sampler(self._serving, params, request_id, body["model"], prompt, answer)
             await self._sample(sampler, forks, self._serving.labels.tree_of(body) if wants_scores else None)
-            text = answer.text.removesuffix(words.after) if words else answer.text
+            text = words.rest().label_in(answer.text) if words else answer.text
             sample, first = Written(text, answer.written, "stop" if answer.label else "length"), answer.first_output
         reply = self._replies.fill(request_id, body["model"], [sample], *_prompt_usage(len(prompt), first))
         if wants_scores:
