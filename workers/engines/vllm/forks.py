@@ -2,12 +2,17 @@
 
 import asyncio
 import secrets
+from functools import lru_cache
+
+import msgspec
 
 from headrace.jobs.endpoints import Body
 from headrace.workers.engines.vllm import compat
 from headrace.workers.engines.vllm.compat import MAX_LOGPROB_TOKEN_IDS, RequestOutput, SamplingParams
 from headrace.workers.engines.vllm.label_tree import Tokens
 from headrace.workers.engines.vllm.logprobs_lock import LISTED, LogprobsLock
+
+_CACHE_SIZE = 1024
 
 
 class Stepper:
@@ -20,6 +25,21 @@ class Stepper:
         self._lock = lock
         # One row may have hundreds of forks.
         self._slots = asyncio.Semaphore(2 * llm.vllm_config.scheduler_config.max_num_seqs)
+        # Rows share the parameters that this returns.
+        self.greedy_params = lru_cache(_CACHE_SIZE)(self._greedy_params)
+
+    def _greedy_params(self, field: str, tokens: Tokens, extra_args: bytes) -> SamplingParams:
+        params = SamplingParams(
+            max_tokens=1,
+            temperature=0,
+            detokenize=False,
+            output_kind=compat.RequestOutputKind.FINAL_ONLY,
+            extra_args=msgspec.json.decode(extra_args),
+            skip_clone=True,
+            **{field: list(tokens)},
+        )
+        compat.verify_once(self._llm, params)
+        return params
 
     async def step(self, prompt: Body, params: SamplingParams, adapter: compat.LoRARequest | None) -> RequestOutput:
         """Run a request that writes one token."""
@@ -36,7 +56,7 @@ class Forks:
         """`prompt` is the engine's input for the row."""
         self.first_output: RequestOutput | None = None
         self._stepper = stepper
-        self._extra_args = body.get("vllm_xargs")
+        self._extra_args = msgspec.json.encode(body.get("vllm_xargs"))
         self._prompt = prompt
         self._adapter = adapter
         self._logprobs: dict[Tokens, dict[int, float]] = {}
@@ -46,14 +66,14 @@ class Forks:
         """The logprob of each of these tokens, after an answer that begins with `prefix`."""
         unknown = [token for token in tokens if token not in self._logprobs.get(prefix, ())]
         for start in range(0, len(unknown), MAX_LOGPROB_TOKEN_IDS):
-            await self._greedy_step(prefix, logprob_token_ids=unknown[start : start + MAX_LOGPROB_TOKEN_IDS])
+            await self._greedy_step(prefix, "logprob_token_ids", unknown[start : start + MAX_LOGPROB_TOKEN_IDS])
         return self._logprobs[prefix]
 
     async def pick(self, prefix: Tokens, tokens: list[int]) -> int:
         """The likeliest of these tokens. A step costs less without logprobs."""
         if len(tokens) > MAX_LOGPROB_TOKEN_IDS:
             return max(tokens, key=(await self.ask(prefix, tokens)).__getitem__)
-        output = await self._greedy_step(prefix, allowed_token_ids=tokens)
+        output = await self._greedy_step(prefix, "allowed_token_ids", tokens)
         picked: int = output.outputs[0].token_ids[0]
         return picked
 
@@ -69,18 +89,9 @@ class Forks:
         usage["completion_tokens"] += self._requests
         usage["total_tokens"] += self._requests
 
-    async def _greedy_step(self, prefix: Tokens, **asked: list[int]) -> RequestOutput:
-        params = SamplingParams(
-            max_tokens=1,
-            temperature=0,
-            detokenize=False,
-            output_kind=compat.RequestOutputKind.FINAL_ONLY,
-            extra_args=self._extra_args,
-            skip_clone=True,
-            **asked,
-        )
+    async def _greedy_step(self, prefix: Tokens, field: str, tokens: list[int]) -> RequestOutput:
         self._requests += 1
-        return await self._step(prefix, params)
+        return await self._step(prefix, self._stepper.greedy_params(field, tuple(tokens), self._extra_args))
 
     async def _step(self, prefix: Tokens, params: SamplingParams) -> RequestOutput:
         prompt = self._prompt | {"prompt_token_ids": [*self._prompt["prompt_token_ids"], *prefix]}
