@@ -15,6 +15,7 @@ _MOST_REHEARSED = 20
 # Short answers are listed again for every row, so there may be only a few.
 _MOST_SHORT_ANSWERS = 11
 _SHORT_CHARACTERS = 3
+_MOST_REPEATED_CHARACTERS = 600
 # With these in `params`, the user has taken charge of how the answer starts, or it may be no label.
 _OWN_START = ("continue_final_message", "echo", "tools")
 
@@ -37,7 +38,7 @@ def wording_for(options: JobOptions) -> Wording:
     if not (options.instruct and options.is_constrained):
         return Wording()
     if options.schema is not None:
-        wording = Wording(f"Answer in JSON that follows this schema: {json.dumps(options.schema, ensure_ascii=False)}")
+        wording = _for_schema(options)
     elif _are_short_answers(options):
         wording = _for_short_answers(options.labels)
     else:
@@ -48,6 +49,13 @@ def wording_for(options: JobOptions) -> Wording:
     if any(map(options.params.get, _OWN_START)) or options.params.get("add_generation_prompt") is False:
         wording = wording._replace(rehearsal=(), opening=None)
     return wording
+
+
+def _for_schema(options: JobOptions) -> Wording:
+    """A model heeds a schema more when it follows the row's text, but it is then computed for each row."""
+    text = f"Answer in JSON that follows this schema: {json.dumps(options.schema, ensure_ascii=False)}"
+    is_repeated = len(text) <= _MOST_REPEATED_CHARACTERS and not options.examples
+    return Wording(behind=text) if is_repeated else Wording(ahead=text)
 
 
 def _are_short_answers(options: JobOptions) -> bool:

@@ -64,13 +64,18 @@ def test_many_labels_are_only_listed_and_too_many_not_even_that():
 def test_a_schema_is_told_with_its_descriptions():
     body = body_of(schema=SCHEMA)
     told = f"Answer in JSON that follows this schema: {json.dumps(SCHEMA, ensure_ascii=False)}"
-    assert (turns(body), opening.FIELD in body) == ([("user", f"{told}\n\nTopic? Lost")], False)
+    assert (turns(body), opening.FIELD in body) == ([("user", f"Topic? Lost\n\n{told}")], False)
+
+
+def test_a_long_schema_goes_ahead_of_the_row():
+    ((_, asked),) = turns(body_of(schema=SCHEMA | {"description": "Long. " * 100}))
+    assert asked.startswith("Answer in JSON") and asked.endswith('Long. "}\n\nTopic? Lost')
 
 
 def test_a_conversation_keeps_its_system_message_first():
     chat = [{"role": "system", "content": "S"}, {"role": "user", "content": [{"type": "text", "text": "U"}]}]
     system, (role, parts) = turns(body_of({"chat": chat}, prompt=None, messages="chat", schema=SCHEMA))
-    assert (system, role, [part["text"][:14] for part in parts]) == (("system", "S"), "user", ["Answer in JSON", "U"])
+    assert (system, role, [part["text"][:14] for part in parts]) == (("system", "S"), "user", ["U", "Answer in JSON"])
 
 
 @pytest.mark.parametrize(
