@@ -1,7 +1,10 @@
 """Puts a job's instruction and earlier turns around each row's own messages."""
 
 from headrace.jobs.endpoints import Body
-from headrace.jobs.prompts.instructions import Exchange, Wording
+from headrace.jobs.prompts.instructions import Wording
+
+# An example's messages, and its answer.
+Exchange = tuple[list[Body], str]
 
 
 class Frame:
@@ -9,8 +12,8 @@ class Frame:
 
     def __init__(self, wording: Wording, examples: list[Exchange]) -> None:
         self._wording = wording
-        self._turns: list[Body] = []
-        for asked, answer in examples or wording.rehearsal:
+        self._turns = [] if examples else list(wording.turns)
+        for asked, answer in examples:
             written = wording.opening.answers([answer])[0] if wording.opening else answer
             self._turns += [*self._closed(asked), {"role": "assistant", "content": written}]
 
@@ -49,7 +52,7 @@ def _joined(first: object, second: object) -> object:
     """Each is a message's content, which may be a list of parts."""
     if isinstance(first, list) or isinstance(second, list):
         return [*_as_parts(first), *_as_parts(second)]
-    return f"{first or ''}\n\n{second or ''}"
+    return "\n\n".join(str(text) for text in (first, second) if text)
 
 
 def _as_parts(content: object) -> list[object]:

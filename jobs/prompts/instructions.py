@@ -1,12 +1,13 @@
 """What `instruct` adds to a prompt. `benchmarks.quality` measures it, and docs/benchmarks.md says how it was chosen."""
 
 import json
+from itertools import chain
 from typing import NamedTuple
 
 from headrace.jobs.endpoints import Body
 from headrace.jobs.endpoints.opening import Opening
 from headrace.jobs.options import JobOptions
-from headrace.jobs.prompts.label_case import in_one_case
+from headrace.jobs.prompts.spelling import respellings
 
 # More would leave a small model's context no room for the row.
 MOST_CHARACTERS = 20_000
@@ -19,16 +20,13 @@ _MOST_REPEATED_CHARACTERS = 600
 # With these in `params`, the user has taken charge of how the answer starts, or it may be no label.
 _OWN_START = ("continue_final_message", "echo", "tools")
 
-# A user's messages, and the answer that the model is shown to have given.
-Exchange = tuple[list[Body], str]
-
 
 class Wording(NamedTuple):
     # The text that goes ahead of the first turn, and the text that follows each row's.
     ahead: str = ""
     behind: str = ""
     # Earlier turns, for a job that has no examples.
-    rehearsal: tuple[Exchange, ...] = ()
+    turns: tuple[Body, ...] = ()
     opening: Opening | None = None
     # Whether the labels or the schema were left out for their length.
     is_abridged: bool = False
@@ -47,7 +45,7 @@ def wording_for(options: JobOptions) -> Wording:
         brief = "Answer with one label." if options.choices else "Answer in JSON."
         wording = Wording(brief, opening=wording.opening, is_abridged=True)
     if any(map(options.params.get, _OWN_START)) or options.params.get("add_generation_prompt") is False:
-        wording = wording._replace(rehearsal=(), opening=None)
+        wording = wording._replace(turns=(), opening=None)
     return wording
 
 
@@ -66,19 +64,26 @@ def _are_short_answers(options: JobOptions) -> bool:
 
 
 def _for_short_answers(labels: list[str]) -> Wording:
-    opening = Opening('{"answer": "', '"}', tuple(in_one_case(labels).items()))
+    opening = Opening('{"answer": "', '"}', tuple(respellings(labels).items()))
     listed = " or ".join(f'"{spelling}"' for spelling in opening.spelled(labels))
     return Wording(behind=f"Answer {listed}.", opening=opening)
 
 
 def _for_names(labels: list[str], descriptions: dict[str, str]) -> Wording:
-    """A small model that has written every label once, in a rehearsal, no longer favours one of them."""
-    opening = Opening('The label that fits best is "', '".', tuple(in_one_case(labels).items()))
-    lines, rehearsal = [], []
-    for label, spelling in zip(labels, opening.spelled(labels), strict=True):
-        description = descriptions.get(label)
-        lines.append(f'"{spelling}": {description}' if description else f'"{spelling}"')
-        rehearsal.append(([{"role": "user", "content": description or spelling.replace("_", " ")}], label))
+    are_many = len(labels) > _MOST_REHEARSED
+    opening = Opening('The label that fits best is "', '".', tuple(respellings(labels, as_words=are_many).items()))
+    described = list(zip(opening.spelled(labels), map(descriptions.get, labels), strict=True))
+    lines = [f'"{spelling}": {text}' if text else f'"{spelling}"' for spelling, text in described]
     listed = "\n" + "\n".join(lines) if descriptions else f" {', '.join(lines)}."
-    rehearsed = tuple(rehearsal) if len(labels) <= _MOST_REHEARSED else ()
-    return Wording(f"Answer with one of these labels:{listed}", rehearsal=rehearsed, opening=opening)
+    if are_many:
+        # A turn of its own sets a long list apart from the row.
+        turns = _turns("", "I will.")
+    else:
+        # A small model that has written every label once no longer favours one of them.
+        cues = (text or spelling.replace("_", " ") for spelling, text in described)
+        turns = tuple(chain.from_iterable(map(_turns, cues, opening.answers(labels))))
+    return Wording(f"Answer with one of these labels:{listed}", turns=turns, opening=opening)
+
+
+def _turns(asked: str, answered: str) -> tuple[Body, ...]:
+    return {"role": "user", "content": asked}, {"role": "assistant", "content": answered}

@@ -19,8 +19,8 @@ from headrace.jobs.endpoints import Body, confidence, opening, thinking
 from headrace.jobs.options import Example, JobOptions
 from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
 from headrace.jobs.prompts.fitting import Fitter
-from headrace.jobs.prompts.framing import Frame, split_system
-from headrace.jobs.prompts.instructions import Exchange, Wording, wording_for
+from headrace.jobs.prompts.framing import Exchange, Frame, split_system
+from headrace.jobs.prompts.instructions import Wording, wording_for
 from headrace.jobs.prompts.media_cells import urls_in
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.row_text import Cells as Cells

@@ -7,8 +7,8 @@ import pytest
 from headrace.jobs.closed_values import closed_values
 from headrace.jobs.endpoints import opening
 from headrace.jobs.options import JobOptions
-from headrace.jobs.prompts.label_case import in_one_case
 from headrace.jobs.prompts.prompter import Prompter
+from headrace.jobs.prompts.spelling import respellings
 from tests.formats.tables.test_reading import open_table
 
 SCHEMA = {"type": "object", "properties": {"né": {"type": "string", "description": "The name at birth."}}}
@@ -56,8 +56,9 @@ def test_descriptions_reach_the_model_and_are_no_template():
 
 
 def test_many_labels_are_only_listed_and_too_many_not_even_that():
-    ((_, listed),) = turns(body_of(choices=list(map(str, range(21)))))
-    assert listed.endswith('"19", "20".\n\nTopic? Lost')
+    (_, listed), *rest = turns(body_of(choices=[f"no_{n}" for n in range(21)]))
+    assert listed.endswith('"no 19", "no 20".')
+    assert rest == [("assistant", "I will."), ("user", "Topic? Lost")]
     assert turns(body_of(choices=list(map(str, range(5000))))) == [("user", "Answer with one label.\n\nTopic? Lost")]
 
 
@@ -116,7 +117,11 @@ def test_a_constrained_answer_is_greedy_unless_the_job_says_otherwise(asked, tem
     ],
 )
 def test_labels_are_shown_in_their_commonest_case(labels, respelled):
-    assert in_one_case(labels) == respelled
+    assert respellings(labels) == respelled
+
+
+def test_labels_that_would_come_out_alike_keep_their_underscores():
+    assert respellings(["a_b", "a b", "c_d", "_"], as_words=True) == {"c_d": "c d"}
 
 
 @pytest.mark.parametrize(
