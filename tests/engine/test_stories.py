@@ -34,7 +34,7 @@ def test_labelling(cluster, tmp_path):
     with (tmp_path / "tickets.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("id", "Ticket text"), *((f"00{n}", text) for n, text in enumerate(TICKETS))])
     printed = follow(cluster, "labelling.md", tmp_path)
-    assert "user: Ticket: My card was stolen!" in printed
+    assert "user: What is this ticket about? My card was stolen!" in printed
     assert "answers (4) were cut off" in printed and "Exit code 3" in printed
     labelled, fields = (pq.read_table(tmp_path / name) for name in ("labelled.parquet", "fields.parquet"))
     assert labelled["Ticket text"].to_pylist() == TICKETS
