@@ -12,12 +12,14 @@ from headrace.formats.text import utf8_size
 from headrace.jobs.endpoints import Body
 from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.chat_template import text_of
+from headrace.jobs.prompts.instructions import wording_for
 from headrace.jobs.prompts.tokenizer import CHARACTERS_A_TOKEN, Tokenizer
 
 # A cell may be tokenized differently where it meets the rest of the prompt.
 _SEAM_TOKENS = 2
 # Room beside the longest label, for the end token and for a template that closes a thinking block.
 _LABEL_MARGIN_TOKENS = 16
+_LONG_INSTRUCTION_CHARACTERS = 1000
 
 
 class Fitter:
@@ -115,7 +117,17 @@ class Fitter:
 
 
 def how_to_cut(options: JobOptions) -> str | None:
-    """The advice for a prompt that is too long, or None if the job has no column to cut, or already fits it."""
+    """The advice for a prompt that is too long, if there is any."""
+    advice = [_how_to_cut_cells(options)]
+    if options.examples:
+        advice.append("Fewer examples would leave more room.")
+    if (added := len(wording_for(options).ahead)) > _LONG_INSTRUCTION_CHARACTERS:
+        advice.append(f"The instruction takes {added:,} characters, and instruct: false (--no-instruct) leaves it out.")
+    return " ".join(filter(None, advice)) or None
+
+
+def _how_to_cut_cells(options: JobOptions) -> str | None:
+    """None if the job has no column to cut, or already fits it."""
     templates = list(options.templates().values())
     names = next((template.names for template in reversed(templates) if template.names), None)
     if not names or options.audio or options.fits_context:

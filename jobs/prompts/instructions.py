@@ -42,8 +42,8 @@ def wording_for(options: JobOptions) -> Wording:
     else:
         wording = _for_names(options.labels, options.descriptions)
     if len(wording.ahead) + len(wording.behind) > MOST_CHARACTERS:
-        brief = "Answer with one label." if options.choices else "Answer in JSON."
-        wording = Wording(brief, opening=wording.opening, is_abridged=True)
+        brief = Wording(opening=Opening('The answer is "', '".')) if options.choices else Wording("Answer in JSON.")
+        wording = brief._replace(is_abridged=True)
     if any(map(options.params.get, _OWN_START)) or options.params.get("add_generation_prompt") is False:
         wording = wording._replace(turns=(), opening=None)
     return wording

@@ -80,7 +80,7 @@ def test_a_path_an_id_and_a_preview(client, tmp_path):
     result = client.run(path, like=like, **ASK)
     assert isinstance(result, pa.RecordBatch) and result["n"] == like["n"]
     shown = client.preview(input=like, **ASK, schema=Ticket)
-    assert shown["prompts"][1]["messages"][0]["content"].endswith("}\n\nb")
+    assert shown["prompts"][1]["messages"][0]["content"].startswith("b\n\nAnswer in JSON")
     assert shown["output_columns"]["schema.urgent"] == "urgent"
     assert files(client) == []
     assert client.run(client.upload(path), **ASK)["output"].to_pylist() == [answer_to("a"), answer_to("b")]

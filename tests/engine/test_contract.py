@@ -114,8 +114,8 @@ def test_an_embed_job(cluster):
     assert [math.dist(cat, kitten), math.dist(cat, rates)] == pytest.approx([0.757, 1.393], abs=0.02)
 
 
-@pytest.mark.parametrize("count", [2, 1000, 4000])
-def test_labels(cluster, count):
+@pytest.mark.parametrize(("count", "instruct"), [(2, False), (1000, False), (4000, False), (4000, True)])
+def test_labels(cluster, count, instruct):
     # Each starts differently, so the longer lists allow more first tokens than the GPU runner takes.
     starts = itertools.product(string.ascii_lowercase, repeat=3)
     labels = [*CAPITALS.values(), *("".join(start) + "ia" for start in itertools.islice(starts, 0, None, 4))][:count]
@@ -125,7 +125,7 @@ def test_labels(cluster, count):
         model="smol",
         prompt="What is the capital of {{ country }}? Answer in one word.",
         choices=labels,
-        params={"temperature": 0},
+        instruct=instruct,
     )
     assert len(labels) == count
     assert [(row["output"], row["error"]) for row in rows] == [(capital, None) for capital in CAPITALS.values()]

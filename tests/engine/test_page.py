@@ -15,7 +15,7 @@ def test_from_an_upload_through_cut_off_answers_to_a_complete_download(cluster):
         sign_in(page, "/#/new")
         choose(page, "country\n" + "".join(f"{country}\n" for country in CITIES), "countries.csv")
         fill(page, {"Model": "smol", "Prompt": "What is the capital of {{ country }}?", "Answer": "choices"})
-        fill(page, {"Choices": ", ".join([*LABELS, "Nobody knows"]), "Max tokens": 2, "Temperature": 0})
+        fill(page, {"Choices": ", ".join([*LABELS, "Nobody knows"]), "Max tokens": 1})
         button(page, "Launch").click()
         button(page, "Cut off 3").click(timeout=120_000)
         link(page, "Open row 2").click()

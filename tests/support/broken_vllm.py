@@ -25,7 +25,7 @@ class Broken(VllmEngine):
 
     async def start(self):
         pinned = await super().start()
-        turn, fill, embed, encode = LabelGrammar._turn, Replies._fill, self._llm.encode, Encoder.encode
+        turn, fill, embed, encode = LabelGrammar._turn, Replies._choice_of, self._llm.encode, Encoder.encode
 
         def only_one_option(grammar, text):
             whole = turn(grammar, text)
@@ -42,7 +42,7 @@ class Broken(VllmEngine):
 
         LabelGrammar._turn = only_one_option
         self._llm.encode = backwards_for_the_shortcut
-        Replies._fill = strips_a_completion
+        Replies._choice_of = strips_a_completion
         # No probe names this country.
         Encoder.encode = lambda encoder, texts: encode(encoder, [text.replace("Japan", "Egypt") for text in texts])
         return pinned

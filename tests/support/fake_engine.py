@@ -11,6 +11,7 @@ import hashlib
 import logging
 import multiprocessing
 import os
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,8 @@ from headrace.workers.engines import revisions
 from headrace.workers.engines.protocol import Engine, Progress, refusal
 
 NAME = "tests.support.fake_engine:FakeEngine"
+# What `instruct` puts after a row's text, which is no part of what SAY says.
+INSTRUCTION = re.compile(r'\n\nAnswer (in JSON|").*')
 
 
 def answer_to(prompt):
@@ -126,6 +129,7 @@ class FakeEngine(Engine):
         prompt = body["messages"][-1]["content"] if "messages" in body else body.get("input") or body["prompt"]
         if isinstance(prompt, list):
             prompt = " ".join(part.get("text") or next(media.places(part)).url for part in prompt)
+        prompt = INSTRUCTION.sub("", prompt)
         await self.misbehave(prompt)
         if seconds := self.options.get("seconds"):
             async with self.slots:

@@ -7,6 +7,7 @@ import pytest
 from headrace.jobs.closed_values import closed_values
 from headrace.jobs.endpoints import opening
 from headrace.jobs.options import JobOptions
+from headrace.jobs.prompts.fitting import how_to_cut
 from headrace.jobs.prompts.prompter import Prompter
 from headrace.jobs.prompts.spelling import respellings
 from tests.formats.tables.test_reading import open_table
@@ -59,7 +60,12 @@ def test_many_labels_are_only_listed_and_too_many_not_even_that():
     (_, listed), *rest = turns(body_of(choices=[f"no_{n}" for n in range(21)]))
     assert listed.endswith('"no 19", "no 20".')
     assert rest == [("assistant", "I will."), ("user", "Topic? Lost")]
-    assert turns(body_of(choices=list(map(str, range(5000))))) == [("user", "Answer with one label.\n\nTopic? Lost")]
+    assert turns(body_of(choices=list(map(str, range(5000))))) == [("user", "Topic? Lost")]
+
+
+def test_a_prompt_that_is_too_long_is_blamed_on_a_long_list_of_labels_too():
+    few, many = (JobOptions(input="", model="m", prompt="{{ a }}", choices=[*map(str, range(n))]) for n in (20, 500))
+    assert ("--no-instruct" in how_to_cut(few), "--no-instruct" in how_to_cut(many)) == (False, True)
 
 
 def test_a_schema_is_told_with_its_descriptions():

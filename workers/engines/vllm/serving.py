@@ -169,7 +169,7 @@ class Serving:
         if prompt and ThinkTags(self.tokenizer).is_reasoning_end(prompt):
             return own
         words = own or openings.AFTER_THINKING
-        return words._replace(before=gap + words.before)
+        return Opening(gap + words.before, words.after, words.respelled)
 
     async def _weigh(self, reply: Body, body: Body) -> None:
         """Give the reply its likeliest label, and its confidence, as far as the row asks for them."""
