@@ -69,7 +69,8 @@ def confidence(args, ours, rows):
     assert all(abs(sum(row["scores"].values()) - 1) < 1e-6 for row in scored)
     some = scored[:_CHECKED_ROWS]
     source = ours.cluster.models["model"]["source"]
-    odds = label_odds([row["messages"] for row in some], spec["choices"], source)
+    shown = ours.cluster.client.preview(**spec, limit=_CHECKED_ROWS)["prompts"]
+    odds = label_odds([row["messages"] for row in shown], spec["choices"], source)
     ratios = {way: sorted(a / b for a, b in zip(seconds[way], seconds["labels"], strict=True)) for way in _WEIGHED}
     return {
         "seconds": {way: round(statistics.median(each), 1) for way, each in seconds.items()},
@@ -106,7 +107,7 @@ def forecast(args, ours, rows):
 
 
 CASES = {
-    "confidence": (confidence, ["feather-labels", "banking77"]),
+    "confidence": (confidence, ["feather-labels-table", "banking77-table"]),
     "forecast": (forecast, [*CORE, "classify", "rerank"]),
 }
 

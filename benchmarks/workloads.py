@@ -129,7 +129,8 @@ def banking77(data, scale):
 
 
 def banking77_table(data, scale):
-    return Workload(_as_table(data, 256 * scale, json.loads((data / "banking77/categories.json").read_text())))
+    """The labels are spelled as Headrace would show them, so that the expert's constraint has the same tokens too."""
+    return Workload(_as_table(data, 256 * scale, [label.replace("_", " ") for label in _labels(data)]))
 
 
 def five_fields(data, scale):
