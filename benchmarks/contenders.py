@@ -212,7 +212,8 @@ def headrace(options, workers=1):
             run.profiles.append({**phases, **{name: now - spent[name] for name, now in _cpu_seconds(cluster).items()}})
             assert (job.request_counts.completed, job.raw["speed"]["rows_folded"]) == (len(rows), 0), job
             if "table" in rows[0]:
-                return seconds, [from_reply(row["response"]["body"]) for row in client.rows(job.id)]
+                in_order = sorted(client.rows(job.id), key=lambda row: row["row"])
+                return seconds, [from_reply(row["response"]["body"]) for row in in_order]
             saved = httpx.get(job.download_url).content
             if table:
                 return seconds, _of_table(pq.read_table(io.BytesIO(saved)), asked["task"])

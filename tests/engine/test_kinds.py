@@ -133,12 +133,20 @@ def ran(version, tmp_path_factory):
                     for name, rows in batches().items()
                     if (name == "speech") == is_speech
                 }
+                if not is_speech:
+                    labelling = label_photos(client)
                 examples += [example.result() for example in running]
                 done |= {name: collect(client, folder, job) for name, job in jobs.items()}
             assert examples == [""] * 5
-            yield SimpleNamespace(folder=folder, client=client, **done)
+            yield SimpleNamespace(folder=folder, client=client, labelling=labelling, **done)
     finally:
         up.stop()
+
+
+def label_photos(client):
+    photos = pa.table({"photo": [picture("red"), picture("blue")]})
+    asked = {"prompt": "What colour is the shape?", "images": ["photo"], "choices": ["green", "blue", "red"]}
+    return client.create_job(input=photos, model="eyes", **asked)
 
 
 def follow(script, folder, env):
@@ -205,6 +213,8 @@ def test_a_transcription_is_held_to_its_budget_and_says_when_it_is_cut_off(ran):
 def test_images(ran):
     red, blue, torn, other, vast = pq.read_table(ran.folder / "described.parquet").to_pylist()
     assert "red" in red["output"].lower() and "blue" in blue["output"].lower()
+    labelled = ran.client.rows(ran.client.wait(ran.labelling))
+    assert {row["row"]: row["output"] for row in labelled} == {1: "red", 2: "blue"}
     assert list(map(text_of, ran.colours[1])) == [" Green", " Yellow"]
     assert "red" in bodies(ran.messages)[0]["content"][0]["text"].lower()
     assert torn["error"].startswith("bad_media: Failed to load image") and "truncated" in torn["error"]
