@@ -122,7 +122,8 @@ class FakeEngine(Engine):
     def apply_terms(self, endpoint, body, job):
         if "TERMS" in str(body.get("messages")):
             terms = {"think": body.get(thinking.FIELD), "is_table": job.is_table, "time": job.prompt_time}
-            body["messages"][-1]["content"] += f" SAY {msgspec.json.encode(terms).decode()}"
+            last = body["messages"][-1]
+            last["content"] = f"{INSTRUCTION.sub('', last['content'])} SAY {msgspec.json.encode(terms).decode()}"
         super().apply_terms(endpoint, body, job)
 
     async def answer(self, endpoint, body):
