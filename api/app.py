@@ -8,7 +8,18 @@ from fastapi import FastAPI
 from headrace.api.http import failures
 from headrace.api.http.access import RateLimiter
 from headrace.api.http.middleware import BodyLimits
-from headrace.api.routes import batches, files, jobs, message_batches, operations, results, rows, signin, webhooks
+from headrace.api.routes import (
+    batches,
+    comparisons,
+    files,
+    jobs,
+    message_batches,
+    operations,
+    results,
+    rows,
+    signin,
+    webhooks,
+)
 from headrace.api.wire import openai as wire
 from headrace.storage.services import Services
 
@@ -25,7 +36,7 @@ def create_app(services: Services) -> FastAPI:
     )
     app.state.services = services
     app.state.limiter = RateLimiter()
-    for module in (files, batches, message_batches, jobs, results, rows, webhooks):
+    for module in (files, batches, message_batches, jobs, results, rows, comparisons, webhooks):
         app.include_router(module.router, prefix="/v1")
     app.include_router(operations.router)
     app.include_router(signin.router)

@@ -7,7 +7,8 @@ from typing import Any, Literal, TypedDict, Unpack
 from pydantic import ConfigDict, Field
 
 # How a person types a value, where its type does not say. `pairs` are KEY=VALUE flags, and JSON on the page.
-Entry = Literal["template", "column", "job", "labels", "schema", "pairs"]
+# `columns` is one column, or pairs of a name and its column.
+Entry = Literal["template", "column", "columns", "job", "labels", "schema", "pairs"]
 
 
 class Retry(StrEnum):

@@ -5,17 +5,18 @@ import json
 import statistics
 from pathlib import Path
 
-from benchmarks import contenders, quality_scores
+from benchmarks import contenders, quality_gains, quality_scores
 from benchmarks.harness import machine
+from benchmarks.quality_scores import percent
 from benchmarks.quality_tasks import Labelling, tasks
 from benchmarks.report import markdown
 from headrace.base.settings import ModelSettings
 from headrace.workers.engines import tuning
-from tests.api.routes.test_jobs import results
 from tests.support.batches import jsonl
 
 MODELS = ["HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM3-3B"]
 WAYS = ["default", "no-instruct", "descriptions", "examples", "careful"]
+EVERY_WAY = [*WAYS, *quality_gains.WAYS]
 # Tasks with no more labels than this are also scored together.
 _FEW_LABELS = 8
 
@@ -29,9 +30,8 @@ def by_headrace(cluster, task, way):
     elif way == "examples":
         rows, limit = task.examples()
         asked["examples"] = {"input": cluster.upload(jsonl(rows)), "answer": "gold", "limit": limit}
-    job = cluster.client.wait(cluster.client.create_job(input=cluster.upload(jsonl(task.rows)), model="model", **asked))
-    assert (job.status, job.request_counts.failed) == ("completed", 0), job
-    return [row["output"] for row in results(cluster, job)]
+    _, outputs = quality_gains.run_job(cluster, task.rows, asked)
+    return {way: outputs}
 
 
 def run_model(model, chosen, args, record, log):
@@ -41,27 +41,21 @@ def run_model(model, chosen, args, record, log):
         with contenders.headrace(options) as ours:
             for way in ways:
                 for name, task in chosen.items():
-                    record(model, name, way, by_headrace(ours.cluster, task, way))
+                    if way in task.ways:
+                        run = quality_gains.WAYS.get(way, by_headrace)
+                        for shown, outputs in run(ours.cluster, task, way).items():
+                            record(model, name, shown, outputs)
     if "careful" in args.ways:
         with contenders.by_hand("Offline", options, log) as plain:
             for name, task in chosen.items():
-                _, outputs = plain("expert", list(map(task.careful, task.rows)))
-                record(model, name, "careful", [output["text"] for output in outputs])
-
-
-def scored(task, outputs):
-    score = quality_scores.of_labels if isinstance(task, Labelling) else quality_scores.of_phrases
-    return score([row["gold"] for row in task.rows], list(map(task.answer_in, outputs)))
-
-
-def _percent(figures):
-    middle, low, high = (round(100 * figure) for figure in figures)
-    return f"{middle} ({low}–{high})" if low >= 0 else f"{middle} ({low} to {high})"
+                if "careful" in task.ways:
+                    _, outputs = plain("expert", list(map(task.careful, task.rows)))
+                    record(model, name, "careful", [output["text"] for output in outputs])
 
 
 def _lead(right):
     return (
-        _percent(quality_scores.lead(right["default"], right["careful"])) if {"default", "careful"} <= {*right} else ""
+        percent(quality_scores.lead(right["default"], right["careful"])) if {"default", "careful"} <= {*right} else ""
     )
 
 
@@ -69,12 +63,14 @@ def describe(every_task, answers):
     """One model's accuracy and F1, as two tables in percent."""
     accuracy, f1, few = [], [], {}
     for name, task in every_task.items():
-        scores = {way: scored(task, outputs) for way, outputs in answers.get(name, {}).items()}
+        if "careful" not in task.ways:
+            continue
+        scores = {way: task.scored(outputs) for way, outputs in answers.get(name, {}).items()}
         right = {way: score["right"] for way, score in scores.items()}
         title = f"{name} ({len(task.rows)})"
         commonest = scores.get("default", {}).get("commonest")
         accuracy.append([title, *_accuracies(right), _lead(right), f"{100 * commonest:.0f}" if commonest else ""])
-        f1.append([title, *(_percent(scores[way]["f1"]) if way in scores else "" for way in WAYS)])
+        f1.append([title, *(percent(scores[way]["f1"]) if way in scores else "" for way in WAYS)])
         if isinstance(task, Labelling) and len(task.descriptions) <= _FEW_LABELS:
             for way, rows in right.items():
                 few[way] = few.get(way, []) + rows
@@ -84,7 +80,7 @@ def describe(every_task, answers):
 
 
 def _accuracies(right):
-    return [_percent(quality_scores.accuracy(right[way])) if way in right else "" for way in WAYS]
+    return [percent(quality_scores.accuracy(right[way])) if way in right else "" for way in WAYS]
 
 
 def main():
@@ -92,7 +88,7 @@ def main():
     parser.add_argument("tasks", nargs="*", help="by default, all")
     parser.add_argument("--data", type=Path, required=True, help="the folder that docs/benchmarks.md describes")
     parser.add_argument("--models", nargs="*", default=MODELS)
-    parser.add_argument("--ways", nargs="*", default=WAYS, choices=WAYS)
+    parser.add_argument("--ways", nargs="*", default=EVERY_WAY, choices=EVERY_WAY)
     parser.add_argument("--scale", type=int, default=1, help="multiplies the rows")
     parser.add_argument("--output", type=Path, default=Path("build/quality"), help="a run adds to what is there")
     args = parser.parse_args()
@@ -104,14 +100,14 @@ def main():
     def record(model, name, way, outputs):
         answers.setdefault(model, {}).setdefault(name, {})[way] = outputs
         saved.write_text(json.dumps(answers))
-        print(f"{model} {name} {way}: {statistics.fmean(scored(every_task[name], outputs)['right']):.0%}", flush=True)
+        print(f"{model} {name} {way}: {statistics.fmean(every_task[name].scored(outputs)['right']):.0%}", flush=True)
 
     print(machine(), flush=True)
     with (args.output / "contenders.log").open("w") as log:
         for model in args.models:
             run_model(model, {name: every_task[name] for name in args.tasks or every_task}, args, record, log)
     for model, own in answers.items():
-        print(f"\n{model}\n\n{describe(every_task, own)}")
+        print(f"\n{model}\n\n{describe(every_task, own)}\n\n{quality_gains.describe(every_task, own)}")
 
 
 if __name__ == "__main__":

@@ -44,3 +44,9 @@ def of_phrases(gold, given):
 
 def _words(text):
     return [word for word in re.findall(r"\w+", text.lower()) if word not in ("a", "an", "the")]
+
+
+def percent(figures):
+    """A figure and its interval."""
+    middle, low, high = (round(100 * figure) for figure in figures)
+    return f"{middle} ({low}–{high})" if low >= 0 else f"{middle} ({low} to {high})"

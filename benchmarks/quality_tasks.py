@@ -6,10 +6,11 @@ import random
 import re
 from dataclasses import dataclass
 
-from benchmarks import label_descriptions
+from benchmarks import label_descriptions, quality_scores
 
 _ROWS = 96
 _EXAMPLES = 12
+_PROMPTINGS = ("default", "no-instruct", "descriptions", "examples", "careful")
 # A careful prompt repeats so few labels after each row's text, where a small model heeds them most.
 _FEW_LABELS = 8
 # The labels of a task that chose the wording.
@@ -30,6 +31,7 @@ class Labelling:
     descriptions: dict
     rows: list
     spare: list
+    ways = (*_PROMPTINGS, "calibrate", "vote")
 
     def job(self):
         return {"prompt": self.prompt, "choices": list(self.descriptions)}
@@ -52,8 +54,8 @@ class Labelling:
             asked = f"{asked}\n\n{listed}"
         return _request(system, asked, '{"label": "', {"choice": labels})
 
-    def answer_in(self, text):
-        return text
+    def scored(self, outputs):
+        return quality_scores.of_labels([row["gold"] for row in self.rows], outputs)
 
 
 @dataclass
@@ -62,6 +64,7 @@ class Extraction:
 
     rows: list
     spare: list
+    ways = (*_PROMPTINGS, "vote")
 
     def job(self):
         return {"prompt": "{{ passage }}\n\n{{ question }}", "schema": _schema(), "params": {"max_tokens": 48}}
@@ -80,12 +83,33 @@ class Extraction:
         asked = f"Passage: {row['passage']}\nQuestion: {row['question']}"
         return _request(system, asked, "", {"json": _schema()})
 
-    def answer_in(self, text):
-        """None if the answer was cut off."""
-        try:
-            return json.loads(text)["answer"]
-        except ValueError:
-            return None
+    def scored(self, outputs):
+        return quality_scores.of_phrases([row["gold"] for row in self.rows], list(map(_answer_in, outputs)))
+
+
+@dataclass
+class Arithmetic:
+    """Each row has a `question`, and a whole number as `gold`. The model works it out before it answers."""
+
+    rows: list
+    ways = ("default", "vote")
+
+    def job(self):
+        properties = {"steps": {"type": "string"}, "answer": {"type": "integer"}}
+        schema = {"type": "object", "properties": properties, "required": list(properties)}
+        prompt = "Solve this step by step, and then give the final number. {{ question }}"
+        return {"prompt": prompt, "schema": schema, "params": {"max_tokens": 320}}
+
+    def scored(self, outputs):
+        return {"right": [row["gold"] == _answer_in(text) for row, text in zip(self.rows, outputs, strict=True)]}
+
+
+def _answer_in(text):
+    """None if the answer was cut off."""
+    try:
+        return json.loads(text)["answer"]
+    except ValueError:
+        return None
 
 
 def _schema(**more):
@@ -138,6 +162,13 @@ def _extraction(data, scale):
     return Extraction(rows, [row for row in spare if row["passage"] not in passages])
 
 
+def _arithmetic(data, scale):
+    rows = list(map(json.loads, (data / "gsm8k/test.jsonl").read_text().splitlines()))
+    drawn = random.Random(0).sample(rows, 64 * scale)
+    finals = (row["answer"].rpartition("####")[2].replace(",", "") for row in drawn)
+    return Arithmetic([{"question": row["question"], "gold": int(n)} for row, n in zip(drawn, finals, strict=True)])
+
+
 def tasks(data, scale):
     banking = _read(data / "banking77/train.csv", "category")
     domains, intents = (_read(data / "clinc150/queries.csv", column) for column in ("domain", "intent"))
@@ -152,4 +183,5 @@ def tasks(data, scale):
         "clinc-intents-8": _labelling(_ASSISTANT, intents, label_descriptions.CLINC_INTENTS, scale),
         "banking-77": _labelling(_BANK, banking, labels, scale),
         "xquad": _extraction(data, scale),
+        "gsm8k": _arithmetic(data, scale),
     }

@@ -8,6 +8,8 @@ from datetime import datetime
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
+from headrace.cli.scores import describe_score
+
 if TYPE_CHECKING:
     from headrace.client import Job
 
@@ -73,6 +75,8 @@ def describe(job: "Job") -> str:
         lines.append(f"Retried as: {', '.join(retries)}")
     if job.raw["detected"]:
         lines.append(describe_detected(job.raw["detected"]))
+    if job.score:
+        lines.append(describe_score(job.score))
     lines += [f"Warning: {warning}" for warning in job.warnings]
     lines += [f"Error {describe_error(error)}" for error in job.errors[:_SHOWN_ERRORS]]
     if len(job.errors) > _SHOWN_ERRORS:
@@ -89,6 +93,8 @@ def describe_summary(summary: dict[str, Any]) -> str:
         parts.append(listed("Labels", ((each["label"], each["rows"]) for each in labels)))
     if bands := summary["confidence"]:
         parts.append(listed("Confidence", ((_band(band), band["rows"]) for band in bands)))
+    if score := summary.get("score"):
+        parts.append(describe_score(score))
     return "\n".join(parts)
 
 

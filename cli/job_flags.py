@@ -52,6 +52,15 @@ SHORTHANDS: dict[str, dict[str, object]] = {
         "chunk": Annotated[str | None, Option(metavar="COLUMN[=TOKENS]", help="Make a row of each piece of a column.")],
         "overlap": Annotated[int | None, Option(metavar="TOKENS", help="What each piece repeats from the last.")],
     },
+    "gold": {
+        "gold": Annotated[
+            list[str] | None,
+            Option(
+                metavar="COLUMN",
+                help="The column of right answers to score against. With --schema, also PROPERTY=COLUMN, repeated.",
+            ),
+        ],
+    },
     "examples": {
         "examples": Annotated[
             str | None,
@@ -117,6 +126,7 @@ class JobFlags:
             fields["task"] = _task(given)
             fields["chunk"] = _chunking(given["chunk"], given["overlap"])
             fields["examples"] = _examples(given["examples"], given["examples_answer"], given["examples_limit"])
+            fields["gold"] = _gold(given["gold"], has_schema="schema" in fields)
             sampling = BY_TASK[fields["task"] or "generate"].with_own_cap(sampling)
         fields["truncate"] = _truncation(given["truncate"], given["truncate_tokens"])
         fields["params"] = sampling | fields.get("params", {}) or None
@@ -247,6 +257,16 @@ def _examples(table: str | None, answer: str | None, limit: int | None) -> dict[
     if not answer:
         raise BadRequest("--examples needs --examples-answer, the column that has their answers.")
     return {"input": table, "answer": answer} | ({} if limit is None else {"limit": limit})
+
+
+def _gold(values: list[str] | None, *, has_schema: bool) -> str | dict[str, str] | None:
+    if not values:
+        return None
+    if len(values) == 1 and not (has_schema and "=" in values[0]):
+        return values[0]
+    if not all("=" in value for value in values):
+        raise BadRequest("Give --gold once with a column, or as PROPERTY=COLUMN for each property of --schema.")
+    return {name: column for name, _, column in (value.partition("=") for value in values)}
 
 
 def _length(value: str, field: str, usage: str) -> dict[str, object]:

@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,15 +35,24 @@ def results(
     label: Annotated[str | None, Option(help="Only the rows with this label.")] = None,
     confidence_from: Annotated[float | None, Option(help="Only the rows with this confidence or more.")] = None,
     confidence_below: Annotated[float | None, Option(help="Only the rows with less confidence than this.")] = None,
+    wrong: Annotated[bool, Option("--wrong", help="Only the scored rows that are wrong.")] = False,
+    gold: Annotated[
+        str | None, Option(metavar="LABEL", help="Only the rows with this gold. With --label, one confusion.")
+    ] = None,
+    property: Annotated[
+        str | None, Option(metavar="NAME", help="The schema's property that --wrong, --gold and --label are of.")
+    ] = None,
 ) -> None:
-    """Download a job's results. A filter gives its rows as --partial does."""
+    """Download a job's results. As JSONL, a filter gives its rows as --partial does."""
     client, format_name = connect(), options.output_format(output) if output else "jsonl"
     job = client.job(job_id)
     filters: dict[str, Any] = {"error": error, "label": label}
     filters |= {"confidence_from": confidence_from, "confidence_below": confidence_below}
-    if partial or any(value is not None for value in filters.values()):
-        if format_name != "jsonl":
-            raise BadRequest("Partial or filtered results are JSONL. Name the output with .jsonl.")
+    filters |= {"correct": False if wrong else None, "gold": gold, "property": property}
+    is_filtered = any(value is not None for value in filters.values())
+    if partial and format_name != "jsonl":
+        raise BadRequest("Partial results are JSONL. Name the output with .jsonl.")
+    if partial or (is_filtered and format_name == "jsonl"):
         lines = (json.dumps(row) + "\n" for row in client.rows(job_id, **filters))
         if output:
             with output.open("w") as file:
@@ -52,20 +62,47 @@ def results(
     elif not job.ended:
         raise BadRequest(f"The job is {job.status}. Add --partial for the rows so far, or wait with `status --watch`.")
     elif output:
-        client.download(job_id, output, format_name)
+        client.download(job_id, output, format_name, **filters)
     else:
-        # Through a file, so that a download that starts again prints no row twice.
-        with tempfile.TemporaryDirectory() as folder:
-            client.download(job_id, Path(folder, "results"), format_name)
-            with Path(folder, "results").open("rb") as saved:
-                shutil.copyfileobj(saved, sys.stdout.buffer)
+        _print_download(lambda path: client.download(job_id, path, format_name))
+
+
+def _print_download(download: Callable[[Path], None]) -> None:
+    """Through a file, so that a download that starts again prints no row twice."""
+    with tempfile.TemporaryDirectory() as folder:
+        download(Path(folder, "results"))
+        with Path(folder, "results").open("rb") as saved:
+            shutil.copyfileobj(saved, sys.stdout.buffer)
 
 
 @app.command()
 def summary(job_id: options.JobId, as_json: options.AsJson = False) -> None:
-    """Count an ended job's rows by outcome, by label and by confidence."""
+    """Count an ended job's rows by outcome, by label and by confidence, and show its score."""
     counted = connect().summary(job_id)
     display.show(json.dumps(counted) if as_json else display.describe_summary(counted))
+
+
+@app.command()
+def compare(
+    a: Annotated[str, Argument(metavar="A", help="A table job's id.")],
+    b: Annotated[str, Argument(metavar="B", help="Another job on the same input.")],
+    rows: Annotated[bool, Option("--rows", help="Print the rows that differ as JSONL, and nothing else.")] = False,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="Save the rows that differ in a .jsonl, .csv, .parquet or .xlsx file."),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Say how often two ended jobs agree, and with gold, whether B is better than A."""
+    client = connect()
+    if output:
+        client.download_differences(a, b, output, options.output_format(output))
+        display.tell(f"The rows that differ are in {output}")
+    if rows:
+        _print_download(lambda path: client.download_differences(a, b, path))
+    else:
+        compared = client.compare(a, b)
+        display.show(json.dumps(compared) if as_json else compared["message"].replace(". ", ".\n"))
 
 
 @app.command()

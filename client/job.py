@@ -45,6 +45,8 @@ class Job(msgspec.Struct):
     rows_not_run: int = 0
     # The rows among `request_counts.completed` that were answered, but not as asked. Known once the job has ended.
     rows_flagged: int = 0
+    # With `gold`, the summary's score, once the job has ended. A list of jobs leaves it out.
+    score: dict[str, Any] | None = None
 
     @property
     def rows_done(self) -> int:

@@ -62,6 +62,10 @@ class Results:
         is_first = pa.scalar(True)
         has_gaps = False
         for job in jobs:
+            if stated := output_columns(job).get("input_row"):
+                # With `gold_only`, each row says where it stood in the job's input.
+                rows, has_gaps = pc.subtract(self._table[stated], 1).combine_chunks(), True
+                continue
             numbers = self._numbered_in(job)
             if numbers and has_gaps:
                 # A later sample has left pieces out, so they can be counted only in the job's own results.
@@ -104,10 +108,10 @@ def _sampled_from(job: Job) -> int:
 
 
 def _is_result_of(job: Job, frame: Frame) -> bool:
-    """Whether the frame has been through the job's split or sample already."""
+    """Whether the frame has been through the job's split or choice of rows already."""
     added = output_columns(job)
-    if "chunk" in added:
-        return added["chunk"] in frame.names
+    if numbers := added.get("chunk") or added.get("input_row"):
+        return numbers in frame.names
     return len(frame) < _sampled_from(job) and added["output"] in frame.names
 
 

@@ -38,6 +38,10 @@ class JobFields(TypedDict, total=False):
     instruct: bool
     think: bool | None
     params: Mapping[str, object]
+    vote: bool
+    gold: str | Mapping[str, str] | None
+    calibrate: bool
+    gold_only: bool
     limit: int | None
     sample: int | None
     seed: int

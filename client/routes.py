@@ -1,5 +1,6 @@
 """The service's routes, as methods."""
 
+import json
 import os
 import tempfile
 import time
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 
 import httpx
@@ -26,8 +27,27 @@ from headrace.client.progress import upload_progress
 from headrace.client.webhooks import Webhooks
 
 _PART_BYTES = 32 * 2**20
-# A workbook is built whole before its first byte.
-_DOWNLOAD_TIMEOUT = httpx.Timeout(1800, connect=10)
+# A workbook and a comparison both read a whole job before their first byte.
+_WHOLE_JOB_TIMEOUT = httpx.Timeout(1800, connect=10)
+
+
+class RowFilters(TypedDict, total=False):
+    """The filters of `/rows` and `/results`."""
+
+    error: str | None
+    label: str | None
+    confidence_from: float | None
+    confidence_below: float | None
+    correct: bool | None
+    gold: str | None
+    property: str | None
+
+
+def _query(filters: RowFilters) -> dict[str, Any]:
+    """The service ignores a parameter that it does not know, so a misspelled filter would take every row."""
+    for name in filters.keys() - RowFilters.__optional_keys__:
+        raise TypeError(f"{name!r} is not a filter. They are: {', '.join(RowFilters.__annotations__)}.")
+    return {name: value for name, value in filters.items() if value not in (None, "")}
 
 
 def _job(reply: dict[str, object]) -> Job:
@@ -36,6 +56,10 @@ def _job(reply: dict[str, object]) -> Job:
 
 def _path(job: Job | str, tail: str = "") -> str:
     return f"/jobs/{quote(id_of(job), safe='')}{tail}"
+
+
+def _comparison_path(a: Job | str, b: Job | str, tail: str = "") -> str:
+    return _path(a, f"/compare/{quote(id_of(b), safe='')}{tail}")
 
 
 def _pause(job: Job, waited: float) -> float:
@@ -182,22 +206,28 @@ class Routes(Connection):
         return map(_job, self.pages("/jobs", 100, status=status, model=model, name=name))
 
     def rows(
-        self,
-        job_id: Job | str,
-        *,
-        after: str | None = None,
-        error: str | None = None,
-        label: str | None = None,
-        confidence_from: float | None = None,
-        confidence_below: float | None = None,
+        self, job_id: Job | str, *, after: str | None = None, **filters: Unpack[RowFilters]
     ) -> Iterator[dict[str, Any]]:
         """The outcomes so far. Pass the last row's `id` as `after` to read on from there."""
-        confidence = {"confidence_from": confidence_from, "confidence_below": confidence_below}
-        return self.pages(_path(job_id, "/rows"), 1000, after=after, error=error, label=label, **confidence)
+        return self.pages(_path(job_id, "/rows"), 1000, after=after, **_query(filters))
 
     def summary(self, job_id: Job | str) -> dict[str, Any]:
-        """An ended job's rows, counted by outcome, by label and by confidence."""
+        """An ended job's rows, counted by outcome, by label and by confidence, and with `gold`, its score."""
         return dict(self.request("GET", _path(job_id, "/summary")))
+
+    def compare(self, a: Job | str, b: Job | str) -> dict[str, Any]:
+        """How often two ended jobs agree on the rows that both ran, and with gold, whether B is better than A."""
+        return dict(self.request("GET", _comparison_path(a, b), timeout=_WHOLE_JOB_TIMEOUT))
+
+    def differences(self, a: Job | str, b: Job | str) -> Iterator[dict[str, Any]]:
+        """The input rows whose answers differ between two jobs, each with both answers."""
+        with tempfile.TemporaryDirectory() as scratch:
+            self.download_differences(a, b, path := Path(scratch, "differences.jsonl"))
+            with path.open("rb") as lines:
+                yield from map(json.loads, lines)
+
+    def download_differences(self, a: Job | str, b: Job | str, path: str | Path, format: str = "jsonl") -> None:
+        self._save(_comparison_path(a, b, "/rows"), Path(path), {"format": format})
 
     def wait(self, job_id: Job | str, on_progress: Callable[[Job], None] | None = None) -> Job:
         """Poll until the job ends."""
@@ -212,20 +242,26 @@ class Routes(Connection):
                 status, since = job.status, time.monotonic()
             time.sleep(_pause(job, time.monotonic() - since))
 
-    def download(self, job_id: Job | str, path: str | Path, format: str | None = None) -> None:
-        """Save an ended job's results. `path` is replaced only by a whole file."""
-        self._save_results(job_id, Path(path), format)
-        self._on_fetched(job_id)
+    def download(
+        self, job_id: Job | str, path: str | Path, format: str | None = None, **filters: Unpack[RowFilters]
+    ) -> None:
+        """Save an ended job's results, or the rows that `filters` take. `path` is replaced only by a whole file."""
+        chosen = _query(filters)
+        self._save_results(job_id, Path(path), format, **chosen)
+        if not chosen:
+            self._on_fetched(job_id)
 
     def _on_fetched(self, job: Job | str) -> None:
         """Called once the caller has a job's results. Only a private service needs to know."""
 
-    def _save_results(self, job_id: Job | str, path: Path, format: str | None) -> None:
+    def _save_results(self, job_id: Job | str, path: Path, format: str | None, **filters: Any) -> None:
+        self._save(_path(job_id, "/results"), path, {"format": format, **filters} if format else filters)
+
+    def _save(self, route: str, path: Path, query: dict[str, Any]) -> None:
         draft = path.with_name(f"{path.name}.partial")
-        query = {"format": format} if format else {}
 
         def attempt() -> None:
-            with self._http.stream("GET", _path(job_id, "/results"), params=query, timeout=_DOWNLOAD_TIMEOUT) as reply:
+            with self._http.stream("GET", route, params=query, timeout=_WHOLE_JOB_TIMEOUT) as reply:
                 self._check(reply)
                 with draft.open("wb") as file:
                     file.writelines(reply.iter_bytes())

@@ -34,6 +34,9 @@ class Folder(Protocol):
     def prefixes(self, options: JobOptions) -> Prefixes:
         """The prompts of the job's model that these options ask for. Raises NoTokenizer, or PromptsUnavailable."""
 
+    def model_labels(self, options: JobOptions) -> list[str]:
+        """A classifier's own labels, if the job's gold needs them and they can be read."""
+
     def context(self) -> int | None:
         """The most tokens in a row that every worker of the job's model takes, if the workers say."""
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypedDict
 
 import msgspec
 
+from headrace.base.errors import BadRequest
 from headrace.base.options import as_json
 from headrace.formats.tables import writing
 from headrace.formats.tables.result_column import ResultFormat
@@ -23,6 +24,7 @@ from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.outcomes.verdicts import Judge
 from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
+from headrace.jobs.quality.evidence import Evidence
 from headrace.jobs.records import Origin, Reply, Result
 from headrace.jobs.report import JobReport
 from headrace.jobs.waits import Wait
@@ -152,6 +154,7 @@ class Collected(NamedTuple):
     prompts_cut: int = 0
     # The optional columns, such as `reasoning`, that some reply has a value for, whether asked for or not.
     extras: Sequence[str] = ()
+    evidence: Evidence | None = None
 
 
 class ResultFile(NamedTuple):
@@ -246,13 +249,22 @@ class JobKind(ABC):
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written: ...
 
     @abstractmethod
-    def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable: ...
+    def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable:
+        """The rows of `results`, which may be only some of the job's."""
 
     def export(self, job: Job, results: Iterator[Result], folder: Folder, format: ResultFormat) -> Iterator[bytes]:
         return writing.write(self.result_table(job, results, folder), format, folder.settings.scratch_dir)
 
     def judge(self, job: Job) -> Judge:
         return partial(verdicts.of_reply, job.endpoint)
+
+    def evidence(self, job: Job) -> Evidence | None:
+        """What gathers the results that the job's calibration will learn from, if it has one to fit."""
+        return None
+
+    def scored_part(self, job: Job, name: str | None, *, is_needed: bool) -> int | None:
+        """The position in an answer of the scored property `name`, or of the only one. Raises BadRequest."""
+        raise BadRequest("The job has no gold, so none of its rows is right or wrong.", param="gold")
 
     def custom_id(self, result: Result) -> object:
         return None

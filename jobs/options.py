@@ -6,7 +6,7 @@ The request, a retry's changes, the flags and the page's form all follow from th
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, TypeAdapter
@@ -20,6 +20,7 @@ from headrace.jobs.closed_values import closed_values
 from headrace.jobs.endpoints import Endpoint, confidence, thinking
 from headrace.jobs.endpoints.confidence import Closed
 from headrace.jobs.endpoints.extras import Extra
+from headrace.jobs.outcomes.schema_columns import Fields
 from headrace.jobs.prompts.template import Template
 
 if TYPE_CHECKING:
@@ -35,11 +36,17 @@ MOST_EXAMPLES = 200
 
 _Labels = Annotated[list[_NotEmpty], Field(min_length=1, max_length=10_000)]
 _DescribedLabels = Annotated[dict[_NotEmpty, str | None], Field(min_length=1, max_length=10_000)]
+_Columns = Annotated[dict[str, _NotEmpty], Field(min_length=1, max_length=1000)]
 
 
-def _as_one_shape(choices: object) -> object:
-    """A union would report a fault once for each of its types."""
-    return TypeAdapter(_DescribedLabels if isinstance(choices, dict) else _Labels | None).validate_python(choices)
+def _either(plain: Any, mapping: Any) -> BeforeValidator:
+    """Checks a value as the one type that it has the shape of. A union would report a fault once for each type."""
+
+    @cache
+    def adapter(is_mapping: bool) -> TypeAdapter[object]:
+        return TypeAdapter(mapping if is_mapping else plain | None)
+
+    return BeforeValidator(lambda value: adapter(isinstance(value, dict)).validate_python(value))
 
 
 # An OpenAI batch takes these two as well.
@@ -161,7 +168,7 @@ class JobOptions(Options):
     # What it answers
     choices: Annotated[
         _Labels | _DescribedLabels | None,
-        BeforeValidator(_as_one_shape),
+        _either(_Labels, _DescribedLabels),
         option("Choices", "The allowed answers: a list, or an object of label to description.", entry="labels"),
     ] = None
     confidence: Annotated[
@@ -206,8 +213,33 @@ class JobOptions(Options):
             entry="pairs",
         ),
     ] = field(default_factory=dict)
+    vote: Annotated[
+        bool, option("Vote among the samples", "With n, give the commonest answer, and its share as the confidence.")
+    ] = False
+
+    # How right it is
+    gold: Annotated[
+        _NotEmpty | _Columns | None,
+        _either(_NotEmpty, _Columns),
+        option(
+            "Gold",
+            "The column of right answers to score against, or an object of a schema's property to its column.",
+            entry="columns",
+        ),
+    ] = None
+    calibrate: Annotated[
+        bool,
+        option(
+            "Calibrate on the gold",
+            "Learn the model's bias for each of the choices from the gold rows, and remove it from every row.",
+            beside=("choices",),
+        ),
+    ] = False
 
     # Which rows run, and when
+    gold_only: Annotated[
+        bool, option("Only the rows with gold", "Run only the rows that have gold.", beside=("gold",))
+    ] = False
     limit: Annotated[
         int | None,
         option("Only the first rows", "Run only this many rows, from the start of the input.", ge=1, lt=2**63),
@@ -267,6 +299,15 @@ class JobOptions(Options):
         return int(self.params.get("n") or 1)
 
     @property
+    def has_several_answers(self) -> bool:
+        """Whether a row's `output` is a list."""
+        return self.samples > 1 and not self.vote
+
+    @property
+    def gold_columns(self) -> list[str]:
+        return list(self.gold.values()) if isinstance(self.gold, dict) else list(filter(None, [self.gold]))
+
+    @property
     def format(self) -> ResultFormat:
         if self.output.format:
             return self.output.format
@@ -296,7 +337,9 @@ class JobOptions(Options):
     @cached_property
     def scored(self) -> str | list[Closed] | None:
         """Which probabilities each request asks the engine for."""
-        if self.scores:
+        if self.vote:
+            return None
+        if self.scores or self.calibrate:
             return confidence.EVERY_LABEL
         if self.confidence and self.schema is not None:
             return closed_values(self.schema) or None
@@ -315,13 +358,17 @@ class JobOptions(Options):
         return bool((self.truncate and self.truncate.fits_context) or (self.chunk and not self.chunk.max_tokens))
 
     def possible_extras(self) -> dict[str, Extra]:
-        scoring = {"confidence": confidence.CONFIDENCE} if self.scored else {}
+        scoring = {"confidence": confidence.CONFIDENCE} if self.scored or self.vote else {}
         if self.scores:
             scoring["scores"] = confidence.scores_of(self.labels)
-        if isinstance(self.scored, list):
-            names = (name for name, _ in self.scored if name is not None)
-            scoring |= {f"{name}_confidence": confidence.of_property(name) for name in names}
+        scoring |= {f"{name}_confidence": confidence.of_property(name) for name in self._confident_properties()}
         return scoring | dict(self.endpoint.extras)
+
+    def _confident_properties(self) -> list[str]:
+        if self.vote and self.schema is not None:
+            fields = Fields(self.schema)
+            return list(fields.types) if fields.is_object else []
+        return [name for name, _ in self.scored if name is not None] if isinstance(self.scored, list) else []
 
     def extras(self) -> list[str]:
         """The optional result columns that the job asks for."""

@@ -6,6 +6,8 @@ import msgspec
 
 from headrace.jobs.outcomes.counts import StoredCounts
 from headrace.jobs.outcomes.provenance import Kept
+from headrace.jobs.quality.calibration import Calibration
+from headrace.jobs.quality.grades import GradeCounts
 
 
 class JobReport(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -31,6 +33,11 @@ class JobReport(msgspec.Struct, kw_only=True, omit_defaults=True):
     answer_counts: StoredCounts | None = msgspec.field(default=None, name="census")
     # Why a workbook could not hold the result.
     unwritten: str | None = None
+    # The rows that are scored, and with a classifier, the labels that their gold was read as.
+    gold_rows: int = 0
+    model_labels: list[str] = []
+    grades: GradeCounts | None = None
+    calibration: Calibration | None = None
 
     @classmethod
     def load(cls, stored: object) -> Self:

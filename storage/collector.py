@@ -56,6 +56,7 @@ class Collector:
         self._prompts_cut = 0
         self._signs = [(name, extra.sign) for name, extra in job.endpoint.extras.items() if extra.sign]
         self._extras: list[str] = []
+        self._evidence = None if requests or fingerprints else job.kind.evidence(job)
         self._services = services
         self._job = job
         self._requests = requests
@@ -70,7 +71,8 @@ class Collector:
     def finish(self, closed: Job) -> Collected:
         """A result for every row. `closed` is the job as read after its last shard was finished or closed."""
         self._take_in(self._remaining(), _OVER_BUDGET if closed.over_budget else _NEVER_RAN.get(closed.ending))
-        return Collected(iter(self._sorter), self._tally, self._some_answers, self._prompts_cut, self._extras)
+        noticed = self._some_answers, self._prompts_cut, self._extras, self._evidence
+        return Collected(iter(self._sorter), self._tally, *noticed)
 
     def _remaining(self) -> Iterator[Shard]:
         return by_shard(self._services.db, self._job.id, self._last_shard)
@@ -118,7 +120,10 @@ class Collector:
             if name not in self._extras and sign.search(reply.body):
                 self._extras.append(name)
         for place, row in enumerate(rows):
-            self._sorter.add(Result(row, ids[place], reply, request, outcome.origin, fingerprint))
+            result = Result(row, ids[place], reply, request, outcome.origin, fingerprint)
+            self._sorter.add(result)
+            if self._evidence:
+                self._evidence.add(result)
 
 
 def _read_ahead(store: ObjectStore, shards: Iterable[Shard]) -> Iterator[tuple[Shard, list[bytes]]]:

@@ -46,6 +46,9 @@ class JobFolder:
     def prefixes(self, options: JobOptions) -> Prefixes:
         return readers.prefixes_of(self.settings, options)
 
+    def model_labels(self, options: JobOptions) -> list[str]:
+        return readers.labels_of(self.settings, options)
+
     def context(self) -> int | None:
         return replicas.context_of(self._db, str(self._job.model))
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from headrace.formats.tables.result_column import ResultFormat
 from headrace.jobs.job import Job
-from headrace.jobs.records import OUTCOMES, PLAN, SEGMENT, Outcome, Task
+from headrace.jobs.outcomes.verdicts import RowFilter
+from headrace.jobs.records import OUTCOMES, PLAN, SEGMENT, Outcome, Result, Task
 from headrace.storage.folder import JobFolder
 from headrace.storage.postgres import segments
 from headrace.storage.s3.objects import ObjectStore
@@ -24,7 +25,15 @@ def recorded_tasks(services: Services, shard_id: int) -> set[int]:
     return {outcome.index for segment in recorded for outcome in read_segment(services.store, segment)}
 
 
-def export(services: Services, job: Job, format: ResultFormat) -> Iterator[bytes]:
-    """An assembled job's results, in any format."""
-    folder = JobFolder(services, job)
-    return job.kind.export(job, OUTCOMES.read(folder.read(job.outcomes_key)), folder, format)
+def read_results(services: Services, job: Job) -> Iterator[Result]:
+    """An assembled job's results, in input order."""
+    return OUTCOMES.read(JobFolder(services, job).read(job.outcomes_key))
+
+
+def export(services: Services, job: Job, format: ResultFormat, wanted: RowFilter) -> Iterator[bytes]:
+    """The wanted rows of an assembled job's results, in any format."""
+    results = read_results(services, job)
+    if wanted != RowFilter():
+        judge = job.kind.judge(job)
+        results = (result for result in results if wanted.takes(judge(result)))
+    return job.kind.export(job, results, JobFolder(services, job), format)

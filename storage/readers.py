@@ -1,4 +1,4 @@
-"""Each model's tokenizer and prompts, loaded once for many jobs and previews."""
+"""Each model's tokenizer, prompts and labels, loaded once for many jobs and previews."""
 
 import time
 from collections.abc import Callable
@@ -61,6 +61,25 @@ def _prompts_load_of(described: str) -> _Load[EmbedderPrompts]:
     return _Load(embedders.prompts_of, ModelSettings.model_validate_json(described))
 
 
+@lru_cache(64)
+def _labels_load_of(described: str) -> _Load[list[str]]:
+    from headrace.storage.hub import classifiers
+
+    return _Load(classifiers.labels_of, ModelSettings.model_validate_json(described))
+
+
+def labels_of(settings: Settings, options: JobOptions, seconds: float | None = None) -> list[str]:
+    """A classifier's labels, for a job with gold. Without them, the gold is taken as it is spelled."""
+    name = settings.model_names().get(options.model)
+    if name is None or not (options.gold and options.endpoint.gives_labels):
+        return []
+    model = settings.models[settings.models[name].base or name]
+    try:
+        return _labels_load_of(model.model_dump_json()).result(seconds)
+    except (NoTokenizer, Unavailable):
+        return []
+
+
 def tokenizer_of(settings: Settings, model: str, seconds: float | None = None) -> Tokenizer:
     """Raises NoTokenizer, or Unavailable."""
     name = settings.model_names().get(model)
@@ -103,12 +122,16 @@ def to_check(
     """What checking a job needs: a tokenizer and prompts only if the job names them. Raises NoTokenizer."""
     spec = kind.spec
     tokenizer = tokenizer_of(settings, spec.model) if kind.needs_tokenizer(is_retry=is_retry) else None
-    return TokenizerInfo(tokenizer, context, prefixes=prefixes_of(settings, spec) if spec.input_type else Prefixes())
+    prefixes = prefixes_of(settings, spec) if spec.input_type else Prefixes()
+    return TokenizerInfo(
+        tokenizer, context, prefixes=prefixes, labels=labels_of(settings, spec, _PREVIEW_WAITS_SECONDS)
+    )
 
 
 def to_count(settings: Settings, kind: TableKind, context: int | None = None) -> TokenizerInfo:
     """What counting a job's tokens needs. `context` is the context length that the model's workers report."""
-    info = _tokenizer_info(settings, kind, context)
+    labels = labels_of(settings, kind.spec, _PREVIEW_WAITS_SECONDS)
+    info = _tokenizer_info(settings, kind, context)._replace(labels=labels)
     try:
         return info._replace(prefixes=prefixes_of(settings, kind.spec, _PREVIEW_WAITS_SECONDS))
     except PromptsUnavailable as error:

@@ -63,14 +63,16 @@ class Recorded:
             # Judging a reply takes most of the time, so rows that cannot match are skipped first.
             if Cursor(segment.position, passed) <= start or (only_failures and outcome.reply.ok):
                 continue
-            verdict = self._judge(outcome.reply)
-            if not self._wanted.takes(verdict):
-                continue
-            task = self._task_of(segment, outcome)
-            for offset, (row, row_id) in enumerate(zip(task.rows, task.ids, strict=True), first):
-                cursor = Cursor(segment.position, offset)
-                if cursor > start:
-                    yield Found(cursor, Result(row, row_id, outcome.reply, task.request, outcome.origin), verdict)
+            ids = outcome.ids or self._task_of(segment, outcome).ids
+            for offset, (row, row_id) in enumerate(zip(rows, ids, strict=True), first):
+                cursor, result = (
+                    Cursor(segment.position, offset),
+                    Result(row, row_id, outcome.reply, b"", outcome.origin),
+                )
+                # Rows that were folded into one task share a reply, but their gold may differ.
+                if cursor > start and self._wanted.takes(verdict := self._judge(result)):
+                    result.request = self._task_of(segment, outcome).request
+                    yield Found(cursor, result, verdict)
 
     def _task_of(self, segment: segments.ListedSegment, outcome: Outcome) -> Task:
         return self._tasks_at(segment.shard_start, segment.shard_length)[outcome.index]

@@ -107,6 +107,7 @@ function typedIn(field, values) {
     const choices = choicesOf(typed, field.label);
     return Array.isArray(choices) ? choices : new Verbatim(typed);
   }
+  if (field.entry === "columns" && isJsonObject(typed)) return jsonOf(typed, field.label);
   switch (field.type) {
     case "string":
       return typed.trim();

@@ -13,7 +13,8 @@ export function countsOf(job) {
 export const stallOf = (job) => job.stalled_seconds !== null && `no rows for ${duration(job.stalled_seconds)}`;
 
 export function hasConfidence({ settings }) {
-  return Boolean(settings && (settings.confidence || settings.scores || settings.task === "classify"));
+  const { confidence, scores, calibrate, vote, task } = settings ?? {};
+  return Boolean(confidence || scores || calibrate || vote || task === "classify");
 }
 
 export function retriedAs({ retries }) {

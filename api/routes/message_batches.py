@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.downloads import attachment, chunks
+from headrace.api.http.filters import Filters
 from headrace.api.http.parameters import Id, RepetitionDep
 from headrace.api.http.spooling import Spooled, spooled
 from headrace.api.routes.jobs import delete_job
@@ -168,7 +169,7 @@ def get_message_batch_results(message_batch_id: str, caller: CallerDep, services
     """A line for each request, in their order."""
     job = _ended(services, caller, message_batch_id)
     if job.outcomes_key:
-        return get_results(job.id, caller, services)
+        return get_results(job.id, caller, services, Filters())
     assert isinstance(job.kind, MessageBatchKind)
     reply, custom_ids = reply_to_all(job), catalog.custom_ids_of(services.db, job.id) or []
     results = (Result(row, jsontext.dump(custom_id), reply) for row, custom_id in enumerate(custom_ids, 1))

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel
 
 from headrace.api.http.access import CallerDep, ServicesDep
+from headrace.api.http.filters import FiltersDep
 from headrace.api.wire import openai as wire
 from headrace.base.errors import NotFound
 from headrace.base.settings import MIB
@@ -24,9 +25,6 @@ router = APIRouter(tags=["jobs"])
 _PAGE_BYTES = 16 * MIB
 _SEARCH_SECONDS = 2
 _ROW_ID = r"^row_[0-9]{1,15}_[0-9]{1,15}$"
-_OUTCOME = "An outcome. `any` is any failure, and `flawed` is any but `whole`."
-
-Confidence = Annotated[float | None, Query(ge=0, le=1)]
 
 
 class RecordedRow(BaseModel):
@@ -39,6 +37,9 @@ class RecordedRow(BaseModel):
     outcome: str
     error: str | None
     confidence: float | None
+    # The right answer as it was read, or with a schema's properties an object of them.
+    gold: object
+    correct: bool | None
     model: str | None
     response: dict[str, object] | None
 
@@ -48,16 +49,13 @@ def list_rows(
     job_id: str,
     caller: CallerDep,
     services: ServicesDep,
+    filters: FiltersDep,
     after: Annotated[str | None, Query(pattern=_ROW_ID)] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    error: Annotated[str | None, Query(pattern=r"^[a-z_]+$", description=_OUTCOME)] = None,
-    label: str | None = None,
-    confidence_from: Confidence = None,
-    confidence_below: Confidence = None,
 ) -> Response:
     """The outcomes so far, in the order that they were recorded. A search may give a short page, and have more."""
     job = catalog.get(services.db, caller, job_id)
-    wanted = RowFilter(error, label, confidence_from, confidence_below)
+    wanted = filters.of(job)
     recorded = Recorded(services, job, wanted)
     rows: list[dict[str, object]] = []
     size, is_full = 0, False
@@ -102,8 +100,8 @@ def _json(value: object) -> Response:
 
 def _row(job: Job, found: Found) -> dict[str, object]:
     cursor, result, verdict = found
-    reply = result.reply
-    output, finish_reason, _ = job.endpoint.show(reply)
+    reply, grade = result.reply, verdict.grade
+    output, finish_reason, *_ = verdict.chosen or job.endpoint.show(reply)
     prompt = job.endpoint.shown_prompt(jsontext.parse(result.request or b"{}"))
     if IMAGES in job.kind.needs:
         media.abridge(prompt)
@@ -118,6 +116,8 @@ def _row(job: Job, found: Found) -> dict[str, object]:
         "outcome": verdict.outcome,
         "error": verdict.error,
         "confidence": verdict.confidence,
+        "gold": verdict.gold,
+        "correct": grade and grade.is_correct,
         "model": job.provenance.of(result)["model"],
         "response": None if reply.status == NO_REPLY else response,
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from headrace.api.services.waiting import wait_of
 from headrace.api.wire import jobs as wire_jobs
 from headrace.api.wire import openai as wire
+from headrace.api.wire.scores import Score
 from headrace.jobs.job import Job, Status
 from headrace.jobs.naming import download_name
 from headrace.jobs.outcomes.tally import Tally
@@ -102,6 +103,7 @@ class JobViews:
                 "has_results": job.outcomes_key is not None,
                 "download_url": self._download_url(job),
                 "settings": job.kind.stored() if isinstance(job.kind, TableKind) and not brief else None,
+                "score": None if brief else Score.of(job),
             }
         )
 

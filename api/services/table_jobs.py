@@ -68,5 +68,6 @@ def _check(services: Services, caller: Caller, kind: TableKind) -> None:
     options = kind.spec
     check_job(services, caller, kind.new_job(caller.owner))
     if options.scored and services.settings.models[options.model].engine == "openai":
-        message = f"confidence needs the model's own tokens, and '{options.model}' is on a remote server."
-        raise BadRequest(message, param="confidence")
+        name = "calibrate" if options.calibrate else "confidence"
+        message = f"{name} needs the model's own tokens, and '{options.model}' is on a remote server."
+        raise BadRequest(message, param=name)

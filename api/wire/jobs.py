@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel
 
 from headrace.api.wire import openai as wire
+from headrace.api.wire.scores import Score
 from headrace.jobs import job as stored
 from headrace.jobs.job import Status
 from headrace.jobs.outcomes.counts import BANDS, AnswerCounts
@@ -73,6 +74,7 @@ class Job(BaseModel):
     stored_bytes: int
     download_url: str | None
     settings: dict[str, Any] | None
+    score: Score | None
 
 
 class LabelRows(BaseModel):
@@ -94,6 +96,7 @@ class Summary(BaseModel):
     outcomes: dict[str, int]
     labels: list[LabelRows] | None
     confidence: list[ConfidenceRows] | None
+    score: Score | None
 
     @classmethod
     def of(cls, job: stored.Job, answer_counts: AnswerCounts) -> Self:
@@ -105,7 +108,7 @@ class Summary(BaseModel):
             counts.update(answer_counts.labels)
             labels = [LabelRows(label=label, rows=rows) for label, rows in counts.most_common()]
         confidence = _bands(answer_counts) if job.kind.has_confidence else None
-        return cls(outcomes=dict(outcomes.most_common()), labels=labels, confidence=confidence)
+        return cls(outcomes=dict(outcomes.most_common()), labels=labels, confidence=confidence, score=Score.of(job))
 
 
 def _bands(answer_counts: AnswerCounts) -> list[ConfidenceRows]:

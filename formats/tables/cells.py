@@ -49,6 +49,11 @@ def has_binary(value: object) -> bool:
     return isinstance(value, Binary)
 
 
+def with_bytes_as_text(value: object) -> object:
+    """A value that JSON can hold, in place of one that may have `Binary` in it."""
+    return _plain(value, _bytes_as_text)
+
+
 def values_of(column: pa.Array, field: pa.Field, of_bytes: Callable[[bytes], object] = _bytes_as_text) -> list[Any]:
     """A column's cells, as values that JSON can hold."""
     if formatter := _pandas_formatter(field):
@@ -112,6 +117,8 @@ def _plain(value: object, of_bytes: Callable[[bytes], object]) -> object:
             return {as_text(_plain(key, _bytes_as_text)): _plain(item, of_bytes) for key, item in value.items()}
         case bytes():
             return of_bytes(value)
+        case Binary():
+            return of_bytes(value.data)
         case datetime.date() | datetime.time():
             return value.isoformat()
     return str(value)

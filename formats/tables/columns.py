@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from itertools import chain, count
 from typing import Any
 
 from headrace.base.errors import BadRequest, BadRow
@@ -14,6 +15,12 @@ ABSENT = object()
 
 def loosely(name: str) -> str:
     return name.strip().casefold()
+
+
+def free_name(wanted: str, taken: Iterable[str]) -> str:
+    """A name for a new column. Many readers of tables ignore letter case."""
+    used = {name.casefold() for name in taken}
+    return next(name for name in chain([wanted], (f"{wanted}_{n}" for n in count(1))) if name not in used)
 
 
 class Columns:

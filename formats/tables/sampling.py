@@ -8,7 +8,7 @@ dropped at once. The others wait in a scratch file until it is known which of th
 import hashlib
 import struct
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, count, islice
 from operator import mod
@@ -19,10 +19,9 @@ from typing import IO
 import pyarrow as pa
 
 from headrace.formats.checkpoints import checkpoint
-from headrace.formats.frames import grouped
-from headrace.formats.tables import sizes
 from headrace.formats.tables.metadata import with_index_column
-from headrace.formats.tables.table import BATCH_BYTES, Table, load, saving
+from headrace.formats.tables.rows import merged, taken
+from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS, Table, load, saving
 
 # This key of `detected` has the number of rows that the sample was drawn from.
 SAMPLED_FROM = "sampled_from"
@@ -38,7 +37,15 @@ def sampled(table: Table, size: int, seed: int, scratch_dir: Path | None) -> Tab
     """`size` of the table's rows, or all if it has no more, in their order. The first comes once all are read."""
     if table.stated_rows is None or size < table.stated_rows:
         table = with_index_column(table)
-    return replace(table, batches=_merged(_drawn(table, size, seed, scratch_dir), table.schema))
+    return replace(table, batches=merged(_drawn(table, size, seed, scratch_dir), table.schema))
+
+
+def drawn_numbers(rows: int, size: int, seed: int, scratch_dir: Path | None) -> Iterator[int]:
+    """The numbers, from 1, of the rows that `sampled` draws from a table of so many `rows`."""
+    schema, numbers = pa.schema({"number": pa.int64()}), range(1, rows + 1)
+    blocks = (numbers[start : start + BATCH_ROWS] for start in range(0, rows, BATCH_ROWS))
+    table = Table(schema, (pa.record_batch([block], schema=schema) for block in blocks), {})
+    return chain.from_iterable(batch["number"].to_pylist() for batch in _drawn(table, size, seed, scratch_dir))
 
 
 def _entry_ranks(seed: int) -> Iterator[int]:
@@ -61,7 +68,7 @@ def _drawn(table: Table, size: int, seed: int, scratch_dir: Path | None) -> Iter
             checkpoint()
             kept = [row for row, rank in enumerate(_read_ranks(ranks, len(batch))) if rank != _PUSHED_OUT]
             if kept:
-                yield _taken(batch.replace_schema_metadata(), kept)
+                yield taken(batch.replace_schema_metadata(), kept)
 
 
 def _save_candidates(table: Table, size: int, seed: int, candidates: IO[bytes], ranks: IO[bytes]) -> int:
@@ -74,7 +81,7 @@ def _save_candidates(table: Table, size: int, seed: int, candidates: IO[bytes], 
             rows += len(batch)
             entered = {row: rank for row, rank in enumerate(islice(entry_ranks, len(batch))) if rank < size}
             if entered:
-                writer.write_batch(_taken(batch, list(entered)))
+                writer.write_batch(taken(batch, list(entered)))
                 ranks.write(array("q", entered.values()))
     return rows
 
@@ -98,20 +105,3 @@ def _mark_pushed_out(ranks: IO[bytes], size: int) -> None:
 
 def _read_ranks(ranks: IO[bytes], rows: int) -> "array[int]":
     return array("q", ranks.read(rows * _RANK_BYTES))
-
-
-def _taken(batch: pa.RecordBatch, rows: Sequence[int]) -> pa.RecordBatch:
-    if len(rows) == len(batch):
-        return batch
-    try:
-        taken = batch.take(pa.array(rows, pa.int64()))
-    except pa.ArrowNotImplementedError:  # Arrow takes no rows from views of text, which Polars makes.
-        taken = pa.concat_batches([batch.slice(row, 1) for row in rows])
-    return sizes.compacted(taken)
-
-
-def _merged(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """A sparse sample leaves a row or two of each batch, and every batch has a cost in each later stage."""
-    if any(pa.types.is_dictionary(leaf) for kind in schema.types for leaf in sizes.leaf_types(kind)):
-        return iter(batches)  # Several dictionaries together might overflow their index type.
-    return map(pa.concat_batches, grouped(batches, sizes.weight, BATCH_BYTES))

@@ -54,7 +54,7 @@ class RequestsKind(JobKind):
     def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: EarlierAnswers) -> Plan:
         for result in earlier.results:
             # A row that planning refused has no request to run.
-            if not result.request or earlier.accepts(result.reply):
+            if not result.request or earlier.accepts(result):
                 planner.add_known(earlier.known(result))
                 continue
             body = job.endpoint.overlaid(jsontext.parse(result.request), self.params)

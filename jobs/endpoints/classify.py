@@ -11,6 +11,7 @@ class Classify(InputEndpoint):
         "vllm.entrypoints.pooling.classify.protocol:ClassificationRequest", "serving_classification", "__call__"
     )
     task = "classify"
+    table_takes = ("gold",)
     gives_labels = True
     extras = {"confidence": Extra({"type": "number"}, lambda _, item: max(item["probs"]))}
 

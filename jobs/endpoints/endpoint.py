@@ -168,12 +168,20 @@ class Endpoint(ABC):
     def samples(self, reply: Body) -> list[Sample]:
         """The answers in a reply. This may raise if the reply has an unexpected shape."""
 
+    def decode(self, reply: bytes) -> Body:
+        """The body of a reply that has status 200. Raises OddReply."""
+        try:
+            body: Body = msgspec.json.decode(reply)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise _unreadable(error) from None
+        return body
+
     def read(self, reply: Body | bytes) -> list[Sample]:
         """The samples of a reply that has status 200. Raises OddReply."""
         try:
-            samples = self.samples(msgspec.json.decode(reply) if isinstance(reply, bytes) else reply)
+            samples = self.samples(self.decode(reply) if isinstance(reply, bytes) else reply)
         except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise OddReply(f"The reply cannot be read: {error}."[:500]) from None
+            raise _unreadable(error) from None
         if not samples:
             raise OddReply(f"The reply has no {self.answer_field}.")
         return samples
@@ -242,6 +250,10 @@ class InputEndpoint(Endpoint):
 
     def prompt_name(self, body: Body) -> str:
         return "input" if body.get("input") else "messages"
+
+
+def _unreadable(error: Exception) -> OddReply:
+    return OddReply(f"The reply cannot be read: {error}."[:500])
 
 
 def _count(value: object, default: int, most: int) -> int:

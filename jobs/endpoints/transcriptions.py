@@ -32,7 +32,7 @@ class Transcriptions(Endpoint):
     summary = _Summary
     task = "transcribe"
     table_needs = ("audio",)
-    table_takes = ("prompt",)
+    table_takes = ("prompt", "gold")
     reserved = frozenset({"file_url", "n", "response_format"})
 
     @cached_property

@@ -1,10 +1,12 @@
 """Joins a table with its results, a bounded number of rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
+from headrace.formats.tables.result_column import Column
 from headrace.formats.tables.results import ResultChunk, ResultTable
+from headrace.formats.tables.rows import taken
 from headrace.formats.tables.table import BATCH_BYTES, OWN_METADATA, Table
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.records import Result
@@ -13,30 +15,54 @@ from headrace.jobs.records import Result
 _CELL_BYTES = 8
 _GRID_BYTES = 16 * 2**20
 
+# A row's number, its value for each added column, and about how many bytes those take.
+AddedRow = tuple[int, list[object], int]
+
 
 def of_table(table: Table, columns: dict[str, str], answers: Answers, results: Iterator[Result]) -> ResultTable:
-    most_rows = _GRID_BYTES // sum(len(name) + _CELL_BYTES for name in [*columns, *answers.schema.names])
+    added = ((result.row, answers.values(result), len(result.reply.body)) for result in results)
+    return joined(table, columns, answers.schema, answers.output, added)
+
+
+def joined(
+    table: Table, columns: dict[str, str], added_schema: pa.Schema, output: Column, added: Iterable[AddedRow]
+) -> ResultTable:
+    """The table's rows that `added` has, in order. `output` describes the first of the added columns."""
+    most_rows = _GRID_BYTES // sum(len(name) + _CELL_BYTES for name in [*columns, *added_schema.names])
     hidden = table.typed_column
-
-    def chunks() -> Iterator[ResultChunk]:
-        for batch in table.batches:
-            added: list[list[object]] = []
-            size = 0
-            for end in range(1, len(batch) + 1):
-                result = next(results)
-                added.append(answers.values(result))
-                size += len(result.reply.body)
-                if size >= BATCH_BYTES or len(added) >= most_rows or end == len(batch):
-                    rows = batch.slice(end - len(added), len(added))
-                    yield (
-                        ResultChunk(rows.drop_columns(hidden), added, rows[hidden])
-                        if hidden
-                        else ResultChunk(rows, added)
-                    )
-                    added, size = [], 0
-
     json_kinds = columns if table.is_json else None
     metadata = {key: value for key, value in (table.schema.metadata or {}).items() if not key.startswith(OWN_METADATA)}
     schema = pa.schema(table.fields, metadata or None)
     typed = table.schema.field(hidden) if hidden else None
-    return ResultTable(schema, json_kinds, answers.schema, answers.output, chunks(), table.detected.get("sheet"), typed)
+    chunks = (
+        ResultChunk(rows.drop_columns(hidden), values, rows[hidden]) if hidden else ResultChunk(rows, values)
+        for rows, values in _chunks(table.batches, added, most_rows)
+    )
+    return ResultTable(schema, json_kinds, added_schema, output, chunks, table.detected.get("sheet"), typed)
+
+
+def _chunks(
+    batches: Iterator[pa.RecordBatch], added: Iterable[AddedRow], most_rows: int
+) -> Iterator[tuple[pa.RecordBatch, list[list[object]]]]:
+    # The numbers of the first and the last row of `batch`.
+    first, last, batch = 1, 0, None
+    places: list[int] = []
+    values: list[list[object]] = []
+    size = 0
+    for number, row_values, row_size in added:
+        if places and (number > last or size >= BATCH_BYTES or len(places) >= most_rows):
+            yield _rows_at(batch, places), values
+            places, values, size = [], [], 0
+        while number > last:
+            batch = next(batches)
+            first, last = last + 1, last + len(batch)
+        places.append(number - first)
+        values.append(row_values)
+        size += row_size
+    if places:
+        yield _rows_at(batch, places), values
+
+
+def _rows_at(batch: pa.RecordBatch, places: list[int]) -> pa.RecordBatch:
+    has_gaps = places[-1] - places[0] >= len(places)
+    return taken(batch, places) if has_gaps else batch.slice(places[0], len(places))

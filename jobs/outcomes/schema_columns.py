@@ -31,7 +31,7 @@ class Fields:
         if self.is_object and answer is None:
             raise ValueError("the answer is null")
         whole = answer if self.is_object else {"value": answer}
-        return list(_fit(whole, self._struct, "the answer").values())
+        return list(fitted(whole, self._struct, "the answer").values())
 
     def _type_of(self, node: object, depth: int) -> pa.DataType:
         self._nodes += 1
@@ -71,7 +71,8 @@ def _as_list(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
 
-def _fit(value: object, kind: pa.DataType, name: str) -> Any:
+def fitted(value: object, kind: pa.DataType, name: str) -> Any:
+    """The value as a column of this type holds it, or ValueError."""
     if value is None:
         return None
     if kind == _JSON_TEXT:
@@ -88,7 +89,12 @@ def _fit(value: object, kind: pa.DataType, name: str) -> Any:
         case int() | float() if pa.types.is_floating(kind) and abs(value) < 1e308:
             return float(value)
         case list() if pa.types.is_list(kind):
-            return [_fit(item, kind.value_type, name) for item in value]
+            return [fitted(item, kind.value_type, name) for item in value]
         case dict() if pa.types.is_struct(kind):
-            return {field.name: _fit(value.get(field.name), field.type, field.name) for field in kind}
+            return {field.name: fitted(value.get(field.name), field.type, field.name) for field in kind}
     raise ValueError(f"{name} does not fit the type {kind}")
+
+
+def unpacked(value: Any, kind: pa.DataType) -> object:
+    """A fitted value, with JSON text parsed again."""
+    return msgspec.json.decode(value) if value is not None and kind == _JSON_TEXT else value

@@ -7,10 +7,8 @@ import msgspec
 
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.endpoints.usage import BYTES_PER_TOKEN
+from headrace.jobs.outcomes.verdicts import NEVER_RAN
 from headrace.jobs.records import Reply, Task
-
-# The causes of the rows that had not run when their job ended.
-_NEVER_RAN = ("batch_cancelled", "batch_expired", "budget_exceeded")
 
 
 @dataclass(slots=True)
@@ -70,7 +68,7 @@ class Tally:
     @property
     def not_run(self) -> int:
         """The rows that never ran, which `failed` includes."""
-        return sum(self.causes[cause] for cause in _NEVER_RAN)
+        return sum(self.causes[cause] for cause in NEVER_RAN)
 
     def counters(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in COUNTERS}

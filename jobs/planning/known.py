@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from headrace.jobs.outcomes.verdicts import WHOLE, Judge
-from headrace.jobs.records import Origin, Reply, Result
+from headrace.jobs.records import Origin, Result
 
 
 class KnownAnswer(Result):
@@ -22,9 +22,9 @@ class EarlierAnswers:
     keeps_cut_off_text: bool = False
     min_confidence: float | None = None
 
-    def accepts(self, reply: Reply) -> bool:
+    def accepts(self, result: Result) -> bool:
         """Whether the new job can keep this answer."""
-        verdict = self.judge(reply)
+        verdict = self.judge(result)
         if self.min_confidence and verdict.confidence is not None and verdict.confidence < self.min_confidence:
             return False
         return verdict.outcome == WHOLE or (self.keeps_cut_off_text and verdict.error is None)

@@ -2,9 +2,9 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -83,10 +83,12 @@ class Planner:
     scratch: Path | None
     ready_workers: Callable[[str], int] = lambda model: 0
     reuse: Reuse | None = None
+    # Says by its number and its id whether a row runs before the others.
+    runs_first: Callable[[int, bytes], bool] | None = None
 
     def __post_init__(self) -> None:
         self._splitter = Splitter(self.endpoint)
-        self._rows = Sorter(Row, Row.size, self.scratch, attrgetter("text"))
+        self._first, self._rows = (Sorter(Row, Row.size, self.scratch, attrgetter("text")) for _ in range(2))
         self._known = Sorter(KnownAnswer, KnownAnswer.size, self.scratch, _ROW_NUMBER, 8 * 2**20)
         self._left = 0
         self._folded = 0
@@ -105,7 +107,8 @@ class Planner:
             self._add_to_run(row)
 
     def _add_to_run(self, row: Row) -> None:
-        self._rows.add(row)
+        is_first = self.runs_first and self.runs_first(row.number, row.id)
+        (self._first if is_first else self._rows).add(row)
         self._left += 1
 
     def add_known(self, answer: KnownAnswer) -> None:
@@ -162,7 +165,8 @@ class Planner:
 
     def _write_to_run(self, withdrawn: Container[int], tail_share: int) -> Iterator[PlannedShard]:
         small_job_share = self._left // _FEWEST_SHARDS
-        cuts = (self._cut_up(window, tail_share, small_job_share) for window in self._windows(withdrawn))
+        windows = chain(self._windows(self._first, withdrawn), self._windows(self._rows, withdrawn))
+        cuts = (self._cut_up(window, tail_share, small_job_share) for window in windows)
         for packed in overlapped(_pack, cuts):
             for data, rows, cost in packed:
                 yield PlannedShard(*self._write(data), rows, cost)
@@ -184,14 +188,14 @@ class Planner:
             at = end
         return cuts
 
-    def _windows(self, withdrawn: Container[int]) -> Iterator[list[Entry]]:
+    def _windows(self, rows: Iterable[Row], withdrawn: Container[int]) -> Iterator[list[Entry]]:
         """The sorted rows, with duplicates folded, in windows that fit in memory."""
         window: list[Entry] = []
         size, shared = 0, 0
         last_text = b""
         # The tasks whose prompt is `last_text` and that may answer more rows, keyed by the rest of their request.
         foldable: dict[bytes, Task] = {}
-        for row in self._rows:
+        for row in rows:
             if row.number in withdrawn:
                 continue
             if foldable and row.text != last_text:

@@ -107,8 +107,12 @@ class Reuse:
             while earlier_fingerprint is not None and earlier_fingerprint < fingerprint:
                 earlier_fingerprint, results = next(groups, no_more)
             matching = results if earlier_fingerprint == fingerprint else ()
-            answers = (result for result in matching if self.earlier.accepts(result.reply))
+            answers = filter(self._can_reuse, matching)
             yield from self._paired((each.row for each in new_rows), answers)
+
+    def _can_reuse(self, result: Result) -> bool:
+        result.id = b""  # An id means something only to its own job.
+        return self.earlier.accepts(result)
 
     def _paired(self, rows: Iterator[Row], answers: Iterator[Result]) -> Iterator[KnownAnswer | Row]:
         """Each copy of a sampled request needs its own answer, so copies beyond the earlier job's are run."""

@@ -12,6 +12,7 @@ from itertools import accumulate, product
 from statistics import fmean
 from typing import NamedTuple, TypedDict
 
+from headrace.jobs.endpoints import confidence
 from headrace.jobs.job import Job
 from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.counting import TokenEstimate
@@ -146,7 +147,8 @@ def _written(options: JobOptions, jobs: Sequence[Job]) -> tuple[float, bool]:
     if closest:
         return sum(job.tally.output_tokens for job in closest) / sum(map(_requests, closest)), True
     if options.choices:
-        scoring = len(options.choices) / 2 if options.scores else _LABEL_TOKENS * bool(options.scored)
+        scores_all = options.scored == confidence.EVERY_LABEL
+        scoring = len(options.choices) / 2 if scores_all else _LABEL_TOKENS * bool(options.scored)
         return _LABEL_TOKENS * options.samples + scoring, False
     return min(cap or _USUAL_TOKENS, _USUAL_TOKENS) * options.samples, False
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 from headrace.base.errors import BadRow
 from headrace.base.settings import MIB, Settings
 from headrace.formats.source import Source
+from headrace.formats.tables.columns import free_name
 from headrace.formats.tables.reading import read_table
 from headrace.formats.tables.sampling import SAMPLED_FROM, sampled
 from headrace.formats.tables.table import Table, no_rows
@@ -17,12 +18,13 @@ from headrace.jobs.preview.counting import TokenCounter, TokenEstimate
 from headrace.jobs.preview.forecast import Forecast, History, forecast
 from headrace.jobs.preview.scanning import Scan
 from headrace.jobs.prompts.chat_template import text_of
-from headrace.jobs.prompts.chunking import NUMBERED_IN, free_name
+from headrace.jobs.prompts.chunking import NUMBERED_IN
 from headrace.jobs.prompts.fitting import Fitter, how_to_cut
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.prompter import Cells, Prompter, PromptModel
 from headrace.jobs.prompts.tokenizer import Tokenizer
-from headrace.jobs.tables.planning import batches_for, chunker_for, report
+from headrace.jobs.quality.gold_rows import SEARCHED, GoldRows
+from headrace.jobs.tables.planning import batches_for, chunker_for, gold_ids_for, report
 
 _SHOWN_ROWS = 5
 # A few rows can make very long prompts. Past this much text, no more are shown, and the deadline applies mid-batch.
@@ -43,6 +45,7 @@ class TokenizerInfo(NamedTuple):
     context: int | None = None
     doubt: str | None = "No model was named."
     prefixes: Prefixes = Prefixes()
+    labels: Sequence[str] = ()
 
 
 class ShownPrompt(TypedDict):
@@ -92,18 +95,23 @@ class _Previewer:
     ) -> None:
         self._halfway = time.monotonic() + seconds / 2
         self._deadline = self._halfway + seconds / 2
-        # A sample's rows can be counted only after the scan, which therefore gets half of the time.
-        self._scan = Scan(table, options.limit, self._halfway if options.sample else self._deadline)
+        # Chosen rows can be counted only after the scan, which therefore gets half of the time.
+        chooses_rows = options.sample or options.gold_only
+        self._scan = Scan(table, options.limit, self._halfway if chooses_rows else self._deadline)
         table = self._scan.table
+        prompting = PromptModel(model.tokenizer, model.prefixes, labels=model.labels)
+        self._gold = gold_ids_for(options, table, prompting)
+        self._gold_rows = GoldRows(table, options, model.labels) if options.gold_only else None
+        if self._gold_rows:
+            table = self._gold_rows.table
         if options.sample:
             table = sampled(table, options.sample, options.seed, settings.scratch_dir)
         self._table = table
         self._options = options
         self._model = model
-        prompting = PromptModel(model.tokenizer, model.prefixes)
         if model.tokenizer and options.fits_context:
             prompting = prompting._replace(fitter=Fitter(options, settings, model.tokenizer, model.context))
-        self._prompter = Prompter(options, table, settings.max_line_bytes, prompting)
+        self._prompter = Prompter(options, table, settings.max_line_bytes, prompting, also=options.gold_columns)
         self._chunker = chunker_for(options, table, prompting)
         tokenizer, context = (None, None) if model.doubt else (model.tokenizer, model.context)
         self._counter = TokenCounter(options, tokenizer, context)
@@ -122,11 +130,21 @@ class _Previewer:
         self._read_rows()
         if not self._scan.rows_read:
             raise no_rows()
-        if self._scan.has_every_row and self._counted == self._given_rows():
+        if self._gold_rows and self._scan.has_every_row:
+            self._gold_rows.check_found_some()
+        has_every_row = self._scan.has_every_row and self._counted == self._given_rows()
+        if has_every_row:
             self._prompter.check_all_seen()
         if self._chunker:
-            self._table.detected[NUMBERED_IN] = free_name(self._prompter.columns())
+            self._table.detected[NUMBERED_IN] = free_name("chunk", self._prompter.columns())
         found = report(self._table, self._options, self._prompter, self._model.prefixes)
+        if self._gold:
+            found.warnings += self._gold.check(found.columns, has_every_row=has_every_row)
+        if self._gold_rows and not self._scan.has_every_row:
+            found.warnings.append(
+                f"The preview looked for gold in the first {self._table.detected.pop(SEARCHED):,} rows, to save "
+                "time. The job looks in all of them."
+            )
         if self._options.sample and not self._scan.has_every_row:
             found.warnings.append(
                 f"The preview drew its sample from the first {self._table.detected.pop(SAMPLED_FROM):,} rows, to "
@@ -153,6 +171,8 @@ class _Previewer:
     def _given_rows(self) -> int:
         """The input rows that the job runs."""
         total = self._scan.total_rows()
+        if self._gold_rows:
+            total = round(total * self._gold_rows.share)
         return min(total, self._options.sample or total)
 
     def _read_rows(self) -> None:
@@ -167,6 +187,8 @@ class _Previewer:
                 is_hurried = self._characters > self._enough and now > self._halfway
                 if self._counted and now > self._deadline + (0 if is_hurried else _GRACE_SECONDS):
                     break
+                if self._gold:
+                    self._gold.of(row)
                 if not is_hurried:
                     self._count_row(row, 1)
                 elif draw() * _THINNING < 1:
@@ -210,9 +232,9 @@ class _Previewer:
 
     def _estimate(self, history: History) -> Estimate:
         options, given = self._options, self._given_rows()
-        is_sample_full = bool(options.sample and options.sample <= self._scan.rows_read)
+        is_sample_full = bool(options.sample and options.sample <= self._scan.rows_read and not options.gold_only)
         has_every_row = self._scan.has_every_row or (is_sample_full and not options.chunk)
-        scale = given / self._covered
+        scale = given / max(self._covered, 1)
         rows = round(self._made * scale)
         tokens = self._counter.estimate(scale)
         has_every_piece = not self._are_pieces_guessed and (not options.chunk or self._counted == given)

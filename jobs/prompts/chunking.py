@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, count
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from headrace.base.settings import Settings
 from headrace.formats import jsontext
 from headrace.formats.frames import grouped
 from headrace.formats.tables import cells, sizes
-from headrace.formats.tables.columns import Columns
+from headrace.formats.tables.columns import Columns, free_name
 from headrace.formats.tables.metadata import retyped
 from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS, Table, in_batches
 from headrace.jobs.options import Chunking
@@ -95,7 +95,7 @@ class Chunker:
         texts = chain.from_iterable(batch.column(0).to_pylist() for batch in table.batches)
         for line, text in enumerate(texts, 1):
             row = _fields(text)
-            name = table.detected.setdefault(NUMBERED_IN, free_name(row))
+            name = table.detected.setdefault(NUMBERED_IN, free_name("chunk", row))
             if name in row:
                 raise BadInput(f"Row {line:,} has a field {name!r}, the name for a piece's number. Rename it.")
             column = self.column_in(row)
@@ -108,7 +108,7 @@ class Chunker:
     def _of_columns(self, table: Table) -> Table:
         position = self._position(table)
         field = table.schema.field(position)
-        name = table.detected[NUMBERED_IN] = free_name(table.schema.names)
+        name = table.detected[NUMBERED_IN] = free_name("chunk", table.schema.names)
         schema = table.schema.append(pa.field(name, pa.int64()))
         if field.type not in (pa.string(), pa.large_string()):
             schema = retyped(schema.set(position, pa.field(field.name, pa.large_string())), [field.name])
@@ -125,11 +125,6 @@ class Chunker:
             for number, text in enumerate(self.pieces(cell), 1):
                 # The floor on a row's size keeps a batch within BATCH_ROWS.
                 yield _Piece(source, number, text, max(source_size + len(text or ""), BATCH_BYTES // BATCH_ROWS))
-
-
-def free_name(taken: Iterable[str]) -> str:
-    used = {name.casefold() for name in taken}
-    return next(name for name in chain(["chunk"], (f"chunk_{n}" for n in count(1))) if name not in used)
 
 
 def _as_text(data: bytes) -> str:

@@ -10,9 +10,9 @@ import pyarrow as pa
 from headrace.base.errors import BadRequest, BadRow
 from headrace.formats import jsontext
 from headrace.formats.tables import cells
-from headrace.formats.tables.class_labels import class_labels, named
 from headrace.formats.tables.columns import ABSENT, Columns, lookup, loosely, unknown_column
 from headrace.formats.tables.json.reading import ColumnKinds
+from headrace.formats.tables.rows import RowReader
 from headrace.formats.tables.table import Table
 from headrace.formats.text import utf8_size
 from headrace.jobs.endpoints import Body, confidence, opening, thinking
@@ -39,6 +39,8 @@ class PromptModel(NamedTuple):
     tokenizer: Tokenizer | None = None
     prefixes: Prefixes = Prefixes()
     fitter: Fitter | None = None
+    # A classifier's own labels, if they are known.
+    labels: Sequence[str] = ()
 
 
 class Prompter:
@@ -52,7 +54,7 @@ class Prompter:
         model: PromptModel | None = None,
         also: Sequence[str] = (),
     ) -> None:
-        self._tokenizer, prefixes, fitter = model or PromptModel()
+        self._tokenizer, prefixes, fitter, _ = model or PromptModel()
         self._options = options
         self._endpoint = options.endpoint
         self._table = table
@@ -69,8 +71,7 @@ class Prompter:
         self._cut_column = loosely(options.truncate.column) if options.truncate else None
         self._errors_in: str | None = table.detected.get(ERRORS_IN)
         self._finishes_in: str | None = table.detected.get(FINISHES_IN)
-        self._needed = {} if table.is_json else self._positions(also)
-        self._labels = class_labels(table.schema)
+        self._reader = self._row_reader(also)
         self._is_first_batch = True
         examples = options.examples.rows if options.examples else []
         self._frame = Frame(wording, list(map(self._exchange, examples)))
@@ -98,13 +99,13 @@ class Prompter:
         self._names = self._options.names(self._known_columns)
         self._unseen = dict.fromkeys(name for name in self._names if name not in seen)
 
-    def _positions(self, also: Sequence[str]) -> dict[str, int]:
-        columns = self.columns()
-        index = Columns(columns)
-        for name in self._doubts:
-            if index.locate(name) is None:
-                raise self._unknown(name)
-        return self._table.positions(filter(None, [*self._names, *also, self._errors_in, self._finishes_in]))
+    def _row_reader(self, also: Sequence[str]) -> RowReader:
+        if not self._table.is_json:
+            index = Columns(self.columns())
+            for name in self._doubts:
+                if index.locate(name) is None:
+                    raise self._unknown(name)
+        return RowReader(self._table, filter(None, [*self._names, *also, self._errors_in, self._finishes_in]))
 
     def _unknown(self, name: str) -> BadRequest:
         return unknown_column(name, self.columns(), f" {self._doubts[name]}" if name in self._doubts else "")
@@ -112,24 +113,15 @@ class Prompter:
     def rows(self, batch: pa.RecordBatch) -> Iterator[Cells]:
         """A batch's rows, with at least the columns that the prompt uses."""
         if self._table.is_json:
-            texts = batch.column(0).to_pylist()[::-1]
-            while texts:
-                row = jsontext.parse(texts.pop())  # Popping frees a long row's text once it is parsed.
+            for row in self._reader.rows(batch):
                 self._json_kinds.see(row)
                 yield row
             return
-        columns = {name: self._values(batch, position) for name, position in self._needed.items()}
-        rows = [{name: values[n] for name, values in columns.items()} for n in range(len(batch))]
+        rows = list(self._reader.rows(batch))
         if self._is_first_batch:
             self._is_first_batch = False
             _check_not_binary(rows, self._options.text_names(self._known_columns))
         yield from rows
-
-    def _values(self, batch: pa.RecordBatch, position: int) -> list[object]:
-        field = self._table.schema.field(position)
-        values = cells.values_of(batch.column(position), field, cells.text_or_binary)
-        labels = self._labels.get(field.name)
-        return [named(value, labels) for value in values] if labels else values
 
     def columns(self) -> dict[str, str]:
         """The columns of the rows read so far, and their types."""

@@ -14,6 +14,7 @@ from headrace.jobs.folder import Folder
 from headrace.jobs.job import Job
 from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.prompter import ERRORS_IN, FINISHES_IN
+from headrace.jobs.quality.gold import check_gold_columns, check_prompt_lacks_gold
 from headrace.jobs.records import OUTCOMES
 from headrace.jobs.tables.checks import check_output_column
 
@@ -60,6 +61,8 @@ def check_will_fit(job: Job, options: JobOptions) -> None:
     names = [*job.report.columns, *job.report.output_columns.values()]
     check_output_column(options, names)
     check_columns(options.names(names), names, _LATE_COLUMNS)
+    check_gold_columns(options, [*names, *_LATE_COLUMNS])
+    check_prompt_lacks_gold(options, names)
 
 
 def check_no_read_options(options: JobOptions) -> None:

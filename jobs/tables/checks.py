@@ -7,6 +7,7 @@ from headrace.formats.tables.columns import loosely
 from headrace.jobs.endpoints import TASKS_OF, thinking
 from headrace.jobs.endpoints.params import check_params
 from headrace.jobs.options import JobOptions
+from headrace.jobs.quality.parts import Parts
 from headrace.jobs.schemas import check_schema
 from headrace.jobs.window import window_of
 
@@ -32,6 +33,8 @@ def check_options(options: JobOptions) -> None:
         message = "seed chooses the rows of a sample, so it needs sample. For the model's seed, give params.seed"
         raise BadRequest(f"{message}, or --param seed={options.seed}.", param="seed")
     check_params(options.endpoint, options.params)
+    _check_vote(options)
+    _check_gold(options)
     _check_confidence(options)
     _check_thinking(options)
     _check_cuts(options)
@@ -46,6 +49,32 @@ def check_output_column(options: JobOptions, taken: Iterable[str]) -> None:
         raise BadRequest(message, param="output_column")
 
 
+def _check_vote(options: JobOptions) -> None:
+    if options.vote and options.samples == 1:
+        raise BadRequest("vote chooses among a row's samples, so it needs params.n, such as -n 5.", param="vote")
+    for name in ("scores", "calibrate"):
+        if options.vote and getattr(options, name):
+            raise BadRequest(f"{name} uses the model's probabilities, and vote its samples. Give one.", param="vote")
+
+
+def _check_gold(options: JobOptions) -> None:
+    for name in ("calibrate", "gold_only"):
+        if getattr(options, name) and not options.gold:
+            raise BadRequest(f"{name} needs gold, the column of right answers.", param=name)
+    if options.calibrate and not 2 <= len(options.labels) <= _MOST_SCORES:
+        raise BadRequest(f"calibrate needs choices, from 2 to {_MOST_SCORES:,} of them.", param="calibrate")
+    if options.gold and options.has_several_answers:
+        raise BadRequest("gold scores one answer a row. With n, set vote, and the commonest is scored.", param="gold")
+    if isinstance(options.gold, dict):
+        properties = [part.name for part in Parts(options) if part.name is not None]
+        if not properties:
+            raise BadRequest("Without a schema that has properties, gold is the name of one column.", param="gold")
+        for name in options.gold:
+            if name not in properties:
+                message = f"gold names {name!r:.100}, which is not a property of the schema: {properties!s:.400}."
+                raise BadRequest(message, param="gold")
+
+
 def _check_confidence(options: JobOptions) -> None:
     if options.scores and not options.choices:
         raise BadRequest("scores gives each label's probability, so it needs choices.", param="scores")
@@ -58,8 +87,10 @@ def _check_confidence(options: JobOptions) -> None:
     if options.min_confidence is not None and not has_confidence:
         message = "min_confidence needs a job that has a confidence column. Submit it again with confidence."
         raise BadRequest(message, param="min_confidence")
-    if options.min_confidence is not None and options.samples > 1:
-        raise BadRequest("min_confidence needs one answer a row, and this job has n.", param="min_confidence")
+    if options.min_confidence is not None and options.has_several_answers:
+        raise BadRequest(
+            "min_confidence needs one answer a row, and this job has n without vote.", param="min_confidence"
+        )
 
 
 def _check_thinking(options: JobOptions) -> None:
@@ -69,8 +100,8 @@ def _check_thinking(options: JobOptions) -> None:
     if switch and options.think is not None and not (options.think and is_amount):
         raise BadRequest(f"think and params.{switch} both switch thinking. Give one.", param="think")
     if options.think and options.scored:
-        message = "A label's probability is read from the prompt alone, so confidence and scores cannot go with think."
-        raise BadRequest(message, param="think")
+        reason = "A label's probability is read from the prompt alone"
+        raise BadRequest(f"{reason}, so confidence, scores and calibrate cannot go with think.", param="think")
 
 
 def _check_cuts(options: JobOptions) -> None:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from headrace.base.settings import MIB, Settings
 from headrace.formats import jsontext
 from headrace.formats.source import Source
 from headrace.formats.tables import cells
-from headrace.formats.tables.columns import ABSENT, check_columns, lookup, loosely
+from headrace.formats.tables.columns import ABSENT, check_columns, lookup
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.reading import read_table
 from headrace.formats.tables.table import Table
@@ -22,6 +23,7 @@ from headrace.jobs.options import MOST_EXAMPLES, Example, Examples, JobOptions
 from headrace.jobs.outcomes.schema_columns import Fields
 from headrace.jobs.prompts.prompter import Prompter
 from headrace.jobs.prompts.values import is_null
+from headrace.jobs.quality.spellings import Spellings
 
 # The api reads the table while its caller waits.
 _MOST_ROWS = 100_000
@@ -127,7 +129,7 @@ def _at_row(number: int, error: BadRow) -> BadRequest:
 def _answer_reader(options: JobOptions) -> Callable[[object], str]:
     """A function from a cell to the answer that the model should have given. It raises BadRow."""
     if options.choices:
-        return _LabelReader(options.labels)
+        return partial(_label, Spellings(options.labels))
     if options.schema is not None:
         return _JsonReader(Fields(options.schema))
     return _text
@@ -139,18 +141,12 @@ def _text(cell: object) -> str:
     return cells.as_text(cell)
 
 
-class _LabelReader:
-    """Takes a label as people type it: in another case, with outer spaces, or as `1.0` for `1`."""
-
-    def __init__(self, labels: list[str]) -> None:
-        self._labels = {loosely(label): label for label in labels} | {label: label for label in labels}
-
-    def __call__(self, cell: object) -> str:
-        text = _text(cell)
-        for spelling in (text, loosely(text), loosely(text).removesuffix(".0")):
-            if spelling in self._labels:
-                return self._labels[spelling]
+def _label(spellings: Spellings, cell: object) -> str:
+    text = _text(cell)
+    label = spellings.label(text)
+    if label is None:
         raise BadRow(f"Its answer, {text!r:.80}, is not one of the choices.")
+    return label
 
 
 class _JsonReader:

@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Self
 
@@ -23,8 +23,9 @@ from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.job import Collected, Job, JobKind, NewJob, Written
 from headrace.jobs.option_info import retried_as
 from headrace.jobs.options import JobOptions, Output
-from headrace.jobs.outcomes.answers import Answers
+from headrace.jobs.outcomes.answers import Answers, usual_width
 from headrace.jobs.outcomes.joining import of_table
+from headrace.jobs.outcomes.replies import ReplyReader
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.outcomes.verdicts import Judge
 from headrace.jobs.planning.known import EarlierAnswers
@@ -32,7 +33,12 @@ from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.prompts.fitting import Fitter
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.prompter import PromptModel
+from headrace.jobs.quality.calibration import Calibration, Calibrator
+from headrace.jobs.quality.evidence import Evidence
+from headrace.jobs.quality.gold import check_prompt_lacks_gold
+from headrace.jobs.quality.parts import Parts
 from headrace.jobs.records import Result
+from headrace.jobs.tables.calibrating import inherit_calibration, with_fit
 from headrace.jobs.tables.checks import check_options
 from headrace.jobs.tables.examples import check_examples_have
 from headrace.jobs.tables.planning import added_columns, plan_table
@@ -94,7 +100,25 @@ class TableKind(JobKind):
         return "confidence" in self.spec.extras()
 
     def judge(self, job: Job) -> Judge:
-        return Answers(self.spec, (), job.report.vector_width, extras=self.spec.extras()).verdict
+        return self.reader(job).judge
+
+    def reader(self, job: Job, extras: Collection[str] | None = None) -> ReplyReader:
+        """`extras` names the optional columns, if they are not just those that the job asked for."""
+        report, calibration = job.report, job.report.calibration
+        calibrator = Calibrator(calibration, self.spec.labels, job.id) if calibration and calibration.fit else None
+        extras = self.spec.extras() if extras is None else extras
+        return ReplyReader(self.spec, report.vector_width, extras, report.model_labels, calibrator)
+
+    def evidence(self, job: Job) -> Evidence | None:
+        calibration = job.report.calibration
+        if calibration is None or calibration.is_fitted:
+            return None
+        return Evidence(self.spec, calibration, job.id, job.total, job.report.gold_rows)
+
+    def scored_part(self, job: Job, name: str | None, *, is_needed: bool) -> int | None:
+        if not self.spec.gold:
+            return super().scored_part(job, name, is_needed=is_needed)
+        return Parts(self.spec).scored_one(self.spec, name, is_needed=is_needed)
 
     def retried(self, job: Job, changes: Body) -> NewJob:
         stored = self.stored()
@@ -113,6 +137,7 @@ class TableKind(JobKind):
         added = [name for name in retry.spec.names(columns) if name not in self.spec.names(columns)]
         check_columns(added, columns)
         check_examples_have(added, retry.spec)
+        check_prompt_lacks_gold(retry.spec, columns)
         return retry.new_job(job.owner)
 
     def plan(self, job: Job, planner: Planner, folder: Folder) -> Plan:
@@ -120,20 +145,28 @@ class TableKind(JobKind):
             table = folder.upstream()
         else:
             table = read_table(folder.inputs(), self.spec.names(), self.spec.read, folder.settings, typed=True)
-        return self._plan(table, planner, folder, folder.prefixes(self.spec), None)
+        plan = self._plan(table, planner, folder, folder.prefixes(self.spec), None)
+        if self.spec.calibrate:
+            plan.report.calibration = Calibration(jobs=[job.id, *(kept.job_id for kept in plan.report.kept)])
+        return plan
 
     def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: EarlierAnswers) -> Plan:
         prefixes = folder.prefixes(self.spec)
         # An embedding job's retry cannot change its model, though the model may have been renamed.
         if parent.tally.completed and (job.endpoint.has_one_shape or job.model == parent.model):
             prefixes = prefixes.as_before(parent.report.prefixes, parent.id)
-        return self._plan(_copy(parent, folder), planner, folder, prefixes, earlier)
+        plan = self._plan(copy_of(parent, folder), planner, folder, prefixes, earlier)
+        plan.report.gold_rows, plan.report.model_labels = parent.report.gold_rows, parent.report.model_labels
+        if parent.report.calibration and isinstance(parent.kind, TableKind):
+            inherit_calibration(plan.report, job.id, self.spec, parent, parent.kind.spec)
+        return plan
 
     def _plan(
         self, table: Table, planner: Planner, folder: Folder, prefixes: Prefixes, earlier: EarlierAnswers | None
     ) -> Plan:
         is_retry = earlier is not None
-        model = PromptModel(folder.tokenizer() if self.needs_tokenizer(is_retry=is_retry) else None, prefixes)
+        tokenizer = folder.tokenizer() if self.needs_tokenizer(is_retry=is_retry) else None
+        model = PromptModel(tokenizer, prefixes, labels=folder.model_labels(self.spec))
         if model.tokenizer and self.needs_context(is_retry=is_retry):
             model = model._replace(fitter=Fitter(self.spec, folder.settings, model.tokenizer, folder.context()))
         with folder.write("table") as copy:
@@ -153,12 +186,14 @@ class TableKind(JobKind):
 
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written:
         columns = job.report.columns
-        width = Answers(self.spec, columns).usual_width(collected.some_answers)
+        width = usual_width(self.spec, collected.some_answers)
+        report = with_fit(job.report, collected.evidence)
+        job = replace(job, report=msgspec.structs.replace(report, vector_width=width))
         extras = {*self.spec.extras(), *collected.extras}
         if collected.prompts_cut:
             extras.add("truncated")
-        answers = Answers(self.spec, columns, width, job.provenance, extras, job.report.output_columns)
-        table = of_table(_copy(job, folder), columns, answers, collected.results)
+        answers = Answers(self.reader(job, extras), columns, job.provenance, job.report.output_columns)
+        table = of_table(copy_of(job, folder), columns, answers, collected.results)
         download = unwritten = None
         try:
             if self.output_uri is None:
@@ -171,11 +206,11 @@ class TableKind(JobKind):
             deque(table.chunks, 0)  # Reading the remaining results is what stores and counts them.
         report = msgspec.structs.replace(
             job.report,
-            vector_width=width,
             output_columns=added_columns(answers, job.report.detected or {}),
             warnings=[*job.report.warnings, *answers.labels.warnings()],
             flagged=answers.flagged,
             answer_counts=answers.answer_counts.stored(),
+            grades=answers.grades and answers.grades.counts(),
             unwritten=unwritten,
         )
         return Written(download, report)
@@ -216,11 +251,11 @@ class TableKind(JobKind):
         report = job.report
         # The result keeps the columns that the job ended with, though a later release may know more.
         named = report.output_columns
-        answers = Answers(self.spec, report.columns, report.vector_width, job.provenance, extras=named, named=named)
-        return of_table(_copy(job, folder), report.columns, answers, results)
+        answers = Answers(self.reader(job, named), report.columns, job.provenance, named)
+        return of_table(copy_of(job, folder), report.columns, answers, results)
 
 
-def _copy(job: Job, folder: Folder) -> Table:
+def copy_of(job: Job, folder: Folder) -> Table:
     table = load(folder.read(job.table_key), job.report.detected or {})
     table.schema = of_first_rows(table.schema, job.total)
     return table

@@ -11,13 +11,18 @@ from headrace.formats.frames import Sink
 from headrace.formats.tables.sampling import sampled
 from headrace.formats.tables.table import Table, no_rows, saving
 from headrace.formats.tables.xlsx.limits import checked_batches
+from headrace.jobs import row_ids
 from headrace.jobs.options import JobOptions
-from headrace.jobs.outcomes.answers import TRUNCATED, Answers
+from headrace.jobs.outcomes.answers import Answers
+from headrace.jobs.outcomes.replies import ReplyReader
 from headrace.jobs.planning.known import EarlierAnswers, KnownAnswer
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.prompts.chunking import NUMBERED_IN, Chunker
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.prompter import Prompter, PromptModel
+from headrace.jobs.quality.evidence import may_be_evidence
+from headrace.jobs.quality.gold import GoldIds
+from headrace.jobs.quality.gold_rows import INPUT_ROW, INPUT_ROW_IN, GoldRows
 from headrace.jobs.records import Reply
 from headrace.jobs.report import JobReport
 from headrace.jobs.tables import advice
@@ -35,37 +40,58 @@ def plan_table(
 ) -> Plan:
     """Plan every row, and save the table to `copy`. A retry has the `earlier` job's answers, in the table's order."""
     model = model or PromptModel()
-    if earlier is None:  # A retry's table is the earlier job's copy, which is already limited, sampled and split.
+    gold = gold_rows = None
+    # A retry's table is the earlier job's copy, which is already limited, sampled and split. Its ids have the gold.
+    if earlier is None:
         table = table.first(options.limit)
+        gold = gold_ids_for(options, table, model)
+        if options.gold_only:
+            gold_rows = GoldRows(table, options, model.labels)
+            table = gold_rows.table
         if options.sample:
             table = sampled(table, options.sample, options.seed, settings.scratch_dir)
         if chunker := chunker_for(options, table, model):
             table = chunker.table(table, settings)
-    prompter = Prompter(options, table, settings.max_line_bytes, model)
+    if options.calibrate:
+        # A job that stops early then has the same fit as if it had not.
+        planner.runs_first = may_be_evidence
+    prompter = Prompter(options, table, settings.max_line_bytes, model, also=options.gold_columns)
     number = 0
     with saving(table, copy) as writer:
         for batch in batches_for(options, table):
             writer.write_batch(batch)
             for row in prompter.rows(batch):
                 number += 1
+                row_id = gold.of(row) if gold else b""
                 if earlier:
                     result = next(earlier.results)
-                    if earlier.accepts(result.reply):
+                    if earlier.accepts(result):
                         planner.add_known(earlier.known(result))
                         continue
+                    row_id = result.id.removeprefix(row_ids.TRUNCATED)
                 try:
                     body, truncated = prompter.body(row)
                 except BadRow as error:
-                    planner.add_known(KnownAnswer(number, b"", Reply.of_error(error)))
+                    planner.add_known(KnownAnswer(number, row_id, Reply.of_error(error)))
                 else:
-                    planner.add(number, TRUNCATED if truncated else b"", body)
+                    planner.add(number, row_ids.TRUNCATED + row_id if truncated else row_id, body)
+    if gold_rows:
+        gold_rows.check_found_some()
     if not number:
         raise no_rows()
     if earlier is None:
         prompter.check_all_seen()
+    found = report(table, options, prompter, model.prefixes)
+    if gold:
+        found.warnings += gold.check(found.columns, has_every_row=True)
+        found.gold_rows, found.model_labels = gold.scored, list(model.labels)
     plan = planner.finish(options.model)
-    plan.report = replace(report(table, options, prompter, model.prefixes), kept=plan.report.kept)
+    plan.report = replace(found, kept=plan.report.kept)
     return plan
+
+
+def gold_ids_for(options: JobOptions, table: Table, model: PromptModel) -> GoldIds | None:
+    return GoldIds(options, table, model.labels) if options.gold else None
 
 
 def chunker_for(options: JobOptions, table: Table, model: PromptModel) -> Chunker | None:
@@ -91,10 +117,11 @@ def batches_for(options: JobOptions, table: Table) -> Iterator[pa.RecordBatch]:
 def report(table: Table, options: JobOptions, prompter: Prompter, prefixes: Prefixes) -> JobReport:
     columns = prompter.columns()
     check_output_column(options, columns)
+    answers = Answers(ReplyReader(options, extras=options.extras()), columns)
     return JobReport(
         detected=table.detected,
         columns=columns,
-        output_columns=added_columns(Answers(options, columns, extras=options.extras()), table.detected),
+        output_columns=added_columns(answers, table.detected),
         warnings=[*sorted(table.warnings), *advice.before_running(options), *filter(None, [prefixes.warning])],
         prefixes=dict(prefixes.by_role),
     )
@@ -102,5 +129,5 @@ def report(table: Table, options: JobOptions, prompter: Prompter, prefixes: Pref
 
 def added_columns(answers: Answers, detected: Mapping[str, object]) -> dict[str, str]:
     """The name of each added column, by what the column means."""
-    numbers = {"chunk": str(detected[NUMBERED_IN])} if NUMBERED_IN in detected else {}
-    return numbers | answers.names
+    keys = {INPUT_ROW: INPUT_ROW_IN, "chunk": NUMBERED_IN}
+    return {role: str(detected[key]) for role, key in keys.items() if key in detected} | answers.names

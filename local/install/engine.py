@@ -20,6 +20,8 @@ from headrace.local.install.builds import CPU_VERSION, build_of, series
 
 # SmolVLM's processor needs num2words, which vLLM does not depend on.
 _FOR_MEDIA = ["num2words"]
+# A worker scores nothing, and transformers would import scikit-learn at every start if it found it.
+_NOT_FOR_WORKERS = ("numpy", "scikit-learn", "scipy")
 
 
 class _Recipe(NamedTuple):
@@ -34,6 +36,7 @@ class _Recipe(NamedTuple):
 
 def _recipe(gpu: bool) -> _Recipe:
     ours = [need for need in requires("headrace") or () if "extra ==" not in need]
+    ours = [need for need in ours if not need.startswith(_NOT_FOR_WORKERS)]
     if gpu:
         # The version is chosen apart from the recipe, so that any supported version counts as installed.
         return _Recipe(["python 3.12.*"], ["vllm[audio]", *_FOR_MEDIA, *ours], [])

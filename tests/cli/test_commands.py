@@ -318,3 +318,32 @@ def test_a_run_that_wrote_to_s3_is_not_gone_on_with_somewhere_else(cluster, head
     stopped = headrace(*command, "--max-total-tokens", "1")
     assert (stopped.returncode, "Run the command again" in stopped.stderr) == (4, False)
     assert "is not empty" in headrace(*command).stderr
+
+
+def test_score_list_the_wrong_rows_and_compare(headrace, tmp_path):
+    (tmp_path / "t.csv").write_text("a,b,label\ncard,card,Card\ncard,refund,refund\nrefund,card,\n")
+    label = ("t.csv", "-m", "fake", "--choices", "card,refund", "--gold", "label", "--confidence")
+    first = headrace("run", *label, "--prompt", "SURE 0.8 SAY {{ a }}", "-o", "o.csv").stdout
+    assert "Accuracy: 50.0% (1 of 2 rows), with a 95% interval of 9.5% to 90.5%. Macro-F1: 0.33." in first
+    a = first.split()[0]
+    summary = [line.split() for line in headrace("summary", a).stdout.splitlines()]
+    assert ["1", "refund,", "answered", "as", "card"] in summary and ["1", "50%", "100%", "card"] in summary
+    assert ["0.00", "100%", "50.0%", "9.5%", "to", "90.5%"] in summary
+    assert json.loads(headrace("results", a, "--wrong").stdout)["row"] == 2
+    headrace("results", a, "--gold", "refund", "--label", "card", "-o", "wrong.parquet")
+    assert pq.read_table(tmp_path / "wrong.parquet")["b"].to_pylist() == ["refund"]
+    b = headrace("run", *label, "--prompt", "SAY {{ b }}", "-o", "o.csv").stdout.split()[0]
+    assert "B fixed 1 and broke 0.\nB is ahead, but" in headrace("compare", a, b, "-o", "differ.parquet").stdout
+    assert pq.read_table(tmp_path / "differ.parquet")["input_row"].to_pylist() == [2, 3]
+    assert headrace("compare", a, b, "--rows").stdout.count("output_a") == 2
+    assert json.loads(headrace("compare", a, b, "--json").stdout)["fixed"] == 1
+    schema = ("--schema", '{"properties": {"x": {"type": "string"}, "y": {"type": "string"}}}')
+    fields = ("--prompt", 'SAY {"x": "{{ a }}", "y": "card"}', "--gold", "x=b", "--gold", "y=label", "-o", "o.csv")
+    assert "Accuracy of x: 33.3% (1 of 3 rows)" in headrace("run", "t.csv", "-m", "fake", *schema, *fields).stdout
+
+
+def test_no_role_imports_scipy_or_scikit_learn_as_it_starts():
+    roles = "headrace.api.app, headrace.workers.coordinator.coordinator, headrace.workers.inference.session"
+    code = f"import sys, {roles}, headrace.cli.run; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "headrace.jobs.quality.statistics" in loaded and not {"scipy", "sklearn"} & set(loaded)

@@ -41,3 +41,13 @@ def test_the_pieces_of_a_sample_and_a_sample_of_the_pieces_find_their_rows(clien
 
 def test_a_sample_larger_than_the_frame_is_the_frame(client):
     assert rows_in(client.run(FRAME, **ASK, sample=31)) == list(range(30))
+
+
+def test_the_rows_that_have_gold_find_their_rows(client):
+    frame = FRAME.append_column("right", pa.array([n if n % 7 == 3 else None for n in range(30)]))
+    scored = client.run(frame, **ASK, gold="right", gold_only=True)
+    assert (rows_in(scored), scored["input_row"].to_pylist()) == ([3, 10, 17, 24], [4, 11, 18, 25])
+    first = client.last_job
+    assert (first.score["accuracy"], client.results(first, like=scored)) == (1, scored)
+    assert rows_in(client.run(first, like=frame, **ASK, sample=2)) == [3 + 7 * row for row in drawn_rows(4, 2, 0)]
+    assert rows_in(client.run(frame, **SPLIT, gold="right", gold_only=True, limit=11)) == [3, 3, 10, 10]

@@ -2,7 +2,8 @@
 
 Words in a prompt make it misbehave: KILL-ENGINE, KILL-WORKER, HANG-ENGINE, HANG-ROW, REFUSE, RAISE, LONG (cut off
 below 50 tokens), WAIT (held until the `gate` file exists), THINK (adds reasoning), SURE (its confidence is the next
-word), USE (writes as many tokens as the next word says) and SAY (answers with the rest of the prompt).
+word), USE (writes as many tokens as the next word says) and SAY (answers with the rest of the prompt, which
+`|` may part into one text for each sample).
 """
 
 import asyncio
@@ -174,15 +175,18 @@ class FakeEngine(Engine):
             reply = {"id": "msg_0", "type": "message", "role": "assistant", "model": body["model"]}
             reply["content"] = [{"type": "text", "text": text[:5] if cut else text}]
             return reply | {"stop_reason": "max_tokens" if cut else "end_turn", "usage": usage | {"output_tokens": 3}}
-        message = {"role": "assistant", "content": text[:5] if cut else text}
+        samples = body.get("n") or 1
+        texts = text.split("|") if text.count("|") == samples - 1 else [text] * samples
+        messages = [{"role": "assistant", "content": each[:5] if cut else each} for each in texts]
         choices = [
             {"index": n, "message": message, "finish_reason": "length" if cut else "stop"}
-            for n in range(body.get("n") or 1)
+            for n, message in enumerate(messages)
         ]
         if "LOOP" in prompt and not body.get("presence_penalty"):
             choices[0]["finish_reason"] = "repetition"
         if "THINK" in prompt:
-            message["reasoning"] = f"About {prompt}"
+            for message in messages:
+                message["reasoning"] = f"About {prompt}"
         if "SURE" in prompt and confidence.FIELD in body:
             choices[0] |= sure_of(text, float(prompt.partition("SURE")[2].split()[0]), body)
         written = int(prompt.partition(" USE ")[2].split()[0]) if " USE " in prompt else 3

@@ -73,10 +73,12 @@ _PYTHON_TYPES = {
     "object": "Mapping[str, object]",
 }
 # The client also takes a Job for its id, and a Pydantic class for its schema.
-_ALSO = {"job": " | Job", "schema": " | type"}
+_ALSO = {"job": " | Job", "schema": " | type", "columns": " | Mapping[str, str]"}
 
 
 def _takes(option):
+    if option.entry == "columns":
+        return "text, or an object"
     if option.values:
         return ", ".join(f"`{value}`" for value in option.values)
     words = _JSON_TYPES.get(option.type, option.type)

@@ -17,6 +17,7 @@ from headrace.formats.tables.table import load, saving
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.outcomes.joining import of_table
+from headrace.jobs.outcomes.replies import ReplyReader
 from headrace.jobs.prompts.prompter import Prompter
 from headrace.jobs.records import Reply, Result
 
@@ -50,9 +51,11 @@ def tried(given, prompt="{{ text }}", **options):
     columns = prompter.columns()
 
     def result(format_name):
-        answered = (Result(n, b"", ANSWER) for n in range(len(prompts)))
+        answered = (Result(n + 1, b"", ANSWER) for n in range(len(prompts)))
         kept = load(io.BytesIO(copy.getvalue()), table.detected)
-        return b"".join(writing.write(of_table(kept, columns, Answers(spec, columns), answered), format_name))
+        return b"".join(
+            writing.write(of_table(kept, columns, Answers(ReplyReader(spec), columns), answered), format_name)
+        )
 
     found = {"detected": table.detected, "warnings": sorted(table.warnings)}
     return SimpleNamespace(prompts=prompts, columns=list(columns), result=result, **found)

@@ -83,5 +83,5 @@ class _Reusing:
             return "it did not put the same prompts of the model's own ahead of the texts"
         return (
             "it answered none of these requests as asked. Any change to the prompt, choices, schema, params, "
-            "images or sounds makes a new one, and media on a host is never taken to be the same"
+            "confidence, calibrate, images or sounds makes a new one, and media on a host is never taken to be the same"
         )

@@ -19,6 +19,7 @@ from headrace.formats.text import Text
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes import joining
 from headrace.jobs.outcomes.answers import Answers
+from headrace.jobs.outcomes.replies import ReplyReader
 from headrace.jobs.records import Reply, Result
 from tests.formats.tables.test_reading import SETTINGS, as_csv, as_parquet, as_xlsx, exported, open_table, read
 
@@ -149,8 +150,8 @@ def test_a_parquet_result_is_written_a_row_group_at_a_time(monkeypatch):
 
 def test_a_chunk_of_results_has_fewer_rows_when_there_are_many_columns():
     columns = dict.fromkeys((f"key{n}" for n in range(10_000)), "string")
-    answers = Answers(JobOptions(input="", model=""), columns)
-    replies = (Result(n, b"", Reply.missing("code", "why")) for n in range(500))
+    answers = Answers(ReplyReader(JobOptions(input="", model="")), columns)
+    replies = (Result(n + 1, b"", Reply.missing("code", "why")) for n in range(500))
     chunks = joining.of_table(open_table("{}\n" * 500), columns, answers, replies).chunks
     assert [len(chunk.batch) for chunk in chunks] == [112, 112, 112, 112, 52]
 

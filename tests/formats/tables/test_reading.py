@@ -20,6 +20,7 @@ from headrace.formats.tables.reading import read_table
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes import joining
 from headrace.jobs.outcomes.answers import Answers
+from headrace.jobs.outcomes.replies import ReplyReader
 from headrace.jobs.prompts.prompter import Prompter
 from headrace.jobs.records import Reply, Result
 from tests.support.tables import sources
@@ -203,8 +204,10 @@ def exported(content, format_name):
     spec = JobOptions(input="", model="", prompt="")
     prompter = Prompter(spec, table := open_table(content))
     count = sum(1 for batch in table.batches for _ in prompter.rows(batch))
-    answers = (Result(n, b"", Reply.missing("code", "why")) for n in range(count))
-    joined = joining.of_table(open_table(content), prompter.columns(), Answers(spec, prompter.columns()), answers)
+    answers = (Result(n + 1, b"", Reply.missing("code", "why")) for n in range(count))
+    joined = joining.of_table(
+        open_table(content), prompter.columns(), Answers(ReplyReader(spec), prompter.columns()), answers
+    )
     return b"".join(writing.write(joined, format_name))
 
 

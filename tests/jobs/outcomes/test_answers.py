@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from headrace.base.settings import Settings
 from headrace.jobs.endpoints import BY_PATH
 from headrace.jobs.options import JobOptions
-from headrace.jobs.outcomes.answers import Answers
+from headrace.jobs.outcomes.answers import Answers, usual_width
+from headrace.jobs.outcomes.replies import ReplyReader
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Planner
@@ -60,7 +61,7 @@ def options_of(**asked):
 @given(body=damaged(GOOD))
 def test_any_reply_makes_a_row_of_the_table(asked, body):
     options, replies = options_of(**asked), [reply_of(body), reply_of(GOOD), reply_of(GOOD)]
-    answers = Answers(options, (), Answers(options, ()).usual_width(replies))
+    answers = Answers(ReplyReader(options, usual_width(options, replies)), ())
     outputs, *others = zip(*(answers.values(Result(1, b"", reply)) for reply in replies), strict=True)
     output_type, *other_types = answers.schema.types
     columns = [answers.output.as_array(outputs, output_type), *map(pa.array, others, other_types)]
@@ -82,17 +83,17 @@ def test_any_reply_can_be_shown_and_counted(body):
 def test_a_shorter_vector_is_flagged_even_if_it_comes_first():
     options = options_of(task="embed")
     short, good = reply_of({"data": [{"embedding": [1.0]}]}), reply_of(GOOD)
-    answers = Answers(options, (), Answers(options, ()).usual_width([short, good, good]))
+    reader = ReplyReader(options, usual_width(options, [short, good, good]))
     error = "engine_error: The vector has 1 numbers, where the others have 2."
-    assert answers.values(Result(1, b"", short)) == [None, None, error]
-    assert (answers.verdict(short).outcome, answers.verdict(good).outcome) == ("odd_reply", "whole")
+    assert Answers(reader, ()).values(Result(1, b"", short)) == [None, None, error]
+    assert [reader.judge(Result(1, b"", reply)).outcome for reply in (short, good)] == ["odd_reply", "whole"]
 
 
 def test_a_retry_runs_a_shorter_vector_again():
     options = options_of(task="embed")
     replies = [reply_of({"data": [{"embedding": [1.0]}]}), reply_of(GOOD), reply_of(GOOD)]
     results = (Result(row, b"", reply) for row, reply in enumerate(replies, 1))
-    earlier = EarlierAnswers(results, Origin("job_0", "m", None), Answers(options, (), width=2).verdict)
+    earlier = EarlierAnswers(results, Origin("job_0", "m", None), ReplyReader(options, width=2).judge)
     table, planner = open_table("text\nx\ny\nz\n", options.names()), Planner(options.endpoint, io.BytesIO(), None)
     plan = plan_table(table, options, planner, io.BytesIO(), Settings(), earlier)
     assert {bool(shard.known): shard.rows for shard in plan.shards} == {False: 1, True: 2}
@@ -109,5 +110,5 @@ def test_a_retry_runs_a_shorter_vector_again():
     ],
 )
 def test_output_column_names_a_lone_value_unless_the_job_has_its_names_already(schema, output_column, named, names):
-    answers = Answers(options_of(schema=schema, output_column=output_column), ["text"], named=named)
+    answers = Answers(ReplyReader(options_of(schema=schema, output_column=output_column)), ["text"], named=named)
     assert [answers.schema.field(name).type for name in names] == [pa.string(), pa.int64()]

@@ -1,0 +1,171 @@
+"""A job's score against its gold, and the comparison of two jobs."""
+
+from statistics import fmean
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from headrace.jobs.job import Job
+from headrace.jobs.quality import calibration
+from headrace.jobs.quality.comparing import Changes
+from headrace.jobs.quality.grades import PartCounts
+from headrace.jobs.quality.statistics import label_metrics, mcnemar_p_value, wilson_interval
+
+_SIGNIFICANT = 0.05
+
+
+class Accuracy(BaseModel):
+    """`interval` is Wilson's, at 95%. With no `rows`, there is neither figure."""
+
+    rows: int
+    correct: int
+    accuracy: float | None
+    interval: tuple[float, float] | None
+
+
+def _accuracy(rows: int, right: int) -> dict[str, Any]:
+    accuracy, interval = (right / rows, wilson_interval(right, rows)) if rows else (None, None)
+    return {"rows": rows, "correct": right, "accuracy": accuracy, "interval": interval}
+
+
+class LabelScore(BaseModel):
+    """`rows` have the label as their gold, and `given` as their answer."""
+
+    label: str
+    rows: int
+    given: int
+    precision: float
+    recall: float
+    f1: float
+
+
+class Confusion(BaseModel):
+    """`gold` and `label` are filters for `/rows`."""
+
+    gold: str
+    label: str
+    rows: int
+
+
+class PartScore(Accuracy):
+    """The figures about labels are empty for an answer that is not one."""
+
+    macro_f1: float | None = None
+    labels: list[LabelScore] = []
+    confusions: list[Confusion] = []
+
+
+def _of_labels(part: PartCounts) -> dict[str, Any]:
+    labels = [
+        LabelScore(
+            label=each.label, rows=each.right + each.missed, given=each.right + each.wrongly_given, **metrics._asdict()
+        )
+        for each, metrics in zip(part.labels, label_metrics(part.labels), strict=True)
+    ]
+    return {
+        "macro_f1": fmean(label.f1 for label in labels) if labels else None,
+        "labels": sorted(labels, key=lambda label: -label.rows),
+        "confusions": [Confusion(gold=gold, label=label, rows=rows) for gold, label, rows in part.confusions],
+    }
+
+
+class Threshold(Accuracy):
+    """The scored rows with at least this confidence, and their `share` of all the scored rows."""
+
+    confidence_from: float
+    share: float
+
+
+class Calibration(BaseModel):
+    """The accuracies are of the `rows` that it learned from. `biases` has what is added to each label's log score."""
+
+    applied: bool
+    message: str
+    rows: int
+    accuracy_before: float | None
+    accuracy_in_folds: float | None
+    biases: dict[str, float] | None
+
+    @classmethod
+    def of(cls, stored: calibration.Calibration, labels: list[str]) -> Self:
+        return cls(
+            applied=stored.fit is not None,
+            message=stored.message,
+            rows=stored.rows,
+            accuracy_before=stored.right_before / stored.rows if stored.rows else None,
+            accuracy_in_folds=stored.right_after / stored.rows if stored.rows else None,
+            biases=dict(zip(labels, stored.fit.biases, strict=True)) if stored.fit else None,
+        )
+
+
+class Score(PartScore):
+    """A row is correct if all its scored `properties` are. `unanswered` rows failed or were flagged, and are wrong."""
+
+    unanswered: int
+    properties: dict[str, PartScore]
+    thresholds: list[Threshold]
+    calibration: Calibration | None
+
+    @classmethod
+    def of(cls, job: Job) -> Self | None:
+        grades, calibrated = job.report.grades, job.report.calibration
+        if grades is None:
+            return None
+        parts = [part for part in grades.parts if part.rows]
+        labels = list(map(_of_labels, parts))
+        return cls(
+            **_accuracy(grades.rows, grades.right),
+            **(labels[0] if len(parts) == 1 else {}),
+            unanswered=grades.unanswered,
+            properties={
+                part.name: PartScore(**_accuracy(part.rows, part.right), **of_labels)
+                for part, of_labels in zip(parts, labels, strict=True)
+                if part.name is not None
+            },
+            thresholds=[
+                Threshold(confidence_from=confidence, share=rows / grades.rows, **_accuracy(rows, right))
+                for confidence, rows, right in grades.kept
+            ],
+            calibration=calibrated and Calibration.of(calibrated, job.kind.labels or []),
+        )
+
+
+class Comparison(BaseModel):
+    """`fixed` rows are wrong in A and right in B, and `broken` the reverse. Without gold, the last five are null."""
+
+    rows: int
+    agreement: float
+    differing: int
+    message: str
+    scored: int
+    accuracy_a: float | None = None
+    accuracy_b: float | None = None
+    fixed: int | None = None
+    broken: int | None = None
+    p_value: float | None = None
+
+    @classmethod
+    def of(cls, changes: Changes) -> Self:
+        rows, scored, fixed, broken = changes.rows, changes.scored, changes.fixed, changes.broken
+        same = rows - changes.differing
+        message = f"The jobs agree on {same:,} of the {rows:,} rows that both ran ({same / rows:.1%})."
+        common = {"rows": rows, "agreement": same / rows, "differing": changes.differing, "scored": scored}
+        if not scored:
+            return cls(**common, message=f"{message} None of those has gold, so neither job is known to be better.")
+        a, b = changes.right_in_a / scored, (changes.right_in_a + fixed - broken) / scored
+        p_value = mcnemar_p_value(fixed, broken)
+        message += (
+            f" Of the {scored:,} with gold, A has {a:.1%} right and B has {b:.1%}: B fixed {fixed:,} and broke "
+            f"{broken:,}. {_verdict(fixed, broken, p_value)}"
+        )
+        return cls(**common, message=message, accuracy_a=a, accuracy_b=b, fixed=fixed, broken=broken, p_value=p_value)
+
+
+def _verdict(fixed: int, broken: int, p_value: float) -> str:
+    if fixed == broken:
+        return "Neither is better on these rows."
+    ahead = "B" if fixed > broken else "A"
+    if p_value < _SIGNIFICANT:
+        shown = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+        return f"{ahead} is better, by more than chance would explain ({shown})."
+    return f"{ahead} is ahead, but that could be chance (p = {p_value:.2g}). More gold rows would tell."

@@ -1,0 +1,1 @@
+"""How right a job is: gold, scores, comparing, calibrating and voting."""

@@ -1,0 +1,146 @@
+"""Compares two jobs' answers on the rows that both ran."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from headrace.base.errors import BadRequest
+from headrace.formats.tables.result_column import Column
+from headrace.formats.tables.results import ResultTable
+from headrace.jobs import row_ids
+from headrace.jobs.outcomes.answers import distinct_names
+from headrace.jobs.outcomes.joining import AddedRow, joined
+from headrace.jobs.outcomes.replies import Answer
+from headrace.jobs.outcomes.verdicts import NEVER_RAN, Grade
+from headrace.jobs.quality.gold_rows import INPUT_ROW
+from headrace.jobs.quality.pairing import Row, Side, paired
+from headrace.jobs.quality.spellings import folded
+
+
+@dataclass
+class Changes:
+    rows: int = 0
+    differing: int = 0
+    # The rows that have gold, and how many of those are right in A, wrong only in A, and wrong only in B.
+    scored: int = 0
+    right_in_a: int = 0
+    fixed: int = 0
+    broken: int = 0
+
+
+class _Answered(NamedTuple):
+    """One job's answer to a row. `parts` and `gold` have only the parts that are compared."""
+
+    row: Row
+    answer: Answer
+    parts: tuple[str, ...] | None
+    gold: tuple[str | None, ...] | None
+
+
+class _Pair(NamedTuple):
+    a: _Answered
+    b: _Answered
+    # Whether each answer is right, or None if the row is not scored.
+    correct: tuple[bool, bool] | None
+
+
+class Comparer:
+    def __init__(self, a: Side, b: Side) -> None:
+        """Raises BadRequest."""
+        for side in (a, b):
+            _check_has_one_text(side)
+        self._sides = a, b
+        self._positions = _compared_parts(a, b)
+        # Two prompts may spell their labels differently, as `Yes` and `yes`.
+        self._spell: list[Callable[[str], str]] = []
+        for one, other in zip(*self._positions, strict=True):
+            labels = [set(parts.labels or ()) for parts in (a.reader.parts[one], b.reader.parts[other])]
+            self._spell.append(str if labels[0] == labels[1] else folded)
+        self.has_gold = bool(a.options.gold or b.options.gold)
+
+    def changes(self) -> Changes:
+        found = Changes()
+        for a, b, correct in self._pairs():
+            found.rows += 1
+            found.differing += a.parts != b.parts
+            if correct:
+                in_a, in_b = correct
+                found.scored += 1
+                found.right_in_a += in_a
+                found.fixed += in_b and not in_a
+                found.broken += in_a and not in_b
+        if not found.rows:
+            message = "No row was run by both jobs. For two samples, give the same seed."
+            raise BadRequest(message, code="no_shared_rows")
+        return found
+
+    def differences(self) -> ResultTable:
+        """B's input rows where the answers differ, with both answers."""
+        _, side = self._sides
+        report = side.job.report
+        types = dict.fromkeys(("output_a", "output_b", "error_a", "error_b"), pa.string())
+        if self.has_gold:
+            types |= dict.fromkeys(("correct_a", "correct_b"), pa.bool_())
+        if INPUT_ROW not in report.output_columns:
+            types[INPUT_ROW] = pa.int64()
+        names = distinct_names(types, report.columns, {})
+        schema = pa.schema([(names[role], kind) for role, kind in types.items()])
+
+        def added() -> Iterator[AddedRow]:
+            for a, b, correct in self._pairs():
+                if a.parts != b.parts:
+                    marks = (correct or (None, None)) if self.has_gold else ()
+                    values = [a.answer.output, b.answer.output, a.answer.error, b.answer.error, *marks, b.row.place[0]]
+                    yield b.row.result.row, values[: len(types)], a.row.result.size() + b.row.result.size()
+
+        return joined(side.table(), report.columns, schema, Column(), added())
+
+    def _pairs(self) -> Iterator[_Pair]:
+        for rows in paired(*self._sides):
+            if not any(row.result.reply.cause in NEVER_RAN for row in rows):
+                a, b = map(self._answered, self._sides, self._positions, rows)
+                yield _Pair(a, b, self._correct(a, b))
+
+    def _answered(self, side: Side, positions: list[int], row: Row) -> _Answered:
+        answer = side.reader.read(row.result)
+        parts, gold = side.reader.parts_of(answer), row_ids.gold_in(row.result.id)
+        spelled = list(zip(self._spell, positions, strict=True))
+        return _Answered(
+            row,
+            answer,
+            parts and tuple([spell(parts[position]) for spell, position in spelled]),
+            gold and tuple([each and spell(each) for spell, position in spelled for each in [gold.parts[position]]]),
+        )
+
+    def _correct(self, a: _Answered, b: _Answered) -> tuple[bool, bool] | None:
+        """A job with no gold of its own is graded by the other's. A row that either job left unscored stays so."""
+        side_a, side_b = self._sides
+        for_a = a.gold if side_a.options.gold else b.gold
+        for_b = b.gold if side_b.options.gold else a.gold
+        if not (for_a and for_b and any(for_a) and any(for_b)):
+            return None
+        return Grade.of(for_a, a.parts).is_correct, Grade.of(for_b, b.parts).is_correct
+
+
+def _check_has_one_text(side: Side) -> None:
+    if side.options.has_several_answers:
+        raise BadRequest(f"{side.job.id} has several answers a row. To compare it, submit it with vote and reuse.")
+    if "gold" not in side.options.endpoint.table_takes:
+        raise BadRequest(f"The answers of {side.job.id} are numbers, from the task {side.options.task}, and not text.")
+
+
+def _compared_parts(a: Side, b: Side) -> tuple[list[int], list[int]]:
+    """The positions, in each job's answers, of the parts that both have. With gold, only the scored parts count."""
+    ours, theirs = (
+        {side.reader.parts[n].name: n for n in side.reader.parts.scored(side.options) or range(len(side.reader.parts))}
+        for side in (a, b)
+    )
+    if len(ours) == len(theirs) == 1:
+        return list(ours.values()), list(theirs.values())
+    shared = [name for name in ours if name in theirs]
+    if not shared:
+        message = "The jobs' answers have no property in common. To compare one, name only that one in gold."
+        raise BadRequest(message, code="different_answers")
+    return [ours[name] for name in shared], [theirs[name] for name in shared]
