@@ -10,7 +10,7 @@ import time
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks import limits
+from benchmarks import limits, scoring
 from benchmarks.harness import fake, main, meanwhile, peak_megabytes, service
 from headrace.storage.postgres import tables
 from tests.support.batches import Submitted, request, text_of
@@ -234,6 +234,7 @@ if __name__ == "__main__":
             "mending": mending,
             "chunks": chunks,
             "polls": status_polls,
+            **scoring.cases(prompt),
             **limits.CASES,
         },
     )

@@ -134,13 +134,18 @@ def ran(version, tmp_path_factory):
                     if (name == "speech") == is_speech
                 }
                 if not is_speech:
-                    labelling = label_photos(client)
+                    labelling, scoring = label_photos(client), score_reviews(client)
                 examples += [example.result() for example in running]
                 done |= {name: collect(client, folder, job) for name, job in jobs.items()}
             assert examples == [""] * 5
-            yield SimpleNamespace(folder=folder, client=client, labelling=labelling, **done)
+            yield SimpleNamespace(folder=folder, client=client, labelling=labelling, scoring=scoring, **done)
     finally:
         up.stop()
+
+
+def score_reviews(client):
+    reviews = pa.table({"review": [*REVIEWS[:2]] * 2, "mood": ["positive", "0", "1.0", "Positive"]})
+    return client.create_job(input=reviews, model="mood", task="classify", prompt="{{ review }}", gold="mood")
 
 
 def label_photos(client):
@@ -185,6 +190,14 @@ def test_classify(ran):
     quick, usual = (body["data"][0] for body in bodies(ran.classify))
     assert quick == usual | {"probs": pytest.approx(usual["probs"], abs=1e-4)}
     assert max(usual["probs"]) == pytest.approx(bad["confidence"], abs=1e-4)
+
+
+def test_a_classifier_is_scored_by_its_labels_names_and_numbers(ran):
+    score = ran.client.wait(ran.scoring).score
+    assert (score["correct"], score["confusions"]) == (3, [{"gold": "POSITIVE", "label": "NEGATIVE", "rows": 1}])
+    neutral = pa.table({"review": ["Fine."], "mood": ["neutral"]})
+    with pytest.raises(ApiError, match=r"'neutral' in row 1\. It must be one of the labels: 'NEGATIVE', 'POSITIVE'"):
+        ran.client.create_job(input=neutral, model="mood", task="classify", prompt="{{ review }}", gold="mood")
 
 
 def test_transcribe(ran):

@@ -1,4 +1,4 @@
-"""The commands in the three stories of the docs, run as written."""
+"""The commands in the stories of the docs, run as written."""
 
 import csv
 import io
@@ -8,6 +8,8 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -41,6 +43,37 @@ def test_labelling(cluster, tmp_path):
     assert {*labelled["output"].to_pylist(), *fields["topic"].to_pylist()} <= {"card", "refund", "transfer", "other"}
     assert (fields["urgent"].type, fields["urgent"].null_count, fields["error"].null_count) == (pa.bool_(), 0, 4)
     assert fields["truncated"].to_pylist() == [False, False, False, True]
+
+
+def test_scoring(cluster, tmp_path):
+    topics = {"My card is lost": "Card", "I want my money back": "refund", "How do I add money?": "top up"}
+    rows = [(f"{text} ({n})", topic if n < 3 else "") for n in range(4) for text, topic in topics.items()]
+    with (tmp_path / "tickets.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("Ticket text", "topic"), *rows])
+    printed = follow(cluster, "scoring.md", tmp_path)
+    whole, calibrated, second, first = (cluster.client.job(job) for job in islice(cluster.client.jobs(), 4))
+    assert [job.score["rows"] for job in (first, second, calibrated, whole)] == [9] * 4
+    assert (calibrated.raw["usage"]["total_tokens"], whole.raw["speed"]["rows_reused"]) == (0, 9)
+    assert whole.score["calibration"]["accuracy_before"] == second.score["accuracy"]
+    assert printed.count("with a 95% interval") == 4 and "of the 9 rows that both ran" in printed
+    labelled, wrong = (list(csv.DictReader((tmp_path / name).open())) for name in ("labelled.csv", "wrong.csv"))
+    marks = [json.dumps(row["output"] == row["topic"].lower()) if row["topic"] else "" for row in labelled]
+    assert ([row["correct"] for row in labelled], len(wrong)) == (marks, 9 - first.score["correct"])
+
+    frame = pa.table(dict(zip(("text", "topic"), zip(*rows[:2], strict=True), strict=True)))
+    exec(*code_blocks("python", "gold.md"), names := {"client": cluster.client, "frame": frame})
+    assert len(names["wrong"]) == 2 - names["b"].score["correct"]
+
+
+def test_a_vote_is_among_the_models_own_samples(cluster):
+    asked = {"model": "smol", "prompt": "{{ text }}", "choices": ["red", "green", "blue"], "params": {"n": 9}}
+    table = pa.table({"text": ["Pick a colour.", "Any colour will do."]})
+    job = cluster.client.wait(cluster.client.create_job(input=table, **asked, vote=True))
+    rows = list(cluster.client.rows(job))
+    votes = [Counter(each["message"]["content"] for each in row["response"]["body"]["choices"]) for row in rows]
+    assert [each.total() for each in votes] == [9, 9]
+    for row, counts in zip(rows, votes, strict=True):
+        assert row["confidence"] == counts[row["output"]] / 9 == max(counts.values()) / 9
 
 
 def test_sampling(cluster, tmp_path):
