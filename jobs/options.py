@@ -386,6 +386,10 @@ class JobOptions(Options):
         """The columns and paths that the job reads."""
         return list(dict.fromkeys(filter(None, [*self.text_names(columns), self.audio, *(self.images or ())])))
 
+    def columns(self) -> list[str]:
+        """The columns and paths that the job's input must have."""
+        return [*self.names(), *self.gold_columns]
+
     def text_names(self, columns: Collection[str] = ()) -> list[str]:
         names = [name for template in self.templates(columns).values() for name in template.names]
         return list(dict.fromkeys([*names, self.messages] if self.messages else names))

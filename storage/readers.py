@@ -69,15 +69,20 @@ def _labels_load_of(described: str) -> _Load[list[str]]:
 
 
 def labels_of(settings: Settings, options: JobOptions, seconds: float | None = None) -> list[str]:
-    """A classifier's labels, for a job with gold. Without them, the gold is taken as it is spelled."""
+    """A classifier's labels, for a job with gold. Raises PromptsUnavailable, unless it waits only some `seconds`."""
     name = settings.model_names().get(options.model)
     if name is None or not (options.gold and options.endpoint.gives_labels):
         return []
     model = settings.models[settings.models[name].base or name]
     try:
         return _labels_load_of(model.model_dump_json()).result(seconds)
-    except (NoTokenizer, Unavailable):
+    except NoTokenizer:
         return []
+    except Unavailable:
+        if seconds:
+            return []
+        message = f"The Hugging Face hub is unavailable for the labels of '{name}', which the gold is read by."
+        raise PromptsUnavailable(message) from None
 
 
 def tokenizer_of(settings: Settings, model: str, seconds: float | None = None) -> Tokenizer:

@@ -64,13 +64,15 @@ class Recorded:
             if Cursor(segment.position, passed) <= start or (only_failures and outcome.reply.ok):
                 continue
             ids = outcome.ids or self._task_of(segment, outcome).ids
+            # Rows that were folded into one task share a reply, but their gold may differ.
+            verdicts: dict[bytes, Verdict] = {}
             for offset, (row, row_id) in enumerate(zip(rows, ids, strict=True), first):
                 cursor, result = (
                     Cursor(segment.position, offset),
                     Result(row, row_id, outcome.reply, b"", outcome.origin),
                 )
-                # Rows that were folded into one task share a reply, but their gold may differ.
-                if cursor > start and self._wanted.takes(verdict := self._judge(result)):
+                verdict = verdicts[row_id] = verdicts.get(row_id) or self._judge(result)
+                if cursor > start and self._wanted.takes(verdict):
                     result.request = self._task_of(segment, outcome).request
                     yield Found(cursor, result, verdict)
 

@@ -151,7 +151,9 @@ class Comparison(BaseModel):
         message = f"The jobs agree on {same:,} of the {rows:,} rows that both ran ({same / rows:.1%})."
         common = {"rows": rows, "agreement": same / rows, "differing": changes.differing, "scored": scored}
         if not scored:
-            return cls(**common, message=f"{message} None of those has gold, so neither job is known to be better.")
+            return cls(
+                **common, message=f"{message} To learn which is better, give both jobs gold for some of those rows."
+            )
         a, b = changes.right_in_a / scored, (changes.right_in_a + fixed - broken) / scored
         p_value = mcnemar_p_value(fixed, broken)
         message += (

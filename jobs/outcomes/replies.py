@@ -1,6 +1,7 @@
 """Reads a table job's answer from a reply. Voting and calibration happen here, so a stored reply never changes."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -52,7 +53,7 @@ class ReplyReader:
         self.shows_cuts = "truncated" in extras
         self.extra_fields = Fields({"properties": {name: extra.schema for name, extra in self.extras.items()}})
         self.fields = None if options.schema is None else Fields(options.schema)
-        self.parts = Parts(options, model_labels)
+        self._model_labels = model_labels
         self._endpoint = options.endpoint
         self._output = options.endpoint.column
         self._how_to_cut = how_to_cut(options)
@@ -64,6 +65,10 @@ class ReplyReader:
         self._has_gold = options.gold is not None
         self._election = Election(self.parts) if options.vote else None
         self._calibrator = calibrator
+
+    @cached_property
+    def parts(self) -> Parts:
+        return Parts(self.options, self._model_labels)
 
     def judge(self, result: Result) -> Verdict:
         answer = self.read(result)
@@ -134,7 +139,8 @@ class ReplyReader:
         winner = election.winner(ballots, [sample.output for sample in samples])
         shares = {"confidence": winner.confidence, confidence.BY_PROPERTY: winner.by_property}
         body["choices"] = [body["choices"][winner.sample] | shares]
-        return Sample(winner.output, samples[winner.sample].finish_reason)
+        output = winner.output if self.fields else ballots[winner.sample][0]
+        return Sample(output, samples[winner.sample].finish_reason)
 
     def _read_extras(self, reply: Body) -> list[object]:
         found = (

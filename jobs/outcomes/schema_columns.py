@@ -97,4 +97,8 @@ def fitted(value: object, kind: pa.DataType, name: str) -> Any:
 
 def unpacked(value: Any, kind: pa.DataType) -> object:
     """A fitted value, with JSON text parsed again."""
-    return msgspec.json.decode(value) if value is not None and kind == _JSON_TEXT else value
+    if isinstance(value, list):
+        return [unpacked(item, kind.value_type) for item in value]
+    if isinstance(value, dict):
+        return {field.name: unpacked(value[field.name], field.type) for field in kind}
+    return msgspec.json.decode(value) if isinstance(value, str) and kind == _JSON_TEXT else value

@@ -34,11 +34,11 @@ class Grade(NamedTuple):
     """An answer beside its gold, part by part. A part with no gold is None, and so is a failed or flagged answer."""
 
     gold: tuple[str | None, ...]
-    answer: tuple[str, ...] | None
+    answer: tuple[str | None, ...] | None
     is_correct: bool
 
     @classmethod
-    def of(cls, gold: tuple[str | None, ...], answer: tuple[str, ...] | None) -> Self:
+    def of(cls, gold: tuple[str | None, ...], answer: tuple[str | None, ...] | None) -> Self:
         if answer is None or len(gold) == 1:
             return cls(gold, answer, gold == answer)
         return cls(gold, answer, all(wanted in (None, given) for wanted, given in zip(gold, answer, strict=True)))

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from headrace.base.errors import BadRow
@@ -85,7 +85,7 @@ def preview(
 ) -> dict[str, Any]:
     """Read for about `seconds`, and return a Preview: what was detected, the first prompts, and an estimate."""
     if not isinstance(given, Table):
-        given = read_table(given, options.names(), options.read, settings, until=time.monotonic() + seconds)
+        given = read_table(given, options.columns(), options.read, settings, until=time.monotonic() + seconds)
     return dict(_Previewer(given, options, settings, model or TokenizerInfo(), seconds).read(history or History()))
 
 
@@ -130,8 +130,8 @@ class _Previewer:
         self._read_rows()
         if not self._scan.rows_read:
             raise no_rows()
-        if self._gold_rows and self._scan.has_every_row:
-            self._gold_rows.check_found_some()
+        if self._gold_rows:
+            self._gold_rows.check(has_every_row=self._scan.has_every_row)
         has_every_row = self._scan.has_every_row and self._counted == self._given_rows()
         if has_every_row:
             self._prompter.check_all_seen()
@@ -140,16 +140,8 @@ class _Previewer:
         found = report(self._table, self._options, self._prompter, self._model.prefixes)
         if self._gold:
             found.warnings += self._gold.check(found.columns, has_every_row=has_every_row)
-        if self._gold_rows and not self._scan.has_every_row:
-            found.warnings.append(
-                f"The preview looked for gold in the first {self._table.detected.pop(SEARCHED):,} rows, to save "
-                "time. The job looks in all of them."
-            )
-        if self._options.sample and not self._scan.has_every_row:
-            found.warnings.append(
-                f"The preview drew its sample from the first {self._table.detected.pop(SAMPLED_FROM):,} rows, to "
-                "save time. The job draws from all of them, so it may run other rows than these."
-            )
+        if not self._scan.has_every_row:
+            found.warnings += self._unread_rows_warnings()
         estimate = self._estimate(history)
         if estimate["rows_too_long"]:
             too_long = (
@@ -167,6 +159,19 @@ class _Previewer:
             "think": self._options.thinks,
             "estimate": estimate,
         }
+
+    def _unread_rows_warnings(self) -> Iterator[str]:
+        drawn_from, searched = (self._table.detected.pop(key, 0) for key in (SAMPLED_FROM, SEARCHED))
+        if self._gold_rows:
+            yield (
+                f"The preview looked for gold in only the first {searched:,} rows, to save time. The job looks in all "
+                "of them, so it may run more or fewer rows than this says."
+            )
+        elif self._options.sample:
+            yield (
+                f"The preview drew its sample from the first {drawn_from:,} rows, to save time. The job draws from "
+                "all of them, so it may run other rows than these."
+            )
 
     def _given_rows(self) -> int:
         """The input rows that the job runs."""

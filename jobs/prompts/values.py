@@ -77,6 +77,10 @@ def is_null(cell: object) -> bool:
     return cell is ABSENT or cells.is_missing(cell)
 
 
+def is_blank(cell: object) -> bool:
+    return not cell.strip() if isinstance(cell, str) else is_null(cell)
+
+
 def no_value(name: str, cell: object, *, can_default: bool = True) -> BadRow:
     message = f"The field {name!r} is {'missing' if cell is ABSENT else 'null'} in this row."
     if can_default:

@@ -1,7 +1,7 @@
 """Compares two jobs' answers on the rows that both ran."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -14,9 +14,12 @@ from headrace.jobs.outcomes.answers import distinct_names
 from headrace.jobs.outcomes.joining import AddedRow, joined
 from headrace.jobs.outcomes.replies import Answer
 from headrace.jobs.outcomes.verdicts import NEVER_RAN, Grade
+from headrace.jobs.quality.gold import gold_in_prompt
 from headrace.jobs.quality.gold_rows import INPUT_ROW
-from headrace.jobs.quality.pairing import Row, Side, paired
+from headrace.jobs.quality.pairing import Row, Side, differing_in, paired
 from headrace.jobs.quality.spellings import folded
+
+_Parts = tuple[str | None, ...]
 
 
 @dataclass
@@ -35,8 +38,8 @@ class _Answered(NamedTuple):
 
     row: Row
     answer: Answer
-    parts: tuple[str, ...] | None
-    gold: tuple[str | None, ...] | None
+    parts: _Parts | None
+    gold: _Parts | None
 
 
 class _Pair(NamedTuple):
@@ -56,9 +59,10 @@ class Comparer:
         # Two prompts may spell their labels differently, as `Yes` and `yes`.
         self._spell: list[Callable[[str], str]] = []
         for one, other in zip(*self._positions, strict=True):
-            labels = [set(parts.labels or ()) for parts in (a.reader.parts[one], b.reader.parts[other])]
+            labels = [set(part.labels or ()) for part in (a.reader.parts[one], b.reader.parts[other])]
             self._spell.append(str if labels[0] == labels[1] else folded)
-        self.has_gold = bool(a.options.gold or b.options.gold)
+        self._have_gold = bool(a.options.gold), bool(b.options.gold)
+        self.has_gold = _can_be_graded(a, b) and _can_be_graded(b, a)
 
     def changes(self) -> Changes:
         found = Changes()
@@ -91,9 +95,11 @@ class Comparer:
         def added() -> Iterator[AddedRow]:
             for a, b, correct in self._pairs():
                 if a.parts != b.parts:
-                    marks = (correct or (None, None)) if self.has_gold else ()
-                    values = [a.answer.output, b.answer.output, a.answer.error, b.answer.error, *marks, b.row.place[0]]
-                    yield b.row.result.row, values[: len(types)], a.row.result.size() + b.row.result.size()
+                    correct_a, correct_b = correct or (None, None)
+                    values = {"output_a": a.answer.output, "error_a": a.answer.error, "correct_a": correct_a}
+                    values |= {"output_b": b.answer.output, "error_b": b.answer.error, "correct_b": correct_b}
+                    values[INPUT_ROW], _ = b.row.place
+                    yield b.row.result.row, [values[role] for role in types], a.row.result.size() + b.row.result.size()
 
         return joined(side.table(), report.columns, schema, Column(), added())
 
@@ -106,22 +112,39 @@ class Comparer:
     def _answered(self, side: Side, positions: list[int], row: Row) -> _Answered:
         answer = side.reader.read(row.result)
         parts, gold = side.reader.parts_of(answer), row_ids.gold_in(row.result.id)
-        spelled = list(zip(self._spell, positions, strict=True))
-        return _Answered(
-            row,
-            answer,
-            parts and tuple([spell(parts[position]) for spell, position in spelled]),
-            gold and tuple([each and spell(each) for spell, position in spelled for each in [gold.parts[position]]]),
-        )
+        return _Answered(row, answer, self._spelled(parts, positions), self._spelled(gold and gold.parts, positions))
+
+    def _spelled(self, parts: _Parts | None, positions: list[int]) -> _Parts | None:
+        if parts is None:
+            return None
+        chosen = map(parts.__getitem__, positions)
+        return tuple([part and spell(part) for spell, part in zip(self._spell, chosen, strict=True)])
 
     def _correct(self, a: _Answered, b: _Answered) -> tuple[bool, bool] | None:
-        """A job with no gold of its own is graded by the other's. A row that either job left unscored stays so."""
-        side_a, side_b = self._sides
-        for_a = a.gold if side_a.options.gold else b.gold
-        for_b = b.gold if side_b.options.gold else a.gold
-        if not (for_a and for_b and any(for_a) and any(for_b)):
+        """One gold grades both answers. It has the parts that every job with gold has scored in this row."""
+        golds = [answered.gold for answered, grades in zip((a, b), self._have_gold, strict=True) if grades]
+        if not (self.has_gold and golds[0] and golds[-1]):
             return None
-        return Grade.of(for_a, a.parts).is_correct, Grade.of(for_b, b.parts).is_correct
+        gold = golds[0] if golds[0] == golds[-1] else _shared_gold(a.row, golds[0], golds[-1])
+        if gold.count(None) == len(gold):
+            return None
+        return Grade.of(gold, a.parts).is_correct, Grade.of(gold, b.parts).is_correct
+
+
+def _shared_gold(row: Row, ours: _Parts, theirs: _Parts) -> _Parts:
+    """More gold may have been filled in between the jobs."""
+    for one, other in zip(ours, theirs, strict=True):
+        if one is not None and other is not None and one != other:
+            raise differing_in(row, "the gold", one, other)
+    return tuple(one if one == other else None for one, other in zip(ours, theirs, strict=True))
+
+
+def _can_be_graded(side: Side, other: Side) -> bool:
+    """A job with no gold is graded by the other's, unless its prompt or its examples may have shown it the answers."""
+    if side.options.gold:
+        return True
+    borrowing = replace(side.options, gold=other.options.gold)
+    return bool(borrowing.gold) and not (borrowing.examples or gold_in_prompt(borrowing, side.job.report.columns))
 
 
 def _check_has_one_text(side: Side) -> None:
@@ -137,7 +160,7 @@ def _compared_parts(a: Side, b: Side) -> tuple[list[int], list[int]]:
         {side.reader.parts[n].name: n for n in side.reader.parts.scored(side.options) or range(len(side.reader.parts))}
         for side in (a, b)
     )
-    if len(ours) == len(theirs) == 1:
+    if len(ours) == len(theirs) == 1 and None in (*ours, *theirs):
         return list(ours.values()), list(theirs.values())
     shared = [name for name in ours if name in theirs]
     if not shared:

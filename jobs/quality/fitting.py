@@ -60,7 +60,8 @@ def fitted(
     right_after = right + int(gains.sum())
     figures = f"{right / len(rows):.0%} to {right_after / len(rows):.0%} on {len(rows):,} gold rows"
     if gains.sum() < _LEAST_GAIN or gains @ weights <= 0:
-        message = f"{_LEFT_ALONE} folds show no clear gain: from {figures}."
+        but = ", but none if every label counts alike" if gains.sum() >= _LEAST_GAIN else ""
+        message = f"{_LEFT_ALONE} folds show no clear gain: from {figures}{but}."
         return replace(unchanged, message=message, right_after=right_after)
     message = f"Calibration took the accuracy from {figures}, each answered by a fit that had not seen it."
     return replace(unchanged, message=message, right_after=right_after, fit=_fit(logits, gold, weights), folds=folds)

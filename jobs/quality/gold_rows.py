@@ -13,7 +13,7 @@ from headrace.formats.tables.metadata import with_index_column
 from headrace.formats.tables.rows import RowReader, merged, taken
 from headrace.formats.tables.table import Table
 from headrace.jobs.options import JobOptions
-from headrace.jobs.quality.gold_cells import GoldCells, NotAnAnswer
+from headrace.jobs.quality.gold_cells import GoldCells
 
 # The role, and the usual name, of the column that has each row's number in the input.
 INPUT_ROW = "input_row"
@@ -29,7 +29,7 @@ class GoldRows:
         self._given = with_index_column(given)
         self._options = options
         self._cells = GoldCells(options, given, model_labels)
-        self._read = self._kept = 0
+        self._kept = 0
         schema = self._given.schema
         if not given.is_json:
             name = given.detected[INPUT_ROW_IN] = free_name(INPUT_ROW, schema.names)
@@ -38,10 +38,12 @@ class GoldRows:
 
     @property
     def share(self) -> float:
-        return self._kept / max(self._read, 1)
+        return self._kept / max(self._cells.rows, 1)
 
-    def check_found_some(self) -> None:
-        if self._read and not self._kept:
+    def check(self, *, has_every_row: bool) -> None:
+        """Raises BadRequest, once the table has been read."""
+        self._cells.check()
+        if has_every_row and self._cells.rows and not self._kept:
             named = " or ".join(repr(column[:100]) for column in self._options.gold_columns)
             raise BadInput(f"No row has gold in {named}, so gold_only leaves nothing to run.", param="gold_only")
 
@@ -49,20 +51,15 @@ class GoldRows:
         reader = RowReader(self._given, self._options.gold_columns)
         for batch in self._given.batches:
             checkpoint()
+            first = self._cells.rows + 1
             places = [place for place, row in enumerate(reader.rows(batch)) if self._keeps(row)]
-            numbers = [self._read + place + 1 for place in places]
-            self._read += len(batch)
             self._kept += len(places)
-            self._given.detected[SEARCHED] = self._read
+            self._given.detected[SEARCHED] = self._cells.rows
             if places:
-                yield self._numbered(taken(batch, places), numbers)
+                yield self._numbered(taken(batch, places), [first + place for place in places])
 
     def _keeps(self, row: dict[str, object]) -> bool:
-        try:
-            parts = self._cells.read(row)
-        except NotAnAnswer:
-            return True  # Planning reports it.
-        has_gold = parts.count(None) < len(parts)
+        has_gold = self._cells.read(row) is not None
         if has_gold and self._given.is_json:
             self._name_column(row)
         return has_gold

@@ -9,18 +9,16 @@ from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace.base.errors import BadRequest, BadRow
-from headrace.formats.tables import cells
-from headrace.formats.tables.columns import Columns, lookup
+from headrace.base.errors import BadRequest
+from headrace.formats.tables.columns import Columns
 from headrace.formats.tables.rows import RowReader
 from headrace.formats.tables.sampling import SAMPLED_FROM, drawn_numbers
 from headrace.formats.tables.table import Table
 from headrace.jobs.job import Job
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.replies import ReplyReader
-from headrace.jobs.prompts.values import is_null
 from headrace.jobs.quality.gold_rows import INPUT_ROW, SEARCHED
-from headrace.jobs.quality.spellings import folded, plain_text
+from headrace.jobs.quality.spellings import cell_text, folded
 from headrace.jobs.records import Result
 
 
@@ -83,12 +81,11 @@ def _integer(cell: object) -> int:
 def paired(a: Side, b: Side) -> Iterator[tuple[Row, Row]]:
     """Raises BadRequest, at the latest when it comes to a row that differs."""
     _check_sizes(a, b)
-    prompt_names = _shared(a, b, [*a.prompt_names, *b.prompt_names])
-    gold_names = [name for name in _shared(a, b, a.options.gold_columns) if name in b.options.gold_columns]
-    if not any(set(side.prompt_names) <= set(prompt_names) for side in (a, b)):
+    names = [name for name in dict.fromkeys([*a.prompt_names, *b.prompt_names]) if a.has(name) and b.has(name)]
+    if not any(set(side.prompt_names) <= set(names) for side in (a, b)):
         lacking = next(name for name in a.prompt_names if not b.has(name))
         raise _different(f"{a.job.id} reads the column {lacking!r:.100}, which the input of {b.job.id} lacks.")
-    ours, theirs = (side.rows([*prompt_names, *gold_names]) for side in (a, b))
+    ours, theirs = a.rows(names), b.rows(names)
     other = next(theirs)
     for row in ours:
         while other.place < row.place and (following := next(theirs, None)):
@@ -97,12 +94,8 @@ def paired(a: Side, b: Side) -> Iterator[tuple[Row, Row]]:
             return
         if other.place == row.place:
             if row.cells != other.cells:
-                _check_cells(row, other, prompt_names, gold_names)
+                _check_cells(row, other, names)
             yield row, other
-
-
-def _shared(a: Side, b: Side, names: list[str]) -> list[str]:
-    return [name for name in dict.fromkeys(names) if a.has(name) and b.has(name)]
 
 
 def _check_sizes(a: Side, b: Side) -> None:
@@ -115,22 +108,18 @@ def _check_sizes(a: Side, b: Side) -> None:
             raise _different(f"The input of {small.job.id} has {rows:,} rows, and that of {large.job.id} has {more}.")
 
 
-def _check_cells(one: Row, other: Row, prompt_names: list[str], gold_names: list[str]) -> None:
-    """A table may have been saved in another format between the jobs, and have gained gold."""
-    for name in [*prompt_names, *gold_names]:
-        first, second = (_text(row.cells, name) for row in (one, other))
-        if first != second and folded(first) != folded(second) and (name in prompt_names or (first and second)):
-            number, _ = one.place
-            cause = f"In row {number:,}, {name!r:.100} is {first[:60]!r} in one and {second[:60]!r} in the other."
-            raise _different(f"{cause} If you mended the table, submit the earlier job on it again, with reuse.")
+def _check_cells(one: Row, other: Row, names: list[str]) -> None:
+    """A table may have been saved in another format between the jobs."""
+    for name in names:
+        first, second = (cell_text(row.cells, name) for row in (one, other))
+        if folded(first) != folded(second):
+            raise differing_in(one, repr(name[:100]), first, second)
 
 
-def _text(row: dict[str, object], name: str) -> str:
-    try:
-        cell = lookup(row, name, {})
-    except BadRow:
-        return ""  # The name is ambiguous, which failed the row.
-    return "" if is_null(cell) else plain_text(cells.with_bytes_as_text(cell))
+def differing_in(row: Row, what: str, first: str, second: str) -> BadRequest:
+    number, _ = row.place
+    cause = f"In row {number:,}, {what} is {first[:60]!r} in one and {second[:60]!r} in the other."
+    return _different(f"{cause} If you mended the table, submit the earlier job on it again, with reuse.")
 
 
 def _different(cause: str) -> BadRequest:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from headrace.base.errors import BadRequest
-from headrace.jobs.closed_values import closed_values
+from headrace.jobs.closed_values import Allowed, allowed
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.schema_columns import Fields, unpacked
 from headrace.jobs.quality.spellings import Spellings, folded, plain_text
@@ -19,6 +19,13 @@ class Part(NamedTuple):
     # None if the part is not a label. The list is empty for a classifier whose labels are unknown.
     labels: list[str] | None
     kind: pa.DataType = pa.string()
+    # The labels that a list may hold, if it holds only those.
+    item_labels: list[str] | None = None
+    takes_null: bool = False
+
+    @property
+    def is_number(self) -> bool:
+        return bool(pa.types.is_integer(self.kind) or pa.types.is_floating(self.kind))
 
 
 class Parts(list[Part]):
@@ -30,10 +37,11 @@ class Parts(list[Part]):
         self._text_of: Callable[[str], str] = str.strip
         if options.schema is not None:
             fields = Fields(options.schema)
-            closed = {name: list(map(plain_text, values)) for name, values in closed_values(options.schema)}
+            by_name = allowed(options.schema)
             for column, kind in fields.types.items():
                 name = column if fields.is_object else None
-                self.append(Part(name, closed.get(name), kind))
+                values, items, takes_null = by_name.get(name, Allowed(None, None, True))
+                self.append(Part(name, _texts(values), kind, _texts(items), takes_null))
         elif options.choices:
             self.append(Part(None, options.labels))
             self._text_of = str
@@ -72,3 +80,7 @@ class Parts(list[Part]):
         if None in positions:
             raise BadRequest("The job's answers have no properties.", param="property")
         raise BadRequest(f"Name one of the scored properties in property: {list(positions)!s:.400}.", param="property")
+
+
+def _texts(values: list[object] | None) -> list[str] | None:
+    return None if values is None else list(map(plain_text, values))

@@ -5,9 +5,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from headrace.base.errors import BadRow
 from headrace.formats.tables import cells
-from headrace.formats.tables.columns import loosely
-from headrace.jobs.prompts.values import Value
+from headrace.formats.tables.columns import lookup, loosely
+from headrace.jobs.prompts.values import Value, is_null
 
 _GAPS = re.compile(r"[\s_]+")
 _BOOLEANS = (("true", "false"), ("yes", "no"), ("1", "0"))
@@ -16,6 +17,15 @@ _BOOLEANS = (("true", "false"), ("yes", "no"), ("1", "0"))
 def plain_text(value: object) -> str:
     """One spelling for equal values: text is trimmed, `1.0` is `1`, and an object's keys are sorted."""
     return value.strip() if isinstance(value, str) else cells.as_text(_plain(value))
+
+
+def cell_text(row: dict[str, object], name: str) -> str:
+    """The plain text of any cell, by which two rows can be told apart. A cell that is missing or ambiguous is empty."""
+    try:
+        cell = lookup(row, name, {})
+    except BadRow:
+        return ""
+    return "" if is_null(cell) else plain_text(cells.with_bytes_as_text(cell))
 
 
 def _plain(value: object) -> object:

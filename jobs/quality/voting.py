@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
-import pyarrow as pa
 
 from headrace.jobs.quality.parts import Parts
 
@@ -25,8 +24,8 @@ class Election:
     def __init__(self, parts: Parts) -> None:
         self._names = [part.name for part in parts]
         self._places = [{label: place for place, label in enumerate(part.labels or ())} for part in parts]
-        # Free text beside other properties, such as a reason, differs in every sample. It says nothing of doubt.
-        decisive = [n for n, part in enumerate(parts) if part.labels or not pa.types.is_string(part.kind)]
+        # A reason or a list of steps differs in every sample, and says nothing of doubt.
+        decisive = [n for n, part in enumerate(parts) if part.labels or part.item_labels or part.is_number]
         self._decisive = decisive or list(range(len(parts)))
 
     def winner(self, ballots: Mapping[int, tuple[str, ...]], outputs: Sequence[str]) -> Winner:

@@ -63,6 +63,10 @@ def _check_gold(options: JobOptions) -> None:
             raise BadRequest(f"{name} needs gold, the column of right answers.", param=name)
     if options.calibrate and not 2 <= len(options.labels) <= _MOST_SCORES:
         raise BadRequest(f"calibrate needs choices, from 2 to {_MOST_SCORES:,} of them.", param="calibrate")
+    if options.calibrate and options.chunk:
+        raise BadRequest(
+            "calibrate cannot go with chunk, since a row's pieces are not separate evidence.", param="calibrate"
+        )
     if options.gold and options.has_several_answers:
         raise BadRequest("gold scores one answer a row. With n, set vote, and the commonest is scored.", param="gold")
     if isinstance(options.gold, dict):

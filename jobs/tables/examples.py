@@ -22,7 +22,7 @@ from headrace.formats.tables.table import Table
 from headrace.jobs.options import MOST_EXAMPLES, Example, Examples, JobOptions
 from headrace.jobs.outcomes.schema_columns import Fields
 from headrace.jobs.prompts.prompter import Prompter
-from headrace.jobs.prompts.values import is_null
+from headrace.jobs.prompts.values import is_blank
 from headrace.jobs.quality.spellings import Spellings
 
 # The api reads the table while its caller waits.
@@ -82,7 +82,7 @@ def _candidates(table: Table, prompter: Prompter, column: str, read: Callable[[o
             number += 1
             try:
                 answer = lookup(row, column, {})
-                if not (is_null(answer) or (isinstance(answer, str) and not answer.strip())):
+                if not is_blank(answer):
                     yield _Candidate(number, _as_json(row), read(answer))
             except BadRow as error:
                 raise _at_row(number, error) from None

@@ -144,7 +144,7 @@ class TableKind(JobKind):
         if job.input_job_id:
             table = folder.upstream()
         else:
-            table = read_table(folder.inputs(), self.spec.names(), self.spec.read, folder.settings, typed=True)
+            table = read_table(folder.inputs(), self.spec.columns(), self.spec.read, folder.settings, typed=True)
         plan = self._plan(table, planner, folder, folder.prefixes(self.spec), None)
         if self.spec.calibrate:
             plan.report.calibration = Calibration(jobs=[job.id, *(kept.job_id for kept in plan.report.kept)])
@@ -166,7 +166,7 @@ class TableKind(JobKind):
     ) -> Plan:
         is_retry = earlier is not None
         tokenizer = folder.tokenizer() if self.needs_tokenizer(is_retry=is_retry) else None
-        model = PromptModel(tokenizer, prefixes, labels=folder.model_labels(self.spec))
+        model = PromptModel(tokenizer, prefixes, labels=() if is_retry else folder.model_labels(self.spec))
         if model.tokenizer and self.needs_context(is_retry=is_retry):
             model = model._replace(fitter=Fitter(self.spec, folder.settings, model.tokenizer, folder.context()))
         with folder.write("table") as copy:

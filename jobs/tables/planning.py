@@ -76,7 +76,7 @@ def plan_table(
                 else:
                     planner.add(number, row_ids.TRUNCATED + row_id if truncated else row_id, body)
     if gold_rows:
-        gold_rows.check_found_some()
+        gold_rows.check(has_every_row=True)
     if not number:
         raise no_rows()
     if earlier is None:

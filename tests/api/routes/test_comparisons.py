@@ -99,7 +99,7 @@ def changed(number, **cells):
         (jsonl(ROWS * 2), {"limit": 30}, "has 20 rows, and that of job_.* has at least 30"),
         (jsonl(ROWS[::-1]), {}, "In row 1, 'n' is '1' in one and '20' in the other"),
         (changed(20, b="no"), {}, "In row 20, 'b' is 'yes' in one and 'no' in the other"),
-        (changed(3, label="no"), {}, "In row 3, 'label' is 'yes' in one and 'no' in the other"),
+        (changed(3, label="no"), {}, "In row 3, the gold is 'yes' in one and 'no' in the other"),
         (jsonl([{"x": "SAY no"}] * 20), {"prompt": "{{ x }}", "gold": None}, "reads the column 'n'"),
     ],
 )
@@ -114,6 +114,25 @@ def test_different_inputs_are_refused_with_the_cause(cluster, table, asked, caus
 def test_a_table_that_has_gained_gold_is_the_same_input(cluster):
     found = cluster.client.compare(run(cluster, "a"), run(cluster, "b", changed(19, label="no")))
     assert (found["rows"], found["scored"]) == (20, 18)
+
+
+def test_the_same_answers_are_never_fixed_or_broken_by_their_gold(cluster):
+    asked = {"choices": None, "schema": SCHEMA, "gold": {"topic": "label", "id": "number"}}
+    row = {"n": 1, "said": json.dumps({"topic": "card", "id": 1}), "label": "card", "number": None}
+    a, b = (run(cluster, "said", jsonl([row | more]), **asked) for more in ({}, {"number": 2}))
+    assert (a.score["accuracy"], b.score["accuracy"]) == (1, 0)
+    assert [cluster.client.compare(a, b)[name] for name in ("scored", "fixed", "broken")] == [1, 0, 0]
+    golds = [{"topic": "label"}, {"id": "number"}]
+    by_topic, by_id = (run(cluster, "said", jsonl([row]), **asked | {"gold": gold}) for gold in golds)
+    with pytest.raises(ApiError, match="no property in common"):
+        cluster.client.compare(by_topic, by_id)
+
+
+def test_a_job_that_may_have_seen_the_gold_is_not_graded_by_it(cluster):
+    examples = {"input": cluster.upload(jsonl(ROWS)), "answer": "label"}
+    for other in (run(cluster, "label", gold=None), run(cluster, "b", gold=None, examples=examples)):
+        found = cluster.client.compare(run(cluster, "a"), other)
+        assert (found["rows"], found["fixed"]) == (20, None)
 
 
 def test_jobs_that_cannot_be_compared_say_why(cluster):

@@ -122,6 +122,8 @@ def test_free_text_is_an_exact_match_after_trimming(cluster):
 def test_gold_that_is_no_label_stops_the_job_before_inference(cluster):
     with pytest.raises(ApiError, match=r"In 2 of the 3 rows .*: 'crad' in row 2, '7' in row 3\. .*'card', 'refund'"):
         create(cluster, labelled([("a", "card"), ("b", "crad"), ("c", "7")]), **LABELS)
+    with pytest.raises(ApiError, match="'crad' in row 201"):
+        create(cluster, labelled([("a", "card")] * 200 + [("b", "crad")]), **LABELS, gold_only=True, sample=1)
     late = ended(cluster, create(cluster, labelled([("a", "card")] * 9000 + [("b", "crad")]), **LABELS))
     assert (late.status, late.errors[0].code, cluster.engine_runs()) == ("failed", "invalid_gold", [])
     assert "'crad' in row 9,001" in late.errors[0].message
@@ -143,6 +145,7 @@ def test_gold_that_is_no_label_stops_the_job_before_inference(cluster):
         ({"choices": None, "calibrate": True}, "calibrate", "needs choices"),
         ({"calibrate": True, "model": "hosted"}, "calibrate", "on a remote server"),
         ({"calibrate": True, "think": True}, "think", "calibrate cannot go with think"),
+        ({"calibrate": True, "chunk": {"column": "Ticket text", "max_tokens": 9}}, "calibrate", "cannot go with chunk"),
         ({"vote": True}, "vote", "needs params.n"),
         ({"vote": True, "params": {"n": 3}, "calibrate": True}, "vote", "Give one"),
     ],
@@ -200,6 +203,13 @@ def test_gold_only_runs_the_rows_that_have_gold_and_numbers_them(cluster, as_fil
     assert all(row["correct"] and row["Ticket text"] == f"{row['input_row']} SAY card" for row in found)
     (warning,) = ended(cluster, create(cluster, table, **LABELS, sample=10)).warnings
     assert warning.startswith("Only 0 of the sample's 10 rows can be scored") and "--gold-only" in warning
+
+
+def test_gold_that_cannot_be_checked_but_looks_wrong_is_warned_of(cluster):
+    table = jsonl([{"Ticket text": 'SAY {"a": "x"}', "m": {"a": "NA"}}])
+    schema = {"properties": {"a": {"type": "string"}, "b": {"type": "string"}}}
+    lacking, missing = ended(cluster, create(cluster, table, schema=schema, gold={"a": "m.a", "b": "m.bb"})).warnings
+    assert lacking.endswith("not scored: ['b'].") and "(1) have text such as NA" in missing
 
 
 def test_a_column_with_no_gold_is_warned_of_and_gold_only_refuses_it(cluster):

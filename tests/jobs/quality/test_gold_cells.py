@@ -6,10 +6,14 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from headrace.base.errors import BadRequest
+from headrace.base.settings import ModelSettings
 from headrace.formats.tables.rows import RowReader
 from headrace.formats.tables.table import Table
 from headrace.jobs.options import JobOptions
-from headrace.jobs.quality.gold_cells import GoldCells, NotAnAnswer
+from headrace.jobs.quality.gold_cells import GoldCells
+from headrace.jobs.quality.parts import Parts
+from headrace.storage.hub import classifiers
 
 REFUSED = object()
 PAIR = {"type": "object", "properties": {"a": {"type": ["integer", "null"]}, "b": {"type": "boolean"}}}
@@ -20,10 +24,13 @@ def read(cell, class_names=None, model_labels=(), **asked):
     batch = pa.record_batch({"g": [cell]}, metadata={"huggingface": json.dumps(features)} if class_names else None)
     table = Table(batch.schema, iter([batch]), {})
     (row,) = RowReader(table, ["g"]).rows(batch)
+    gold = GoldCells(JobOptions(input="", model="", gold="G", **asked), table, model_labels)
+    parts = gold.read(row)
     try:
-        return GoldCells(JobOptions(input="", model="", gold="G", **asked), table, model_labels).read(row)
-    except NotAnAnswer:
+        gold.check()
+    except BadRequest:
         return (REFUSED,)
+    return parts or (None,) * len(gold.parts)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +103,36 @@ def test_a_class_labels_number_and_a_classifiers(asked, cell, wanted):
         (PAIR, '{"b": "TRUE"}', (None, "true")),
         (PAIR, {"a": None, "b": None}, ("null", None)),
         (PAIR, "", (None, None)),
+        # Arrow gives every object every other's keys, as nulls.
+        ({"properties": {"a": {"type": "integer"}, "b": {"type": "boolean"}}}, {"a": None, "b": True}, (None, "true")),
+        ({"anyOf": [PAIR, {"type": "null"}]}, '{"b": "yes"}', (None, "true")),
+        ({"type": "array", "items": {"enum": ["card", "1"]}}, '["Card", 1.0]', ('["card","1"]',)),
+        ({"type": "array", "items": {"enum": [1, 2]}}, '["2"]', ("[2]",)),
+        ({"type": "array", "items": {"enum": ["card", "1"]}}, '["crad"]', (REFUSED,)),
+        ({"type": "array", "items": {"type": "string"}}, "null", (REFUSED,)),
+        (
+            {"properties": {"p": {"properties": {"m": {}}}}},
+            '{"p": {"m": {"y": 2.0, "x": 1}}}',
+            ('{"m":{"x":1,"y":2}}',),
+        ),
     ],
 )
 def test_text_and_a_schemas_values(schema, cell, wanted):
     assert read(cell, schema=schema) == wanted
+
+
+@pytest.mark.parametrize(
+    ("config", "labels"),
+    [({"id2label": {"1": "b", "0": "a"}}, ["a", "b"]), ({"model_type": "bert"}, ["LABEL_0", "LABEL_1"]), (None, [])],
+)
+def test_a_classifiers_labels_are_those_that_transformers_gives_it(tmp_path, config, labels):
+    if config:
+        (tmp_path / "config.json").write_text(json.dumps(config))
+    assert classifiers.labels_of(ModelSettings(source=str(tmp_path))) == labels
+
+
+@pytest.mark.parametrize(
+    "schema", [{"$ref": "#"}, {"properties": {"a": {"enum": []}, "b": {"$ref": "#/properties/b"}}}]
+)
+def test_a_schema_that_only_an_earlier_release_took_has_parts_with_no_labels(schema):
+    assert {part.labels for part in Parts(JobOptions(input="", model="", schema=schema))} == {None}

@@ -49,3 +49,9 @@ def test_a_tie_goes_to_the_first_of_the_choices_or_else_of_the_alphabet():
 def test_text_that_was_cut_off_votes_only_if_all_was():
     assert voted(["a", "a", "b"], ["length", "length", "stop"]) == ("b", 1 / 3)
     assert voted(["a", "b", "b"], ["length"] * 3) == ("b", 2 / 3)
+
+
+def test_a_list_of_steps_does_not_lower_the_confidence_and_text_comes_back_trimmed():
+    schema = {"properties": {"steps": {"type": "array", "items": {"type": "string"}}, "answer": {"type": "integer"}}}
+    assert voted([json.dumps({"steps": [step], "answer": 7}) for step in "abc"], schema=schema)[1] == 1
+    assert voted([" a", "a\n"]) == ("a", 1)
