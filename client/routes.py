@@ -32,7 +32,7 @@ _WHOLE_JOB_TIMEOUT = httpx.Timeout(1800, connect=10)
 
 
 class RowFilters(TypedDict, total=False):
-    """The filters of `/rows` and `/results`."""
+    """The filters of `/results`, which are those of `/rows`."""
 
     error: str | None
     label: str | None
@@ -206,10 +206,22 @@ class Routes(Connection):
         return map(_job, self.pages("/jobs", 100, status=status, model=model, name=name))
 
     def rows(
-        self, job_id: Job | str, *, after: str | None = None, **filters: Unpack[RowFilters]
+        self,
+        job_id: Job | str,
+        *,
+        after: str | None = None,
+        error: str | None = None,
+        label: str | None = None,
+        confidence_from: float | None = None,
+        confidence_below: float | None = None,
+        correct: bool | None = None,
+        gold: str | None = None,
+        property: str | None = None,
     ) -> Iterator[dict[str, Any]]:
         """The outcomes so far. Pass the last row's `id` as `after` to read on from there."""
-        return self.pages(_path(job_id, "/rows"), 1000, after=after, **_query(filters))
+        filters: dict[str, Any] = {"confidence_from": confidence_from, "confidence_below": confidence_below}
+        filters |= {"correct": correct, "gold": gold, "property": property}
+        return self.pages(_path(job_id, "/rows"), 1000, after=after, error=error, label=label, **filters)
 
     def summary(self, job_id: Job | str) -> dict[str, Any]:
         """An ended job's rows, counted by outcome, by label and by confidence, and with `gold`, its score."""

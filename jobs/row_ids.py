@@ -4,14 +4,12 @@ The id goes wherever the row's answer goes, so an answer can be graded with no l
 prompt was truncated, followed by the row's `Gold` as JSON if the row is scored. Ids are stored.
 """
 
-from typing import NamedTuple
-
 import msgspec
 
 TRUNCATED = b"t"
 
 
-class Gold(NamedTuple):
+class Gold(msgspec.Struct, array_like=True, gc=False):
     # The right answer for each of the job's `Parts`, or None for a part that is not scored.
     parts: tuple[str | None, ...]
     # Calibration answers the row with a fit that has not seen this fold.

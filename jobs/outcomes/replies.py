@@ -1,7 +1,7 @@
 """Reads a table job's answer from a reply. Voting and calibration happen here, so a stored reply never changes."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
@@ -17,7 +17,7 @@ from headrace.jobs.outcomes.verdicts import NEVER_RAN, WHOLE, Grade, Verdict
 from headrace.jobs.prompts.fitting import how_to_cut
 from headrace.jobs.quality.calibration import Calibrator
 from headrace.jobs.quality.parts import Parts
-from headrace.jobs.quality.voting import Election
+from headrace.jobs.quality.voting import Election, Winner
 from headrace.jobs.records import Reply, Result
 
 # What reading a reply of the wrong shape may raise.
@@ -63,17 +63,23 @@ class ReplyReader:
         self._untyped: Sequence[object] = [None] * len(self.fields.types if self.fields else ())
         self._confidence_at = list(self.extras).index("confidence") if "confidence" in self.extras else None
         self._has_gold = options.gold is not None
-        self._election = Election(self.parts) if options.vote else None
+        self._votes = options.vote
+        # Labels can be cast in only so many ways, and counting takes longer than all the rest of reading a row.
+        self._winner = lru_cache(4096)(self._count_votes) if options.choices else self._count_votes
         self._calibrator = calibrator
 
     @cached_property
     def parts(self) -> Parts:
         return Parts(self.options, self._model_labels)
 
+    @cached_property
+    def _election(self) -> Election:
+        return Election(self.parts)
+
     def judge(self, result: Result) -> Verdict:
         answer = self.read(result)
         verdict = self.verdict(answer)
-        if (self._election or self._calibrator) and answer.output is not None:
+        if (self._votes or self._calibrator) and answer.output is not None:
             verdict = verdict._replace(chosen=(answer.output, answer.finish_reason))
         grade = self.grade(result, answer)
         return verdict._replace(grade=grade, gold=self.parts.shown(grade.gold)) if grade else verdict
@@ -106,8 +112,8 @@ class ReplyReader:
         try:
             body = self._endpoint.decode(result.reply.body)
             samples = self._endpoint.read(body)
-            if self._election:
-                samples = [self._vote(self._election, samples, body)]
+            if self._votes:
+                samples = [self._vote(samples, body)]
             elif self._calibrator and samples[0].output in self._choices:
                 samples[0].output = self._calibrator.revise(result, body["choices"][0]) or samples[0].output
             answer = self._read_all(samples)
@@ -127,20 +133,26 @@ class ReplyReader:
         advice = f" {self._how_to_cut}" if self._how_to_cut and reply.cause == "context_length_exceeded" else ""
         return Answer(None, None, encodable(reply.error + advice), self._untyped, reply.cause or "error")
 
-    def _vote(self, election: Election, samples: list[Sample], body: Body) -> Sample:
+    def _vote(self, samples: list[Sample], body: Body) -> Sample:
         """The winning answer. `body` is left with only its choice, which has the share of the votes."""
-        answers = dict(enumerate(map(self._read, samples)))
+        winner = self._winner(tuple([(sample.output, sample.finish_reason) for sample in samples]))
+        if winner is None:
+            return samples[0]
+        shares = {"confidence": winner.confidence, confidence.BY_PROPERTY: winner.by_property}
+        body["choices"] = [body["choices"][winner.sample] | shares]
+        return Sample(winner.output, samples[winner.sample].finish_reason)
+
+    def _count_votes(self, samples: tuple[tuple[str, str | None], ...]) -> Winner | None:
+        """`samples` has each output and its finish reason. None if all are flagged."""
+        answers = {number: self._read(Sample(*sample)) for number, sample in enumerate(samples)}
         whole = {number: answer for number, answer in answers.items() if answer.outcome == WHOLE}
         # Text that was cut off votes only if all of it was, as when max_tokens is set to get one word.
         voters = whole or {number: answer for number, answer in answers.items() if not answer.error}
         if not voters:
-            return samples[0]
+            return None
         ballots = {number: self.parts.of(answer.output, answer.typed) for number, answer in voters.items()}
-        winner = election.winner(ballots, [sample.output for sample in samples])
-        shares = {"confidence": winner.confidence, confidence.BY_PROPERTY: winner.by_property}
-        body["choices"] = [body["choices"][winner.sample] | shares]
-        output = winner.output if self.fields else ballots[winner.sample][0]
-        return Sample(output, samples[winner.sample].finish_reason)
+        winner = self._election.winner(ballots, [output for output, _ in samples])
+        return winner if self.fields else winner._replace(output=ballots[winner.sample][0])
 
     def _read_extras(self, reply: Body) -> list[object]:
         found = (

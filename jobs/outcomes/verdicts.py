@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import msgspec
+
 from headrace.jobs.endpoints import Endpoint
 from headrace.jobs.records import Result
 
@@ -30,7 +32,7 @@ ANY_FAILURE = "any"
 NOT_WHOLE = "flawed"
 
 
-class Grade(NamedTuple):
+class Grade(msgspec.Struct, gc=False):
     """An answer beside its gold, part by part. A part with no gold is None, and so is a failed or flagged answer."""
 
     gold: tuple[str | None, ...]

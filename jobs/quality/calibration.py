@@ -11,7 +11,7 @@ from headrace.jobs.records import Result
 
 FOLDS = 8
 # A score of zero has no logarithm, and no bias could lift it.
-LEAST_SCORE = 1e-9
+_LEAST_SCORE = 1e-9
 
 
 class Fit(msgspec.Struct, array_like=True):
@@ -48,7 +48,7 @@ def scores_in(choice: Body, labels: Sequence[str]) -> list[float] | None:
     """Each label's score in a reply's choice. An engine that cannot score labels gives none."""
     try:
         scores = choice["scores"]
-        return [max(scores[label], LEAST_SCORE) for label in labels]
+        return [scores[label] + _LEAST_SCORE for label in labels]
     except (LookupError, TypeError):
         return None
 

@@ -111,8 +111,9 @@ class Comparer:
 
     def _answered(self, side: Side, positions: list[int], row: Row) -> _Answered:
         answer = side.reader.read(row.result)
-        parts, gold = side.reader.parts_of(answer), row_ids.gold_in(row.result.id)
-        return _Answered(row, answer, self._spelled(parts, positions), self._spelled(gold and gold.parts, positions))
+        parts, stored = side.reader.parts_of(answer), row_ids.gold_in(row.result.id)
+        gold = stored.parts if stored else None
+        return _Answered(row, answer, self._spelled(parts, positions), self._spelled(gold, positions))
 
     def _spelled(self, parts: _Parts | None, positions: list[int]) -> _Parts | None:
         if parts is None:

@@ -22,6 +22,8 @@ from headrace.jobs.quality.spellings import Spellings, folded, plain_text
 MISSING = ("NA", "NaN", "nan", "NULL", "#N/A")
 _NULL = plain_text(None)
 _SHOWN_FAULTS = 5
+_MOST_KNOWN = 10_000
+_SHORT_CHARACTERS = 100
 
 
 class _NotAnAnswer(Exception):
@@ -43,6 +45,8 @@ class GoldCells:
             for part, column in zip(self.parts, self._columns, strict=True)
         ]
         self._is_object = bool(self._whole) and self.parts[0].name is not None
+        # A column of labels has few different cells, and each is read once.
+        self._known: dict[str, tuple[str | None, ...]] = {}
         self.rows = self._faulty = 0
         # The first few values that are no answer, each with its first row.
         self._faults: dict[str, tuple[int, _NotAnAnswer]] = {}
@@ -79,7 +83,12 @@ class GoldCells:
             cell = lookup(row, self._whole, {})
         except BadRow as error:
             raise _NotAnAnswer(error.message, "in one field") from None
-        return self._of_object(cell) if self._is_object else (self._readers[0].read(cell),)
+        if isinstance(cell, str) and cell in self._known:
+            return self._known[cell]
+        parts = self._of_object(cell) if self._is_object else (self._readers[0].read(cell),)
+        if isinstance(cell, str) and len(cell) <= _SHORT_CHARACTERS and len(self._known) < _MOST_KNOWN:
+            self._known[cell] = parts
+        return parts
 
     def _of_object(self, cell: object) -> tuple[str | None, ...]:
         """One column has the whole object, or the bare value of a schema's only property."""

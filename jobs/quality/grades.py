@@ -50,8 +50,8 @@ class Grades:
         self._unanswered = 0
 
     def add(self, grade: Grade, confidence: float | None) -> None:
-        gold, answer, is_correct = grade
-        self._rows[0 if confidence is None else bisect_right(THRESHOLDS, confidence), is_correct] += 1
+        gold, answer = grade.gold, grade.answer
+        self._rows[0 if confidence is None else bisect_right(THRESHOLDS, confidence), grade.is_correct] += 1
         if answer is None:
             self._unanswered += 1
         for position, part in self._parts:

@@ -43,10 +43,11 @@ def _plain(value: object) -> object:
 
 def folded(text: str) -> str:
     """What all the spellings of a label share, whatever their case, their spaces or their way to write a number."""
+    text = unicodedata.normalize("NFKC", text)
     number = Value(text).as_number()
     if number is not None:
         return plain_text(number)
-    return _GAPS.sub(" ", loosely(unicodedata.normalize("NFC", text)))
+    return _GAPS.sub(" ", loosely(text))
 
 
 class Spellings:

@@ -25,7 +25,7 @@ def ana(service):
     file_id = client.request("POST", "/files", **form)["id"]
     job = client.wait(client.create_batch(file_id).id)
     upload = client.request("POST", "/uploads", {"filename": "f", "purpose": "batch", "bytes": 1, "mime_type": ""})
-    ids = {"file_id": file_id, "job_id": job.id, "batch_id": job.id, "upload_id": upload["id"]}
+    ids = {"file_id": file_id, "job_id": job.id, "other_id": job.id, "batch_id": job.id, "upload_id": upload["id"]}
     ids["row_id"] = next(client.rows(job.id))["id"]
     ids["webhook_endpoint_id"] = client.webhooks.create("http://127.0.0.1:1/", event_types=["job.expired"])["id"]
     ids["message_batch_id"] = client.request("POST", "/messages/batches", {"requests": [asking("a")]})["id"]

@@ -108,8 +108,10 @@ def batches():
 def ran(version, tmp_path_factory):
     folder = tmp_path_factory.mktemp("kinds")
     (folder / "headrace.toml").write_text(with_small_caches("\n".join(manual("toml"))))
-    python, env = variables_for(version)
-    command = [python, *HEADRACE[1:], "up", "--data-dir", folder / "data", "--port", "0"]
+    # `up` runs where a user's does, since the engine's environment lacks what only the api needs.
+    _, env = variables_for(version)
+    env["PYTHONPATH"] = str(ROOT)
+    command = [*HEADRACE, "up", "--data-dir", folder / "data", "--port", "0"]
     up = Process("up", command, folder / "log", env, popen={"cwd": folder})
     write_inputs(folder)
     up.start()

@@ -54,7 +54,7 @@ def test_scoring(cluster, tmp_path):
     whole, calibrated, second, first = (cluster.client.job(job) for job in islice(cluster.client.jobs(), 4))
     assert [job.score["rows"] for job in (first, second, calibrated, whole)] == [9] * 4
     assert (calibrated.raw["usage"]["total_tokens"], whole.raw["speed"]["rows_reused"]) == (0, 9)
-    assert whole.score["calibration"]["accuracy_before"] == second.score["accuracy"]
+    assert whole.score["calibration"]["accuracy_before"] == first.score["accuracy"]
     assert printed.count("with a 95% interval") == 4 and "of the 9 rows that both ran" in printed
     labelled, wrong = (list(csv.DictReader((tmp_path / name).open())) for name in ("labelled.csv", "wrong.csv"))
     marks = [json.dumps(row["output"] == row["topic"].lower()) if row["topic"] else "" for row in labelled]

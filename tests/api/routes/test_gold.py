@@ -70,7 +70,7 @@ def test_rows_and_results_filter_by_wrong_and_by_one_confusion(cluster, tmp_path
         cluster.client.download(job, saved, format, gold="card", label="other")
         assert b"SAY" not in saved.read_bytes()
     with pytest.raises(TypeError, match="'wrong' is not a filter"):
-        cluster.client.rows(job, wrong=True)
+        cluster.client.download(job, saved, wrong=True)
 
 
 def test_a_job_with_no_gold_has_no_score_and_refuses_its_filters(cluster):

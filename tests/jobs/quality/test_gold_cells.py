@@ -41,6 +41,7 @@ def read(cell, class_names=None, model_labels=(), **asked):
         (["Apple", "apple"], " apple", "apple"),
         (["Apple", "apple"], "APPLE", REFUSED),
         (["1", "2"], "1.0", "1"),
+        (["1", "2"], "２", "2"),
         (["1", "2"], 2.0, "2"),
         (["1", "2"], Decimal("2.00"), "2"),
         (["01", "02"], 1, "01"),
