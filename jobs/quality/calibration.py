@@ -37,6 +37,10 @@ class Calibration(msgspec.Struct, kw_only=True, omit_defaults=True):
     fit: Fit | None = None
     folds: list[Fit] = []
 
+    def is_for(self, result: Result, job_id: str) -> bool:
+        """Whether it applies to this result of the job `job_id`, which may have kept it from another."""
+        return (result.origin.job_id if result.origin else job_id) in self.jobs
+
     def for_retry(self, parent_id: str, new_jobs: Iterable[str], *, asks_alike: bool) -> "Calibration":
         """`new_jobs` gave the answers that the retry does not take from its parent."""
         if asks_alike and parent_id in self.jobs:
@@ -58,14 +62,14 @@ class Calibrator:
         assert calibration.fit
         self._labels = labels
         self._job_id = job_id
-        self._jobs = set(calibration.jobs)
+        self._calibration = calibration
         fits = [*calibration.folds, calibration.fit]
         *self._folds, self._whole = ((fit.power, list(map(math.exp, fit.biases))) for fit in fits)
 
     def revise(self, result: Result, choice: Body) -> str | None:
         """Calibrate a choice's `confidence` and `scores`, and return its label. None leaves the choice alone."""
         scores = scores_in(choice, self._labels)
-        if scores is None or (result.origin.job_id if result.origin else self._job_id) not in self._jobs:
+        if scores is None or not self._calibration.is_for(result, self._job_id):
             return None
         gold = row_ids.gold_in(result.id)
         power, factors = self._folds[gold.fold] if gold else self._whole

@@ -55,7 +55,7 @@ class Evidence:
         self._positions = {label: position for position, label in enumerate(options.labels)}
         self._reader = ReplyReader(options)
         self._job_id = job_id
-        self._jobs = set(calibration.jobs)
+        self._calibration = calibration
         enough = min(_ENOUGH_ROWS, _MOST_SCORES / len(options.labels))
         self._shares = {True: enough / max(gold_rows, 1), False: _PROBES / rows}
 
@@ -66,7 +66,7 @@ class Evidence:
 
     def _keep(self, result: Result) -> None:
         answer = self._reader.read(result)
-        if answer.error or (result.origin.job_id if result.origin else self._job_id) not in self._jobs:
+        if answer.error or not self._calibration.is_for(result, self._job_id):
             return
         gold, given = row_ids.gold_in(result.id), self._positions[answer.output]
         if gold is None:

@@ -5,7 +5,7 @@ from itertools import cycle
 
 from headrace.base.errors import BadRequest, BadRow
 from headrace.formats import jsontext
-from headrace.formats.tables.columns import Columns, check_columns
+from headrace.formats.tables.columns import Columns, check_columns, loosely
 from headrace.formats.tables.table import Table
 from headrace.jobs import row_ids
 from headrace.jobs.options import JobOptions
@@ -141,4 +141,4 @@ def _steps(index: Columns, name: str) -> list[str]:
         column, path = index.locate(name) or (name, [])
     except BadRow:
         return [name]
-    return [column, *(step.strip().casefold() for step in path)]
+    return [column, *map(loosely, path)]

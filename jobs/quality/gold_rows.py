@@ -70,9 +70,9 @@ class GoldRows:
             raise BadInput(f"Some rows have a field {name!r}, the name for a row's number with gold_only. Rename it.")
 
     def _numbered(self, batch: pa.RecordBatch, numbers: list[int]) -> pa.RecordBatch:
-        name = self._given.detected.setdefault(INPUT_ROW_IN, INPUT_ROW)
         if not self._given.is_json:
             return pa.record_batch([*batch.columns, pa.array(numbers, pa.int64())], schema=self.table.schema)
+        name = self._given.detected[INPUT_ROW_IN]
         rows = zip(batch.column(0).to_pylist(), numbers, strict=True)
         texts = [cells.joined_objects(text.strip(), cells.as_json({name: number})) for text, number in rows]
         return pa.record_batch([texts], schema=self.table.schema)
