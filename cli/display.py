@@ -8,6 +8,7 @@ from datetime import datetime
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
+from headrace.cli.agreement import describe_agreement
 from headrace.cli.scores import describe_score
 
 if TYPE_CHECKING:
@@ -77,6 +78,9 @@ def describe(job: "Job") -> str:
         lines.append(describe_detected(job.raw["detected"]))
     if job.score:
         lines.append(describe_score(job.score))
+    # A job whose proxy answers no row says why among its warnings.
+    if job.agreement and not job.agreement["reason"]:
+        lines.append(describe_agreement(job.agreement, by_label=False))
     lines += [f"Warning: {warning}" for warning in job.warnings]
     lines += [f"Error {describe_error(error)}" for error in job.errors[:_SHOWN_ERRORS]]
     if len(job.errors) > _SHOWN_ERRORS:
@@ -95,6 +99,8 @@ def describe_summary(summary: dict[str, Any]) -> str:
         parts.append(listed("Confidence", ((_band(band), band["rows"]) for band in bands)))
     if score := summary.get("score"):
         parts.append(describe_score(score))
+    if agreement := summary.get("agreement"):
+        parts.append(describe_agreement(agreement, by_label=agreement["proxy_rows"] > 0))
     return "\n".join(parts)
 
 

@@ -61,6 +61,16 @@ SHORTHANDS: dict[str, dict[str, object]] = {
             ),
         ],
     },
+    "agreement": {
+        "agreement": Annotated[
+            float | None,
+            Option(
+                metavar="SHARE",
+                help="Let --proxy answer rows while this share of the labels, such as 0.95, are the model's own.",
+            ),
+        ],
+        "proxy": Annotated[str | None, Option(metavar="MODEL", help="The embedding model for --agreement.")],
+    },
     "examples": {
         "examples": Annotated[
             str | None,
@@ -129,6 +139,7 @@ class JobFlags:
             fields["gold"] = _gold(given["gold"], has_schema="schema" in fields)
             sampling = BY_TASK[fields["task"] or "generate"].with_own_cap(sampling)
         fields["truncate"] = _truncation(given["truncate"], given["truncate_tokens"])
+        fields["agreement"] = _agreement(given["agreement"], given["proxy"])
         fields["params"] = sampling | fields.get("params", {}) or None
         return {name: value for name, value in fields.items() if value is not None}
 
@@ -257,6 +268,12 @@ def _examples(table: str | None, answer: str | None, limit: int | None) -> dict[
     if not answer:
         raise BadRequest("--examples needs --examples-answer, the column that has their answers.")
     return {"input": table, "answer": answer} | ({} if limit is None else {"limit": limit})
+
+
+def _agreement(target: float | None, proxy: str | None) -> dict[str, object] | None:
+    if target is None and proxy is not None:
+        raise BadRequest("--proxy needs --agreement, the share of labels that must be the model's own, such as 0.95.")
+    return None if target is None else {"target": target} | ({} if proxy is None else {"proxy": proxy})
 
 
 def _gold(values: list[str] | None, *, has_schema: bool) -> str | dict[str, str] | None:

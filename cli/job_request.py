@@ -50,6 +50,12 @@ class JobRequest:
         return Location(self.fields["examples"]["input"]) if "examples" in self.fields else None
 
     @property
+    def proxy(self) -> str | None:
+        """The embedding model that the job may need."""
+        agreement = self.fields.get("agreement", {})
+        return agreement.get("proxy") if agreement.get("target", 1) < 1 else None
+
+    @property
     def tables(self) -> list[Location]:
         return [self.location, self.examples] if self.examples else [self.location]
 

@@ -82,4 +82,8 @@ def describe_preview(preview: dict[str, Any], options: JobOptions) -> str:
     if estimate.get("seconds") is not None:
         lines.append(f"Time: about {duration(estimate['seconds'])}.")
     lines += filter(None, [estimate.get("time_note"), estimate.get("tokens_note")])
+    if agreement := preview.get("agreement"):
+        lines.append(agreement["message"])
+        if not agreement["reason"]:
+            lines += [f"Of the first row, the proxy reads: {text!r:.300}" for text in agreement["texts"][:1]]
     return "\n".join([*lines, *(f"Warning: {warning}" for warning in preview["warnings"])])

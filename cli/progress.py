@@ -30,7 +30,7 @@ def _plain_lines(quiet_codes: Sequence[str]) -> Callable[[Job], None]:
 
     def update(job: Job) -> None:
         nonlocal told_state, told_text, told_at
-        state = (job.status, job.waiting_code)
+        state = (progress.phase_of(job), job.waiting_code)
         text = f"{progress.phase_of(job)} {progress.progress_of(job)}".rstrip()
         is_due = text != told_text and time.monotonic() - told_at > _PLAIN_LINE_SECONDS
         if not job.ended and job.waiting_code not in quiet_codes and (state != told_state or is_due):

@@ -71,7 +71,7 @@ def up(
 
 
 @app.command("tethered", hidden=True)
-def private_service(caller: int, models: list[str], folder: Path | None = None) -> None:
+def private_service(caller: int, models: list[str], folder: Path | None = None, in_turns: bool = False) -> None:
     """Run a private service for as long as the calling process. `Client.local` and `run` start this."""
     from headrace.cli.roles import interrupt_on_sigterm, serving_settings
     from headrace.client.private import VLLM_VARIABLE
@@ -80,7 +80,7 @@ def private_service(caller: int, models: list[str], folder: Path | None = None) 
     interrupt_on_sigterm()
     vllm = json.loads(os.environ.pop(VLLM_VARIABLE, "{}"))
     with suppress(KeyboardInterrupt):
-        serve(serving_settings(models, vllm, "vllm"), caller, folder, vllm, tell)
+        serve(serving_settings(models, vllm, "vllm"), caller, folder, vllm, tell, in_turns=in_turns)
 
 
 def _services(role: str, connections: int) -> "Services":

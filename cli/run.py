@@ -43,7 +43,10 @@ def use_vllm_options(request: JobRequest, vllm: Mapping[str, object], *, is_subm
             "--vllm cannot change the engines of a running service, which this job would use. "
             "Give it to `headrace up` or `headrace worker`."
         )
-    settings = with_vllm(_private_settings(request, load_settings()), vllm)
+    configured = load_settings()
+    settings = with_vllm(_private_settings(request, configured), vllm)
+    # The options are for the job's model. Its context or its GPUs would not suit the proxy.
+    settings = _with_proxy(request, settings, configured)
     os.environ["HEADRACE_MODELS"] = settings.variables()["HEADRACE_MODELS"]
 
 
@@ -60,14 +63,14 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, vllm:
     if url:
         request.check_for_service()
     else:
-        settings = _private_settings(request, settings)
+        settings = _with_proxy(request, _private_settings(request, settings), settings)
     weights = " ".join(model.adapter or model.source for model in settings.models.values())
     # The folder holds the checkpoint by which the same command finds its job, and any private service's data.
     folder = home() / "runs" / folder_name(request, output, url or weights + options_in_name(vllm))
     try:
         with (
             _checkpoint_in(folder) as checkpoint,
-            connect() if url else _connect_privately(settings, folder) as client,
+            connect() if url else _connect_privately(settings, folder, in_turns=bool(request.proxy)) as client,
             ResumableCall(client, checkpoint, request.limits) as call,
         ):
             job = call.resume(lambda found: tell(f"Resuming {found.id}."))
@@ -132,9 +135,19 @@ def _private_settings(request: JobRequest, settings: Settings) -> Settings:
     return settings
 
 
-def _connect_privately(settings: Settings, folder: Path) -> Client:
+def _with_proxy(request: JobRequest, settings: Settings, configured: Settings) -> Settings:
+    """The proxy comes first, since it is needed first."""
+    if request.proxy is None:
+        return settings
+    return settings.model_copy(update={"models": with_models(configured, [request.proxy]).models | settings.models})
+
+
+def _connect_privately(settings: Settings, folder: Path, *, in_turns: bool) -> Client:
+    """A job needs its proxy and its model one after the other, so with `in_turns` each gets every device."""
     models, variables = list(settings.models), settings.variables()
-    service = PrivateService(models, show_start=True, folder=folder, variables=variables, tell=tell_above_bar)
+    service = PrivateService(
+        models, show_start=True, folder=folder, variables=variables, tell=tell_above_bar, in_turns=in_turns
+    )
     client = PrivateClient(service)
     client._shows_uploads = sys.stderr.isatty()
     return client

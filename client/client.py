@@ -170,6 +170,11 @@ class Client(Routes):
         self._on_fetched(job)  # Last, since a filter may turn a warning into an error.
 
 
+def _model_at_work(job: Job) -> str | None:
+    phase = job.agreement and job.agreement["phase"]
+    return job.agreement["proxy"] if job.agreement and phase and phase["name"] == "embedding" else job.model
+
+
 class PrivateClient(Client):
     """A client that owns its service. Nobody operates that service, so this raises where another client would wait."""
 
@@ -203,9 +208,9 @@ class PrivateClient(Client):
         awaited = [job] if job.request_counts.total else list(self._chain(job))
         for each in awaited:
             if each.waiting_code == "other_revision":
-                message = f"The model '{each.model}' has changed since {each.id} began."
+                message = f"The model '{_model_at_work(each)}' has changed since {each.id} began."
                 raise Misconfigured(f"{message} To start again, call cancel({each.id!r}).", code="other_revision")
-            failure = self._service.load_failure(each.model)
+            failure = self._service.load_failure(_model_at_work(each))
             if failure and each.status in ("validating", "in_progress"):
                 self._cancel_if_unanswered(job)
                 self._cancel_if_unanswered(each)

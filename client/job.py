@@ -47,6 +47,8 @@ class Job(msgspec.Struct):
     rows_flagged: int = 0
     # With `gold`, the summary's score, once the job has ended. A list of jobs leaves it out.
     score: dict[str, Any] | None = None
+    # With `agreement`, the summary's account of it, and while the job runs its `phase`.
+    agreement: dict[str, Any] | None = None
 
     @property
     def rows_done(self) -> int:

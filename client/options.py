@@ -41,6 +41,7 @@ class JobFields(TypedDict, total=False):
     vote: bool
     gold: str | Mapping[str, str] | None
     calibrate: bool
+    agreement: Mapping[str, object] | None
     gold_only: bool
     limit: int | None
     sample: int | None
@@ -66,6 +67,7 @@ class RetryFields(TypedDict, total=False):
     instruct: bool
     think: bool | None
     params: Mapping[str, object]
+    agreement: Mapping[str, object] | None
     reuse: str | Job | None
     min_confidence: float | None
     max_total_tokens: int | None

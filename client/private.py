@@ -48,6 +48,7 @@ class PrivateService:
 
     With `folder`, its data is there and the caller deletes it. Without, the service chooses a folder by the models.
     `show_start` prints what the service says as it starts, and `check` passes what it says later to `tell`.
+    With `in_turns`, the models take turns on all the devices, even if they would fit side by side.
     """
 
     def __init__(
@@ -58,8 +59,10 @@ class PrivateService:
         folder: Path | None = None,
         variables: Mapping[str, str] | None = None,
         tell: Callable[[str], None] | None = None,
+        in_turns: bool = False,
     ) -> None:
         options = [f"--folder={folder}"] if folder else []
+        options += ["--in-turns"] if in_turns else []
         self.models = models
         self._tell = tell
         # In its own session, the service is out of reach of Ctrl-C and of a notebook's interrupt.

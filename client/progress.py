@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from headrace.client.job import Job
 
@@ -37,19 +37,33 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
+def _early_phase(job: Job) -> dict[str, Any] | None:
+    """A job with a proxy has answered few rows until its last phase, so each earlier one shows its own progress."""
+    phase = job.agreement and job.agreement["phase"]
+    return phase if phase and phase["name"] != "finishing" else None
+
+
 def phase_of(job: Job) -> str:
-    return _PHASES.get(job.status, job.status)
+    phase = _early_phase(job)
+    return phase["name"] if phase else _PHASES.get(job.status, job.status)
+
+
+def _done_and_total(job: Job) -> tuple[int, int]:
+    phase = _early_phase(job)
+    return (phase["rows_done"], phase["rows"]) if phase else (job.rows_done, job.request_counts.total)
 
 
 def progress_of(job: Job) -> str:
-    counts, stalled = job.request_counts, job.raw.get("stalled_seconds")
+    phase, stalled = _early_phase(job), job.raw.get("stalled_seconds")
+    done, total = _done_and_total(job)
     parts = [
-        counts.total and f"{job.rows_done:,}/{counts.total:,} rows",
+        total and f"{done:,}/{total:,} rows{' of this phase' if phase else ''}",
         job.rows_failed and f"{job.rows_failed:,} failed",
         job.rows_flagged and f"{job.rows_flagged:,} flagged",
         job.rows_not_run and f"{job.rows_not_run:,} not run",
         job.rows_per_second and f"{job.rows_per_second:,.1f} rows/s",
         job.eta_seconds is not None and f"ETA {duration(job.eta_seconds)}",
+        phase and phase["eta_seconds"] is not None and f"{duration(phase['eta_seconds'])} left of it",
         job.waiting_reason or (stalled and f"no rows for {duration(stalled)}"),
     ]
     return ", ".join(str(part) for part in parts if part)
@@ -92,9 +106,9 @@ def _new_bar(phase: str, total: int, layout: str, *, leave: bool) -> "tqdm[NoRet
 
 
 def _draw(bar: "tqdm[NoReturn]", job: Job) -> None:
-    total = job.request_counts.total
+    done, total = _done_and_total(job)
     bar.bar_format = _BAR if total and not job.waiting_reason else _WORDS_ONLY
-    bar.total, bar.n = total or 1, job.rows_done
+    bar.total, bar.n = total or 1, done
     bar.unit = one_line(progress_of(job))  # tqdm would put a comma before a postfix.
     if widget := vars(bar).get("container"):
         _, meter, _ = widget.children

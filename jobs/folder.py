@@ -1,7 +1,8 @@
 """The interface through which a job reads and writes its objects in S3."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import IO, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
 from headrace.base.settings import Settings
 from headrace.formats.frames import Sink
@@ -10,6 +11,10 @@ from headrace.formats.tables.table import Table
 from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.tokenizer import Tokenizer
+from headrace.jobs.records import Result
+
+if TYPE_CHECKING:
+    from headrace.jobs.job import NewJob
 
 
 class Writer(Sink, AbstractContextManager["Writer", None], Protocol):
@@ -44,6 +49,15 @@ class Folder(Protocol):
 
     def write(self, name: str) -> Writer:
         """An object in the job's own folder."""
+
+    def write_working(self, name: str) -> Writer:
+        """An object that is deleted once the job's last round is planned."""
+
+    def reading(self, job: "NewJob", key: str, size: int) -> "NewJob":
+        """`job`, with one of this job's objects for its input."""
+
+    def round_results(self) -> Iterator[Result]:
+        """The outcomes of the rounds so far, in no set order."""
 
     def write_file(self, file_id: str) -> Writer:
         """The content of a file that `/v1/files` lists."""

@@ -63,6 +63,8 @@ class Job:
     # The job whose answers this job reuses, and the job whose results are its input.
     reuse_id: str | None
     input_job_id: str | None
+    # The job that this one does a part of the work for. No user sees such a part.
+    part_of: str | None
     # What planning waits for: the input job's end, or a worker that reports the model's revision and context.
     awaits: Literal["input", "model"] | None
     # Whether its texts are cut to fit the context that a worker reports.
@@ -76,6 +78,9 @@ class Job:
     unattended: bool
     # Why planning or assembly was last deferred.
     wait: Wait | None
+    # Whether some rows are still to be planned, and since when the next round of them has been due.
+    has_rounds: bool
+    round_ended_at: datetime | None
     fence: int
     attempts: int
     work_bytes: int
@@ -102,6 +107,8 @@ class Job:
     expires_at: datetime | None
     in_progress_at: datetime | None
     started_at: datetime | None
+    # When the latest round was planned, or a worker took the job up after a pause.
+    resumed_at: datetime | None
     finalizing_at: datetime | None
     cancelling_at: datetime | None
     ended_at: datetime | None
@@ -117,7 +124,7 @@ class Job:
 
     @property
     def provenance(self) -> Provenance:
-        return Provenance(self.origin, self.report.kept, self.kind.is_cascade)
+        return Provenance(self.origin, self.report.kept, self.kind.mixes_models)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,11 +144,19 @@ class NewJob:
     input_job_id: str | None = None
     parent_id: str | None = None
     reuse_id: str | None = None
+    part_of: str | None = None
     custom_ids: list[str] | None = None
     pin: str | None = None
     prompt_time: datetime | None = None
     window: timedelta | None = None
     window_enforced: bool = False
+
+
+class Round(NamedTuple):
+    """More of a job's rows. The round after it also waits for `part`, if there is one."""
+
+    plan: Plan
+    part: NewJob | None
 
 
 class Collected(NamedTuple):
@@ -196,6 +211,8 @@ class JobKind(ABC):
     # The allowed answers, if answers are labels. The list is empty for a classifier, which has its own.
     labels: list[str] | None = None
     min_confidence: float | None = None
+    # The embedding model that may answer some rows.
+    proxy: str | None = None
 
     @classmethod
     def load(cls, stored: object) -> Self:
@@ -227,9 +244,13 @@ class JobKind(ABC):
         return False
 
     @property
-    def is_cascade(self) -> bool:
-        """Whether the job is a retry of the rows that have low confidence."""
-        return self.min_confidence is not None
+    def mixes_models(self) -> bool:
+        """Whether the job has several models answer on purpose."""
+        return False
+
+    def dropped_proxy(self, parent: Job) -> str | None:
+        """The parent's proxy, if this retry asks for another agreement and so keeps none of the proxy's answers."""
+        return None
 
     def needs_context(self, *, is_retry: bool) -> bool:
         return False
@@ -244,6 +265,10 @@ class JobKind(ABC):
     @abstractmethod
     def plan_retry(self, job: Job, planner: Planner, folder: Folder, parent: Job, earlier: EarlierAnswers) -> Plan:
         """Keep the parent's answers that `earlier` accepts, and run the other rows again."""
+
+    def plan_round(self, job: Job, planner: Planner, folder: Folder, part: Job | None) -> Round:
+        """Plan more of the rows that a plan with `has_rounds` held back, or all of them if the job is ending."""
+        raise NotImplementedError
 
     @abstractmethod
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written: ...

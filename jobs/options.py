@@ -110,6 +110,17 @@ class Examples(Options):
 
 
 @dataclass(frozen=True)
+class Agreement(Options):
+    target: Annotated[
+        float,
+        option("Least agreement", "The share of all labels that must be the model's own, such as 0.95.", ge=0.5, le=1),
+    ]
+    proxy: Annotated[
+        str | None, option("Proxy", "An embedding model that the service has. A target of 1 needs none.", min_length=1)
+    ] = None
+
+
+@dataclass(frozen=True)
 class Output(Options):
     format: Annotated[
         ResultFormat | None, option("Result format", "Default: Parquet for vectors or in S3, and otherwise JSONL.")
@@ -235,6 +246,15 @@ class JobOptions(Options):
             beside=("choices",),
         ),
     ] = False
+    agreement: Annotated[
+        Agreement | None,
+        option(
+            "Agreement",
+            "Let a proxy answer as many rows as it can, while this share of all labels are the model's own.",
+            retry=Retry.INHERITED,
+            beside=("choices",),
+        ),
+    ] = None
 
     # Which rows run, and when
     gold_only: Annotated[
@@ -248,7 +268,10 @@ class JobOptions(Options):
         int | None,
         option("Only a random sample", "Run only this many rows, drawn evenly from the whole input.", ge=1, lt=2**63),
     ] = None
-    seed: Annotated[int, option("Seed", "Which rows a sample draws.", beside=("sample",), ge=0, lt=2**63)] = 0
+    seed: Annotated[
+        int,
+        option("Seed", "Which rows a sample or an audit draws.", beside=("sample", "agreement"), ge=0, lt=2**63),
+    ] = 0
     reuse: Annotated[
         str | None,
         option(

@@ -7,6 +7,7 @@ import msgspec
 from headrace.jobs.outcomes.counts import StoredCounts
 from headrace.jobs.outcomes.provenance import Kept
 from headrace.jobs.quality.calibration import Calibration
+from headrace.jobs.quality.cascade.report import CascadeReport
 from headrace.jobs.quality.grades import GradeCounts
 
 
@@ -38,6 +39,7 @@ class JobReport(msgspec.Struct, kw_only=True, omit_defaults=True):
     model_labels: list[str] = []
     grades: GradeCounts | None = None
     calibration: Calibration | None = None
+    cascade: CascadeReport | None = None
 
     @classmethod
     def load(cls, stored: object) -> Self:

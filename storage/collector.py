@@ -3,10 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
+from functools import lru_cache
 from itertools import takewhile
 from operator import attrgetter
-from typing import IO
 
 import msgspec
 
@@ -63,6 +62,8 @@ class Collector:
         self._fingerprints = Fingerprints(job.endpoint, job.model, job.pin) if fingerprints else None
         self._sorter = Sorter(Result, Result.size, services.settings.scratch_dir, order)
         self._last_shard = 0
+        # Shards lie in order in their plan, so a few large reads cover them all.
+        self._open_plan = lru_cache(1)(JobFolder(services, job).read)
 
     def advance(self) -> None:
         """Take in the shards up to the first that is unfinished. After an outage, it goes on where it stopped."""
@@ -88,14 +89,10 @@ class Collector:
                     self._add(outcome)
             self._last_shard = shard.id
 
-    @cached_property
-    def _plan(self) -> IO[bytes]:
-        # Shards lie in order in the plan, so a few large reads cover them all.
-        return JobFolder(self._services, self._job).read(self._job.plan_key)
-
     def _add_by_plan(self, shard: Shard, recorded: dict[int, Outcome], never_ran: Reply | None) -> None:
-        self._plan.seek(shard.start)
-        for index, task in enumerate(PLAN.unpack(self._plan.read(shard.length))):
+        plan = self._open_plan(shard.plan_key or self._job.plan_key)
+        plan.seek(shard.start)
+        for index, task in enumerate(PLAN.unpack(plan.read(shard.length))):
             if never_ran and index not in recorded:
                 recorded[index] = Outcome(index, never_ran)
             outcome = recorded[index]

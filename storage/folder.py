@@ -1,19 +1,22 @@
 """A job's objects, as its kind reads and writes them."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO
 
 from headrace.base.errors import HeadraceError
 from headrace.formats.source import Source
 from headrace.formats.tables.table import Table
-from headrace.jobs.job import Job
+from headrace.jobs.job import Job, NewJob
 from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.tokenizer import Tokenizer
+from headrace.jobs.records import SEGMENT, Result
 from headrace.jobs.tables import chains
 from headrace.storage import inputs, readers
-from headrace.storage.postgres import catalog, files, replicas
+from headrace.storage.postgres import catalog, files, replicas, segments
 from headrace.storage.postgres.keys import OPERATOR
-from headrace.storage.s3.streams import ObjectWriter, open_object
+from headrace.storage.s3.streams import ObjectWriter, Piece, open_object
 from headrace.storage.services import Services
 
 
@@ -60,6 +63,17 @@ class JobFolder:
         # The key carries the fence, so a coordinator that lost its lease overwrites nothing.
         self._own.append(ObjectWriter(self._store, f"{catalog.folder(self._job.id)}{name}-{self._job.fence}"))
         return self._own[-1]
+
+    def write_working(self, name: str) -> ObjectWriter:
+        return ObjectWriter(self._store, f"{catalog.working_folder(self._job.id)}{name}-{self._job.fence}")
+
+    def reading(self, job: NewJob, key: str, size: int) -> NewJob:
+        return replace(job, inputs=[inputs.InputFile("input", None, [Piece(key, size)])], work_bytes=size)
+
+    def round_results(self) -> Iterator[Result]:
+        for segment in segments.of_rounds(self._db, self._job.id):
+            for outcome in SEGMENT.unpack(self._store.read(segment.key, segment.start, segment.length)):
+                yield from (Result(row, b"", outcome.reply) for row in outcome.rows or ())
 
     def write_file(self, file_id: str) -> ObjectWriter:
         return ObjectWriter(self._store, files.content_key(file_id))

@@ -38,7 +38,7 @@ class Recorded:
         self._job = job
         self._wanted = wanted
         self._judge = job.kind.judge(job)
-        self._tasks_at = lru_cache(4)(partial(read_tasks, services.store, str(job.plan_key)))
+        self._tasks_at = lru_cache(4)(partial(read_tasks, services.store))
 
     def after(self, start: Cursor, seconds: float = math.inf) -> Iterator[Found]:
         deadline = time.monotonic() + seconds
@@ -77,7 +77,8 @@ class Recorded:
                     yield Found(cursor, result, verdict)
 
     def _task_of(self, segment: segments.ListedSegment, outcome: Outcome) -> Task:
-        return self._tasks_at(segment.shard_start, segment.shard_length)[outcome.index]
+        plan_key = segment.plan_key or self._job.plan_key
+        return self._tasks_at(plan_key, segment.shard_start, segment.shard_length)[outcome.index]
 
 
 def answer_counts_of(services: Services, job: Job) -> AnswerCounts:

@@ -47,6 +47,7 @@ def _expire(services: Services) -> None:
     files.expire(db, retention)
     old_jobs = """
         SELECT id FROM jobs j WHERE ended_at < now() - make_interval(secs => coalesce(:seconds, retention_seconds))
+            AND part_of IS NULL
             AND NOT EXISTS (SELECT FROM files WHERE id IN (j.output_file_id, j.error_file_id) AND NOT deleted)"""
     for job_id in db.fetch(str, old_jobs, seconds=retention):
         with suppress(Conflict):
@@ -80,5 +81,6 @@ def _recorded_keys(db: Database, name: str) -> set[str | None]:
         return {piece.key for piece in pieces}
     statement = """
         SELECT unnest(ARRAY[plan_key, table_key, outcomes_key, download_key]) FROM jobs WHERE id = :id
+        UNION SELECT plan_key FROM shards WHERE job_id = :id
         UNION SELECT key FROM segments WHERE job_id = :id"""
     return set(db.fetch(str | None, statement, id=name))

@@ -2,13 +2,22 @@
 
 import { h } from "./dom.js";
 import { progressBar, small } from "./parts.js";
-import { countsOf, stallOf } from "./standing.js";
+import { countsOf, earlyPhaseOf, stallOf } from "./standing.js";
 import { count, duration, percent, plural } from "./words.js";
+
+const PHASES = {
+  planning: "The next round is being planned",
+  embedding: "The proxy is reading the rows",
+  learning: "The model is answering a round for the proxy to learn from",
+  auditing: "The model is answering the audit",
+};
 
 const tile = (name, value, note) => h("div", {}, h("dt", {}, name), h("dd", {}, value, note && small(note)));
 
 function timeTile(job) {
   if (job.ended_at) return tile("Ran for", job.started_at ? duration(job.ended_at - job.started_at) : "–");
+  const phase = earlyPhaseOf(job);
+  if (phase) return tile("Time left", phase.eta_seconds == null ? "–" : duration(phase.eta_seconds), "of this phase");
   return tile("Time left", job.eta_seconds == null ? "–" : duration(job.eta_seconds));
 }
 
@@ -17,10 +26,11 @@ function figures(job) {
   const counts = countsOf(job);
   const folded = speed.rows_folded > 0 && `${count(speed.rows_folded)} folded`;
   const reused = speed.rows_reused > 0 && `${count(speed.rows_reused)} ${job.retry_of ? "kept" : "reused"}`;
+  const byProxy = job.agreement?.proxy_rows > 0 && `${count(job.agreement.proxy_rows)} by the proxy`;
   const cached = usage.input_tokens > 0 && `${percent(speed.prompt_tokens_cached / usage.input_tokens)} from the cache`;
   const cutOff = speed.rows_cut_off > 0 && `${percent(speed.cut_off_share)} of answers cut off`;
   return h("dl", { class: "figures" }, [
-    tile("Answered", count(counts.completed), [reused, folded].filter(Boolean).join(", ")),
+    tile("Answered", count(counts.completed), [byProxy, reused, folded].filter(Boolean).join(", ")),
     tile("Failed", count(counts.failed), counts.notRun > 0 && `${count(counts.notRun)} not run`),
     tile("Rows a second", job.rows_per_second ? count(job.rows_per_second) : "–", stallOf(job)),
     timeTile(job),
@@ -40,9 +50,16 @@ function chart({ step_seconds: step, rows_per_second: rates }) {
   return h("figure", {}, h("figcaption", {}, small(label)), h("svg", box, paths));
 }
 
+function phaseLine(job) {
+  const phase = earlyPhaseOf(job);
+  const rows = phase?.rows > 0 ? `: ${count(phase.rows_done)} of ${plural(phase.rows, "row")}` : "";
+  return phase && h("p", { class: "phase" }, `${PHASES[phase.name]}${rows}.`);
+}
+
 export function figuresCard(job, points) {
   const counts = countsOf(job);
   if (!counts.total) return null;
   const standing = h("p", { class: "standing" }, `${count(counts.done)} of ${plural(counts.total, "row")}`);
-  return h("div", { class: "card" }, standing, progressBar(counts), figures(job), points && chart(points));
+  const parts = [standing, progressBar(counts), phaseLine(job), figures(job), points && chart(points)];
+  return h("div", { class: "card" }, parts);
 }

@@ -24,7 +24,9 @@ function notices(job) {
   const retryOf = job.retry_of && notice("plain", "This is a retry of ", jobLink(job.retry_of), ".");
   const ending = job.rows_not_run > 0 && job.errors.find(({ code }) => neverRan(code));
   const notRun = ending && notice("warn", `${plural(job.rows_not_run, "row")} did not run. ${ending.message}`);
-  return [waiting, retryOf, retriedAs(job), notRun, warnings(job.warnings)];
+  // A job whose proxy answers no row says why among its warnings.
+  const agreement = job.agreement && !job.agreement.reason && notice("plain", job.agreement.message);
+  return [waiting, retryOf, retriedAs(job), notRun, agreement, warnings(job.warnings)];
 }
 
 function details(job) {

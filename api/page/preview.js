@@ -24,7 +24,8 @@ function prompts(seen, request) {
   const summary = h("p", {}, `${estimate(seen.estimate)} ${timeOf(seen.estimate)}`);
   const switched = seen.think ? "on" : "off";
   const thinking = seen.think !== null && small(`If the model can think, its thinking is switched ${switched}.`);
-  return [summary, thinking, warnings(seen.warnings), shownPrompts(seen.prompts, isOpened)];
+  const agreement = seen.agreement && h("p", {}, seen.agreement.message);
+  return [summary, agreement, thinking, warnings(seen.warnings), shownPrompts(seen.prompts, isOpened)];
 }
 
 // `requestNow` gives the job as it stands, or nothing. `insert` is called with a column that is pressed.

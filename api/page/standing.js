@@ -10,6 +10,9 @@ export function countsOf(job) {
   return { total, completed, failed: failed - notRun, notRun, done: completed + failed - notRun };
 }
 
+// A job with a proxy has answered few rows until its last phase, so each earlier one has its own progress.
+export const earlyPhaseOf = ({ agreement }) => (agreement?.phase?.name === "finishing" ? null : agreement?.phase);
+
 export const stallOf = (job) => job.stalled_seconds !== null && `no rows for ${duration(job.stalled_seconds)}`;
 
 export function hasConfidence({ settings }) {

@@ -1,10 +1,13 @@
 """A job as `/v1/jobs` shows it: its counts, its speed and its warnings."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from headrace.api.services.phases import phase_of, seconds_left
 from headrace.api.services.waiting import wait_of
 from headrace.api.wire import jobs as wire_jobs
 from headrace.api.wire import openai as wire
+from headrace.api.wire.agreement import Agreement, Phase
 from headrace.api.wire.scores import Score
 from headrace.jobs.job import Job, Status
 from headrace.jobs.naming import download_name
@@ -16,8 +19,6 @@ from headrace.storage.postgres.replicas import Replica
 from headrace.storage.services import Services
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-# An engine's first rows finish slowly while its batch fills, and an ETA from them would be hours too long.
-_LEAST_ROWS_FOR_ETA = 30
 _CAUSES = {
     "bad_media": "The row's image or sound cannot be read.",
     "batch_cancelled": "The job was cancelled first.",
@@ -36,6 +37,14 @@ _CAUSES = {
 }
 
 
+class _AtWork(NamedTuple):
+    """What workers are running for a job: the job itself, or the part in which its proxy reads the rows."""
+
+    job: Job
+    live: Progress
+    workers: list[Replica]
+
+
 class JobViews:
     def __init__(self, services: Services, host: str | None) -> None:
         """`host` is the name by which the caller reached the api. A remote caller gets no link to a loopback S3."""
@@ -48,20 +57,25 @@ class JobViews:
 
     def of_many(self, jobs: list[Job], *, brief: bool) -> list[wire_jobs.Job]:
         """`brief` leaves out what a list has no room for."""
-        live = progress.of_jobs(self._services.db, jobs)
+        db = self._services.db
+        parts = catalog.parts_of(db, [job.id for job in jobs if _is_embedding(job)])
+        working = [parts.get(job.id, job) for job in jobs]
+        live = progress.of_jobs(db, [*jobs, *parts.values()])
         workers: dict[str, list[Replica]] = {}
-        running = [live[job.id] for job in jobs if job.status == Status.IN_PROGRESS]
-        may_wait = running and (not all(job.leased for job in running) or fleet.any_waits(self._services.db))
+        running = [live[job.id] for job in working if job.status == Status.IN_PROGRESS]
+        may_wait = running and (not all(job.leased for job in running) or fleet.any_waits(db))
         if may_wait or any(job.awaits == "model" for job in jobs):
-            workers = replicas.by_model(fleet.recent(self._services.db))
-        return [self._view(job, live[job.id], workers.get(job.model or "", []), brief) for job in jobs]
+            workers = replicas.by_model(fleet.recent(db))
+        at_work = [_AtWork(job, live[job.id], workers.get(job.model or "", [])) for job in working]
+        return [self._view(job, live[job.id].tally, each, brief) for job, each in zip(jobs, at_work, strict=True)]
 
-    def _view(self, job: Job, live: Progress, workers: list[Replica], brief: bool) -> wire_jobs.Job:
-        tally = live.tally
-        code, reason = wait_of(job, live, workers, self._services.settings) or (None, None)
+    def _view(self, job: Job, tally: Tally, at_work: _AtWork, brief: bool) -> wire_jobs.Job:
+        code, reason = wait_of(*at_work, self._services.settings) or (None, None)
         is_running = job.status == Status.IN_PROGRESS
         # A job that is waiting shows no speed, whatever its speed was a moment ago.
-        rate = None if is_running and code else live.rows_per_second
+        rate = None if is_running and code else at_work.live.rows_per_second
+        phase = phase_of(job, at_work.job, at_work.live.tally, rate)
+        agreement = Agreement.of(job, tally, phase)
         errors: list[object] = list(job.errors or ())
         for cause, count in tally.causes.most_common():
             message = _CAUSES.get(cause, "The row was refused.")
@@ -91,12 +105,12 @@ class JobViews:
                 "usage": wire.Usage.of(tally),
                 "speed": speed,
                 "rows_per_second": rate,
-                "eta_seconds": _seconds_left(job, tally, rate) if is_running else None,
-                "stalled_seconds": live.stalled_seconds,
+                "eta_seconds": _seconds_left(job, tally, rate, phase) if is_running else None,
+                "stalled_seconds": at_work.live.stalled_seconds,
                 "waiting_code": code,
                 "waiting_reason": reason,
                 "errors": errors[:5] if brief else errors,
-                "warnings": [*job.kind.warnings(), *job.report.warnings, *_warnings(job, tally)],
+                "warnings": [*job.kind.warnings(), *job.report.warnings, *_warnings(job, tally, agreement)],
                 "metadata": job.kind.metadata,
                 "detected": job.report.detected,
                 "output_columns": job.report.output_columns or None,
@@ -104,6 +118,7 @@ class JobViews:
                 "download_url": self._download_url(job),
                 "settings": job.kind.stored() if isinstance(job.kind, TableKind) and not brief else None,
                 "score": None if brief else Score.of(job),
+                "agreement": agreement,
             }
         )
 
@@ -116,13 +131,24 @@ class JobViews:
         return store.download_url(job.download_key, download_name(job, name))
 
 
-def _seconds_left(job: Job, tally: Tally, rate: float | None) -> float | None:
-    ran, left = tally.rows - job.known, job.total - tally.rows
-    return left / rate if rate and ran >= min(_LEAST_ROWS_FOR_ETA, left) else None
+def _is_embedding(job: Job) -> bool:
+    cascade = job.report.cascade
+    return bool(
+        cascade and cascade.phase == "embedding" and job.status == Status.IN_PROGRESS and not job.round_ended_at
+    )
 
 
-def _warnings(job: Job, tally: Tally) -> Iterator[str]:
+def _seconds_left(job: Job, tally: Tally, rate: float | None, phase: Phase | None) -> float | None:
+    """Until its audit has ended, nobody knows how many rows a job with a proxy has left for the model."""
+    if phase:
+        return None if job.has_rounds else phase.eta_seconds
+    return seconds_left(tally.rows - job.known, job.total - tally.rows, rate)
+
+
+def _warnings(job: Job, tally: Tally, agreement: Agreement | None) -> Iterator[str]:
     report = job.report
+    if agreement:
+        yield from agreement.warnings()
     if tally.ran_away:
         yield (
             f"Rows with no max_tokens wrote until a limit stopped them ({tally.ran_away:,} so far). Set "
@@ -141,8 +167,7 @@ def _warnings(job: Job, tally: Tally) -> Iterator[str]:
     if report.unwritten:
         yield f"No workbook was written, and no answer is lost. {report.unwritten}"
     columns = job.provenance.columns
-    # A cascade mixes models on purpose.
-    if columns and not (job.kind.is_cascade and columns == ["model"]):
+    if columns and not (job.kind.mixes_models and columns == ["model"]):
         yield (
             f"The {job.provenance.kept_rows:,} rows that were kept from earlier jobs are not all by "
             f"this job's model and revision. As a table, the result says whose each is, in {' and '.join(columns)}."

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from headrace.api.services.submission import Repetition, Submission, check_job, identity_of, root_model
+from headrace.api.services.submission import Repetition, Submission, check_job, check_proxy, identity_of, root_model
 from headrace.api.wire.jobs import RetryPreview
 from headrace.base.errors import Conflict
 from headrace.jobs.endpoints import Body
@@ -22,20 +22,22 @@ def retry_job(services: Services, caller: Caller, job_id: str, changes: Body, re
     submission = Submission(services, parent.owner, repetition, identity_of(retry))
     if submission.earlier:
         return submission.earlier
-    _check(services, caller, retry)
+    _check(services, caller, retry, parent)
     return submission.create(replace(retry, custom_ids=catalog.custom_ids_of(services.db, job_id)))
 
 
 def preview_retry(services: Services, caller: Caller, job_id: str, changes: Body) -> RetryPreview:
     parent = _parent(services, caller, job_id)
     retry = _retry(services, parent, changes)
-    _check(services, caller, retry)
+    _check(services, caller, retry, parent)
     counts = recorded.answer_counts_of(services, parent)
     min_confidence = retry.kind.min_confidence or 0
     doubtful = counts.doubtful(min_confidence)
     whole = parent.tally.completed - counts.flaws.total()
     cut_off = counts.flaws[CUT_OFF]
     invalid = 0 if parent.kind.keeps_its_input else progress.refused_rows(services.db, job_id)
+    cascade = parent.report.cascade
+    dropped = cascade.proxy_rows if cascade and retry.kind.dropped_proxy(parent) else 0
     warnings = []
     cap, earlier_cap = (parent.endpoint.token_cap(job.kind.row_params) for job in (retry, parent))
     # A batch's rows each have their own cap, so any cap that its retry sets may be higher.
@@ -48,9 +50,9 @@ def preview_retry(services: Services, caller: Caller, job_id: str, changes: Body
         warnings.append(f"Some requests ({invalid:,}) are invalid, and stay so. Mend them, and submit them again.")
     return RetryPreview(
         rows=parent.total,
-        rows_to_run=parent.total - whole - invalid + doubtful,
+        rows_to_run=parent.total - whole - invalid + doubtful + dropped,
         rows_doubtful=doubtful,
-        rows_exact=is_counted_exactly(min_confidence) and not retry.reuse_id,
+        rows_exact=is_counted_exactly(min_confidence) and not (retry.reuse_id or _has_new_proxy(retry, parent)),
         warnings=warnings,
     )
 
@@ -61,6 +63,8 @@ def _parent(services: Services, caller: Caller, job_id: str) -> Job:
         raise Conflict(f"The job is {parent.status}. It can be retried once it has ended.")
     if parent.plan_key is None or parent.model is None:
         raise Conflict("The job ended before its input was read, so it has no rows to retry. Submit it again.")
+    if parent.has_rounds:
+        raise Conflict("The job failed before all its rows were planned. Submit it again, with reuse for its answers.")
     # The model may have been renamed since.
     return replace(parent, model=root_model(services, parent.model))
 
@@ -68,6 +72,8 @@ def _parent(services: Services, caller: Caller, job_id: str) -> Job:
 def _retry(services: Services, parent: Job, changes: Body) -> NewJob:
     model = root_model(services, changes.get("model") or parent.model or "")
     params = parent.endpoint.with_own_cap(changes.get("params", {}))
+    if proxy := changes.get("agreement", {}).get("proxy"):
+        changes = changes | {"agreement": changes["agreement"] | {"proxy": root_model(services, proxy)}}
     retry = parent.kind.retried(parent, {"priority": parent.priority, **changes, "model": model, "params": params})
     # Vectors from two revisions of a model cannot be compared.
     keeps_pin = parent.endpoint.has_one_shape and parent.tally.completed and model == parent.model
@@ -81,7 +87,17 @@ def _retry(services: Services, parent: Job, changes: Body) -> NewJob:
     )
 
 
-def _check(services: Services, caller: Caller, retry: NewJob) -> None:
+def _has_new_proxy(retry: NewJob, parent: Job) -> bool:
+    """Whether a proxy will learn afresh, and answer some of the rows that run."""
+    kind = retry.kind
+    if not (isinstance(kind, TableKind) and kind.spec.agreement):
+        return False
+    return kind.spec.agreement.target < 1 and not kind.inherited_cascade(parent)
+
+
+def _check(services: Services, caller: Caller, retry: NewJob, parent: Job) -> None:
     check_job(services, caller, retry)
     if isinstance(retry.kind, TableKind):
+        if _has_new_proxy(retry, parent):
+            check_proxy(services, retry.kind.spec.agreement)
         readers.to_check(services.settings, retry.kind, is_retry=True)

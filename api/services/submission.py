@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from headrace.api.services.quota import storage_left
 from headrace.base.errors import BadRequest, Conflict, NotFound, OverLimit
-from headrace.jobs.endpoints import Endpoint
+from headrace.jobs.endpoints import EMBEDDINGS, Endpoint
 from headrace.jobs.endpoints.kinds import check_kinds
 from headrace.jobs.job import Job, JobKind, NewJob, Status
+from headrace.jobs.options import Agreement
 from headrace.storage import inputs
 from headrace.storage.postgres import catalog, files, keys, replicas
 from headrace.storage.postgres.database import Lock, Transaction
@@ -112,16 +113,28 @@ def root_model(services: Services, name: str) -> str:
 
 def check_job(services: Services, caller: Caller, job: NewJob) -> None:
     """Refuse a job that this service cannot run as it stands now. A repeated request is not checked again."""
-    settings, model = services.settings, job.model or ""
+    _check_model(services, job.model or "", [job.endpoint.path, *job.kind.needs])
+    if job.reuse_id:
+        _check_reuse(services.db, job.owner, job.reuse_id, job.endpoint)
+    if job.kind.output_uri is not None:
+        inputs.check_output(services.store, services.settings, caller, job.kind.output_uri)
+
+
+def check_proxy(services: Services, agreement: Agreement | None) -> None:
+    if agreement and agreement.proxy and agreement.target < 1:
+        try:
+            _check_model(services, agreement.proxy, [EMBEDDINGS])
+        except BadRequest as error:
+            raise BadRequest(error.message, code=error.code, param="agreement.proxy") from None
+
+
+def _check_model(services: Services, model: str, needs: list[str]) -> None:
+    settings = services.settings
     if model not in settings.model_names():
         message = f"There is no model {model!r:.100}. {settings.missing_model(model)}."
         raise BadRequest(message, code="model_not_found", param="model")
     # Only a worker that has loaded the model knows what it does. Without one, the first to load it refuses the job.
-    check_kinds(model, [job.endpoint.path, *job.kind.needs], replicas.kinds_of(services.db, model))
-    if job.reuse_id:
-        _check_reuse(services.db, job.owner, job.reuse_id, job.endpoint)
-    if job.kind.output_uri is not None:
-        inputs.check_output(services.store, settings, caller, job.kind.output_uri)
+    check_kinds(model, needs, replicas.kinds_of(services.db, model))
 
 
 def _check_reuse(db: Transaction, owner: str, job_id: str, endpoint: Endpoint) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from headrace.api.services.submission import Repetition, Submission, check_job, identity_of, root_model
+from headrace.api.services.submission import Repetition, Submission, check_job, check_proxy, identity_of, root_model
 from headrace.api.services.table_input import input_of, open_examples
 from headrace.base.errors import BadRequest
 from headrace.base.options import Retry
@@ -60,13 +60,17 @@ def _kind(services: Services, caller: Caller, options: JobOptions) -> TableKind:
     for name in retried_as(Retry.ONLY):
         if getattr(options, name) is not None:
             raise BadRequest(f"Only a retry takes {name}.", code="unknown_parameter", param=name)
-    options = TableKind.asked(replace(options, model=root_model(services, options.model))).spec
+    agreement = options.agreement
+    if agreement and agreement.proxy:
+        agreement = replace(agreement, proxy=root_model(services, agreement.proxy))
+    options = TableKind.asked(replace(options, model=root_model(services, options.model), agreement=agreement)).spec
     return TableKind(with_examples(options, partial(open_examples, services, caller), services.settings))
 
 
 def _check(services: Services, caller: Caller, kind: TableKind) -> None:
     options = kind.spec
     check_job(services, caller, kind.new_job(caller.owner))
+    check_proxy(services, options.agreement)
     if options.scored and services.settings.models[options.model].engine == "openai":
         name = "calibrate" if options.calibrate else "confidence"
         message = f"{name} needs the model's own tokens, and '{options.model}' is on a remote server."

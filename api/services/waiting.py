@@ -18,7 +18,7 @@ def wait_of(job: Job, live: Progress, workers: list[Replica], settings: Settings
         return job.wait
     if job.unattended:
         return Wait("no_coordinator", "Waiting for a coordinator. None is running, or all are busy.")
-    if job.status != Status.IN_PROGRESS or live.tally.rows == job.total:
+    if job.status != Status.IN_PROGRESS or job.round_ended_at or live.tally.rows == job.total:
         return None
     running = [replica for replica in workers if replica.state in ("ready", "standby")]
     fitting = [replica for replica in running if job.pin in (None, replica.pin) or replica.pin is None]

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel
 
 from headrace.api.wire import openai as wire
+from headrace.api.wire.agreement import Agreement
 from headrace.api.wire.scores import Score
 from headrace.jobs import job as stored
 from headrace.jobs.job import Status
@@ -75,6 +76,7 @@ class Job(BaseModel):
     download_url: str | None
     settings: dict[str, Any] | None
     score: Score | None
+    agreement: Agreement | None
 
 
 class LabelRows(BaseModel):
@@ -97,6 +99,7 @@ class Summary(BaseModel):
     labels: list[LabelRows] | None
     confidence: list[ConfidenceRows] | None
     score: Score | None
+    agreement: Agreement | None
 
     @classmethod
     def of(cls, job: stored.Job, answer_counts: AnswerCounts) -> Self:
@@ -108,7 +111,13 @@ class Summary(BaseModel):
             counts.update(answer_counts.labels)
             labels = [LabelRows(label=label, rows=rows) for label, rows in counts.most_common()]
         confidence = _bands(answer_counts) if job.kind.has_confidence else None
-        return cls(outcomes=dict(outcomes.most_common()), labels=labels, confidence=confidence, score=Score.of(job))
+        return cls(
+            outcomes=dict(outcomes.most_common()),
+            labels=labels,
+            confidence=confidence,
+            score=Score.of(job),
+            agreement=Agreement.of(job, job.tally),
+        )
 
 
 def _bands(answer_counts: AnswerCounts) -> list[ConfidenceRows]:

@@ -27,7 +27,7 @@ class Chat(ChoicesEndpoint):
     cap_fields = ("max_completion_tokens", "max_tokens")
     is_chat = True
     task = "generate"
-    table_takes = ("system", "messages", "choices", "schema", "think", "images", "examples", "gold")
+    table_takes = ("system", "messages", "choices", "schema", "think", "images", "examples", "gold", "agreement")
     extras = OF_CHAT
 
     def table_request(self, messages: list[Body]) -> Body:

@@ -20,7 +20,7 @@ class Provenance:
 
     own: Origin
     kept: list[Kept]
-    # A cascade's result has the same columns, however many rows were doubtful.
+    # A job that mixes models on purpose has the same columns, however many rows each answered.
     always_names_model: bool = False
 
     @property

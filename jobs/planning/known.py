@@ -8,7 +8,7 @@ from headrace.jobs.records import Origin, Result
 
 
 class KnownAnswer(Result):
-    """A row's answer from the job `origin`. With no origin, it is the error with which planning refused the row."""
+    """A row's answer from an earlier job or a proxy. With no `origin`, it is planning's refusal of the row."""
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,13 @@ class EarlierAnswers:
     # The same request would cut free text off again, so only a retry runs such a row anew.
     keeps_cut_off_text: bool = False
     min_confidence: float | None = None
+    # A proxy whose answers no longer stand.
+    dropped_proxy: str | None = None
 
     def accepts(self, result: Result) -> bool:
         """Whether the new job can keep this answer."""
+        if self.dropped_proxy and result.origin and result.origin.model == self.dropped_proxy:
+            return False
         verdict = self.judge(result)
         if self.min_confidence and verdict.confidence is not None and verdict.confidence < self.min_confidence:
             return False

@@ -74,6 +74,12 @@ class Plan:
     table_key: str | None = None
     # The revision and sampling defaults of the reused answers, which the job's other rows must run with too.
     pin: str | None = None
+    # Whether some rows are held back, to be planned once these have run.
+    has_rounds: bool = False
+
+    @property
+    def known(self) -> int:
+        return sum(shard.rows for shard in self.shards if shard.known)
 
 
 @dataclass
@@ -85,6 +91,8 @@ class Planner:
     reuse: Reuse | None = None
     # Says by its number and its id whether a row runs before the others.
     runs_first: Callable[[int, bytes], bool] | None = None
+    # Takes each row that would run, in place of the plan.
+    hold: Callable[[Row], None] | None = None
 
     def __post_init__(self) -> None:
         self._splitter = Splitter(self.endpoint)
@@ -107,6 +115,9 @@ class Planner:
             self._add_to_run(row)
 
     def _add_to_run(self, row: Row) -> None:
+        if self.hold:
+            self.hold(row)
+            return
         is_first = self.runs_first and self.runs_first(row.number, row.id)
         (self._first if is_first else self._rows).add(row)
         self._left += 1

@@ -160,4 +160,6 @@ def _answer_form(options: JobOptions) -> tuple[object, ...]:
 
 
 def _requests(job: Job) -> int:
-    return job.tally.completed - job.provenance.kept_rows - job.folded
+    cascade = job.report.cascade
+    by_proxy = cascade.proxy_rows if cascade and cascade.job_id == job.id else 0
+    return job.tally.completed - job.provenance.kept_rows - job.folded - by_proxy

@@ -14,6 +14,7 @@ from headrace.formats.tables.sampling import SAMPLED_FROM, sampled
 from headrace.formats.tables.table import Table, no_rows
 from headrace.jobs.endpoints import Body, media
 from headrace.jobs.options import JobOptions
+from headrace.jobs.preview.agreement import AgreementPreview, agreement_preview
 from headrace.jobs.preview.counting import TokenCounter, TokenEstimate
 from headrace.jobs.preview.forecast import Forecast, History, forecast
 from headrace.jobs.preview.scanning import Scan
@@ -73,6 +74,7 @@ class Preview(TypedDict):
     # How the job switches a model that can think. None leaves it to the model.
     think: bool | None
     estimate: Estimate
+    agreement: AgreementPreview | None
 
 
 def preview(
@@ -117,6 +119,7 @@ class _Previewer:
         self._counter = TokenCounter(options, tokenizer, context)
         self._enough = _ENOUGH_TO_TOKENIZE if model.tokenizer else _ENOUGH_CHARACTERS
         self._shown: list[ShownPrompt] = []
+        self._own_texts: list[str] = []
         self._characters = 0
         # The input rows that were counted, and those that the counted rows stand for.
         self._counted = self._covered = 0
@@ -158,6 +161,7 @@ class _Previewer:
             "prompts": self._shown,
             "think": self._options.thinks,
             "estimate": estimate,
+            "agreement": agreement_preview(self._options, estimate["rows"], self._own_texts),
         }
 
     def _unread_rows_warnings(self) -> Iterator[str]:
@@ -210,6 +214,8 @@ class _Previewer:
             if is_shown:
                 if self._options.images:
                     media.abridge(prompt["messages"])
+                if self._options.agreement:
+                    self._own_texts.append(self._prompter.own_text(piece))
                 self._shown.append(prompt)
 
     def _pieces(self, row: Cells) -> tuple[Iterable[Cells], float]:

@@ -18,6 +18,7 @@ from headrace.formats.text import utf8_size
 from headrace.jobs.endpoints import Body, confidence, opening, thinking
 from headrace.jobs.options import Example, JobOptions
 from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
+from headrace.jobs.prompts.chat_template import text_of
 from headrace.jobs.prompts.fitting import Fitter
 from headrace.jobs.prompts.framing import Exchange, Frame, split_system
 from headrace.jobs.prompts.instructions import Wording, wording_for
@@ -31,6 +32,8 @@ from headrace.jobs.prompts.values import is_null, not_text
 # For a table that is itself a job's result, these keys of `detected` name its error and finish reason columns.
 ERRORS_IN = "error_column"
 FINISHES_IN = "finish_reason_column"
+# Most embedders read less than this.
+_OWN_CHARACTERS = 8000
 
 
 class PromptModel(NamedTuple):
@@ -151,6 +154,18 @@ class Prompter:
                 cell = cell_text(row, column, indexes)
                 return self._fitter.cut(column, cell, lambda kept: self._request(row, indexes, lambda _: kept)[0])
         return self._request(row, indexes, self._truncated)
+
+    def own_text(self, row: Cells) -> str:
+        """The start of the cells that a row's prompt uses, without the words that every row shares."""
+        indexes: dict[int, Columns] = {}
+        texts = []
+        for name in self._names:
+            with suppress(BadRow):
+                text = cell_text(row, name, indexes)
+                if name == self._options.messages:
+                    text = "\n".join(map(text_of, split_system(_conversation(text, name))[1]))
+                texts.append(text[:_OWN_CHARACTERS])
+        return cells.encodable("\n".join(texts)[:_OWN_CHARACTERS])
 
     def blank_body(self) -> Body:
         """The request for a row whose cells are all empty."""

@@ -74,5 +74,6 @@ class LabelCounts:
                 "model that would rather open with other words gets a label that only starts like them. With "
                 "instruct on, Headrace opens the answer for it."
             )
-        if self._options.scored and self._unscored:
+        # A proxy's rows have none by design.
+        if self._options.scored and self._unscored and not self._options.agreement:
             yield f"Some answers ({self._unscored:,}) have no confidence, since their engine gives none."

@@ -29,12 +29,14 @@ def check_options(options: JobOptions) -> None:
         check_schema(options.schema)
     if options.examples and options.images:
         raise BadRequest("examples are text, so they cannot go with images.", param="examples")
-    if options.seed and not options.sample:
-        message = "seed chooses the rows of a sample, so it needs sample. For the model's seed, give params.seed"
-        raise BadRequest(f"{message}, or --param seed={options.seed}.", param="seed")
+    if options.seed and not (options.sample or options.agreement):
+        message = "seed chooses the rows of a sample or an audit, so it needs sample or agreement."
+        advice = f"For the model's seed, give params.seed, or --param seed={options.seed}."
+        raise BadRequest(f"{message} {advice}", param="seed")
     check_params(options.endpoint, options.params)
     _check_vote(options)
     _check_gold(options)
+    _check_agreement(options)
     _check_confidence(options)
     _check_thinking(options)
     _check_cuts(options)
@@ -77,6 +79,27 @@ def _check_gold(options: JobOptions) -> None:
             if name not in properties:
                 message = f"gold names {name!r:.100}, which is not a property of the schema: {properties!s:.400}."
                 raise BadRequest(message, param="gold")
+
+
+def _check_agreement(options: JobOptions) -> None:
+    agreement = options.agreement
+    if agreement is None:
+        return
+    if not 2 <= len(options.labels) <= _MOST_SCORES:
+        raise BadRequest(f"agreement needs choices, from 2 to {_MOST_SCORES:,} of them.", param="agreement")
+    if agreement.proxy is None and agreement.target < 1:
+        message = "agreement needs a proxy: an embedding model, such as sentence-transformers/all-MiniLM-L6-v2."
+        raise BadRequest(message, param="agreement.proxy")
+    if agreement.proxy == options.model:
+        raise BadRequest("The proxy must be an embedding model, and not the job's own.", param="agreement.proxy")
+    conflicts = {
+        "images": (options.images, "the proxy reads only text"),
+        "n": (options.samples > 1, "the proxy gives one answer a row"),
+        "calibrate": (options.calibrate, "that would change the labels that the proxy was audited against"),
+    }
+    for name, (is_given, reason) in conflicts.items():
+        if is_given:
+            raise BadRequest(f"agreement cannot go with {name}, since {reason}.", param="agreement")
 
 
 def _check_confidence(options: JobOptions) -> None:

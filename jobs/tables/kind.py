@@ -20,7 +20,7 @@ from headrace.formats.tables.table import Table, load
 from headrace.jobs.endpoints import Body
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.folder import Folder, Writer
-from headrace.jobs.job import Collected, Job, JobKind, NewJob, Written
+from headrace.jobs.job import Collected, Job, JobKind, NewJob, Round, Written
 from headrace.jobs.option_info import retried_as
 from headrace.jobs.options import JobOptions, Output
 from headrace.jobs.outcomes.answers import Answers, usual_width
@@ -34,11 +34,14 @@ from headrace.jobs.prompts.fitting import Fitter
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.prompter import PromptModel
 from headrace.jobs.quality.calibration import Calibration, Calibrator
+from headrace.jobs.quality.cascade.report import CascadeReport
 from headrace.jobs.quality.evidence import Evidence
 from headrace.jobs.quality.gold import check_prompt_lacks_gold
 from headrace.jobs.quality.parts import Parts
 from headrace.jobs.records import Result
 from headrace.jobs.tables.calibrating import inherit_calibration, with_fit
+from headrace.jobs.tables.cascade.holding import Holder
+from headrace.jobs.tables.cascade.timing import with_time_saved
 from headrace.jobs.tables.checks import check_options
 from headrace.jobs.tables.examples import check_examples_have
 from headrace.jobs.tables.planning import added_columns, plan_table
@@ -60,6 +63,7 @@ class TableKind(JobKind):
         self.output_uri = options.output.uri
         self.token_budget = options.max_total_tokens
         self.min_confidence = options.min_confidence
+        self.proxy = options.agreement.proxy if options.agreement else None
         self.needs = [IMAGES] if options.images else []
         self.labels = [] if options.endpoint.gives_labels else options.labels or None
 
@@ -99,6 +103,19 @@ class TableKind(JobKind):
     def has_confidence(self) -> bool:
         return "confidence" in self.spec.extras()
 
+    @property
+    def mixes_models(self) -> bool:
+        return self.min_confidence is not None or self.spec.agreement is not None
+
+    def dropped_proxy(self, parent: Job) -> str | None:
+        return None if self.inherited_cascade(parent) else parent.kind.proxy
+
+    def inherited_cascade(self, parent: Job) -> CascadeReport | None:
+        """A retry with the same agreement goes on under its job's audit, if the job got that far."""
+        cascade = parent.report.cascade
+        is_same = isinstance(parent.kind, TableKind) and parent.kind.spec.agreement == self.spec.agreement
+        return cascade if is_same and cascade and cascade.is_decided else None
+
     def judge(self, job: Job) -> Judge:
         return self.reader(job).judge
 
@@ -127,6 +144,8 @@ class TableKind(JobKind):
         kept["output"] = {"format": self.format}
         params = job.endpoint.overlaid(self.spec.params, changes["params"])
         budget = changes.get("max_total_tokens", self.token_budget) or None
+        if "agreement" in changes:
+            changes = changes | {"agreement": {"proxy": self.proxy} | changes["agreement"]}
         retry = self.asked(msgspec.convert(kept | changes | {"params": params, "max_total_tokens": budget}, JobOptions))
         if retry.spec.samples != self.spec.samples:
             raise BadRequest("A retry cannot change n, since its result has the same columns.", param="params.n")
@@ -145,7 +164,7 @@ class TableKind(JobKind):
             table = folder.upstream()
         else:
             table = read_table(folder.inputs(), self.spec.columns(), self.spec.read, folder.settings, typed=True)
-        plan = self._plan(table, planner, folder, folder.prefixes(self.spec), None)
+        plan = self._plan(job, table, planner, folder, folder.prefixes(self.spec))
         if self.spec.calibrate:
             plan.report.calibration = Calibration(jobs=[job.id, *(kept.job_id for kept in plan.report.kept)])
         return plan
@@ -155,24 +174,41 @@ class TableKind(JobKind):
         # An embedding job's retry cannot change its model, though the model may have been renamed.
         if parent.tally.completed and (job.endpoint.has_one_shape or job.model == parent.model):
             prefixes = prefixes.as_before(parent.report.prefixes, parent.id)
-        plan = self._plan(copy_of(parent, folder), planner, folder, prefixes, earlier)
+        plan = self._plan(
+            job, copy_of(parent, folder), planner, folder, prefixes, earlier, self.inherited_cascade(parent)
+        )
         plan.report.gold_rows, plan.report.model_labels = parent.report.gold_rows, parent.report.model_labels
         if parent.report.calibration and isinstance(parent.kind, TableKind):
             inherit_calibration(plan.report, job.id, self.spec, parent, parent.kind.spec)
         return plan
 
     def _plan(
-        self, table: Table, planner: Planner, folder: Folder, prefixes: Prefixes, earlier: EarlierAnswers | None
+        self,
+        job: Job,
+        table: Table,
+        planner: Planner,
+        folder: Folder,
+        prefixes: Prefixes,
+        earlier: EarlierAnswers | None = None,
+        inherited: CascadeReport | None = None,
     ) -> Plan:
         is_retry = earlier is not None
         tokenizer = folder.tokenizer() if self.needs_tokenizer(is_retry=is_retry) else None
         model = PromptModel(tokenizer, prefixes, labels=() if is_retry else folder.model_labels(self.spec))
         if model.tokenizer and self.needs_context(is_retry=is_retry):
             model = model._replace(fitter=Fitter(self.spec, folder.settings, model.tokenizer, folder.context()))
+        holder = Holder(folder) if self.spec.agreement and not inherited else None
         with folder.write("table") as copy:
-            plan = plan_table(table, self.spec, planner, copy, folder.settings, earlier, model)
-        plan.table_key = copy.key
+            plan = plan_table(table, self.spec, planner, copy, folder.settings, earlier, model, holder)
+        plan.table_key, plan.report.cascade = copy.key, inherited
+        if holder:
+            holder.add_to(plan, job.id, self.spec)
         return plan
+
+    def plan_round(self, job: Job, planner: Planner, folder: Folder, part: Job | None) -> Round:
+        from headrace.jobs.tables.cascade.rounds import Rounds
+
+        return Rounds(job, self.spec, part, folder, lambda spec: self.asked(spec).new_job(job.owner)).plan(planner)
 
     def needs_tokenizer(self, *, is_retry: bool) -> bool:
         """A retry needs none for `chunk`, since the earlier job's copy of the table is already split."""
@@ -188,7 +224,8 @@ class TableKind(JobKind):
         columns = job.report.columns
         width = usual_width(self.spec, collected.some_answers)
         report = with_fit(job.report, collected.evidence)
-        job = replace(job, report=msgspec.structs.replace(report, vector_width=width))
+        cascade = report.cascade and with_time_saved(report.cascade, job)
+        job = replace(job, report=msgspec.structs.replace(report, vector_width=width, cascade=cascade))
         extras = {*self.spec.extras(), *collected.extras}
         if collected.prompts_cut:
             extras.add("truncated")
@@ -232,6 +269,7 @@ class TableKind(JobKind):
             "counts": {"total": job.total, "completed": tally.completed, "failed": tally.failed},
             "model": {"name": job.model, **job.pinned},
             "kept_from": [kept._asdict() for kept in job.provenance.kept],
+            "proxy_rows": job.report.cascade.proxy_rows if job.report.cascade else 0,
             "settings": self.stored(),
             "columns": table.names,
             "vector_width": width,

@@ -26,6 +26,7 @@ from headrace.jobs.quality.gold_rows import INPUT_ROW, INPUT_ROW_IN, GoldRows
 from headrace.jobs.records import Reply
 from headrace.jobs.report import JobReport
 from headrace.jobs.tables import advice
+from headrace.jobs.tables.cascade.holding import Holder
 from headrace.jobs.tables.checks import check_output_column, check_overlap
 
 
@@ -37,8 +38,12 @@ def plan_table(
     settings: Settings,
     earlier: EarlierAnswers | None = None,
     model: PromptModel | None = None,
+    holder: Holder | None = None,
 ) -> Plan:
-    """Plan every row, and save the table to `copy`. A retry has the `earlier` job's answers, in the table's order."""
+    """Plan every row, and save the table to `copy`. A retry has the `earlier` job's answers, in the table's order.
+
+    With `holder`, the rows that would run go there, and not into the plan.
+    """
     model = model or PromptModel()
     gold = gold_rows = None
     # A retry's table is the earlier job's copy, which is already limited, sampled and split. Its ids have the gold.
@@ -55,6 +60,8 @@ def plan_table(
     if options.calibrate:
         # A job that stops early then has the same fit as if it had not.
         planner.runs_first = may_be_evidence
+    if holder:
+        planner.hold = holder.hold
     prompter = Prompter(options, table, settings.max_line_bytes, model, also=options.gold_columns)
     number = 0
     with saving(table, copy) as writer:
@@ -73,8 +80,10 @@ def plan_table(
                     body, truncated = prompter.body(row)
                 except BadRow as error:
                     planner.add_known(KnownAnswer(number, row_id, Reply.of_error(error)))
-                else:
-                    planner.add(number, row_ids.TRUNCATED + row_id if truncated else row_id, body)
+                    continue
+                planner.add(number, row_ids.TRUNCATED + row_id if truncated else row_id, body)
+                if holder:
+                    holder.add_text(number, prompter.own_text(row))
     if gold_rows:
         gold_rows.check(has_every_row=True)
     if not number:

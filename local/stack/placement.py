@@ -30,11 +30,16 @@ class Placement:
 
 
 def place(
-    models: Mapping[str, ModelSettings], workers: int | None, gpus: Sequence[Gpu], cores: Sequence[int]
+    models: Mapping[str, ModelSettings],
+    workers: int | None,
+    gpus: Sequence[Gpu],
+    cores: Sequence[int],
+    *,
+    in_turns: bool = False,
 ) -> list[Placement]:
     """Place `workers` workers for each model. By default, as many as the GPUs hold, or one on a CPU.
 
-    Where the workers do not all fit, the models take turns on shared workers.
+    Where the workers do not all fit, or with `in_turns`, the models take turns on shared workers.
     """
     models = {name: model for name, model in models.items() if not model.base}
     local = {name: model for name, model in models.items() if model.engine == "vllm"}
@@ -43,13 +48,14 @@ def place(
     if not local or not each:
         return remote
     if not gpus:
-        fits = len(local) * each <= len(cores)
+        fits = len(local) * each <= len(cores) and not in_turns
         groups = [[name] for name in local] if fits else [list(local)]
         return remote + _on_cores(groups * each, cores)
     needs, ids = _needs_and_gpus(local, gpus)
     if workers is None:
         each = max(1, len(ids) // sum(needs.values()))
-    return remote + (_side_by_side(list(local.items()) * each, needs, ids) or _in_turns(needs, workers, ids))
+    side_by_side = None if in_turns else _side_by_side(list(local.items()) * each, needs, ids)
+    return remote + (side_by_side or _in_turns(needs, workers, ids))
 
 
 def _needs_and_gpus(models: Mapping[str, ModelSettings], gpus: Sequence[Gpu]) -> tuple[dict[str, int], list[str]]:

@@ -27,7 +27,9 @@ _POLL_SECONDS = 0.25
 _OF_ANOTHER_SERVICE = (*CONNECTION, "s3_public_endpoint", "public_url", "alive_file", "retention_seconds")
 
 
-def isolated_stack(settings: Settings, folder: Path, tell: Callable[[str], None]) -> AbstractContextManager[Stack]:
+def isolated_stack(
+    settings: Settings, folder: Path, tell: Callable[[str], None], *, in_turns: bool = False
+) -> AbstractContextManager[Stack]:
     """A stack with its own database, queue and store. The settings' S3 serves only the addresses that jobs give."""
     changes = {
         **dict.fromkeys(_OF_ANOTHER_SERVICE),
@@ -36,7 +38,8 @@ def isolated_stack(settings: Settings, folder: Path, tell: Callable[[str], None]
         "s3_prefixes": ["s3://"],
         "hf_prefixes": ["hf://datasets/"],
     }
-    return running_stack(settings.model_copy(update=changes), folder, tell=tell, former_bucket=settings.s3_bucket)
+    own = settings.model_copy(update=changes)
+    return running_stack(own, folder, tell=tell, former_bucket=settings.s3_bucket, in_turns=in_turns)
 
 
 def serve(
@@ -45,6 +48,8 @@ def serve(
     named_folder: Path | None,
     vllm: Mapping[str, object],
     tell: Callable[[str], None],
+    *,
+    in_turns: bool,
 ) -> None:
     """Runs until SIGTERM, which must raise KeyboardInterrupt. Deleting a `named_folder` is left to the caller.
 
@@ -58,7 +63,7 @@ def serve(
         log = folder.data / "logs/supervisor.log"
         faults.unlink(missing_ok=True)
         try:
-            with isolated_stack(settings, folder.data, tell) as stack:
+            with isolated_stack(settings, folder.data, tell, in_turns=in_turns) as stack:
                 folder.is_kept = True
                 try:
                     paths = {"checkpoints": folder.path / "calls", "faults": faults, "fetched": fetched, "log": log}

@@ -96,10 +96,11 @@ def running_stack(
     port: int = 0,
     tell: Callable[[str], None] = lambda _: None,
     former_bucket: str | None = None,
+    in_turns: bool = False,
 ) -> Iterator[Stack]:
     """The caller holds the folder's lock. Port 0 means any free port."""
     devices = _devices(settings, workers, tell)
-    placements = place(settings.models, workers, devices.gpus, sorted(os.sched_getaffinity(0)))
+    placements = place(settings.models, workers, devices.gpus, sorted(os.sched_getaffinity(0)), in_turns=in_turns)
     folder = folder.absolute()
     worker_roles = [_worker(number, each, settings, folder) for number, each in enumerate(placements, 1)]
     with ExitStack() as cleanup:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Collection
 from datetime import datetime, timedelta
 
 import msgspec
@@ -30,9 +31,10 @@ _AWAITS = f"""CASE
     WHEN EXISTS (SELECT FROM jobs source WHERE source.id = jobs.input_job_id AND source.ended_at IS NULL) THEN 'input'
     WHEN {replicas.AWAITS_MODEL} THEN 'model' END"""
 # SQL on a row of `jobs`: whether the job needs a coordinator, and no coordinator holds it.
-UNATTENDED = f"""ended_at IS NULL AND status IN ('validating', 'finalizing', 'cancelling')
+UNATTENDED = f"""ended_at IS NULL
+    AND (status IN ('validating', 'finalizing', 'cancelling') OR round_ended_at IS NOT NULL)
     AND (lease_until IS NULL OR lease_until < now()) AND {_AWAITS} IS NULL"""
-WAITED = "coalesce(finalizing_at, cancelling_at, created_at) < now() - interval '5 s'"
+WAITED = "coalesce(finalizing_at, cancelling_at, round_ended_at, created_at) < now() - interval '5 s'"
 
 # `inputs` and `custom_ids` can be long lists, and are seldom needed.
 COLUMNS = (
@@ -70,6 +72,11 @@ def is_job_id(text: str) -> bool:
 
 def folder(job_id: str) -> str:
     return f"{FOLDER}{job_id}/"
+
+
+def working_folder(job_id: str) -> str:
+    """Where a job keeps what only its rounds need."""
+    return f"{folder(job_id)}working/"
 
 
 def add(
@@ -114,6 +121,11 @@ def keep_answer_counts(db: Database, job: Job, answer_counts: AnswerCounts) -> N
 def retries_of(db: Database, job_id: str) -> list[str]:
     """Oldest first."""
     return db.fetch(str, sa.select(jobs.c.id).filter_by(parent_id=job_id).order_by(jobs.c.sort_key))
+
+
+def parts_of(db: Transaction, job_ids: Collection[str]) -> dict[str | None, Job]:
+    """For each of these jobs that has one, the job that does a part of its work."""
+    return {part.part_of: part for part in fetch(db, _SELECT.where(jobs.c.part_of.in_(job_ids)))} if job_ids else {}
 
 
 def repeated(db: Transaction, owner: str, key: bytes, request_digest: bytes) -> Job | None:
@@ -170,6 +182,7 @@ def page(
     `wanted` filters by column. The status `active` means any that has not ended, and `name` matches a substring.
     """
     query = _SELECT.order_by(jobs.c.sort_key if before else jobs.c.sort_key.desc()).limit(limit)
+    query = query.where(jobs.c.part_of.is_(None))
     if after:
         query = query.where(jobs.c.sort_key < after[-SORT_KEY_LENGTH:])
     if before:
@@ -209,4 +222,5 @@ def remove(db: Database, job_id: str) -> None:
 
 
 def open_count(db: Transaction, owner: str) -> int:
-    return db.number("SELECT count(*) FROM jobs WHERE ended_at IS NULL AND owner = :owner", owner=owner)
+    statement = "SELECT count(*) FROM jobs WHERE ended_at IS NULL AND part_of IS NULL AND owner = :owner"
+    return db.number(statement, owner=owner)

@@ -77,6 +77,8 @@ def _progress(job: Job, live: _Live | None) -> Progress:
     if live is None or job.status != Status.IN_PROGRESS:
         return Progress(tally, rows_per_second=_mean_rate(job, tally))
     progress = Progress(tally, live.leased, had_rows_lately=live.recent_rows > 0)
+    if job.round_ended_at:
+        return progress
     if job.started_at and live.silent_seconds and live.silent_seconds > max(_STALL_SECONDS, 2 * live.gap):
         progress.stalled_seconds = live.silent_seconds
     elif live.recent_rows:

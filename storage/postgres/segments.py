@@ -17,19 +17,21 @@ class Segment(msgspec.Struct, frozen=True):
 
 
 class ListedSegment(Segment, frozen=True):
-    """`position` is the segment's place in the job's list of rows. The other two locate its tasks in the plan."""
+    """`position` is the segment's place in the job's list of rows. The others locate its tasks, as a Shard's do."""
 
     position: int
+    plan_key: str | None
     shard_start: int
     shard_length: int
 
 
 class Shard(msgspec.Struct, frozen=True):
-    """`start` and `length` locate the shard's tasks in the plan."""
+    """`start` and `length` locate the shard's tasks in `plan_key`, or if that is None in the job's first plan."""
 
     id: int
     status: str
     rows: int
+    plan_key: str | None
     start: int
     length: int
     segments: list[Segment]
@@ -39,9 +41,16 @@ def of_shard(db: Database, shard_id: int) -> list[Segment]:
     return db.fetch(Segment, "SELECT key, start, length FROM segments WHERE shard_id = :id", id=shard_id)
 
 
+def of_rounds(db: Database, job_id: str) -> list[Segment]:
+    statement = """
+        SELECT g.key, g.start, g.length FROM segments g JOIN shards s ON s.id = g.shard_id
+        WHERE g.job_id = :job AND s.plan_key IS NOT NULL"""
+    return db.fetch(Segment, statement, job=job_id)
+
+
 def by_shard(db: Database, job_id: str, after_shard: int) -> Iterator[Shard]:
     statement = """
-        SELECT id, status, rows, start, length, to_json(ARRAY(
+        SELECT id, status, rows, plan_key, start, length, to_json(ARRAY(
             SELECT g FROM (SELECT key, start, length FROM segments WHERE shard_id = s.id) g)) AS segments
         FROM (SELECT * FROM shards WHERE job_id = :job AND id > :after ORDER BY id LIMIT 200) s ORDER BY id"""
     while shards := db.fetch(Shard, statement, job=job_id, after=after_shard):
@@ -54,7 +63,7 @@ def listed(db: Database, job_id: str, position: int, *, cause: str | None, cut_o
     _give_positions(db, job_id)
     # Earlier releases did not count the known answers that were cut off, so any segment with fence 0 may hold some.
     statement = """
-        SELECT g.position, g.key, g.start, g.length, s.start AS shard_start, s.length AS shard_length
+        SELECT g.position, g.key, g.start, g.length, s.plan_key, s.start AS shard_start, s.length AS shard_length
         FROM segments g JOIN shards s ON s.id = g.shard_id
         WHERE g.job_id = :job AND g.position >= :position
             AND (CAST(:cause AS text) IS NULL OR g.failed > 0 AND (:cause = 'any' OR g.causes ? :cause))

@@ -25,7 +25,7 @@ def by_owner(db: Transaction, owner: str | None = None) -> list[Stored]:
         SELECT owner, sum(files)::bigint, sum(file_bytes)::bigint, sum(jobs)::bigint, sum(job_bytes)::bigint FROM (
             SELECT owner, 1 AS files, bytes AS file_bytes, 0 AS jobs, 0 AS job_bytes FROM files WHERE NOT deleted
             UNION ALL SELECT owner, 1, bytes, 0, 0 FROM uploads WHERE status = 'pending' AND expires_at > now()
-            UNION ALL SELECT owner, 0, 0, 1, stored_bytes FROM jobs
+            UNION ALL SELECT owner, 0, 0, (part_of IS NULL)::int, stored_bytes FROM jobs
         ) held {"WHERE owner = :owner" if owner else ""}
         GROUP BY owner ORDER BY sum(file_bytes + job_bytes) DESC, owner"""
     return db.fetch(Stored, statement, owner=owner)

@@ -122,6 +122,8 @@ jobs = _table(
     Column("parent_id", Text),
     Column("reuse_id", Text),
     Column("input_job_id", Text),
+    # The job that this one does a part of the work for, and that deletes it.
+    Column("part_of", Text),
     Column("idempotency_key", sa.LargeBinary),
     Column("request_digest", sa.LargeBinary),
     _needed("status", Text, server_default="validating"),
@@ -139,8 +141,11 @@ jobs = _table(
     Column("pin", Text),
     _time("started_at"),
     _time("served_at"),
-    # When a worker last took the job up after a pause.
+    # When its latest round was planned, or a worker last took the job up after a pause.
     _time("resumed_at"),
+    # Whether some rows are still to be planned. A coordinator does that once the last round has ended.
+    _flag("has_rounds"),
+    _time("round_ended_at"),
     Column("plan_key", Text),
     Column("table_key", Text),
     Column("outcomes_key", Text),
@@ -180,6 +185,7 @@ jobs = _table(
     Index("jobs_newest", "sort_key"),
     Index("jobs_by_owner", "owner", "sort_key"),
     Index("jobs_by_parent", "parent_id", postgresql_where=sa.text("parent_id IS NOT NULL")),
+    Index("jobs_by_whole", "part_of", unique=True, postgresql_where=sa.text("part_of IS NOT NULL")),
     Index("jobs_open", "status", "model", postgresql_where=sa.text("ended_at IS NULL")),
 )
 
@@ -189,6 +195,8 @@ shards = _table(
     _child_of("job_id", "jobs"),
     # The order in which shards are claimed. Only the partial index has it, so a claim never scans finished shards.
     _count("turn"),
+    # The object that has the shard's tasks: a later round's plan, or if this is null the job's first.
+    Column("plan_key", Text),
     *map(_count, ("start", "length", "rows", "cost")),
     _needed("status", Text, server_default="pending"),
     _count("fence"),

@@ -46,3 +46,9 @@ def test_the_samples_seed_is_apart_from_the_models():
 def test_examples_need_their_table_and_their_column(given, words):
     with pytest.raises(BadRequest, match=words):
         fields(**given)
+
+
+def test_a_proxy_goes_with_an_agreement():
+    assert fields(agreement=0.95, proxy="small") == {"agreement": {"target": 0.95, "proxy": "small"}}
+    with pytest.raises(BadRequest, match="--proxy needs --agreement"):
+        fields(proxy="small")

@@ -27,6 +27,14 @@ def test_models_share_a_gpu_only_when_their_shares_fit():
     assert gpus_of(1, a={}, b={"gpu_memory_utilization": 0.2}) == [("a+b", "0")]
 
 
+def test_models_that_are_needed_one_after_the_other_each_get_every_device():
+    models = {"proxy": ModelSettings(), "model": ModelSettings()}
+    gpus = [Gpu(str(n), f"GPU-{n}", "a card") for n in range(2)]
+    on_gpus, on_cores = (place(models, None, each, [0, 1], in_turns=True) for each in (gpus, []))
+    assert [(spot.models, spot.gpus) for spot in on_gpus] == [(["proxy", "model"], [gpu]) for gpu in "01"]
+    assert [(spot.models, spot.cores) for spot in on_cores] == [(["proxy", "model"], [0, 1])]
+
+
 def test_models_that_do_not_fit_side_by_side_take_turns():
     wide = {"tensor_parallel_size": 2}
     assert gpus_of(2, a={}, b={}, c={}) == [("a+b+c", "0"), ("a+b+c", "1")]

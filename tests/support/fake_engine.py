@@ -2,8 +2,8 @@
 
 Words in a prompt make it misbehave: KILL-ENGINE, KILL-WORKER, HANG-ENGINE, HANG-ROW, REFUSE, RAISE, LONG (cut off
 below 50 tokens), WAIT (held until the `gate` file exists), THINK (adds reasoning), SURE (its confidence is the next
-word), USE (writes as many tokens as the next word says) and SAY (answers with the rest of the prompt, which
-`|` may part into one text for each sample).
+word), NEAR (its vector is near those that have the same next word), USE (writes as many tokens as the next word
+says) and SAY (answers with the rest of the prompt, which `|` may part into one text for each sample).
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from headrace.base.errors import EngineDead
 from headrace.jobs.endpoints import confidence, media, thinking
@@ -40,6 +41,15 @@ def vector_of(prompt, width):
     vector = bytearray(hashlib.shake_128(prompt.encode()).digest(4 * width))
     vector[3::4] = b"\x3f" * width
     return bytes(vector)
+
+
+def vector_near(prompt, width):
+    """The next word's own vector, and a little of the prompt's."""
+    if "NEAR " not in prompt:
+        return vector_of(prompt, width)
+    word = prompt.partition("NEAR ")[2].split()[0]
+    centre, own = (np.frombuffer(vector_of(text, width), np.float32) for text in (word, prompt))
+    return (centre + 0.3 * own).tobytes()
 
 
 def sure_of(text, sure, body):
@@ -165,7 +175,7 @@ class FakeEngine(Engine):
 
     def reply(self, endpoint, body, prompt):
         if endpoint == "/v1/embeddings":
-            vector = base64.b64encode(vector_of(prompt, self.options.get("width", 8))).decode()
+            vector = base64.b64encode(vector_near(prompt, self.options.get("width", 8))).decode()
             data = [{"index": 0, "object": "embedding", "embedding": vector}]
             return {"object": "list", "data": data, "usage": {"prompt_tokens": 10, "total_tokens": 10}}
         text = prompt.partition("SAY ")[2] or answer_to(prompt)

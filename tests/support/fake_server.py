@@ -2,6 +2,7 @@
 
 Words in a prompt: HTTP-504 (any status; with TWICE, only twice), DROP (no reply), HANG, and ODD-3 (that one of ODD or
 ODD_VECTORS). `healed` ends them all but ODD. `fault` is a status and an error that every request gets.
+SAY and NEAR are as for the fake engine.
 """
 
 import base64
@@ -13,7 +14,7 @@ from collections import Counter
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.fake_engine import answer_to, vector_of
+from tests.support.fake_engine import answer_to, vector_near
 
 WIDTH = 8
 ODD = [
@@ -128,7 +129,7 @@ class FakeServer(ThreadingHTTPServer):
 
     def answer(self, body, prompt):
         if "messages" in body:
-            return 200, chat(answer_to(prompt))
-        vector = vector_of(prompt, WIDTH)
+            return 200, chat(prompt.partition("SAY ")[2] or answer_to(prompt))
+        vector = vector_near(prompt, WIDTH)
         written = memoryview(vector).cast("f").tolist() if "NUMBERS" in prompt else base64.b64encode(vector).decode()
         return 200, {"data": [{"embedding": written}]}

@@ -22,6 +22,8 @@ def assemble(services: Services, job: Job, collector: Collector) -> None:
     written.report.prompts_cut = collected.prompts_cut
     stored_bytes = job.stored_bytes + folder.written_bytes + segments.bytes_from_workers(services.db, job.id)
     jobs.publish_results(services.db, job, jobs.Assembled(written, collected.tally, kept.key, stored_bytes))
+    if job.part_of:
+        jobs.pass_on_finished(services.db, job.part_of)
 
 
 def _keeping(results: Iterator[Result], kept: Sink) -> Iterator[Result]:

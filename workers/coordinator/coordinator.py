@@ -20,7 +20,7 @@ from headrace.workers.consumer import consume, guarded, in_background, show_aliv
 from headrace.workers.coordinator.assembly import assemble
 from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, Preempted, cancelled_unread
 from headrace.workers.coordinator.heap import tune_heap
-from headrace.workers.coordinator.planning import plan
+from headrace.workers.coordinator.planning import plan, plan_round
 from headrace.workers.coordinator.presorting import Presorter
 from headrace.workers.coordinator.reconciler import Reconciler
 from headrace.workers.coordinator.webhook_sender import WebhookSender
@@ -85,7 +85,7 @@ class Coordinator:
                 self._attempts.end(attempt)
 
     def _attempt(self, job: Job) -> None:
-        name = "Assembly" if job.plan_key else "Planning"
+        name = "Assembly" if job.plan_key and not job.has_rounds else "Planning"
         context = {"job": job.id}
         log.info("%s started.", name, extra=context)
         try:
@@ -93,7 +93,9 @@ class Coordinator:
                 message = f"{name} was cut short {MAX_ATTEMPTS} times. The coordinator's log has the cause."
                 raise HeadraceError(message, code="coordinator_failed")
             checkpoint()
-            if job.plan_key:
+            if job.has_rounds:
+                plan_round(self._services, job)
+            elif job.plan_key:
                 assemble(self._services, job, self._presorter.take(job))
             else:
                 plan(self._services, job)

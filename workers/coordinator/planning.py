@@ -1,7 +1,10 @@
-"""The plan stage: reads a job's input once, and publishes its shards."""
+"""The plan stage: reads a job's input once, and publishes its shards, all at once or in rounds."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 
+from headrace.base.errors import Unavailable
 from headrace.jobs.job import Job
 from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
@@ -32,10 +35,30 @@ def plan(services: Services, job: Job) -> None:
     if reusing and reuse:
         reusing.note(planned, reuse.found)
     if jobs.publish_plan(db, job, planned, shards.key, folder.written_bytes):
-        jobs.finalize_finished(db, job.id)
-        if planned.model:
-            wanted = min(len(planned.shards), ready_workers(planned.model))
-            services.tickets.offer(model_queue(planned.model), wanted)
+        _set_going(services, job, planned, ready_workers)
+
+
+def plan_round(services: Services, job: Job) -> None:
+    db, folder = services.db, JobFolder(services, job)
+    part = catalog.parts_of(db, [job.id]).get(job.id)
+    ready_workers = cache(partial(fleet.ready_count, db))
+    with folder.write("plan") as shards:
+        planner = Planner(job.endpoint, shards, services.settings.scratch_dir, ready_workers)
+        planned = job.kind.plan_round(job, planner, folder, part)
+    if not jobs.publish_round(db, job, planned, shards.key, folder.written_bytes):
+        return
+    _set_going(services, job, planned.plan, ready_workers)
+    if not planned.plan.has_rounds:
+        with suppress(Unavailable):  # The periodic sweep removes what is left.
+            services.store.delete_under(catalog.working_folder(job.id))
+            if part:
+                services.store.delete_under(catalog.folder(part.id))
+
+
+def _set_going(services: Services, job: Job, planned: Plan, ready_workers: Callable[[str], int]) -> None:
+    jobs.pass_on_finished(services.db, job.id)
+    if planned.model:
+        services.tickets.offer(model_queue(planned.model), min(len(planned.shards), ready_workers(planned.model)))
 
 
 def _plan_rows(services: Services, job: Job, planner: Planner, folder: JobFolder) -> Plan:
@@ -43,8 +66,15 @@ def _plan_rows(services: Services, job: Job, planner: Planner, folder: JobFolder
         return job.kind.plan(job, planner, folder)
     parent = catalog.get(services.db, OPERATOR, job.parent_id)
     results = Collector(services, parent, requests=True, fingerprints=True).finish(parent).results
-    earlier = EarlierAnswers(results, parent.origin, job.kind.judge(parent), min_confidence=job.kind.min_confidence)
-    return job.kind.plan_retry(job, planner, folder, parent, earlier)
+    kind = job.kind
+    earlier = EarlierAnswers(
+        results,
+        parent.origin,
+        kind.judge(parent),
+        min_confidence=kind.min_confidence,
+        dropped_proxy=kind.dropped_proxy(parent),
+    )
+    return kind.plan_retry(job, planner, folder, parent, earlier)
 
 
 class _Reusing:

@@ -36,7 +36,7 @@ class Reconciler:
         self.extend_leases_after_outage()
         if expired := shards.expire_leases(self._db, self._lease):
             log.warning("%d leases expired.", expired)
-        jobs.finalize_finished(self._db)
+        jobs.pass_on_finished(self._db)
         jobs.follow_aliases(self._db, self._services.settings.model_names())
         for job_id in jobs.expire_overdue(self._db):
             log.info("The completion window or the budget ended.", extra={"job": job_id})

@@ -208,7 +208,7 @@ class Leases:
         try:
             if any(other.claim.job_id == job_id for other in self.all()):
                 return
-            if jobs.finalize_finished(self._services.db, job_id):
+            if jobs.pass_on_finished(self._services.db, job_id):
                 self._services.tickets.offer(COORDINATOR)
         except Unavailable as error:
             log.warning(error.message, extra=shard.context)  # The reconciler also finalizes a finished job.

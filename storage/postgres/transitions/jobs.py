@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from headrace.jobs.job import Job, Status, Written
+from headrace.jobs.job import Job, Round, Status, Written
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning.planner import Plan
 from headrace.jobs.waits import Wait
@@ -22,6 +23,8 @@ _UNLEASED = {"lease_until": None, "attempts": 0, "wait": None, "fence": jobs.c.f
 _CANCELLED_UNPLANNED = sa.and_(jobs.c.status == "cancelling", jobs.c.plan_key.is_(None))
 # SQL on a row of `jobs`: roughly how many bytes its assembly will read.
 _ASSEMBLY_BYTES = "total * 1000 + (SELECT coalesce(sum(length), 0) FROM segments WHERE job_id = jobs.id)"
+# SQL on a row of `jobs`: roughly how many bytes its next round will read.
+_ROUND_BYTES = "total * 2000"
 
 
 class Assembled(NamedTuple):
@@ -95,7 +98,8 @@ def publish_plan(db: Database, job: Job, plan: Plan, key: str, stored_bytes: int
         "pin": job.pin or plan.pin,
         "total": plan.rows,
         "folded": plan.folded,
-        "known": sum(shard.rows for shard in plan.shards if shard.known),
+        "known": plan.known,
+        "has_rounds": plan.has_rounds,
         "report": plan.report.stored(),
     }
     with db.transaction() as tx:
@@ -104,7 +108,7 @@ def publish_plan(db: Database, job: Job, plan: Plan, key: str, stored_bytes: int
         if status is None:
             return False
         cancelled = status == Status.CANCELLING
-        _insert_shards(tx, job.id, plan, key, "closed" if cancelled else "pending")
+        _insert_shards(tx, job.id, plan, key, "closed" if cancelled else "pending", is_round=False)
         if not cancelled:
             if plan.model:
                 tx.execute(_LEVEL_IDLE_OWNER, model=plan.model, owner=job.owner)
@@ -112,22 +116,51 @@ def publish_plan(db: Database, job: Job, plan: Plan, key: str, stored_bytes: int
         return True
 
 
-def _insert_shards(tx: Transaction, job_id: str, plan: Plan, key: str, status: str) -> None:
+def publish_round(db: Database, job: Job, planned: Round, key: str, stored_bytes: int) -> bool:
+    """Add a round's shards to the job's. If the job was stopped meanwhile, they are closed from the start."""
+    plan = planned.plan
+    changes = {
+        "folded": jobs.c.folded + plan.folded,
+        "known": jobs.c.known + plan.known,
+        "stored_bytes": jobs.c.stored_bytes + stored_bytes,
+        "report": plan.report.stored(),
+        "has_rounds": plan.has_rounds,
+        "round_ended_at": None,
+        "resumed_at": sa.func.now(),
+    }
+    with db.transaction() as tx:
+        status = _update_held(tx, job, **changes, **_UNLEASED)
+        if status is None:
+            return False
+        is_running = status == Status.IN_PROGRESS
+        if is_running:
+            tx.execute(_LEVEL_IDLE_OWNER, model=plan.model, owner=job.owner)
+        _insert_shards(tx, job.id, plan, key, "pending" if is_running else "closed", is_round=True)
+        if planned.part and is_running:
+            catalog.add(tx, replace(planned.part, part_of=job.id))
+        if not plan.has_rounds:
+            _delete_part(tx, job.id)
+        return True
+
+
+def _insert_shards(tx: Transaction, job_id: str, plan: Plan, key: str, status: str, *, is_round: bool) -> None:
+    plan_key = key if is_round else None
     waiting = [shard for shard in plan.shards if shard.known is None]
     tx.execute(
-        """INSERT INTO shards (job_id, status, start, length, rows, cost, turn)
-        SELECT :job, :status, * FROM unnest(
+        """INSERT INTO shards (job_id, status, plan_key, start, length, rows, cost, turn)
+        SELECT :job, :status, CAST(:plan_key AS text), * FROM unnest(
             CAST(:start AS bigint[]), CAST(:length AS bigint[]), CAST(:rows AS bigint[]), CAST(:cost AS bigint[])
         ) WITH ORDINALITY""",
         job=job_id,
         status=status,
+        plan_key=plan_key,
         **{name: [getattr(shard, name) for shard in waiting] for name in ("start", "length", "rows", "cost")},
     )
     for shard in plan.shards:
         if shard.known is not None:
             counts = {"job_id": job_id, "completed": shard.known.completed, "failed": shard.known.failed}
             done = tables.shards.insert().values(start=shard.start, length=shard.length, rows=shard.rows, **counts)
-            done = done.values(status="done", cut_off=shard.known.cut_off)
+            done = done.values(status="done", plan_key=plan_key, cut_off=shard.known.cut_off)
             shard_id = tx.fetch_one(int, done.returning(tables.shards.c.id))
             place = {"key": key, "start": shard.start + shard.length, "length": shard.outcomes_length}
             causes = dict(shard.known.causes)
@@ -169,18 +202,29 @@ def follow_aliases(db: Database, models: Mapping[str, str]) -> None:
         db.execute(moving, model=models[alias], alias=alias, owner=owner)
 
 
-def finalize_finished(db: Database, job_id: str | None = None) -> list[str]:
-    """Send to assembly one job, or every job, that has no shard left to run."""
+def pass_on_finished(db: Database, job_id: str | None = None) -> list[str]:
+    """Send to a coordinator one job, or every job, that has nothing left to run: for its next round, or to assemble."""
     which = "AND id = :id" if job_id else ""
+    is_running = "ended_at IS NULL AND status = 'in_progress' AND round_ended_at IS NULL"
+    # A lock rechecks only the job's own row, so the fence shows that no round has added shards since they were read.
     statement = f"""
-        UPDATE jobs SET status = 'finalizing', ending = 'completed', finalizing_at = now(),
-            work_bytes = {_ASSEMBLY_BYTES}
-        WHERE id = ANY(ARRAY(
-            SELECT id FROM jobs j WHERE ended_at IS NULL AND status = 'in_progress' {which}
+        WITH finished AS MATERIALIZED (
+            SELECT id, fence FROM jobs j WHERE {is_running} {which}
                 AND NOT EXISTS (SELECT FROM shards WHERE job_id = j.id AND status = 'pending')
                 AND NOT EXISTS (SELECT FROM shards WHERE job_id = j.id AND status = 'leased')
-            ORDER BY id FOR NO KEY UPDATE))
-        RETURNING id"""
+                AND NOT EXISTS (SELECT FROM jobs part WHERE part.part_of = j.id AND part.ended_at IS NULL)
+        ), locked AS MATERIALIZED (
+            SELECT id, has_rounds FROM jobs JOIN finished USING (id, fence) WHERE {is_running}
+            ORDER BY id FOR NO KEY UPDATE OF jobs
+        ), between_rounds AS (
+            UPDATE jobs SET round_ended_at = now(), work_bytes = {_ROUND_BYTES}
+            WHERE id = ANY(ARRAY(SELECT id FROM locked WHERE has_rounds))
+        ), finalized AS (
+            UPDATE jobs SET status = 'finalizing', ending = 'completed', finalizing_at = now(),
+                work_bytes = {_ASSEMBLY_BYTES}
+            WHERE id = ANY(ARRAY(SELECT id FROM locked WHERE NOT has_rounds))
+        )
+        SELECT id FROM locked"""
     return db.fetch(str, statement, id=job_id)
 
 
@@ -217,6 +261,7 @@ def _stop(db: Database, statement: str, job_id: str | None) -> list[str]:
         stopped = tx.fetch(str, statement, id=job_id)
         for stopped_id in stopped:
             _close_shards(tx, stopped_id)
+            _stop_part(tx, stopped_id)
         return stopped
 
 
@@ -226,6 +271,21 @@ def _close_shards(tx: Transaction, job_id: str) -> None:
             SELECT id FROM shards WHERE job_id = :id AND status IN ('pending', 'leased')
             ORDER BY id FOR NO KEY UPDATE))"""
     tx.execute(statement, id=job_id)
+
+
+def _stop_part(tx: Transaction, job_id: str) -> None:
+    """Nobody will read the part's results, so it ends with no assembly."""
+    tx.execute("SELECT FROM jobs WHERE part_of = :id FOR NO KEY UPDATE", id=job_id)
+    part = catalog.parts_of(tx, [job_id]).get(job_id)
+    if part and part.ended_at is None:
+        _close_shards(tx, part.id)
+        _end(tx, part, "cancelled", {})
+
+
+def _delete_part(tx: Transaction, job_id: str) -> None:
+    """The part ends first, so that its work is in the totals. Its objects are then orphans."""
+    _stop_part(tx, job_id)
+    tx.execute("DELETE FROM jobs WHERE part_of = :id", id=job_id)
 
 
 def fail(db: Database, job: Job, errors: Sequence[Mapping[str, object]]) -> bool:
@@ -274,7 +334,10 @@ def _end(tx: Transaction, job: Job, status: object, columns: dict[str, object]) 
     counters = tx.fetch_one(dict[str, int], f"SELECT {COUNTER_SUMS} FROM shards WHERE job_id = :id", id=job.id)
     tx.execute(_ADD_TO_TOTALS, id=job.id, names=list(counters), counts=list(counters.values()))
     tx.execute(jobs.update().where(jobs.c.id == job.id).values(counters | columns))
-    deliveries.queue(tx, job.owner, f"{job.kind.event_subject}.{ended_as}", job.id)
+    if job.has_rounds:
+        _delete_part(tx, job.id)
+    if job.part_of is None:
+        deliveries.queue(tx, job.owner, f"{job.kind.event_subject}.{ended_as}", job.id)
     return True
 
 

@@ -108,8 +108,9 @@ UPDATE shards s
 SET status = 'leased', fence = s.fence + 1, worker_id = :worker,
     lease_until = now() + make_interval(secs => :seconds)
 FROM jobs j WHERE s.id = (SELECT id FROM best) AND j.id = s.job_id
-RETURNING s.id, s.fence, s.job_id, j.endpoint, j.started_at IS NOT NULL AS job_has_started, j.plan_key, s.start,
-    s.length, s.completed + s.failed AS recorded, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model,
+RETURNING s.id, s.fence, s.job_id, j.endpoint, j.started_at IS NOT NULL AS job_has_started,
+    coalesce(s.plan_key, j.plan_key) AS plan_key, s.start, s.length,
+    s.completed + s.failed AS recorded, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model,
     j.token_budget, s.worker_id, j.kind = 'table' AS is_table, coalesce(j.prompt_time, j.created_at) AS prompt_time
 """
 # The first worker pins the job to its revision. A worker on another revision may have won that race.

@@ -145,7 +145,7 @@ class Transitions(RuleBasedStateMachine):
     @invariant()
     def postgres_agrees(self):
         finished = {job for job, status in self.status.items() if status == "in_progress" and self.all_recorded(job)}
-        assert set(jobs.finalize_finished(self.db)) == finished
+        assert set(jobs.pass_on_finished(self.db)) == finished
         self.seen["finished"] += len(finished)
         self.status |= dict.fromkeys(finished, "finalizing")
         assert dict(self.db.all("SELECT id, status FROM jobs")) == self.status
@@ -175,7 +175,7 @@ def test_racing_claims_never_share_a_shard(db):
     assert sorted(Counter(claim.id for claim in claims if claim).values()) == [1] * 300
 
 
-@pytest.mark.parametrize("order", [(jobs.cancel, jobs.finalize_finished), (jobs.finalize_finished, jobs.cancel)])
+@pytest.mark.parametrize("order", [(jobs.cancel, jobs.pass_on_finished), (jobs.pass_on_finished, jobs.cancel)])
 def test_of_a_cancel_and_a_completion_that_wait_for_one_row_only_the_first_wins(db, order):
     job_id = planned_job(db, shards=0)
     with ThreadPoolExecutor(2) as pool:

@@ -190,7 +190,7 @@ def test_cancel_needs_no_worker(cluster):
     ("held_at", "reply", "ending", "cancelled_rows"),
     [
         ("shards:record", 200, "cancelled", 10),
-        ("jobs:finalize_finished", 200, "cancelled", 0),
+        ("jobs:pass_on_finished", 200, "cancelled", 0),
         (None, 409, "completed", 0),
     ],
     ids=["answered", "recorded", "finalizing"],

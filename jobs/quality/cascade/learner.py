@@ -1,0 +1,168 @@
+"""Chooses each round's rows for the model, and at last the rows that the proxy answers. This is slow to import.
+
+Each step reads the vectors once, in flat memory. Its draws follow from the seed, so a step that is repeated after a
+crash chooses the same rows.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from headrace.formats.checkpoints import checkpoint
+from headrace.jobs.quality.cascade import audit
+from headrace.jobs.quality.cascade.audit import Audited
+from headrace.jobs.quality.cascade.classifier import Classifier
+from headrace.jobs.quality.cascade.report import Audit, Phase
+from headrace.jobs.quality.cascade.sizes import LEAST_LESSONS, MOST_LESSONS, Sizes, allowed_disagreements, percent
+from headrace.jobs.quality.cascade.vectors import Block, Lowest, Vectors
+
+# Learning ends once the classifier expects to be wrong on no more than this share of the rows that it may be.
+_GOOD_ENOUGH = 0.8
+# A proxy is no good if it could answer under this share of the rows,
+_LEAST_SHARE = 0.05
+# or if it is wrong this often, beside always giving the commonest label, on at least so many audited rows.
+_MOST_OF_CHANCE = 0.75
+_LEAST_EVIDENCE = 5
+
+# The model's label for each row that it has answered, as a place in the job's choices.
+Labels = Mapping[int, int]
+
+
+class Ask(NamedTuple):
+    """The model is to answer the rows that have these keys."""
+
+    phase: Phase
+    keys: set[int]
+
+
+class Decision(NamedTuple):
+    """The proxy answers the rows that come after `threshold`, unless there is a `reason` why it answers none."""
+
+    reason: str | None
+    audit: Audit | None = None
+    threshold: tuple[float, int] | None = None
+
+
+class _Taught(msgspec.Struct, array_like=True, gc=False):
+    row: int
+    key: int
+    vector: bytes
+
+
+class _Drawn(msgspec.Struct, array_like=True, gc=False):
+    row: int
+    key: int
+    margin: float
+    guess: int
+
+
+class Learner(msgspec.Struct):
+    """All that a cascade carries from one round to the next. It is stored."""
+
+    choices: list[str]
+    target: float
+    seed: int
+    rows: int
+    lessons: int = 0
+    taught: list[_Taught] = []
+    classifier: Classifier | None = None
+    # The audit, and the number of rows that it was drawn from.
+    drawn: list[_Drawn] = []
+    population: int = 0
+
+    def asked(self) -> set[int]:
+        """The keys that the model has been given so far."""
+        return {each.key for each in self.taught} | {each.key for each in self.drawn}
+
+    def asked_rows(self) -> set[int]:
+        """The rows whose labels `step` needs."""
+        return {each.row for each in self.taught} | {each.row for each in self.drawn}
+
+    def step(self, vectors: Vectors, labels: Labels) -> Ask | Decision:
+        """Call this first, and again whenever the model has answered what was asked."""
+        if self.drawn:
+            return self._decide(labels)
+        if self.lessons and not self._fit(labels):
+            return Decision("the model gave no label to any of the first rows")
+        sizes = Sizes.of(self.rows, len(self.choices), self.target)
+        lesson, sample, expected = self._survey(vectors, sizes)
+        if self.population <= sizes.audit:
+            return Decision("too few rows were left for the proxy, since the others repeat or have no vector")
+        is_good_enough = expected <= _GOOD_ENOUGH * allowed_disagreements(self.rows, self.target)
+        if self.lessons >= (LEAST_LESSONS if is_good_enough else MOST_LESSONS):
+            self.drawn = sample
+            return Ask("auditing", {each.key for each in sample})
+        self.lessons += 1
+        self.taught += map(_Taught, lesson.rows.tolist(), lesson.keys.tolist(), map(bytes, lesson.vectors))
+        return Ask("learning", set(lesson.keys.tolist()))
+
+    def proxy_answers(self, vectors: Vectors, decision: Decision) -> Iterator[tuple[int, int]]:
+        """The number and the label of each row that the proxy answers, in input order."""
+        if not (self.classifier and decision.threshold):
+            return
+        margin, key = decision.threshold
+        for block in self._unasked(vectors):
+            guesses = self.classifier.guess(block.vectors)
+            is_sure = (guesses.margins > margin) | ((guesses.margins == margin) & (block.keys > key))
+            yield from zip(block.rows[is_sure].tolist(), guesses.labels[is_sure].tolist(), strict=True)
+
+    def _unasked(self, vectors: Vectors) -> Iterator[Block]:
+        asked = np.fromiter(self.asked(), np.int64)
+        for block in vectors():
+            checkpoint()
+            yield block.at(~np.isin(block.keys, asked))
+
+    def _fit(self, labels: Labels) -> bool:
+        answered = [each for each in self.taught if each.row in labels]
+        if answered:
+            vectors = np.stack([np.frombuffer(each.vector, np.float32) for each in answered])
+            self.classifier = Classifier.fitted(vectors, np.array([labels[each.row] for each in answered]))
+        return bool(answered)
+
+    def _survey(self, vectors: Vectors, sizes: Sizes) -> tuple[Block, list[_Drawn], float]:
+        """The rows for another lesson, those for an audit in its place, and the disagreements that are expected."""
+        # The count of rows is in the seed, so that a retry's audit is not its job's.
+        draw = np.random.default_rng([self.seed, self.rows, self.lessons])
+        lesson, sample = Lowest(sizes.lesson, is_distinct=True), Lowest(sizes.audit, is_distinct=False)
+        self.population, expected = 0, 0.0
+        for block in self._unasked(vectors):
+            self.population += len(block.rows)
+            lots = draw.random(len(block.rows))
+            if self.classifier is None:
+                lesson.add(block, lots)
+                continue
+            guesses = self.classifier.guess(block.vectors)
+            expected += float((1 - guesses.probabilities).sum())
+            lesson.add(block, guesses.margins)
+            # An audit needs only each row's guess, which is far smaller than its vector.
+            sample.add(block._replace(vectors=np.column_stack([guesses.margins, guesses.labels])), lots)
+        drawn = [
+            _Drawn(row, key, margin, int(guess))
+            for row, key, (margin, guess) in zip(*(column.tolist() for column in sample.block), strict=True)
+        ]
+        return lesson.block, drawn, expected
+
+    def _decide(self, labels: Labels) -> Decision:
+        rows = [Audited(each.margin, each.key, each.guess, labels.get(each.row)) for each in self.drawn]
+        counts = self._label_counts(labels)
+        # A row that the model fails has no label, so it earns the proxy no disagreement.
+        allowed = allowed_disagreements(max(self.rows - round(counts.pop(None, 0)), 0), self.target)
+        threshold, found = audit.cut(rows, self.population, allowed, self.choices)
+        if found.sure_rows * self.population < _LEAST_SHARE * found.rows * self.rows:
+            least = f"{_LEAST_SHARE:.0%} of the rows at {percent(self.target)}"
+            return Decision(f"the proxy is no good here: the audit lets it answer under {least}", found)
+        by_chance = 1 - max(counts.values()) / sum(counts.values())
+        if found.disagreements >= max(_MOST_OF_CHANCE * by_chance * found.sure_rows, _LEAST_EVIDENCE):
+            wrong = f"{found.disagreements:,} of its {found.sure_rows:,} surest audited rows"
+            chance = "which is little better than always giving the commonest label"
+            return Decision(f"the proxy is no good here: it disagreed with the model on {wrong}, {chance}", found)
+        return Decision(None, found, threshold)
+
+    def _label_counts(self, labels: Labels) -> dict[int | None, float]:
+        """About how many of the rows the model would give each label, or none."""
+        taught = Counter(labels.get(each.row) for each in self.taught)
+        drawn = Counter(labels.get(each.row) for each in self.drawn)
+        return {label: taught[label] + drawn[label] * self.population / len(self.drawn) for label in taught | drawn}
