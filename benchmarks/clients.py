@@ -20,16 +20,15 @@ PACKAGES = {
     "inspect": ["inspect-ai==0.3.298", "openai"],
     "curator": ["bespokelabs-curator==0.1.31"],
     "instructor": ["instructor==1.18.0"],
-    "schemathesis": ["schemathesis==4.32.5"],
 }
+_OTHER_PACKAGES = {"schemathesis": ["schemathesis==4.32.5"], "lotus": ["lotus-ai==1.2.4"]}
 
 
 def environment(name):
     folder = home() / "benchmarks" / name
     subprocess.run([find_uv_bin(), "venv", "-q", "--allow-existing", "--python", sys.executable, folder], check=True)
-    subprocess.run(
-        [find_uv_bin(), "pip", "install", "-q", "--python", folder / "bin/python", *PACKAGES[name]], check=True
-    )
+    packages = (PACKAGES | _OTHER_PACKAGES)[name]
+    subprocess.run([find_uv_bin(), "pip", "install", "-q", "--python", folder / "bin/python", *packages], check=True)
     return folder / "bin"
 
 
@@ -49,7 +48,7 @@ def clients():
     results = {}
     with service(MODELS) as cluster:
         worker = cluster.worker("smol")
-        programs = {name: environment(name) for name in PACKAGES if name != "schemathesis"}
+        programs = {name: environment(name) for name in PACKAGES}
         cluster.ready(worker)
         for name, folder in programs.items():
             before = len(list(cluster.client.jobs(status="completed")))

@@ -6,12 +6,15 @@ import json
 import random
 import statistics
 import time
+from collections import Counter
+from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks import limits, scoring
 from benchmarks.harness import fake, main, meanwhile, peak_megabytes, service
+from headrace.client import progress
 from headrace.storage.postgres import tables
 from tests.support.batches import Submitted, request, text_of
 from tests.support.fake_engine import answer_to, vector_of
@@ -93,6 +96,36 @@ def csv_to_parquet(rows=1_000_000):
         assert table["id"].to_pylist() == [f"{n:08}" for n in range(rows)]
         assert table["output"].to_pylist() == [answer_to(prompt(n, 300)) for n in range(rows)]
         return figures
+
+
+def cascade(rows):
+    """A proxy with 384-wide vectors answers most rows. One row in ten is near no label."""
+    labels = ["card", "refund", "transfer", "other"]
+    with service(fake(batch_size=256) | {"near": fake(batch_size=256, width=384)["fake"]}) as cluster:
+        source, saved, client = cluster.folder / "in.csv", cluster.folder / "out.parquet", cluster.client
+        with source.open("w") as file:
+            file.write("text\n")
+            near = (labels[n % 4] if n % 10 else "nothing" for n in range(rows))
+            file.writelines(f"{prompt(n, 280)} NEAR {word} SAY {labels[n % 4]}\n" for n, word in enumerate(near))
+        spec = {"model": "fake", "prompt": "{{ text }}", "choices": labels, "output": {"format": "parquet"}}
+        spec["agreement"] = {"target": 0.99, "proxy": "near"}
+        polls = []
+
+        def work():
+            job = client.create_job(input=client.upload(source), **spec)
+            job = client.wait(job, lambda seen: polls.append((time.perf_counter(), progress.phase_of(seen))))
+            client.download(job, saved)
+
+        cluster.ready(cluster.worker("near"))
+        figures = timed(cluster, rows, work)
+        found = pq.read_table(saved, columns=["output", "model"]).to_pydict()
+        agreed = sum(output == labels[n % 4] for n, output in enumerate(found["output"]))
+        assert len(found["output"]) == rows and agreed >= 0.99 * rows
+        phases = Counter()
+        for (began, phase), (ended, _) in pairwise(polls):
+            phases[phase] += ended - began
+        seconds = {name: round(each) for name, each in phases.items()}
+        return figures | {"calls": found["model"].count("fake"), "agreement": agreed / rows, "phases": seconds}
 
 
 def reuse(rows):
@@ -229,6 +262,8 @@ if __name__ == "__main__":
             "messages-wide": lambda: message_batch(32, 8 * 2**20 - 100),
             "csv": csv_to_parquet,
             "embeddings": embeddings,
+            "cascade-100k": lambda: cascade(100_000),
+            "cascade": lambda: cascade(1_000_000),
             "reuse-100k": lambda: reuse(100_000),
             "reuse": lambda: reuse(1_000_000),
             "mending": mending,
