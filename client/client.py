@@ -218,7 +218,8 @@ class PrivateClient(Client):
 
     def _cancel_if_unanswered(self, job: Job) -> None:
         """Such a job has nothing to resume, and would keep the data folder. A retry has its parent's answers."""
-        if not job.request_counts.completed and not job.raw["retry_of"]:
+        has_vectors = job.agreement and job.agreement["proxy_tokens"]
+        if not (job.request_counts.completed or job.raw["retry_of"] or has_vectors):
             with suppress(ApiError):  # The job has just ended.
                 self.cancel(job)
 

@@ -78,8 +78,9 @@ class Job:
     unattended: bool
     # Why planning or assembly was last deferred.
     wait: Wait | None
-    # Whether some rows are still to be planned, and since when the next round of them has been due.
+    # Whether some rows are still to be planned. The next round of them is due once the latest has ended.
     has_rounds: bool
+    round_began_at: datetime | None
     round_ended_at: datetime | None
     fence: int
     attempts: int
@@ -107,8 +108,6 @@ class Job:
     expires_at: datetime | None
     in_progress_at: datetime | None
     started_at: datetime | None
-    # When the latest round was planned, or a worker took the job up after a pause.
-    resumed_at: datetime | None
     finalizing_at: datetime | None
     cancelling_at: datetime | None
     ended_at: datetime | None

@@ -147,8 +147,8 @@ def _seconds_left(job: Job, tally: Tally, rate: float | None, phase: Phase | Non
 
 def _warnings(job: Job, tally: Tally, agreement: Agreement | None) -> Iterator[str]:
     report = job.report
-    if agreement:
-        yield from agreement.warnings()
+    if agreement and report.cascade:
+        yield from agreement.warnings(report.cascade)
     if tally.ran_away:
         yield (
             f"Rows with no max_tokens wrote until a limit stopped them ({tally.ran_away:,} so far). Set "

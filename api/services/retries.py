@@ -64,7 +64,7 @@ def _parent(services: Services, caller: Caller, job_id: str) -> Job:
     if parent.plan_key is None or parent.model is None:
         raise Conflict("The job ended before its input was read, so it has no rows to retry. Submit it again.")
     if parent.has_rounds:
-        raise Conflict("The job failed before all its rows were planned. Submit it again, with reuse for its answers.")
+        raise Conflict("The job failed before all its rows were planned. Submit it again. reuse takes any answers.")
     # The model may have been renamed since.
     return replace(parent, model=root_model(services, parent.model))
 

@@ -10,6 +10,15 @@ from headrace.storage.postgres.worker_rows import WorkerRow
 
 def wait_of(job: Job, live: Progress, workers: list[Replica], settings: Settings) -> Wait | None:
     """`workers` are the replicas of the job's model, most lately seen first."""
+    wait = _wait_of(job, live, workers, settings)
+    if not (job.part_of and wait and wait.code in ("load_failed", "model_removed", "storage_unavailable")):
+        return wait
+    # Any later sentence is advice for an embedding job, which the user did not submit.
+    cause = wait.reason if wait.code == "load_failed" else wait.reason.partition(". ")[0] + "."
+    return Wait(wait.code, f"{cause} To do without the proxy, cancel the job, and retry it with an agreement of 1.")
+
+
+def _wait_of(job: Job, live: Progress, workers: list[Replica], settings: Settings) -> Wait | None:
     if job.awaits == "input":
         return Wait("input_running", f"Waiting for its input, {job.input_job_id}, to end.")
     if job.awaits == "model":

@@ -1,5 +1,6 @@
 """What a job with `agreement` has certified, and how far it has come."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, Self
 
@@ -9,7 +10,7 @@ from headrace.jobs.job import Job
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.quality.cascade import report
 from headrace.jobs.quality.cascade.report import CONFIDENCE, CascadeReport
-from headrace.jobs.quality.cascade.sizes import percent
+from headrace.jobs.quality.cascade.sizes import allowed_disagreements, percent
 
 _NAMED_LABELS = 5
 # A label is remarked on if the proxy would miss more than this share of its audited rows.
@@ -92,11 +93,13 @@ class Agreement(BaseModel):
             phase=phase,
         )
 
-    def warnings(self) -> Iterator[str]:
-        if self.reason and self.target < 1:
+    def warnings(self, cascade: CascadeReport) -> Iterator[str]:
+        if self.reason and self.target < 1 and cascade.rows:
             yield self.message
         if not (self.audit and self.proxy_rows):
             return
+        if cascade.is_mixed:
+            yield "The answers are from more than one model or prompt, so the target is not certified for them all."
         lost = [each for each in self.audit.labels if each.agreement < _VANISHING]
         if lost:
             listed = _listed([f"{each.label!r:.80} ({each.agreed:,} of {each.rows:,} kept)" for each in lost])
@@ -121,13 +124,23 @@ def _sentences(job: Job, cascade: CascadeReport, tally: Tally) -> Iterator[str]:
         yield "The job ended before its audit did, so the proxy answered no row."
     elif not cascade.is_decided:
         yield "The audit will fix how many rows the proxy answers."
+    elif cascade.audit:
+        yield from _promise(job, cascade, cascade.audit.allowed, tally)
+        yield "That is agreement with the model, and not accuracy."
+
+
+def _promise(job: Job, cascade: CascadeReport, allowed: int, tally: Tally) -> Iterator[str]:
+    sure, model = f"With {percent(CONFIDENCE)} confidence", f"'{cascade.model}'"
+    if cascade.is_mixed:
+        yield f"{sure}, the proxy gave at most {allowed:,} rows another label than {model} would in {cascade.job_id}."
+        return
+    labelled = max(tally.completed - job.report.flagged, allowed, 1)
+    promise = f"{sure}, at least {percent(cascade.target)} of the labels"
+    if not job.ended_at:
+        yield f"{promise} will be those that {model} would give."
+    elif allowed <= allowed_disagreements(labelled, cascade.target):
+        yield f"{promise} are those that {model} would give."
     else:
-        yield (
-            f"With {percent(CONFIDENCE)} confidence, at least {percent(cascade.target)} of the labels are those that "
-            f"'{cascade.model}' would give. That is agreement with the model, and not accuracy."
-        )
-        if tally.rows - tally.not_run < job.total:
-            until = "a retry has run" if job.ended_at else "the model has answered"
-            yield f"It holds for the whole table, and so only once {until} the other rows."
-        if cascade.job_id != job.id:
-            yield f"The audit is that of {cascade.job_id}, so it is of that job's model and prompt."
+        share = math.floor(1000 * (1 - allowed / labelled)) / 1000
+        yield f"{promise} will be those that {model} would give, once a retry has run the rows that have none."
+        yield f"Until then, the share is at least {percent(share)}."

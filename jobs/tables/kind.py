@@ -41,6 +41,7 @@ from headrace.jobs.quality.parts import Parts
 from headrace.jobs.records import Result
 from headrace.jobs.tables.calibrating import inherit_calibration, with_fit
 from headrace.jobs.tables.cascade.holding import Holder
+from headrace.jobs.tables.cascade.inheriting import inherited_cascade, mixes_requests
 from headrace.jobs.tables.cascade.timing import with_time_saved
 from headrace.jobs.tables.checks import check_options
 from headrace.jobs.tables.examples import check_examples_have
@@ -111,10 +112,7 @@ class TableKind(JobKind):
         return None if self.inherited_cascade(parent) else parent.kind.proxy
 
     def inherited_cascade(self, parent: Job) -> CascadeReport | None:
-        """A retry with the same agreement goes on under its job's audit, if the job got that far."""
-        cascade = parent.report.cascade
-        is_same = isinstance(parent.kind, TableKind) and parent.kind.spec.agreement == self.spec.agreement
-        return cascade if is_same and cascade and cascade.is_decided else None
+        return inherited_cascade(self.spec, parent, parent.kind.spec) if isinstance(parent.kind, TableKind) else None
 
     def judge(self, job: Job) -> Judge:
         return self.reader(job).judge
@@ -178,8 +176,11 @@ class TableKind(JobKind):
             job, copy_of(parent, folder), planner, folder, prefixes, earlier, self.inherited_cascade(parent)
         )
         plan.report.gold_rows, plan.report.model_labels = parent.report.gold_rows, parent.report.model_labels
-        if parent.report.calibration and isinstance(parent.kind, TableKind):
+        assert isinstance(parent.kind, TableKind)
+        if parent.report.calibration:
             inherit_calibration(plan.report, job.id, self.spec, parent, parent.kind.spec)
+        if plan.report.cascade:
+            plan.report.cascade.is_mixed = mixes_requests(self.spec, parent, parent.kind.spec)
         return plan
 
     def _plan(

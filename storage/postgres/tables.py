@@ -145,6 +145,7 @@ jobs = _table(
     _time("resumed_at"),
     # Whether some rows are still to be planned. A coordinator does that once the last round has ended.
     _flag("has_rounds"),
+    _time("round_began_at"),
     _time("round_ended_at"),
     Column("plan_key", Text),
     Column("table_key", Text),

@@ -62,4 +62,4 @@ def cut(rows: Sequence[Audited], population: int, allowed: int, choices: Sequenc
     labels = [
         LabelAudit(choices[label], count, missed[label]) for label, count in seen.most_common() if label is not None
     ]
-    return Cut(threshold, Audit(len(rows), len(sure), missed.total(), max(tolerated, 0), labels))
+    return Cut(threshold, Audit(len(rows), len(sure), missed.total(), max(tolerated, 0), labels, allowed))

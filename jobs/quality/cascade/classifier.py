@@ -10,10 +10,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
+from headrace.formats.checkpoints import checkpoint
 from headrace.jobs.quality.cascade.vectors import Floats, Integers, Scores
 
 _INVERSE_PENALTY = 30
-_MOST_STEPS = 200
+# A fit of many rows and labels takes minutes, so it goes in stretches, between which it can give way to other jobs.
+_STEPS_A_STRETCH = 40
+_MOST_STRETCHES = 5
 
 # A fit then leaves the other cores to other jobs and to engines, and is the same on a machine of any size.
 threadpool_limits(1, "blas")
@@ -46,7 +49,7 @@ class Classifier(msgspec.Struct):
         # Some embedders put every text in a narrow cone, where the same penalty would be far stronger.
         centre = vectors.mean(axis=0)
         spread = float(np.sqrt(vectors.var(axis=0).sum())) or 1
-        fit = LogisticRegression(C=_INVERSE_PENALTY, max_iter=_MOST_STEPS).fit((vectors - centre) / spread, labels)
+        fit = _regression((vectors - centre) / spread, labels)
         weights = fit.coef_ / spread
         biases = fit.intercept_ - weights @ centre
         if len(seen) == 2:
@@ -61,3 +64,12 @@ class Classifier(msgspec.Struct):
         best = shares[places]
         shares[places] = 0
         return Guesses(np.array(self.labels)[places[1]], best - shares.max(axis=1), best)
+
+
+def _regression(vectors: Floats, labels: Integers) -> LogisticRegression:
+    fit = LogisticRegression(C=_INVERSE_PENALTY, max_iter=_STEPS_A_STRETCH, warm_start=True)
+    for _ in range(_MOST_STRETCHES):
+        checkpoint()
+        if fit.fit(vectors, labels).n_iter_.max() < _STEPS_A_STRETCH:
+            break
+    return fit

@@ -148,8 +148,11 @@ class Learner(msgspec.Struct):
     def _decide(self, labels: Labels) -> Decision:
         rows = [Audited(each.margin, each.key, each.guess, labels.get(each.row)) for each in self.drawn]
         counts = self._label_counts(labels)
+        failing = counts.pop(None, 0)
+        if failing > sum(counts.values()):
+            return Decision("the model gave no label to most of the rows that it was asked")
         # A row that the model fails has no label, so it earns the proxy no disagreement.
-        allowed = allowed_disagreements(max(self.rows - round(counts.pop(None, 0)), 0), self.target)
+        allowed = allowed_disagreements(self.rows - round(failing), self.target)
         threshold, found = audit.cut(rows, self.population, allowed, self.choices)
         if found.sure_rows * self.population < _LEAST_SHARE * found.rows * self.rows:
             least = f"{_LEAST_SHARE:.0%} of the rows at {percent(self.target)}"

@@ -26,6 +26,8 @@ class Audit(NamedTuple):
     disagreements: int
     tolerated: int
     labels: list[LabelAudit]
+    # What is certified: the proxy gives no more rows than this another label than the model would.
+    allowed: int
 
 
 class RoundReport(msgspec.Struct):
@@ -63,6 +65,8 @@ class CascadeReport(msgspec.Struct, kw_only=True):
     proxy_tokens: int = 0
     # Why the model answers every row.
     reason: str | None = None
+    # Whether a retry has mixed answers from more than one model or prompt.
+    is_mixed: bool = False
     seconds_saved: float | None = None
 
     @property

@@ -42,12 +42,14 @@ def why_no_proxy(rows: int, labels: int, target: float) -> str | None:
     """Why the model must answer all of `rows`, where that is known before any runs."""
     if target == 1:
         return "the target is 100%"
+    if not rows:
+        return "no row is left to run"
     least = Sizes.of(rows, labels, target).least
     if 2 * least <= rows:
         return None
     return (
-        f"{rows:,} rows are too few: with {labels:,} labels and a target of {percent(target)}, learning and the audit "
-        f"take at least {least:,} rows, and a proxy pays only in a table of twice that"
+        f"the {rows:,} rows to run are too few: with {labels:,} labels and a target of {percent(target)}, learning "
+        f"and the audit take at least {least:,} rows, and a proxy pays only with twice that"
     )
 
 

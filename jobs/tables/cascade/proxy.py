@@ -12,7 +12,7 @@ from headrace.jobs.options import JobOptions, Output
 from headrace.jobs.quality.cascade.vectors import Block
 from headrace.jobs.records import Reply
 
-# A block has about this many numbers.
+# A block has about this many numbers, whether in its vectors or in its probabilities of each label.
 _BLOCK_NUMBERS = 2**21
 
 
@@ -31,14 +31,13 @@ def embedding_options(job: Job, proxy: str, folder: Folder) -> JobOptions:
     )
 
 
-def blocks(part: Job, folder: Folder) -> Iterator[Block]:
+def blocks(part: Job, folder: Folder, labels: int) -> Iterator[Block]:
     """The vectors of the job `part`, each of length 1. A row that failed, or has no direction, is left out."""
     width = part.report.vector_width
     assert width
+    block_rows = _BLOCK_NUMBERS // max(width, labels) + 1
     with pq.ParquetFile(folder.read(part.download_key), pre_buffer=False) as file:
-        for batch in file.iter_batches(
-            _BLOCK_NUMBERS // width + 1, columns=["row", "key", "output"], use_threads=False
-        ):
+        for batch in file.iter_batches(block_rows, columns=["row", "key", "output"], use_threads=False):
             rows, keys, cells = batch.drop_null().columns
             vectors = cells.flatten().to_numpy().reshape(-1, width)
             lengths = np.linalg.norm(vectors, axis=1)

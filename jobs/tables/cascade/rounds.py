@@ -4,7 +4,7 @@ A round changes nothing that an earlier round stored, so one that is cut short i
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 
 import msgspec
 
@@ -19,6 +19,7 @@ from headrace.jobs.planning.planner import Planner
 from headrace.jobs.quality.cascade.learner import Ask, Decision, Learner
 from headrace.jobs.quality.cascade.report import Phase, RoundReport
 from headrace.jobs.quality.cascade.sizes import why_no_proxy
+from headrace.jobs.quality.cascade.vectors import Block
 from headrace.jobs.records import Origin
 from headrace.jobs.tables.cascade import proxy
 from headrace.jobs.tables.cascade.holding import HELD, HeldRow
@@ -61,7 +62,7 @@ class Rounds:
         report.proxy_tokens = part.tally.input_tokens
         is_folded = self._options.endpoint.has_one_answer(self._options.row_params)
         report.requests = part.total - (part.folded if is_folded else 0)
-        step = self._learner.step(partial(proxy.blocks, part, self._folder), self._model_labels())
+        step = self._learner.step(self._vectors, self._model_labels())
         return self._asking(planner, step) if isinstance(step, Ask) else self._decided(planner, step)
 
     def _embedding(self, planner: Planner) -> Round:
@@ -69,6 +70,10 @@ class Rounds:
         new = self._new_job(proxy.embedding_options(self._job, self._proxy, self._folder))
         part = self._folder.reading(new, files.texts, files.texts_bytes)
         return self._round(planner, "embedding", part)
+
+    def _vectors(self) -> Iterator[Block]:
+        assert self._part
+        return proxy.blocks(self._part, self._folder, len(self._options.labels))
 
     def _model_labels(self) -> dict[int, int]:
         places = {label: place for place, label in enumerate(self._options.labels)}
@@ -87,10 +92,9 @@ class Rounds:
         return self._round(planner, ask.phase)
 
     def _decided(self, planner: Planner, decision: Decision) -> Round:
-        report, part = self._report, self._part
+        report = self._report
         report.phase, report.reason, report.audit = "finishing", decision.reason, decision.audit
-        answers = self._learner.proxy_answers(partial(proxy.blocks, part, self._folder), decision) if part else iter(())
-        return self._last(planner, answers)
+        return self._last(planner, self._learner.proxy_answers(self._vectors, decision))
 
     def _last(self, planner: Planner, proxy_answers: Iterator[tuple[int, int]]) -> Round:
         """Plan every row that is still held. `proxy_answers` are in the same order as those."""

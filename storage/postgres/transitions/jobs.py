@@ -125,7 +125,9 @@ def publish_round(db: Database, job: Job, planned: Round, key: str, stored_bytes
         "stored_bytes": jobs.c.stored_bytes + stored_bytes,
         "report": plan.report.stored(),
         "has_rounds": plan.has_rounds,
+        "round_began_at": sa.func.now(),
         "round_ended_at": None,
+        # Its speed is measured afresh, since nothing ran between the rounds.
         "resumed_at": sa.func.now(),
     }
     with db.transaction() as tx:
@@ -296,7 +298,7 @@ def fail(db: Database, job: Job, errors: Sequence[Mapping[str, object]]) -> bool
 
 
 def refuse(db: Database, job: Job, error: Mapping[str, object]) -> bool:
-    """End a planned job that its model cannot run. It keeps its plan, so it can be retried on another."""
+    """End a planned job that its model cannot run. If every row is planned, it can be retried on another."""
     with db.transaction() as tx:
         if not _update_held(tx, job, jobs.c.status == "in_progress", ending="failed"):
             return False

@@ -123,7 +123,7 @@ def test_the_same_seed_gives_the_same_certificate(cluster, done):
 @pytest.mark.parametrize(
     ("table", "proxy", "why"),
     [
-        (tickets(599), "near", "599 rows are too few"),
+        (tickets(599), "near", "599 rows to run are too few"),
         (tickets(text=lambda n: f"{n} SAY {LABELS[n % 3]}"), "near", "the proxy is no good here"),
         (tickets(text=lambda n: ticket(n % 30)), "near", "too few rows were left for the proxy"),
     ],
@@ -148,6 +148,16 @@ def test_a_proxy_that_does_not_embed_is_refused_or_else_done_without(cluster):
         submit(cluster, agreement=AGREEMENT | {"proxy": "chatty"})
     assert refused.value.param == "agreement.proxy"
     cluster.stop_roles([worker])
+
+
+def test_a_job_whose_proxy_does_not_load_says_how_to_do_without_it(cluster):
+    job = submit(cluster, agreement=AGREEMENT | {"proxy": "idle"})
+    worker = cluster.worker("idle", options={"load_error": "Torn."})
+    until(lambda: cluster.client.job(job).waiting_code == "load_failed")
+    assert "Torn. To do without the proxy, cancel the job, and retry" in cluster.client.job(job).waiting_reason
+    cluster.stop_roles([worker])
+    retry = cluster.client.retry(cluster.client.wait(cluster.client.cancel(job)), agreement={"target": 1})
+    assert cluster.client.wait(retry).agreement["model_rows"] == 1200
 
 
 def test_a_rare_label_does_not_vanish_unremarked(cluster):
@@ -224,12 +234,15 @@ def test_a_job_that_stops_after_its_audit_keeps_its_certificate_for_the_retry(cl
     whole = run(cluster, HALF_KNOWN)
     job = run(cluster, HALF_KNOWN, max_total_tokens=13 * (whole.agreement["model_rows"] - 150))
     assert job.status == "expired" and job.agreement["proxy_rows"] == whole.agreement["proxy_rows"]
-    assert "only once a retry has run the other rows" in job.agreement["message"]
+    assert (
+        "once a retry has run the rows that have none. Until then, the share is at least 8" in job.agreement["message"]
+    )
     preview = cluster.client.preview_retry(job)
     assert (preview["rows_to_run"], preview["rows_exact"]) == (job.rows_not_run, True)
     retry = cluster.client.wait(cluster.client.retry(job, max_total_tokens=0))
     assert rows_of(cluster, retry) == rows_of(cluster, whole) and retry.warnings == []
-    assert retry.agreement["audit"] == whole.agreement["audit"] and job.id in retry.agreement["message"]
+    assert retry.agreement["audit"] == whole.agreement["audit"] and retry.agreement["seconds_saved"] is None
+    assert retry.agreement["message"] == whole.agreement["message"]
 
 
 def test_a_retry_sends_the_proxys_rows_to_the_model(cluster, done):
@@ -247,7 +260,18 @@ def test_a_retry_with_another_target_has_a_new_audit(cluster, done):
     rows = rows_of(cluster, retry)
     assert (retry.agreement["target"], retry.raw["speed"]["rows_reused"]) == (0.95, done.agreement["model_rows"])
     assert 0 < by_model(rows)["near"] == retry.agreement["proxy_rows"] < done.agreement["proxy_rows"]
-    assert done.id not in retry.agreement["message"]
+    assert "at least 95% of the labels are" in retry.agreement["message"]
+
+
+@pytest.mark.parametrize(
+    "changes", [{"model": "hosted"}, {"prompt": "Now {{ text }}", "agreement": {"target": 0.91}}], ids=["kept", "new"]
+)
+def test_a_retry_with_another_model_or_prompt_certifies_only_the_proxys_rows(cluster, done, changes):
+    retry = cluster.client.wait(cluster.client.retry(done, **changes))
+    again = cluster.client.wait(cluster.client.retry(retry))
+    for job in (retry, again):
+        assert "of the labels" not in job.agreement["message"] and "the proxy gave at most" in job.agreement["message"]
+        assert any("the target is not certified" in warning for warning in job.warnings)
 
 
 def test_reuse_takes_the_models_answers_and_never_the_proxys(cluster, done):
@@ -258,7 +282,8 @@ def test_reuse_takes_the_models_answers_and_never_the_proxys(cluster, done):
     cluster.journal.write_text("")
     job = run(cluster, reuse=trial.id)
     assert job.agreement["proxy_rows"] > 400 and len(cluster.engine_runs()) == job.agreement["model_rows"] - 200
-    assert run(cluster, reuse=plain.id).agreement["model_rows"] == 1200
+    job = run(cluster, reuse=plain.id)
+    assert (job.agreement["model_rows"], job.warnings) == (1200, [])
 
 
 def test_it_reads_and_feeds_a_chain_and_the_proxy_reads_only_the_rows_own_text(cluster):
@@ -285,7 +310,7 @@ def test_a_preview_says_what_can_be_known(cluster):
     seen = cluster.client.preview(input=table, **ASKED | {"prompt": None, "messages": "chat"})["agreement"]
     assert (seen["least_model_rows"], seen["reason"], seen["texts"][0]) == (300, None, "My card is lost.")
     small = cluster.client.preview(input=tickets(100), **ASKED)["agreement"]
-    assert small["least_model_rows"] == 100 and "100 rows are too few" in small["message"]
+    assert small["least_model_rows"] == 100 and "100 rows to run are too few" in small["message"]
 
 
 @pytest.mark.parametrize(

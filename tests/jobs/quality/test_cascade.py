@@ -1,19 +1,24 @@
 """The cascade's arithmetic, on vectors in memory."""
 
+from datetime import datetime, timedelta
 from functools import cache
 from itertools import combinations
 from math import comb
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
 import pytest
 
+from headrace.formats.checkpoints import checked_by
 from headrace.jobs.quality.cascade import audit
 from headrace.jobs.quality.cascade.audit import Audited, cut, tolerated_disagreements
 from headrace.jobs.quality.cascade.classifier import Classifier
 from headrace.jobs.quality.cascade.learner import Ask, Learner
+from headrace.jobs.quality.cascade.report import CascadeReport, RoundReport
 from headrace.jobs.quality.cascade.sizes import Sizes, allowed_disagreements, why_no_proxy
 from headrace.jobs.quality.cascade.vectors import Block, Lowest
+from headrace.jobs.tables.cascade.timing import with_time_saved
 
 ROWS = 3000
 
@@ -138,6 +143,16 @@ def test_an_embedder_whose_vectors_all_lie_close_together_is_learnt_as_well(labe
     assert close.margins == pytest.approx(wide.margins, abs=0.02)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_long_fit_gives_way_between_its_stretches():
+    vectors, checks = np.random.default_rng(0).normal(size=(300, 8)).astype(np.float32), []
+    with checked_by(lambda: checks.append(None)):
+        Classifier.fitted(vectors, np.arange(300) % 2)
+        quick = len(checks)
+        Classifier.fitted(vectors * 4 ** np.arange(8, dtype=np.float32), vectors[:, 3:].argmax(axis=1))
+    assert quick == 1 < len(checks) - quick
+
+
 def test_the_lowest_rows_are_kept_whatever_block_they_come_in():
     scores, keys = np.array([5.0, 1, 1, 9, 0, 1, 3]), np.array([10, 12, 12, 13, 14, 11, 15])
     block = Block(np.arange(7), keys, np.eye(7, dtype=np.float32))
@@ -152,6 +167,19 @@ def test_sizes_follow_the_table_and_are_bounded():
     assert Sizes.of(22_500, 10, 0.95) == (195, 498)
     assert Sizes.of(10_003, 77, 0.9) == (294, 230)
     assert Sizes.of(10**9, 1000, 0.99) == (4000, 20_000)
-    assert why_no_proxy(600, 2, 0.95) is None and "599 rows are too few" in why_no_proxy(599, 2, 0.95)
+    assert why_no_proxy(600, 2, 0.95) is None and "599 rows to run are too few" in why_no_proxy(599, 2, 0.95)
     assert "at least 5,200 rows" in why_no_proxy(5000, 2, 0.999)
     assert [allowed_disagreements(1000, target) for target in (0.9, 0.95, 0.9995)] == [100, 50, 0]
+
+
+def test_time_saved_goes_by_the_quickest_round_and_counts_every_other_wait_against_the_proxy():
+    def at(seconds):
+        return datetime(2030, 1, 1) + timedelta(seconds=seconds)
+
+    # Embedding and loading took 60 seconds, and the fits 10. The last round stood still for 100.
+    rounds = [RoundReport(100, 100, 20), RoundReport(100, 100, 10), RoundReport(300, 200)]
+    report = CascadeReport(job_id="a", model="m", proxy="p", target=0.9, requests=5400, rounds=rounds, proxy_rows=9000)
+    times = {"in_progress_at": at(0), "started_at": at(60), "round_began_at": at(100), "finalizing_at": at(220)}
+    job = SimpleNamespace(id="a", ending="completed", **times)
+    assert with_time_saved(report, job).seconds_saved == 5000 * 0.1 - 70
+    assert with_time_saved(msgspec.structs.replace(report, proxy_rows=0), job).seconds_saved == -70
