@@ -138,7 +138,7 @@ def main():
     parser.add_argument("--data", type=Path, required=True, help="the folder that docs/benchmarks.md describes")
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct", help="the real model")
-    parser.add_argument("--rows", type=int, default=8000, help="the real model's rows")
+    parser.add_argument("--rows", type=int, default=6000, help="the real model's rows")
     parser.add_argument("--output", type=Path, default=Path("build/cascade"))
     args = parser.parse_args()
     args.output.mkdir(parents=True, exist_ok=True)

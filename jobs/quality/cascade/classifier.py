@@ -29,7 +29,6 @@ class Guesses(NamedTuple):
 
     labels: Integers
     margins: Scores
-    probabilities: Scores
 
 
 class Classifier(msgspec.Struct):
@@ -63,7 +62,7 @@ class Classifier(msgspec.Struct):
         places = np.arange(len(shares)), shares.argmax(axis=1)
         best = shares[places]
         shares[places] = 0
-        return Guesses(np.array(self.labels)[places[1]], best - shares.max(axis=1), best)
+        return Guesses(np.array(self.labels)[places[1]], best - shares.max(axis=1))
 
 
 def _regression(vectors: Floats, labels: Integers) -> LogisticRegression:

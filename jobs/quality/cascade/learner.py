@@ -16,15 +16,13 @@ from headrace.jobs.quality.cascade import audit
 from headrace.jobs.quality.cascade.audit import Audited
 from headrace.jobs.quality.cascade.classifier import Classifier
 from headrace.jobs.quality.cascade.report import Audit, Phase
-from headrace.jobs.quality.cascade.sizes import LEAST_LESSONS, MOST_LESSONS, Sizes, allowed_disagreements, percent
-from headrace.jobs.quality.cascade.vectors import Block, Lowest, Vectors
+from headrace.jobs.quality.cascade.sizes import LESSONS, Sizes, allowed_disagreements, percent
+from headrace.jobs.quality.cascade.vectors import Block, Lowest, Scores, Vectors
 
-# Learning ends once the classifier expects to be wrong on no more than this share of the rows that it may be.
-_GOOD_ENOUGH = 0.8
 # A proxy is no good if it could answer under this share of the rows,
 _LEAST_SHARE = 0.05
 # or if it is wrong this often, beside always giving the commonest label, on at least so many audited rows.
-_MOST_OF_CHANCE = 0.75
+_MOST_OF_CHANCE = 0.8
 _LEAST_EVIDENCE = 5
 
 # The model's label for each row that it has answered, as a place in the job's choices.
@@ -88,16 +86,18 @@ class Learner(msgspec.Struct):
         if self.lessons and not self._fit(labels):
             return Decision("the model gave no label to any of the first rows")
         sizes = Sizes.of(self.rows, len(self.choices), self.target)
-        lesson, sample, expected = self._survey(vectors, sizes)
+        is_audit = self.lessons == LESSONS
+        chosen = self._draw_audit(vectors, sizes.audit) if is_audit else self._choose_lesson(vectors, sizes.lesson)
         if self.population <= sizes.audit:
             return Decision("too few rows were left for the proxy, since the others repeat or have no vector")
-        is_good_enough = expected <= _GOOD_ENOUGH * allowed_disagreements(self.rows, self.target)
-        if self.lessons >= (LEAST_LESSONS if is_good_enough else MOST_LESSONS):
-            self.drawn = sample
-            return Ask("auditing", {each.key for each in sample})
+        rows, keys = chosen.rows.tolist(), chosen.keys.tolist()
+        if is_audit:
+            margins, guesses = chosen.vectors.T
+            self.drawn = list(map(_Drawn, rows, keys, margins.tolist(), guesses.astype(int).tolist()))
+            return Ask("auditing", set(keys))
+        self.taught += map(_Taught, rows, keys, map(bytes, chosen.vectors))
         self.lessons += 1
-        self.taught += map(_Taught, lesson.rows.tolist(), lesson.keys.tolist(), map(bytes, lesson.vectors))
-        return Ask("learning", set(lesson.keys.tolist()))
+        return Ask("learning", set(keys))
 
     def proxy_answers(self, vectors: Vectors, decision: Decision) -> Iterator[tuple[int, int]]:
         """The number and the label of each row that the proxy answers, in input order."""
@@ -122,28 +122,30 @@ class Learner(msgspec.Struct):
             self.classifier = Classifier.fitted(vectors, np.array([labels[each.row] for each in answered]))
         return bool(answered)
 
-    def _survey(self, vectors: Vectors, sizes: Sizes) -> tuple[Block, list[_Drawn], float]:
-        """The rows for another lesson, those for an audit in its place, and the disagreements that are expected."""
+    def _with_lots(self, vectors: Vectors) -> Iterator[tuple[Block, Scores]]:
+        """The rows that are left, each with a random number. They are counted meanwhile."""
         # The count of rows is in the seed, so that a retry's audit is not its job's.
         draw = np.random.default_rng([self.seed, self.rows, self.lessons])
-        lesson, sample = Lowest(sizes.lesson, is_distinct=True), Lowest(sizes.audit, is_distinct=False)
-        self.population, expected = 0, 0.0
+        self.population = 0
         for block in self._unasked(vectors):
             self.population += len(block.rows)
-            lots = draw.random(len(block.rows))
-            if self.classifier is None:
-                lesson.add(block, lots)
-                continue
-            guesses = self.classifier.guess(block.vectors)
-            expected += float((1 - guesses.probabilities).sum())
-            lesson.add(block, guesses.margins)
-            # An audit needs only each row's guess, which is far smaller than its vector.
-            sample.add(block._replace(vectors=np.column_stack([guesses.margins, guesses.labels])), lots)
-        drawn = [
-            _Drawn(row, key, margin, int(guess))
-            for row, key, (margin, guess) in zip(*(column.tolist() for column in sample.block), strict=True)
-        ]
-        return lesson.block, drawn, expected
+            yield block, draw.random(len(block.rows))
+
+    def _choose_lesson(self, vectors: Vectors, size: int) -> Block:
+        """The most doubtful rows, or at first random ones."""
+        lesson = Lowest(size, is_distinct=True)
+        for block, lots in self._with_lots(vectors):
+            lesson.add(block, self.classifier.guess(block.vectors).margins if self.classifier else lots)
+        return lesson.block
+
+    def _draw_audit(self, vectors: Vectors, size: int) -> Block:
+        """Each row has its margin and its guess in place of its vector, which is far larger."""
+        assert self.classifier
+        sample = Lowest(size, is_distinct=False)
+        for block, lots in self._with_lots(vectors):
+            labels, margins = self.classifier.guess(block.vectors)
+            sample.add(block._replace(vectors=np.column_stack([margins, labels])), lots)
+        return sample.block
 
     def _decide(self, labels: Labels) -> Decision:
         rows = [Audited(each.margin, each.key, each.guess, labels.get(each.row)) for each in self.drawn]
@@ -158,7 +160,9 @@ class Learner(msgspec.Struct):
             least = f"{_LEAST_SHARE:.0%} of the rows at {percent(self.target)}"
             return Decision(f"the proxy is no good here: the audit lets it answer under {least}", found)
         by_chance = 1 - max(counts.values()) / sum(counts.values())
-        if found.disagreements >= max(_MOST_OF_CHANCE * by_chance * found.sure_rows, _LEAST_EVIDENCE):
+        # A few rows may flatter the proxy, so its count gets a standard deviation more.
+        at_worst = found.disagreements + found.disagreements**0.5
+        if found.disagreements >= _LEAST_EVIDENCE and at_worst >= _MOST_OF_CHANCE * by_chance * found.sure_rows:
             wrong = f"{found.disagreements:,} of its {found.sure_rows:,} surest audited rows"
             chance = "which is little better than always giving the commonest label"
             return Decision(f"the proxy is no good here: it disagreed with the model on {wrong}, {chance}", found)

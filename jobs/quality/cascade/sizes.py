@@ -4,10 +4,10 @@ import math
 from fractions import Fraction
 from typing import NamedTuple, Self
 
-# The first round is random. The others are of the doubtful rows, and there is at least one of them.
-LEAST_LESSONS = 2
-MOST_LESSONS = 5
-_LEAST_ROWS = 100
+# The first round is of random rows, and the others of doubtful ones. A classifier is too sure of itself to stop sooner.
+LESSONS = 5
+_LEAST_LESSON_ROWS = 40
+_LEAST_AUDIT_ROWS = 100
 # These keep the fit and the audit in memory, however large the table is.
 _MOST_LESSON_ROWS = 4000
 _MOST_AUDIT_ROWS = 20_000
@@ -28,14 +28,14 @@ class Sizes(NamedTuple):
         # An audit's margin of error costs rows too. The sum of the two costs is least near this power.
         audit = 0.23 * (rows**2 / (1 - target)) ** (1 / 3)
         return cls(
-            round(min(max(lesson, 3 * labels, _LEAST_ROWS), _MOST_LESSON_ROWS)),
-            round(max(min(audit, _MOST_AUDIT_ROWS), _LEAST_EXPECTED / (1 - target), _LEAST_ROWS)),
+            round(min(max(lesson, 3 * labels, _LEAST_LESSON_ROWS), _MOST_LESSON_ROWS)),
+            round(max(min(audit, _MOST_AUDIT_ROWS), _LEAST_EXPECTED / (1 - target), _LEAST_AUDIT_ROWS)),
         )
 
     @property
     def least(self) -> int:
         """The fewest rows that the model answers."""
-        return LEAST_LESSONS * self.lesson + self.audit
+        return LESSONS * self.lesson + self.audit
 
 
 def why_no_proxy(rows: int, labels: int, target: float) -> str | None:

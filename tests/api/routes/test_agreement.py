@@ -205,7 +205,7 @@ def test_each_phase_has_its_own_progress_and_only_the_last_knows_the_time_left(c
             assert (view.eta_seconds, view.agreement["proxy_rows"]) == (None, 0)
     assert any(view.eta_seconds for view in views)
     lesson = next(view for phase, view in running if (phase["name"], phase["rows_done"]) == ("learning", 0))
-    assert progress.phase_of(lesson) == "learning" and progress.progress_of(lesson).startswith("0/100 rows of this")
+    assert progress.phase_of(lesson) == "learning" and progress.progress_of(lesson).startswith("0/40 rows of this")
 
 
 def test_a_job_that_stops_before_its_audit_is_retried_with_its_proxy(cluster):

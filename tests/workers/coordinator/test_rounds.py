@@ -80,11 +80,11 @@ def test_a_slow_fit_holds_up_no_other_job_and_a_cancel_meanwhile_loses_no_row(cl
     until(lambda: "STALLED" in coordinator.log.read_text())
     assert batches.Submitted.of(cluster, batches.numbered(20)).check() == {}
     seen = cluster.client.job(job)
-    assert (seen.agreement["phase"]["name"], seen.waiting_reason, seen.rows_done) == ("planning", None, 100)
+    assert (seen.agreement["phase"]["name"], seen.waiting_reason, seen.rows_done) == ("planning", None, 40)
     cluster.client.cancel(job)
     cluster.gate.touch()
     job = cluster.client.wait(job)
-    assert (job.status, job.request_counts.completed, job.rows_not_run) == ("cancelled", 100, 2300)
+    assert (job.status, job.request_counts.completed, job.rows_not_run) == ("cancelled", 40, 2360)
     assert [row["text"] for row in rows_of(cluster, job)] == HALF_KNOWN["text"].to_pylist()
 
 
