@@ -26,7 +26,7 @@ def noisy(draw, labels):
 
 
 def skewed(draw, labels):
-    """The nth label keeps an nth of its rows, and the rows of half of the labels get the first label."""
+    """Half of the labels are merged into the first, and the nth label that is left keeps an nth of its rows."""
     merged = np.where(labels % 2, 0, labels // 2)
     rows = draw.permutation(len(labels))
     return rows[draw.random(len(rows)) * (1 + merged[rows]) < 1], merged

@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from tests.support.batches import jsonl
 from tests.support.cluster import outside_env
 from tests.support.manual import code_blocks
+from tests.support.real import MINILM
 
 # It is past the manual's limit of 2,000 characters, in few tokens.
 LONG_TICKET = "Some" + " misunderstanding" * 120
@@ -25,7 +26,10 @@ TICKETS = ["My card was stolen!", "Where is my refund?", 'The transfer to "Sam"\
 
 
 def follow(cluster, page, folder):
-    script = "\n".join(code_blocks("sh", page))
+    return run_script(cluster, "\n".join(code_blocks("sh", page)), folder)
+
+
+def run_script(cluster, script, folder):
     env = outside_env() | cluster.env | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-euc", script], cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -63,6 +67,24 @@ def test_scoring(cluster, tmp_path):
     frame = pa.table(dict(zip(("text", "topic"), zip(*rows[:2], strict=True), strict=True)))
     exec(*code_blocks("python", "gold.md"), names := {"client": cluster.client, "frame": frame})
     assert len(names["wrong"]) == 2 - names["b"].score["correct"]
+
+
+def test_agreement(cluster, tmp_path):
+    texts = ["My card number {} was stolen.", "Refund order {}, please.", "Transfer {} never arrived."]
+    with (tmp_path / "tickets.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(
+            [["Ticket text"], *([texts[n % 3].format(n)] for n in range(599)), [LONG_TICKET * 2]]
+        )
+    run, *later = code_blocks("sh", "agreement.md")
+    run = run.replace("HuggingFaceTB/SmolLM2-1.7B-Instruct", "smol").replace(MINILM, "minilm")
+    assert "That is agreement with the model, and not accuracy." in run_script(cluster, run, tmp_path)
+    job = next(cluster.client.jobs())
+    assert "Audited rows  Agreement  Label" in run_script(cluster, "\n".join([f"job={job.id}", *later]), tmp_path)
+    labelled = list(csv.DictReader((tmp_path / "labelled.csv").open()))
+    models_own = cluster.client.results(next(cluster.client.jobs())).to_pylist()
+    assert Counter(row["model"] for row in labelled)["minilm"] == job.agreement["proxy_rows"] >= 100
+    assert {row["model"] for row in models_own} == {"smol"}
+    assert sum(one["output"] != other["output"] for one, other in zip(labelled, models_own, strict=True)) <= 30
 
 
 def test_a_vote_is_among_the_models_own_samples(cluster):
