@@ -89,7 +89,7 @@ def test_a_running_service_takes_no_options(invoke):
 
 
 def test_a_run_resumes_under_other_tuning_but_not_on_other_weights(invoke, monkeypatch):
-    def print_folder(_, folder):
+    def print_folder(_, folder, **_options):
         print(folder.name, os.environ["HEADRACE_MODELS"].count("max_model_len"))
         raise typer.Exit
 
