@@ -117,14 +117,18 @@ def json_table(rows: Iterable[bytes], detected: dict[str, object], count: int | 
     return Table(JSON_ROWS, in_batches(([row] for row in rows), JSON_ROWS), detected, count)
 
 
+def arrow_file(sink: Sink) -> pa.NativeFile:
+    file = SimpleNamespace(write=sink.write, closed=False)  # pyarrow asks no more of a file that it writes.
+    return pa.PythonFile(file, "w")
+
+
 @contextmanager
 def saving(table: Table, sink: Sink) -> Iterator[pa.RecordBatchStreamWriter]:
     """A writer of the table's stored copy: an Arrow stream, with the format version in its schema."""
     metadata = table.schema.metadata or {}
     schema = table.schema.with_metadata(metadata | {_VERSION_KEY: str(versions.TABLE_COPY.version)})
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    file = SimpleNamespace(write=sink.write, closed=False)  # pyarrow asks no more of a file that it writes.
-    with pa.ipc.new_stream(pa.PythonFile(file, "w"), schema, options=options) as writer:
+    with pa.ipc.new_stream(arrow_file(sink), schema, options=options) as writer:
         yield writer
 
 

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator
 from operator import attrgetter
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import msgspec
@@ -12,6 +11,7 @@ import pyarrow as pa
 from headrace.base import versions
 from headrace.formats.frames import Frames, Sink, grouped
 from headrace.formats.sorting import Sorter
+from headrace.formats.tables.table import arrow_file
 from headrace.jobs.folder import Folder
 from headrace.jobs.options import JobOptions
 from headrace.jobs.planning.ordering import Row
@@ -76,11 +76,13 @@ class Holder:
         )
 
     def _save(self) -> WorkingFiles:
-        with self._folder.write_working("held") as held, self._folder.write_working("texts") as texts:
-            file = SimpleNamespace(write=texts.write, closed=False)  # pyarrow asks no more of a file that it writes.
-            with pa.ipc.new_stream(pa.PythonFile(file, "w"), TEXTS) as writer:
-                for batch in self._texts_while_saving(held):
-                    writer.write_batch(batch)
+        with (
+            self._folder.write_working("held") as held,
+            self._folder.write_working("texts") as texts,
+            pa.ipc.new_stream(arrow_file(texts), TEXTS) as writer,
+        ):
+            for batch in self._texts_while_saving(held):
+                writer.write_batch(batch)
         return WorkingFiles(held.key, texts.key, texts.size)
 
     def _texts_while_saving(self, held: Sink) -> Iterator[pa.RecordBatch]:
