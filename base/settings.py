@@ -16,7 +16,17 @@ from headrace.base.errors import Misconfigured
 
 MIB = 2**20
 GIB = 2**30
-SHORTCUTS = ("chat", "completions", "embeddings", "classify", "rerank", "labels", "prefixes", "first_token")
+SHORTCUTS = (
+    "chat",
+    "completions",
+    "embeddings",
+    "classify",
+    "rerank",
+    "labels",
+    "extraction",
+    "prefixes",
+    "first_token",
+)
 _ADAPTER_FIELDS = {"base", "adapter", "aliases", "default_max_tokens"}
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]+)?")
 OwnerLimit = Literal["max_queued_jobs", "max_stored_bytes", "max_requests_per_second"]
@@ -150,6 +160,7 @@ class Settings(BaseSettings):
     retention_seconds: int | None = Field(None, gt=0)
     sweep_seconds: float = Field(3600, gt=0)
     orphan_seconds: float = Field(86400, ge=0)
+    coordinator_cores: int | None = Field(None, gt=0)
     scratch_dir: Path | None = None
     alive_file: Path | None = None
 

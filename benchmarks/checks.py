@@ -1,10 +1,13 @@
 """Looks at a speed workload's answers."""
 
 import base64
+import json
 import math
 import statistics
 from array import array
 from collections import Counter
+
+from jsonschema import Draft202012Validator
 
 # A workload in which one answer has more than this share would agree with a broken engine too.
 _COMMONEST = 0.8
@@ -29,7 +32,24 @@ def agreement(outputs, reference, rows):
         assert output["text"] in row.get("structured_outputs", {}).get("choice", [output["text"]])
     if rows[0]["temperature"] != 0:
         return None
-    return statistics.fmean(a["text"] == b["text"] for a, b in zip(outputs, reference, strict=True))
+    read = _json_in if "table" in rows[0] and "json" in rows[0]["structured_outputs"] else str
+    return statistics.fmean(read(a["text"]) == read(b["text"]) for a, b in zip(outputs, reference, strict=True))
+
+
+def valid_share(outputs, rows):
+    """The share of the answers that fit their schema, if they have one."""
+    schema = rows[0].get("structured_outputs", {}).get("json")
+    return schema and statistics.fmean(
+        Draft202012Validator(schema).is_valid(_json_in(each["text"])) for each in outputs
+    )
+
+
+def _json_in(text):
+    """Text that is not JSON stays text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def commonest_share(outputs):

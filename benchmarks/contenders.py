@@ -76,6 +76,11 @@ def _child(arguments, log, *, tuned=True, extras=None, **more):
         child.wait()
 
 
+def log_file(folder=Path("build")):
+    folder.mkdir(parents=True, exist_ok=True)
+    return (folder / "contenders.log").open("w")
+
+
 def featherweight(source, log):
     """The folder of a model that has this one's tokenizer, and costs almost nothing."""
     folder = home() / "benchmarks" / f"featherweight-{Path(source).name}"
@@ -100,6 +105,7 @@ def by_hand(kind, options, log, *, tuned=True):
             print(json.dumps([method, rows]), file=child.stdin, flush=True)
             return json.loads(child.stdout.readline())
 
+        run.wait = wait
         yield run
 
 
@@ -179,7 +185,7 @@ def headrace(options, workers=1):
         python, env = launcher()
         cluster.env |= env | {"PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(ROOT)]))}
         spots = place({"model": ModelSettings(**model)}, workers, GPUS, sorted(os.sched_getaffinity(0)))
-        engines = []
+        engines, workers_began = [], time.perf_counter()
         for spot in spots:
             cluster.env |= {"CUDA_VISIBLE_DEVICES": ",".join(spot.gpus)} if spot.gpus else {}
             engines.append(
@@ -219,7 +225,7 @@ def headrace(options, workers=1):
                 return seconds, _of_table(pq.read_table(io.BytesIO(saved)), asked["task"])
             return seconds, [from_reply(json.loads(line)["response"]["body"]) for line in saved.splitlines()]
 
-        run.cold_start = time.perf_counter() - began
+        run.cold_start, run.worker_start = (time.perf_counter() - each for each in (began, workers_began))
         run.cluster, run.clear_caches = cluster, clear_caches
         run.profiles = []
         yield run

@@ -103,7 +103,7 @@ def main():
         print(f"{model} {name} {way}: {statistics.fmean(every_task[name].scored(outputs)['right']):.0%}", flush=True)
 
     print(machine(), flush=True)
-    with (args.output / "contenders.log").open("w") as log:
+    with contenders.log_file(args.output) as log:
         for model in args.models:
             run_model(model, {name: every_task[name] for name in args.tasks or every_task}, args, record, log)
     for model, own in answers.items():

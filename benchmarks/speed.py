@@ -34,6 +34,7 @@ def race(runners, rows, rounds):
             "rows": len(rows),
             "seconds": seconds[name],
             "agreement": checks.agreement(outputs[name], reference, rows),
+            "valid": checks.valid_share(outputs[name], rows),
             "commonest_answer": checks.commonest_share(outputs[name]),
             "computed_tokens": sum(output.get("computed", 0) for output in outputs[name]),
             "written_tokens": sum(output.get("written", 0) for output in outputs[name]),
@@ -155,7 +156,7 @@ def main():
         results |= json.loads(saved.read_text())
     results["machine"] = machine()
     workloads = {name: WORKLOADS[name](args.data, args.scale) for name in chosen if name != "usual-ways"}
-    with (args.output / "contenders.log").open("w") as log:
+    with contenders.log_file(args.output) as log:
         for engine in ENGINES:
             own = {name: workload for name, workload in workloads.items() if workload.engine == engine}
             usual = engine == "chat" and "usual-ways" in chosen

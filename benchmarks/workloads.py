@@ -104,22 +104,35 @@ def _labelled(data, count, labels):
     return _asked(data, count, _label_prompt(labels), max_tokens=32, structured_outputs={"choice": labels})
 
 
-def _as_table(data, count, labels):
+def _as_table(data, count, labels=None, schema=None):
     """Headrace gets each row's `table`: its cell, and a job with no options. The expert sends the same tokens."""
-    job = {"prompt": "{{ text }}", "choices": labels}
+    job = {"prompt": "{{ text }}", **({"choices": labels} if labels else {"schema": schema})}
     wording = wording_for(JobOptions(input="", model="", **job))
     frame = Frame(wording, [])
     settings = {"temperature": 0, "max_tokens": 32, "structured_outputs": {"choice": labels}}
+    if schema:
+        settings |= {"max_tokens": 64, "structured_outputs": {"json": schema}}
+    opening = wording.opening.before if wording.opening else ""
     rows = []
     for n, message in enumerate(_customers(data, count)):
         text = f"{_system('What is this customer asking about?', n)} {message}"
         messages = frame.around([{"role": "user", "content": text}])
-        rows.append({"messages": messages, "opening": wording.opening.before, "table": (text, job), **settings})
+        rows.append({"messages": messages, "opening": opening, "table": (text, job), **settings})
     return rows
 
 
+def _ticket(fields=tuple(_TICKET)):
+    properties = {name: _TICKET[name] for name in fields}
+    return {"type": "object", "properties": properties, "required": list(fields), "additionalProperties": False}
+
+
+def form(data, count, engine="chat"):
+    """The ticket's enums and booleans."""
+    return Workload(_as_table(data, count, schema=_ticket(tuple(_TICKET)[:4])), engine=engine)
+
+
 def _as_json(data, count):
-    schema = {"type": "object", "properties": _TICKET, "required": list(_TICKET), "additionalProperties": False}
+    schema = _ticket()
     system = f"Describe the customer's message in JSON, with the fields {', '.join(_TICKET)}."
     return _asked(data, count, system, max_tokens=64, structured_outputs={"json": schema})
 
@@ -246,6 +259,9 @@ WORKLOADS = {
     **CORE,
     "feather-labels-table": feather_labels_table,
     "banking77-table": banking77_table,
+    "feather-form": lambda data, scale: form(data, 500 * scale, "feather"),
+    "form": lambda data, scale: form(data, 128 * scale),
+    "json-table": lambda data, scale: Workload(_as_table(data, 128 * scale, schema=_ticket())),
     "classify": classify,
     "rerank": rerank,
     "feather-classify": lambda data, scale: classify(data, 12 * scale, "feather-classify"),

@@ -19,6 +19,8 @@ from headrace.formats.checkpoints import checkpoint
 
 _HEADER = struct.Struct("<2sHQQ")
 _MAGIC = b"HR"
+# Each record counts this much more than its size, to bound the number in a frame.
+RECORD_OVERHEAD = 100
 
 T = TypeVar("T")
 
@@ -47,9 +49,9 @@ class Frames(Generic[T]):
         return self.read(io.BytesIO(data))
 
     def read(self, stream: Readable) -> Iterator[T]:
-        return chain.from_iterable(self._frames(stream))
+        return chain.from_iterable(self.frames(stream))
 
-    def _frames(self, stream: Readable) -> Iterator[list[T]]:
+    def frames(self, stream: Readable) -> Iterator[list[T]]:
         while header := stream.read(_HEADER.size):
             checkpoint()
             magic, version, packed, plain = _HEADER.unpack(header)
@@ -60,12 +62,12 @@ class Frames(Generic[T]):
 
 
 def grouped(records: Iterable[T], size: Callable[[T], int], frame_bytes: int = 2**20) -> Iterator[list[T]]:
-    """Groups of about `frame_bytes`. Each record counts 100 bytes more than its `size`, to bound their number."""
+    """Groups of about `frame_bytes`."""
     group: list[T] = []
     held = 0
     for record in records:
         group.append(record)
-        held += size(record) + 100
+        held += size(record) + RECORD_OVERHEAD
         if held >= frame_bytes:
             yield group
             group, held = [], 0

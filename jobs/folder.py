@@ -8,6 +8,7 @@ from headrace.base.settings import Settings
 from headrace.formats.frames import Sink
 from headrace.formats.source import Source
 from headrace.formats.tables.table import Table
+from headrace.jobs.errands import Crew
 from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.tokenizer import Tokenizer
@@ -27,6 +28,7 @@ class Writer(Sink, AbstractContextManager["Writer", None], Protocol):
 
 class Folder(Protocol):
     settings: Settings
+    crew: Crew
 
     def inputs(self) -> list[Source]: ...
 

@@ -21,7 +21,7 @@ from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.outcomes import verdicts
 from headrace.jobs.outcomes.provenance import Provenance
 from headrace.jobs.outcomes.tally import Tally
-from headrace.jobs.outcomes.verdicts import Judge
+from headrace.jobs.outcomes.verdicts import Judge, RowFilter
 from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.quality.evidence import Evidence
@@ -86,6 +86,7 @@ class Job:
     attempts: int
     work_bytes: int
     pin: str | None
+    # While the job is being planned, this is the rows that had been read when some were last started.
     total: int
     folded: int
     # The rows that needed no worker: kept by a retry, reused, or refused during planning.
@@ -124,6 +125,12 @@ class Job:
     @property
     def provenance(self) -> Provenance:
         return Provenance(self.origin, self.report.kept, self.kind.mixes_models)
+
+    def label_in_replies(self, wanted: RowFilter) -> str | None:
+        """The filter's label, if every row that has that label has it in its reply, spelled the same."""
+        # A calibration may give a row another label, and grading may respell a classifier's.
+        is_changed = self.report.calibration or (self.endpoint.gives_labels and self.report.gold_rows)
+        return None if self.kind.labels is None or is_changed else wanted.label
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,6 +253,11 @@ class JobKind(ABC):
     def mixes_models(self) -> bool:
         """Whether the job has several models answer on purpose."""
         return False
+
+    @property
+    def starts_early(self) -> bool:
+        """Whether rows may run before the plan is whole."""
+        return True
 
     def dropped_proxy(self, parent: Job) -> str | None:
         """The parent's proxy, if this retry asks for another agreement and so keeps none of the proxy's answers."""

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from itertools import takewhile
+from itertools import islice, repeat, takewhile
 from operator import attrgetter
 
 import msgspec
@@ -85,19 +85,20 @@ class Collector:
             if self._requests or self._fingerprints or not is_whole:
                 self._add_by_plan(shard, {outcome.index: outcome for outcome in recorded}, never_ran)
             else:
-                for outcome in recorded:
-                    self._add(outcome)
+                self._add(recorded)
             self._last_shard = shard.id
 
     def _add_by_plan(self, shard: Shard, recorded: dict[int, Outcome], never_ran: Reply | None) -> None:
         plan = self._open_plan(shard.plan_key or self._job.plan_key)
         plan.seek(shard.start)
+        outcomes, requests = [], []
         for index, task in enumerate(PLAN.unpack(plan.read(shard.length))):
             if never_ran and index not in recorded:
                 recorded[index] = Outcome(index, never_ran)
             outcome = recorded[index]
-            request = task.request if self._requests else b""
-            self._add(Outcome.of(index, task, outcome.reply, outcome.origin), request, self._fingerprint(task, outcome))
+            outcomes.append(Outcome.of(index, task, outcome.reply, outcome.origin, self._fingerprint(task, outcome)))
+            requests.append(task.request if self._requests else b"")
+        self._add(outcomes, requests)
 
     def _fingerprint(self, task: Task, outcome: Outcome) -> bytes:
         if not (self._fingerprints and outcome.reply.ok):
@@ -106,21 +107,31 @@ class Collector:
             return outcome.fingerprint
         return self._fingerprints.of(msgspec.json.decode(task.body), outcome.reply.media_versions)
 
-    def _add(self, outcome: Outcome, request: bytes = b"", fingerprint: bytes = b"") -> None:
-        reply, rows, ids = outcome.reply, outcome.rows, outcome.ids
-        assert rows and ids
-        self._tally.add_rows(reply, len(rows))
-        if len(self._some_answers) < _SOME_ANSWERS and reply.ok:
-            self._some_answers.append(reply)
-        self._prompts_cut += reply.prompt_cut * len(rows)
-        for name, sign in self._signs:
-            if name not in self._extras and sign.search(reply.body):
-                self._extras.append(name)
-        for place, row in enumerate(rows):
-            result = Result(row, ids[place], reply, request, outcome.origin, fingerprint)
-            self._sorter.add(result)
-            if self._evidence:
+    def _add(self, outcomes: list[Outcome], requests: list[bytes] | None = None) -> None:
+        """Without `requests`, the results have no fingerprints either."""
+        results = [
+            Result(row, row_id, each.reply, request, each.origin, each.fingerprint if requests else b"")
+            for each, request in zip(outcomes, requests or repeat(b""), strict=False)
+            for row, row_id in zip(each.rows or (), each.ids or (), strict=True)
+        ]
+        self._note(outcomes)
+        self._sorter.extend(results)
+        if self._evidence:
+            for result in results:
                 self._evidence.add(result)
+
+    def _note(self, outcomes: list[Outcome]) -> None:
+        for outcome in outcomes:
+            reply, rows = outcome.reply, len(outcome.rows or ())
+            self._tally.add_rows(reply, rows)
+            if reply.prompt_cut:
+                self._prompts_cut += rows
+        answers = (each.reply for each in outcomes if each.reply.ok)
+        self._some_answers += islice(answers, _SOME_ANSWERS - len(self._some_answers))
+        bodies = [each.reply.body for each in outcomes]
+        self._extras += [
+            name for name, sign in self._signs if name not in self._extras and any(map(sign.search, bodies))
+        ]
 
 
 def _read_ahead(store: ObjectStore, shards: Iterable[Shard]) -> Iterator[tuple[Shard, list[bytes]]]:

@@ -7,6 +7,7 @@ from typing import IO
 from headrace.base.errors import HeadraceError
 from headrace.formats.source import Source
 from headrace.formats.tables.table import Table
+from headrace.jobs.errands import Crew
 from headrace.jobs.job import Job, NewJob
 from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.prefixes import Prefixes
@@ -21,8 +22,9 @@ from headrace.storage.services import Services
 
 
 class JobFolder:
-    def __init__(self, services: Services, job: Job) -> None:
+    def __init__(self, services: Services, job: Job, crew: Crew | None = None) -> None:
         self.settings = services.settings
+        self.crew = crew or Crew(readers.workbench(services.settings))
         self._services = services
         self._db = services.db
         self._store = services.store

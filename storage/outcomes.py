@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from headrace.formats.tables.result_column import ResultFormat
 from headrace.jobs.job import Job
+from headrace.jobs.outcomes import label_index
 from headrace.jobs.outcomes.verdicts import RowFilter
 from headrace.jobs.records import OUTCOMES, PLAN, SEGMENT, Outcome, Result, Task
 from headrace.storage.folder import JobFolder
@@ -33,6 +34,8 @@ def read_results(services: Services, job: Job) -> Iterator[Result]:
 def export(services: Services, job: Job, format: ResultFormat, wanted: RowFilter) -> Iterator[bytes]:
     """The wanted rows of an assembled job's results, in any format."""
     results = read_results(services, job)
+    if (label := job.label_in_replies(wanted)) is not None:
+        results = (result for result in results if label_index.may_have(job.endpoint, result.reply, label))
     if wanted != RowFilter():
         judge = job.kind.judge(job)
         results = (result for result in results if wanted.takes(judge(result)))

@@ -4,11 +4,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Generic, TypeVar
 
 from headrace.base.errors import NoTokenizer, Unavailable
 from headrace.base.settings import ModelSettings, Settings
+from headrace.jobs.errands import Workbench
 from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import TokenizerInfo
 from headrace.jobs.prompts.prefixes import EmbedderPrompts, Prefixes, PromptsUnavailable, takes_prefixes
@@ -96,6 +97,10 @@ def tokenizer_of(settings: Settings, model: str, seconds: float | None = None) -
     except NoTokenizer as error:
         advice = f"The operator can name one in models.{base}.tokenizer."
         raise NoTokenizer(f"The tokenizer of '{name}' cannot be read. {error.message} {advice}") from None
+
+
+def workbench(settings: Settings) -> Workbench:
+    return Workbench(settings, partial(tokenizer_of, settings))
 
 
 def prefixes_of(settings: Settings, options: JobOptions, seconds: float | None = None) -> Prefixes:

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from headrace.jobs.job import Job
+from headrace.jobs.outcomes import label_index
 from headrace.jobs.outcomes.counts import AnswerCounts
 from headrace.jobs.outcomes.verdicts import CUT_OFF, RowFilter, Verdict
 from headrace.jobs.records import Outcome, Result, Task
@@ -38,12 +39,15 @@ class Recorded:
         self._job = job
         self._wanted = wanted
         self._judge = job.kind.judge(job)
+        self._label = job.label_in_replies(wanted)
         self._tasks_at = lru_cache(4)(partial(read_tasks, services.store))
 
     def after(self, start: Cursor, seconds: float = math.inf) -> Iterator[Found]:
         deadline = time.monotonic() + seconds
         cause, cut_off = self._wanted.cause, self._wanted.outcome == CUT_OFF
-        listed = segments.listed(self._services.db, self._job.id, start.position, cause=cause, cut_off=cut_off)
+        label = None if self._label is None else label_index.checksum(self._label)
+        db = self._services.db
+        listed = segments.listed(db, self._job.id, start.position, cause=cause, cut_off=cut_off, label=label)
         for number, segment in enumerate(listed):
             if number and time.monotonic() > deadline:
                 self.paused_at = Cursor(segment.position)
@@ -61,6 +65,8 @@ class Recorded:
             rows = outcome.rows or self._task_of(segment, outcome).rows
             first, passed = passed + 1, passed + len(rows)
             # Judging a reply takes most of the time, so rows that cannot match are skipped first.
+            if self._label is not None and not label_index.may_have(self._job.endpoint, outcome.reply, self._label):
+                continue
             if Cursor(segment.position, passed) <= start or (only_failures and outcome.reply.ok):
                 continue
             ids = outcome.ids or self._task_of(segment, outcome).ids

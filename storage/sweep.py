@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from headrace.base.errors import Conflict, NotFound
 from headrace.base.ids import is_id
 from headrace.storage import ownership
-from headrace.storage.postgres import catalog, deliveries, files, history, keys
+from headrace.storage.postgres import catalog, deliveries, errands, files, history, keys
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.tables import files as files_table
 from headrace.storage.s3.streams import Piece
@@ -60,6 +60,7 @@ def _expire(services: Services) -> None:
             services.store.delete_under(files.folder(file_id))
     keys.forget_old_sessions(db)
     history.forget_old(db)
+    errands.forget_old(db)
     deliveries.forget_old(db, retention or _DELIVERY_SECONDS)
     db.execute("DELETE FROM workers WHERE seen_at < now() - interval '1 hour'")
 

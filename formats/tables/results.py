@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,13 +12,24 @@ from headrace.formats.tables import cells
 from headrace.formats.tables.result_column import Column
 
 
+class Encoded(NamedTuple):
+    """A chunk in one format's terms: lines of `text`, or for Parquet a `batch`."""
+
+    text: bytes = b""
+    batch: pa.RecordBatch | None = None
+
+
 @dataclass
 class ResultChunk:
-    """Some input rows, and the added columns' values for each. `typed` has the numbers behind a sheet's rows."""
+    """Some input rows, and the added columns' values for each. `typed` has the numbers behind a sheet's rows.
+
+    A chunk that is already `encoded` for its writer needs no values.
+    """
 
     batch: pa.RecordBatch
     added: list[list[Any]]
     typed: pa.Array | None = None
+    encoded: Encoded | None = None
 
 
 @dataclass
@@ -51,7 +62,7 @@ class ResultTable:
 
     def _up_to(self, rows: int, chunks: Iterator[ResultChunk]) -> Iterator[ResultChunk]:
         for chunk in chunks:
-            self.rows_read += len(chunk.added)
+            self.rows_read += len(chunk.batch)
             yield chunk
             if self.rows_read >= rows:
                 return

@@ -50,8 +50,13 @@ class BodyChecker:
         for key in [key for key in body if key not in self._known]:
             if key in SERVER_OWNED:
                 del body[key]
-            if len(self.warnings) < _MAX_WARNINGS:
+            if key not in self.warnings:
                 warning = f"The field {key!a:.100} (first on {self._unit} {number}) {self._treatment(key)}."
+                self.add_warnings({key: warning})
+
+    def add_warnings(self, by_field: dict[str, str]) -> None:
+        for key, warning in by_field.items():
+            if len(self.warnings) < _MAX_WARNINGS:
                 self.warnings.setdefault(key, warning)
 
     def _treatment(self, key: str) -> str:

@@ -101,7 +101,7 @@ class BatchKind(RequestsKind):
 
     def plan(self, job: Job, planner: Planner, folder: Folder) -> Plan:
         for source in folder.inputs():
-            return plan_batch(source.open(), job.endpoint, planner, folder.settings, self.skip_invalid_lines)
+            return plan_batch(source.open(), job.endpoint, planner, folder.crew, self.skip_invalid_lines)
         raise BadInput(f"No such file: {self.input_file_id!r:.100}.", code="invalid_request", param="file_id")
 
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written:

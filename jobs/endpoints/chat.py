@@ -13,7 +13,10 @@ class ChoicesEndpoint(Endpoint):
     answer_field = "choices"
 
     def samples(self, reply: Body) -> list[Sample]:
-        return [Sample(_text_of(choice), choice.finish_reason) for choice in msgspec.convert(reply, _Reply).choices]
+        return _samples_of(msgspec.convert(reply, _Reply))
+
+    def _samples_in(self, reply: bytes) -> list[Sample]:
+        return _samples_of(msgspec.json.decode(reply, type=_Reply))
 
 
 class Chat(ChoicesEndpoint):
@@ -55,6 +58,10 @@ class _Choice(msgspec.Struct, gc=False):
 
 class _Reply(msgspec.Struct, gc=False):
     choices: list[_Choice]
+
+
+def _samples_of(reply: _Reply) -> list[Sample]:
+    return [Sample(_text_of(choice), choice.finish_reason) for choice in reply.choices]
 
 
 def _text_of(choice: _Choice) -> str | None:

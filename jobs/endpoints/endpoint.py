@@ -11,7 +11,7 @@ import msgspec
 
 from headrace.base.errors import HeadraceError
 from headrace.formats.tables.result_column import Column
-from headrace.jobs.endpoints import confidence, opening, thinking
+from headrace.jobs.endpoints import confidence, filling, opening, thinking
 from headrace.jobs.endpoints.extras import Extra
 from headrace.jobs.endpoints.usage import Summary
 from headrace.jobs.records import Reply
@@ -21,7 +21,7 @@ Body = dict[str, Any]
 # A row may not set these fields, which would let it jump the queue, reach another host or poison the cache.
 SERVER_OWNED = frozenset(
     {"cache_salt", "ec_transfer_params", "kv_transfer_params", "priority", "request_id", "vllm_xargs"}
-    | {confidence.FIELD, opening.FIELD, thinking.FIELD}
+    | {confidence.FIELD, filling.FIELD, opening.FIELD, thinking.FIELD}
 )
 # The fields of vLLM's request models, each with the first supported version that has it.
 # The api has no vLLM to ask, so `scripts/vllm-fields` writes them down.
@@ -29,6 +29,7 @@ FIELD_VERSIONS = msgspec.json.decode(
     files("headrace.jobs.endpoints").joinpath("request_fields.json").read_bytes(), type=dict[str, dict[str, str]]
 )
 _UNCAPPED_TOKENS = 512
+_MISREAD = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # Two searches are several times as fast as `in`, or as one pattern for both.
 _NAMES_A_URL = re.compile(rb'_url"').search
 _NAMES_A_SOURCE = re.compile(rb'"source"').search
@@ -180,11 +181,21 @@ class Endpoint(ABC):
         """The samples of a reply that has status 200. Raises OddReply."""
         try:
             samples = self.samples(self.decode(reply) if isinstance(reply, bytes) else reply)
-        except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except _MISREAD as error:
             raise _unreadable(error) from None
         if not samples:
             raise OddReply(f"The reply has no {self.answer_field}.")
         return samples
+
+    def texts_in(self, reply: bytes) -> list[str]:
+        """The outputs that are text, of a reply that has status 200. A reply that cannot be read has none."""
+        try:
+            return [sample.output for sample in self._samples_in(reply) if isinstance(sample.output, str)]
+        except _MISREAD:
+            return []
+
+    def _samples_in(self, reply: bytes) -> list[Sample]:
+        return self.samples(msgspec.json.decode(reply))
 
     def check_samples(self, request: Body, samples: list[Sample], usual: list[Sample] | None) -> None:  # noqa: B027
         """Raise OddReply if the samples do not answer the request. `usual` are the canary's samples, if known."""

@@ -3,17 +3,27 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+import msgspec
 import pyarrow as pa
 
 from headrace.jobs import row_ids
 from headrace.jobs.options import JobOptions
-from headrace.jobs.outcomes.counts import AnswerCounts
+from headrace.jobs.outcomes.counts import AnswerCounts, StoredCounts
 from headrace.jobs.outcomes.provenance import Provenance
 from headrace.jobs.outcomes.replies import ReplyReader
 from headrace.jobs.outcomes.verdicts import WHOLE
-from headrace.jobs.quality.grades import Grades
+from headrace.jobs.quality.grades import CountedGrades, Grades
 from headrace.jobs.records import Reply, Result
-from headrace.jobs.tables.advice import LabelCounts
+from headrace.jobs.tables.advice import CountedLabels, LabelCounts
+
+
+class Counted(msgspec.Struct):
+    """What an `Answers` has counted, for another to add to its own."""
+
+    flagged: int
+    answer_counts: StoredCounts
+    labels: CountedLabels
+    grades: CountedGrades | None
 
 
 class Answers:
@@ -27,7 +37,7 @@ class Answers:
         named: Mapping[str, str] | None = None,
     ) -> None:
         """`taken` names the input's columns. `named` has the names that the job has already given its own."""
-        options = reader.options
+        options = self.options = reader.options
         self.output = options.endpoint.column
         # The rows so far that were answered, but not as the job asked.
         self.flagged = 0
@@ -85,6 +95,17 @@ class Answers:
                 self.grades.add(grade, confidence)
             values.append(grade and grade.is_correct)
         return values
+
+    def counted(self) -> Counted:
+        grades = self.grades.counted() if self.grades else None
+        return Counted(self.flagged, self.answer_counts.stored(), self.labels.counted(), grades)
+
+    def add(self, counted: Counted) -> None:
+        self.flagged += counted.flagged
+        self.answer_counts.add_stored(counted.answer_counts)
+        self.labels.add_counted(counted.labels)
+        if self.grades and counted.grades:
+            self.grades.add_counted(counted.grades)
 
 
 def usual_width(options: JobOptions, replies: list[Reply]) -> int | None:

@@ -57,9 +57,12 @@ class AnswerCounts:
     def stored(self) -> StoredCounts:
         return {name: list(counts.items()) for name, counts in vars(self).items()}
 
+    def add_stored(self, stored: StoredCounts) -> None:
+        for name, counts in vars(self).items():
+            counts.update(dict(stored[name]))
+
     @classmethod
     def load(cls, stored: StoredCounts) -> Self:
         loaded = cls()
-        for name, counts in vars(loaded).items():
-            counts.update(dict(stored[name]))
+        loaded.add_stored(stored)
         return loaded

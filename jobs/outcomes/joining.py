@@ -1,6 +1,7 @@
 """Joins a table with its results, a bounded number of rows at a time."""
 
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -17,6 +18,7 @@ _GRID_BYTES = 16 * 2**20
 
 # A row's number, its value for each added column, and about how many bytes those take.
 AddedRow = tuple[int, list[object], int]
+T = TypeVar("T")
 
 
 def of_table(table: Table, columns: dict[str, str], answers: Answers, results: Iterator[Result]) -> ResultTable:
@@ -28,7 +30,6 @@ def joined(
     table: Table, columns: dict[str, str], added_schema: pa.Schema, output: Column, added: Iterable[AddedRow]
 ) -> ResultTable:
     """The table's rows that `added` has, in order. `output` describes the first of the added columns."""
-    most_rows = _GRID_BYTES // sum(len(name) + _CELL_BYTES for name in [*columns, *added_schema.names])
     hidden = table.typed_column
     json_kinds = columns if table.is_json else None
     metadata = {key: value for key, value in (table.schema.metadata or {}).items() if not key.startswith(OWN_METADATA)}
@@ -36,18 +37,20 @@ def joined(
     typed = table.schema.field(hidden) if hidden else None
     chunks = (
         ResultChunk(rows.drop_columns(hidden), values, rows[hidden]) if hidden else ResultChunk(rows, values)
-        for rows, values in _chunks(table.batches, added, most_rows)
+        for rows, values in grouped_rows(table.batches, added, [*columns, *added_schema.names])
     )
     return ResultTable(schema, json_kinds, added_schema, output, chunks, table.detected.get("sheet"), typed)
 
 
-def _chunks(
-    batches: Iterator[pa.RecordBatch], added: Iterable[AddedRow], most_rows: int
-) -> Iterator[tuple[pa.RecordBatch, list[list[object]]]]:
+def grouped_rows(
+    batches: Iterator[pa.RecordBatch], added: Iterable[tuple[int, T, int]], names: list[str]
+) -> Iterator[tuple[pa.RecordBatch, list[T]]]:
+    """Some of the table's rows at a time, with what is added to each. `names` are all the columns of the result."""
+    most_rows = _GRID_BYTES // sum(len(name) + _CELL_BYTES for name in names)
     # The numbers of the first and the last row of `batch`.
     first, last, batch = 1, 0, None
     places: list[int] = []
-    values: list[list[object]] = []
+    values: list[T] = []
     size = 0
     for number, row_values, row_size in added:
         if places and (number > last or size >= BATCH_BYTES or len(places) >= most_rows):

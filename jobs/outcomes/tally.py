@@ -76,3 +76,4 @@ class Tally:
 
 # Each counter is a column in Postgres.
 COUNTERS = tuple(each.name for each in fields(Tally) if each.type is int)
+ROW_COUNTERS = tuple(name for name in COUNTERS if not name.endswith("_tokens"))

@@ -1,71 +1,37 @@
-"""Turns a stream of rows into shards: sorted, with duplicates folded, and cut where the least prefix is shared."""
+"""Turns a stream of rows into a plan: sorts them, and writes the shards of known answers and of rows to run."""
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import accumulate, chain, groupby
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
 
 from headrace.base.errors import BadRow
 from headrace.formats.frames import Sink
 from headrace.formats.overlap import overlapped
 from headrace.formats.sorting import Sorter
 from headrace.jobs.endpoints import Body, Endpoint
+from headrace.jobs.outcomes import label_index
 from headrace.jobs.outcomes.provenance import Kept
 from headrace.jobs.outcomes.tally import Tally
-from headrace.jobs.planning import ordering
+from headrace.jobs.planning.early import HeadStart, InputChanged, Outlet
 from headrace.jobs.planning.known import KnownAnswer
-from headrace.jobs.planning.ordering import Entry, Row, Splitter
+from headrace.jobs.planning.ordering import Row, Splitter
+from headrace.jobs.planning.partitions import SortedPartition, row_sorter
 from headrace.jobs.planning.reuse import Reuse
+from headrace.jobs.planning.row_set import RowSet
+from headrace.jobs.planning.shards import SHARD_BYTES, SHARD_TASKS, Cut, Cutter, PlannedShard, packed, windows
 from headrace.jobs.records import PLAN, SEGMENT, Origin, Outcome, Reply, Task
 from headrace.jobs.report import JobReport
 
-# A full shard is several seconds of a GPU's work. Cost is counted in tokens written.
-_SHARD_COST = 50_000
-_SHARD_TASKS = 2000
-_SHARD_BYTES = 2 * 2**20
-_LEAST_TASKS = 16
-# Claiming, recording and assembling a shard take some 15 ms of CPU. So a shard costs less than _LEAST_COST only in
-# a job that would otherwise have too few shards for several workers.
-_LEAST_COST = 8000
-_FEWEST_SHARDS = 8
-# A shard takes at most this share of what is left, so shards shrink and a fleet finishes together.
-# A few workers need fewer shards for that.
-_TAIL_SHARE = 64
-_TAIL_SHARE_A_WORKER = 4
-# How far a shard may grow past its size so as not to split rows that share a prefix.
-_STRETCH = 4
-_WINDOW_TASKS = 20_000
-_WINDOW_BYTES = 16 * 2**20
-_MOST_FOLDED_ROWS = 1000
 _ROW_NUMBER = attrgetter("row")
-
-
-class _Cut(NamedTuple):
-    """A shard that is still to be written."""
-
-    tasks: list[Task]
-    rows: int
-    cost: int
-
-
-@dataclass
-class PlannedShard:
-    """A byte range of the plan. A shard of `known` answers needs no engine, and its segment follows it."""
-
-    start: int
-    length: int
-    rows: int
-    cost: int
-    outcomes_length: int = 0
-    known: Tally | None = None
 
 
 @dataclass
 class Plan:
+    """`shards` lacks those that were published early. `rows` and `folded` count theirs too."""
+
     model: str | None
     shards: list[PlannedShard]
     rows: int
@@ -93,15 +59,30 @@ class Planner:
     runs_first: Callable[[int, bytes], bool] | None = None
     # Takes each row that would run, in place of the plan.
     hold: Callable[[Row], None] | None = None
+    # Takes shards before the plan is whole.
+    outlet: Outlet | None = None
+    has_labels: bool = False
 
     def __post_init__(self) -> None:
         self._splitter = Splitter(self.endpoint)
-        self._first, self._rows = (Sorter(Row, Row.size, self.scratch, attrgetter("text")) for _ in range(2))
+        self._first, self._rows = row_sorter(self.scratch), row_sorter(self.scratch)
         self._known = Sorter(KnownAnswer, KnownAnswer.size, self.scratch, _ROW_NUMBER, 8 * 2**20)
-        self._left = 0
+        self._to_run = 0
+        self._known_rows = 0
         self._folded = 0
         self._written = 0
         self._kept: Counter[Origin] = Counter()
+        # The rows that the rest of the plan leaves out, since they are published or withdrawn.
+        self._skipped = RowSet()
+        self._withdrawn = RowSet()
+        self._published_rows = 0
+        # A checksum of the rows that earlier attempts published, less those that this attempt has come across.
+        self._unmatched = 0
+        for task in self.outlet.published() if self.outlet else ():
+            self._note_published(task)
+            self._unmatched += sum(hash((*row, task.body)) for row in zip(task.rows, task.ids, strict=True))
+        self._is_resumed = bool(self._published_rows)
+        self._head_start = HeadStart()
 
     def add(self, number: int, row_id: bytes, body: Body) -> None:
         try:
@@ -120,25 +101,58 @@ class Planner:
             return
         is_first = self.runs_first and self.runs_first(row.number, row.id)
         (self._first if is_first else self._rows).add(row)
-        self._left += 1
+        self._to_run += 1
 
     def add_known(self, answer: KnownAnswer) -> None:
         """If a row is given several answers, the first is kept."""
         self._known.add(answer)
 
-    def finish(self, model: str | None, withdrawn: Container[int] = ()) -> Plan:
-        """Write the plan. `withdrawn` rows were added, and then given a known answer."""
+    def add_partition(self, partition: SortedPartition, start_on: str | None) -> None:
+        """For a planner with no `reuse`, `runs_first` or `hold`. With `start_on`, some rows may start on that model."""
+        self._rows.add_run(partition.run)
+        self._to_run += partition.rows
+        self._known.extend(partition.known)
+        self._known_rows += len(partition.known)
+        self._head_start.note(partition)
+        if start_on and self.outlet and self._head_start.is_due and not self._is_resumed:
+            self._start_some(partition, start_on, self.outlet)
+
+    def _start_some(self, partition: SortedPartition, model: str, outlet: Outlet) -> None:
+        workers = outlet.workers(model)
+        if outlet.unclaimed() >= workers:
+            return
+        rows = list(self._head_start.afford(self._rows.unpack(partition.run)))
+        cutter = Cutter(len(rows), workers, has_tail=False)
+        for cuts in map(cutter.cut_up, windows(rows)):
+            if outlet.publish(model, *packed(cuts), self._to_run + self._known_rows):
+                for task in chain.from_iterable(cut.tasks for cut in cuts):
+                    self._note_published(task)
+
+    def _note_published(self, task: Task) -> None:
+        self._published_rows += len(task.rows)
+        self._folded += len(task.rows) - 1
+        for row in task.rows:
+            self._skipped.add(row)
+
+    def withdraw(self, number: int) -> None:
+        """Leave out a row that was added, and then given a known answer."""
+        self._skipped.add(number)
+        self._withdrawn.add(number)
+
+    def finish(self, model: str | None) -> Plan:
+        """Write the plan. Raises InputChanged."""
         for found in self.reuse.match() if self.reuse else ():
             if isinstance(found, KnownAnswer):
                 self.add_known(found)
             else:
                 self._add_to_run(found)
-        # With no worker ready, plan for a fleet of any size.
-        workers = self.ready_workers(model) if model else 0
-        tail_share = min(workers * _TAIL_SHARE_A_WORKER, _TAIL_SHARE) or _TAIL_SHARE
-        shards = [*self._write_known(), *self._write_to_run(withdrawn, tail_share)]
+        known = list(self._write_known())
+        shards = [*known, *self._write_to_run(model, sum(shard.rows for shard in known))]
+        if self._unmatched:
+            raise InputChanged
         kept = [Kept(*origin, rows) for origin, rows in self._kept.items()]
-        return Plan(model, shards, sum(shard.rows for shard in shards), self._folded, JobReport(kept=kept))
+        rows = self._published_rows + sum(shard.rows for shard in shards)
+        return Plan(model, shards, rows, self._folded, JobReport(kept=kept))
 
     def _write(self, data: bytes) -> tuple[int, int]:
         """Append to the plan, and return the start and the length."""
@@ -152,7 +166,7 @@ class Planner:
         for _, given in groupby(self._known, _ROW_NUMBER):
             answers.append(next(given))
             size += answers[-1].size()
-            if len(answers) == _SHARD_TASKS or size >= _SHARD_BYTES:
+            if len(answers) == SHARD_TASKS or size >= SHARD_BYTES:
                 yield self._known_shard(answers)
                 answers, size = [], 0
         if answers:
@@ -172,93 +186,36 @@ class Planner:
         ]
         start, length = self._write(PLAN.pack(tasks))
         _, outcomes_length = self._write(SEGMENT.pack(outcomes))
-        return PlannedShard(start, length, len(answers), 0, outcomes_length, tally)
+        labels = label_index.checksums(self.endpoint, (each.reply for each in answers)) if self.has_labels else None
+        return PlannedShard(start, length, len(answers), 0, outcomes_length, tally, labels)
 
-    def _write_to_run(self, withdrawn: Container[int], tail_share: int) -> Iterator[PlannedShard]:
-        small_job_share = self._left // _FEWEST_SHARDS
-        windows = chain(self._windows(self._first, withdrawn), self._windows(self._rows, withdrawn))
-        cuts = (self._cut_up(window, tail_share, small_job_share) for window in windows)
-        for packed in overlapped(_pack, cuts):
-            for data, rows, cost in packed:
-                yield PlannedShard(*self._write(data), rows, cost)
+    def _write_to_run(self, model: str | None, known_rows: int) -> Iterator[PlannedShard]:
+        """Each window but the last is published as soon as it is cut, if a worker could run it."""
+        cutter = Cutter(self._to_run - len(self._skipped), self.ready_workers(model) if model else 0)
+        total = self._published_rows + cutter.left + known_rows
 
-    def _cut_up(self, window: list[Entry], tail_share: int, small_job_share: int) -> list[_Cut]:
-        entries = ordering.arrange(window)
-        costs = ordering.costs(entries)
-        worthwhile = _LEAST_COST * len(entries) // sum(costs)
-        least = max(min(worthwhile, small_job_share), _LEAST_TASKS)
-        ends = _Ends(entries, costs)
-        cuts = []
-        at = 0
-        while at < len(entries):
-            end = ends.of_shard(at, min(max(self._left // tail_share, least), _SHARD_TASKS))
-            tasks = [entry.task for entry in entries[at:end]]
-            rows = sum([len(task.rows) for task in tasks])
-            self._left -= rows
-            cuts.append(_Cut(tasks, rows, sum(costs[at:end])))
-            at = end
-        return cuts
+        def unpublished(window: tuple[list[Cut], bool]) -> tuple[bytes, list[PlannedShard]]:
+            cuts, is_last = window
+            plan, shards = packed(cuts)
+            rows = sum(cut.rows for cut in cuts)
+            self._folded += rows - sum(len(cut.tasks) for cut in cuts)
+            outlet = None if is_last else self.outlet
+            if outlet and model and outlet.workers(model) and outlet.publish(model, plan, shards, total):
+                self._published_rows += rows
+                return b"", []
+            return plan, shards
 
-    def _windows(self, rows: Iterable[Row], withdrawn: Container[int]) -> Iterator[list[Entry]]:
-        """The sorted rows, with duplicates folded, in windows that fit in memory."""
-        window: list[Entry] = []
-        size, shared = 0, 0
-        last_text = b""
-        # The tasks whose prompt is `last_text` and that may answer more rows, keyed by the rest of their request.
-        foldable: dict[bytes, Task] = {}
-        for row in rows:
-            if row.number in withdrawn:
-                continue
-            if foldable and row.text != last_text:
-                foldable.clear()
-            size += len(row.id) + 100
-            task = foldable.get(row.rest) if foldable else None
-            if task and len(task.rows) < _MOST_FOLDED_ROWS:
-                task.rows.append(row.number)
-                task.ids.append(row.id)
-                self._folded += 1
-                continue
-            if len(window) == _WINDOW_TASKS or (window and size >= _WINDOW_BYTES):
-                yield window
-                window, size, foldable = [], 0, {}
-            task = Task([row.number], [row.id], row.request())
-            if row.foldable:
-                foldable[row.rest] = task
-            shared = ordering.shared_blocks(last_text, row.text, shared)
-            window.append(Entry(task, shared, len(row.text), row.sampler, row.output_tokens))
-            size += len(task.body)
-            last_text = row.text
-        if window:
-            yield window
+        ordered = chain(windows(self._unskipped(self._first)), windows(self._unskipped(self._rows)))
+        for plan, shards in overlapped(unpublished, ((cutter.cut_up(each), cutter.left <= 0) for each in ordered)):
+            offset, _ = self._write(plan)
+            yield from (replace(shard, start=offset + shard.start) for shard in shards)
 
+    def _unskipped(self, rows: Iterable[Row]) -> Iterator[Row]:
+        return filter(self._is_unskipped, rows) if self._skipped else iter(rows)
 
-def _pack(cuts: list[_Cut]) -> list[tuple[bytes, int, int]]:
-    return [(PLAN.pack(cut.tasks), cut.rows, cut.cost) for cut in cuts]
-
-
-class _Ends:
-    """Finds where the shards of a window end."""
-
-    def __init__(self, entries: list[Entry], costs: list[int]) -> None:
-        self._shared = [entry.shared for entry in entries]
-        self._costs = [0, *accumulate(costs)]
-        self._sizes = [0, *accumulate([len(entry.task.body) + 40 * len(entry.task.rows) for entry in entries])]
-
-    def of_shard(self, start: int, wanted: int) -> int:
-        """Where the shard that begins at `start` ends: once it is full, at the place where the least is shared."""
-        shared = self._shared
-        full, overfull = self._filled(start, wanted, 1), self._filled(start, wanted, _STRETCH)
-        choices = shared[full : overfull + 1]
-        if not choices:
-            return len(shared)
-        least = min(choices)
-        # Ending with the window is better than splitting rows that share a prefix.
-        if overfull >= len(shared) and least > shared[start] + 1:
-            return len(shared)
-        return full + choices.index(least)
-
-    def _filled(self, start: int, wanted: int, times: int) -> int:
-        """The first end at which a shard is this many times full: of tasks, of cost or of bytes."""
-        by_cost = bisect_left(self._costs, self._costs[start] + times * _SHARD_COST)
-        by_size = bisect_left(self._sizes, self._sizes[start] + times * _SHARD_BYTES)
-        return min(start + times * wanted, by_cost, by_size)
+    def _is_unskipped(self, row: Row) -> bool:
+        if row.number not in self._skipped:
+            return True
+        if self._is_resumed and row.number not in self._withdrawn:
+            self._unmatched -= hash((row.number, row.id, row.request()))
+        return False

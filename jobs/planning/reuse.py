@@ -11,12 +11,14 @@ from pathlib import Path
 import msgspec
 
 from headrace.formats.sorting import Sorter
-from headrace.jobs.endpoints import Body, Endpoint, media, thinking
+from headrace.jobs.endpoints import Body, Endpoint, filling, media, thinking
 from headrace.jobs.planning.known import EarlierAnswers, KnownAnswer
 from headrace.jobs.planning.ordering import Row
 from headrace.jobs.records import Result
 
 _FINGERPRINT = attrgetter("fingerprint")
+# Filling in is only a quicker way to an answer.
+_IGNORED = ("model", filling.FIELD)
 EARLIER_ORDER = attrgetter("fingerprint", "row")
 # Each media version takes a request to S3, so they are looked up in bulk.
 _LOOKUPS_AT_ONCE = 32
@@ -35,7 +37,7 @@ class Fingerprints:
 
     def of(self, body: Body, media_versions: Sequence[str | None] = ()) -> bytes:
         """A version of None is unknown. No answer is recorded with None, so such a request matches nothing."""
-        ignored = ("model", thinking.FIELD) if _thinks_as_usual(body) else ("model",)
+        ignored = (*_IGNORED, thinking.FIELD) if _thinks_as_usual(body) else _IGNORED
         # Only the top level is sorted, since the order of a schema's keys changes the answer.
         kept = (name for name, value in body.items() if name not in ignored and value is not None)
         fields = sorted((name, _plain(body[name])) for name in kept)

@@ -1,8 +1,9 @@
 """Makes a row of each piece of a long text."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,19 +12,21 @@ import msgspec
 import pyarrow as pa
 
 from headrace.base.errors import BadInput, BadRequest, BadRow
-from headrace.base.settings import Settings
 from headrace.formats import jsontext
 from headrace.formats.frames import grouped
 from headrace.formats.tables import cells, sizes
 from headrace.formats.tables.columns import Columns, free_name
 from headrace.formats.tables.metadata import retyped
 from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS, Table, in_batches
+from headrace.jobs.errands import Crew
 from headrace.jobs.options import Chunking
+from headrace.jobs.prompts.splitting import Cell, Group, Sizes, split_texts
 from headrace.jobs.prompts.tokenizer import Tokenizer
 
 # This key of `detected` names the column that numbers the pieces.
 NUMBERED_IN = "chunk_column"
 _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null())
+_Split = Callable[[Iterable[Iterable[Cell]]], Iterator[Group]]
 
 
 class _Piece(NamedTuple):
@@ -51,17 +54,11 @@ class Chunker:
             raise BadRequest(f"chunk.column must be a whole column, and not a path into {column!r}.", param="chunk")
         return column
 
-    def pieces(self, cell: Any) -> Iterable[Any]:
-        """A cell that is not text is one piece."""
-        if not isinstance(cell, str):
-            return [cell]
-        return self._tokenizer.pieces(cell, self._max_tokens, self._asked.overlap)
-
     def sample(self, text: str, most_pieces: int, most_characters: int) -> tuple[list[str], float]:
         """A text's first pieces, and how many of all its pieces each stands for."""
         first: list[str] = []
         size = 0
-        for piece in self.pieces(text):
+        for piece in self._tokenizer.pieces(text, self._max_tokens, self._asked.overlap):
             if len(first) == most_pieces or size > most_characters:
                 new_share = 1 - self._asked.overlap / self._max_tokens
                 repeated = (1 - new_share) * size / len(first)
@@ -82,30 +79,39 @@ class Chunker:
         (position,) = table.positions([self._asked.column]).values()
         return position
 
-    def table(self, table: Table, settings: Settings) -> Table:
+    def table(self, table: Table, model: str, crew: Crew) -> Table:
         """The table with a row for each piece. A piece replaces the whole text, which would be vast if repeated."""
         self.check(table)
-        if table.is_json:
-            chunked = replace(table, batches=in_batches(self._json_rows(table), table.schema))
-        else:
-            chunked = self._of_columns(table)
-        return replace(chunked, batches=sizes.counted(chunked.batches, sizes.decoded_size, settings))
+        split = partial(split_texts, self._tokenizer, Sizes(model, self._max_tokens, self._asked.overlap), crew)
+        chunked = self._of_json(table, split) if table.is_json else self._of_columns(table, split)
+        return replace(chunked, batches=sizes.counted(chunked.batches, sizes.decoded_size, crew.bench.settings))
 
-    def _json_rows(self, table: Table) -> Iterator[list[bytes]]:
-        texts = chain.from_iterable(batch.column(0).to_pylist() for batch in table.batches)
-        for line, text in enumerate(texts, 1):
-            row = _fields(text)
-            name = table.detected.setdefault(NUMBERED_IN, free_name("chunk", row))
-            if name in row:
-                raise BadInput(f"Row {line:,} has a field {name!r}, the name for a piece's number. Rename it.")
-            column = self.column_in(row)
-            cell = column and jsontext.parse(cells.as_json(row[column]))
-            for number, piece in enumerate(self.pieces(cell), 1):
+    def _of_json(self, table: Table, split: _Split) -> Table:
+        def cells_to_split() -> Iterator[Cell]:
+            texts = chain.from_iterable(batch.column(0).to_pylist() for batch in table.batches)
+            for line, text in enumerate(texts, 1):
+                row = _fields(text)
+                name = table.detected.setdefault(NUMBERED_IN, free_name("chunk", row))
+                if name in row:
+                    raise BadInput(f"Row {line:,} has a field {name!r}, the name for a piece's number. Rename it.")
+                column = self.column_in(row)
+                yield Cell((row, column), column and jsontext.parse(cells.as_json(row[column])), len(text))
+
+        def rows_of(source: tuple[dict[str, Any], str | None], pieces: Iterable[Any]) -> Iterator[list[bytes]]:
+            row, column = source
+            name = table.detected[NUMBERED_IN].encode()
+            for number, piece in enumerate(pieces, 1):
                 cut = {column: piece} if isinstance(piece, str) else {}
                 fields = (cells.as_json(key) + b":" + cells.as_json(value) for key, value in (row | cut).items())
-                yield [b"{%b}" % b",".join([*fields, b'"%b":%d' % (name.encode(), number)])]
+                yield [b"{%b}" % b",".join([*fields, b'"%b":%d' % (name, number)])]
 
-    def _of_columns(self, table: Table) -> Table:
+        groups = (
+            chain.from_iterable(rows_of(source, pieces) for source, pieces in group)
+            for group in split([cells_to_split()])
+        )
+        return replace(table, batches=chain.from_iterable(in_batches(rows, table.schema) for rows in groups))
+
+    def _of_columns(self, table: Table, split: _Split) -> Table:
         position = self._position(table)
         field = table.schema.field(position)
         name = table.detected[NUMBERED_IN] = free_name("chunk", table.schema.names)
@@ -113,18 +119,23 @@ class Chunker:
         if field.type not in (pa.string(), pa.large_string()):
             schema = retyped(schema.set(position, pa.field(field.name, pa.large_string())), [field.name])
         # No group spans two batches, whose dictionaries together might overflow their index type.
-        pieces = (self._pieces_of(batch, position, field) for batch in table.batches)
+        pieces = map(_pieces_of, split(_cells_of(batch, position, field) for batch in table.batches))
         groups = chain.from_iterable(grouped(each, attrgetter("size"), BATCH_BYTES) for each in pieces)
         return replace(table, schema=schema, batches=(_joined(group, position, schema) for group in groups))
 
-    def _pieces_of(self, batch: pa.RecordBatch, position: int, field: pa.Field) -> Iterator[_Piece]:
-        others = batch.set_column(position, field.name, pa.nulls(len(batch)))
-        for row, cell in enumerate(cells.values_of(batch.column(position), field, _as_text)):
-            source = others.slice(row, 1)
-            source_size = sizes.decoded_size(source)
-            for number, text in enumerate(self.pieces(cell), 1):
-                # The floor on a row's size keeps a batch within BATCH_ROWS.
-                yield _Piece(source, number, text, max(source_size + len(text or ""), BATCH_BYTES // BATCH_ROWS))
+
+def _cells_of(batch: pa.RecordBatch, position: int, field: pa.Field) -> Iterator[Cell]:
+    others = batch.set_column(position, field.name, pa.nulls(len(batch)))
+    for row, text in enumerate(cells.values_of(batch.column(position), field, _as_text)):
+        yield Cell(others.slice(row, 1), text, len(text or ""))
+
+
+def _pieces_of(group: Iterable[tuple[pa.RecordBatch, Iterable[Any]]]) -> Iterator[_Piece]:
+    for source, texts in group:
+        source_size = sizes.decoded_size(source)
+        for number, text in enumerate(texts, 1):
+            # The floor on a row's size keeps a batch within BATCH_ROWS.
+            yield _Piece(source, number, text, max(source_size + len(text or ""), BATCH_BYTES // BATCH_ROWS))
 
 
 def _as_text(data: bytes) -> str:

@@ -34,7 +34,7 @@ class Fitter:
             raise NoTokenizer(f"{message}, so truncate and chunk need a size. Give max_tokens.")
         self._options = options
         self._tokenizer = tokenizer
-        self._context = context
+        self.context = context
         # The most tokens of a whole prompt.
         self._room = context - self._answer_tokens(settings)
         # The tokens that the model's template and tokenizer add to the messages.
@@ -50,9 +50,9 @@ class Fitter:
         cap: int | None = options.endpoint.token_cap(options.params) or default_cap
         if options.choices and not options.thinks:
             longest = max(map(len, self._tokenizer.of_texts([[label] for label in options.choices])))
-            cap = min(longest + _LABEL_MARGIN_TOKENS, cap or self._context)
+            cap = min(longest + _LABEL_MARGIN_TOKENS, cap or self.context)
         # A generous cap must not leave the prompt without room.
-        return min(cap, self._context // 2) if cap else self._context // 4
+        return min(cap, self.context // 2) if cap else self.context // 4
 
     def cut(self, column: str, cell: str, body_with: Callable[[str], Body]) -> tuple[Body, bool]:
         """The request with as much of the cell as fits, and whether the cell was cut. Raises BadRow."""
@@ -109,10 +109,10 @@ class Fitter:
         return names.count(loosely(column))
 
     def _no_room(self, column: str, rest: int) -> str:
-        answer = f", of which {self._context - self._room:,} are for the answer" if self._room < self._context else ""
+        answer = f", of which {self.context - self._room:,} are for the answer" if self._room < self.context else ""
         return (
             f"The prompt has {rest:,} tokens even without {column!r}, and the model's context holds "
-            f"{self._context:,}{answer}."
+            f"{self.context:,}{answer}."
         )
 
 

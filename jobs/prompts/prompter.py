@@ -15,7 +15,7 @@ from headrace.formats.tables.json.reading import ColumnKinds
 from headrace.formats.tables.rows import RowReader
 from headrace.formats.tables.table import Table
 from headrace.formats.text import utf8_size
-from headrace.jobs.endpoints import Body, confidence, opening, thinking
+from headrace.jobs.endpoints import Body, confidence, filling, opening, thinking
 from headrace.jobs.options import Example, JobOptions
 from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
 from headrace.jobs.prompts.chat_template import text_of
@@ -46,6 +46,14 @@ class PromptModel(NamedTuple):
     labels: Sequence[str] = ()
 
 
+class Findings(NamedTuple):
+    """What some rows showed: expressions that are keys, the names that no row had, and the kinds of JSON values."""
+
+    keys: list[str]
+    unseen: list[str]
+    json_kinds: dict[str, set[str]]
+
+
 class Prompter:
     """`max_bytes` bounds a row's messages, all together. `also` names columns to read beside the prompt's."""
 
@@ -65,6 +73,8 @@ class Prompter:
         self._unseen: dict[str, None] = {}
         self._names: list[str] = []
         self._known_columns: list[str] = []
+        # The expressions that a row has shown to be keys. The list is replaced, and never changed in place.
+        self.keys: list[str] = []
         self._read_templates([] if table.is_json else [field.name for field in table.fields])
         self._fitter = fitter if options.truncate and options.truncate.fits_context else None
         self._max_bytes = max_bytes
@@ -102,6 +112,24 @@ class Prompter:
         self._names = self._options.names(self._known_columns)
         self._unseen = dict.fromkeys(name for name in self._names if name not in seen)
 
+    def _add_keys(self, keys: list[str]) -> None:
+        if new := [key for key in keys if key not in self.keys]:
+            self.keys = [*self.keys, *new]
+            self._read_templates(new)
+
+    def go_on_with(self, keys: list[str]) -> None:
+        """Take up a table in the middle, with the keys that its earlier rows showed."""
+        self._is_first_batch = False
+        self._add_keys(keys)
+
+    def findings(self) -> Findings:
+        return Findings(self.keys, list(self._unseen), self._json_kinds.seen)
+
+    def learn(self, findings: Findings) -> None:
+        self._add_keys(findings.keys)
+        self._unseen = {name: None for name in self._unseen if name in findings.unseen}
+        self._json_kinds.add_seen(findings.json_kinds)
+
     def _row_reader(self, also: Sequence[str]) -> RowReader:
         if not self._table.is_json:
             index = Columns(self.columns())
@@ -120,11 +148,14 @@ class Prompter:
                 self._json_kinds.see(row)
                 yield row
             return
-        rows = list(self._reader.rows(batch))
         if self._is_first_batch:
             self._is_first_batch = False
-            _check_not_binary(rows, self._options.text_names(self._known_columns))
-        yield from rows
+            self.check_not_binary(batch)
+        yield from self._reader.rows(batch)
+
+    def check_not_binary(self, first: pa.RecordBatch) -> None:
+        if not self._table.is_json:
+            _check_not_binary(list(self._reader.rows(first)), self._options.text_names(self._known_columns))
 
     def columns(self) -> dict[str, str]:
         """The columns of the rows read so far, and their types."""
@@ -141,7 +172,7 @@ class Prompter:
         """A row's request, and whether a cell was cut to make it. Raises BadRow."""
         indexes: dict[int, Columns] = {}
         if self._possible_keys and (keys := [key for key in self._possible_keys if not _lacks(row, key, indexes)]):
-            self._read_templates(keys)
+            self._add_keys(keys)
         if self._unseen:
             self._unseen = {name: None for name in self._unseen if _lacks(row, name, indexes)}
         reason = self._earlier_fault(row)
@@ -252,6 +283,7 @@ def _given(rows: list[Cells], name: str) -> Iterator[object]:
 def _fixed_fields(options: JobOptions, wording: Wording) -> Body:
     """All of a row's request but its prompt."""
     ours = {confidence.FIELD: options.scored, thinking.FIELD: options.thinks, opening.FIELD: wording.opening}
+    ours[filling.FIELD] = True if options.instruct and options.schema is not None else None
     given = {name: value for name, value in ours.items() if value is not None}
     return {"model": options.model, **options.row_params, **_constraint(options), **given}
 

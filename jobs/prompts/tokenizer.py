@@ -66,7 +66,10 @@ class Tokenizer:
 
     def pieces(self, text: str, tokens: int, overlap: int) -> Iterator[str]:
         """Split a text, losing no character. Each piece repeats the last `overlap` tokens of the piece before."""
-        start = 0
+        return (text[start:end] for start, end in self.spans(text, tokens, overlap))
+
+    def spans(self, text: str, tokens: int, overlap: int, start: int = 0) -> Iterator[tuple[int, int]]:
+        """Where each piece starts and ends, from the piece at `start` on."""
         # No token is shorter than a byte, though a space may be put in front.
         is_short = len(text) < tokens and len(_readable(text).encode()) < tokens
         while not is_short:
@@ -76,11 +79,11 @@ class Tokenizer:
             checkpoint()
             kept = self._fitting(text, start, starts, tokens)
             # One character may have more tokens than are allowed.
-            yield text[start : start + max(starts[kept], 1)]
+            yield start, start + max(starts[kept], 1)
             start += max(starts[max(kept - overlap, 1)], 1)
             if start == len(text):
                 return
-        yield text[start:]
+        yield start, len(text)
 
     def _token_starts(self, text: str, start: int, tokens: int) -> list[int]:
         """The offsets from `start` of more than `tokens` tokens, or of all that are left. Little more is tokenized."""

@@ -42,6 +42,20 @@ class GradeCounts(msgspec.Struct):
     kept: list[tuple[float, int, int]]
 
 
+class _CountedPart(msgspec.Struct):
+    rows: int
+    right: int
+    pairs: dict[tuple[str | None, str | None], int]
+
+
+class CountedGrades(msgspec.Struct):
+    """All that a `Grades` has counted, for another to add to its own."""
+
+    rows: dict[tuple[int, bool], int]
+    unanswered: int
+    parts: list[_CountedPart]
+
+
 class Grades:
     def __init__(self, parts: Parts, scored: list[int]) -> None:
         self._parts = [(position, _PartGrades(parts[position])) for position in scored]
@@ -58,6 +72,15 @@ class Grades:
             wanted = gold[position]
             if wanted is not None:
                 part.add(wanted, answer[position] if answer else None)
+
+    def counted(self) -> CountedGrades:
+        return CountedGrades(dict(self._rows), self._unanswered, [part.counted() for _, part in self._parts])
+
+    def add_counted(self, counted: CountedGrades) -> None:
+        self._rows.update(counted.rows)
+        self._unanswered += counted.unanswered
+        for (_, part), more in zip(self._parts, counted.parts, strict=True):
+            part.add_counted(more)
 
     def counts(self) -> GradeCounts:
         kept = [(threshold, *self._reaching(number)) for number, threshold in enumerate(THRESHOLDS, 1)]
@@ -85,6 +108,16 @@ class _PartGrades:
             self._pairs[gold, answer] += 1
             if len(self._pairs) > _MOST_PAIRS:
                 self._forget_rare_pairs()
+
+    def counted(self) -> _CountedPart:
+        return _CountedPart(self._rows, self._right, dict(self._pairs))
+
+    def add_counted(self, counted: _CountedPart) -> None:
+        self._rows += counted.rows
+        self._right += counted.right
+        self._pairs.update(counted.pairs)
+        if len(self._pairs) > _MOST_PAIRS:
+            self._forget_rare_pairs()
 
     def _confusions(self) -> list[tuple[str, str, int]]:
         pairs = self._pairs.items()

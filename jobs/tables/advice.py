@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.instructions import MOST_CHARACTERS, wording_for
@@ -39,6 +40,12 @@ def _shared_after_first_placeholder(options: JobOptions) -> tuple[str | None, in
     return first, shared
 
 
+class CountedLabels(NamedTuple):
+    given: dict[str, int]
+    unscored: int
+    unlikely: int
+
+
 class LabelCounts:
     """Counts every sample's label, for the warnings that a job gets when it ends."""
 
@@ -58,6 +65,14 @@ class LabelCounts:
                 self._unscored += 1
             elif each < self._even_share:
                 self._unlikely += 1
+
+    def counted(self) -> CountedLabels:
+        return CountedLabels(dict(self._given), self._unscored, self._unlikely)
+
+    def add_counted(self, counted: CountedLabels) -> None:
+        self._given.update(counted.given)
+        self._unscored += counted.unscored
+        self._unlikely += counted.unlikely
 
     def warnings(self) -> Iterator[str]:
         answers = self._given.total()

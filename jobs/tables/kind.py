@@ -33,7 +33,7 @@ from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.prompts.fitting import Fitter
 from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.prompter import PromptModel
-from headrace.jobs.quality.calibration import Calibration, Calibrator
+from headrace.jobs.quality.calibration import Calibration
 from headrace.jobs.quality.cascade.report import CascadeReport
 from headrace.jobs.quality.evidence import Evidence
 from headrace.jobs.quality.gold import check_prompt_lacks_gold
@@ -44,6 +44,7 @@ from headrace.jobs.tables.cascade.holding import Holder
 from headrace.jobs.tables.cascade.inheriting import inherited_cascade, mixes_requests
 from headrace.jobs.tables.cascade.timing import with_time_saved
 from headrace.jobs.tables.checks import check_options
+from headrace.jobs.tables.encoding import Reading, encoded_table, reader_of
 from headrace.jobs.tables.examples import check_examples_have
 from headrace.jobs.tables.planning import added_columns, plan_table
 from headrace.jobs.window import window_of
@@ -108,6 +109,11 @@ class TableKind(JobKind):
     def mixes_models(self) -> bool:
         return self.min_confidence is not None or self.spec.agreement is not None
 
+    @property
+    def starts_early(self) -> bool:
+        """Grades and rounds need the report, which comes with the whole plan."""
+        return not (self.spec.gold or self.spec.agreement)
+
     def dropped_proxy(self, parent: Job) -> str | None:
         return None if self.inherited_cascade(parent) else parent.kind.proxy
 
@@ -119,10 +125,7 @@ class TableKind(JobKind):
 
     def reader(self, job: Job, extras: Collection[str] | None = None) -> ReplyReader:
         """`extras` names the optional columns, if they are not just those that the job asked for."""
-        report, calibration = job.report, job.report.calibration
-        calibrator = Calibrator(calibration, self.spec.labels, job.id) if calibration and calibration.fit else None
-        extras = self.spec.extras() if extras is None else extras
-        return ReplyReader(self.spec, report.vector_width, extras, report.model_labels, calibrator)
+        return reader_of(self.spec, job.report, job.id, self.spec.extras() if extras is None else extras)
 
     def evidence(self, job: Job) -> Evidence | None:
         calibration = job.report.calibration
@@ -200,7 +203,7 @@ class TableKind(JobKind):
             model = model._replace(fitter=Fitter(self.spec, folder.settings, model.tokenizer, folder.context()))
         holder = Holder(folder) if self.spec.agreement and not inherited else None
         with folder.write("table") as copy:
-            plan = plan_table(table, self.spec, planner, copy, folder.settings, earlier, model, holder)
+            plan = plan_table(table, self.spec, planner, copy, folder.crew, earlier, model, holder)
         plan.table_key, plan.report.cascade = copy.key, inherited
         if holder:
             holder.add_to(plan, job.id, self.spec)
@@ -222,7 +225,6 @@ class TableKind(JobKind):
         return bool(truncate and truncate.fits_context) if is_retry else self.spec.fits_context
 
     def write_results(self, job: Job, collected: Collected, folder: Folder) -> Written:
-        columns = job.report.columns
         width = usual_width(self.spec, collected.some_answers)
         report = with_fit(job.report, collected.evidence)
         cascade = report.cascade and with_time_saved(report.cascade, job)
@@ -230,8 +232,9 @@ class TableKind(JobKind):
         extras = {*self.spec.extras(), *collected.extras}
         if collected.prompts_cut:
             extras.add("truncated")
-        answers = Answers(self.reader(job, extras), columns, job.provenance, job.report.output_columns)
-        table = of_table(copy_of(job, folder), columns, answers, collected.results)
+        reading = Reading.of(self.spec, job.report, job.provenance, extras)
+        answers = reading.answers()
+        table = encoded_table(copy_of(job, folder), reading, answers, collected.results, folder.crew)
         download = unwritten = None
         try:
             if self.output_uri is None:

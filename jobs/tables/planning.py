@@ -1,21 +1,21 @@
 """Plans a table job."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 
 import pyarrow as pa
-from msgspec.structs import replace
 
-from headrace.base.errors import BadRow
-from headrace.base.settings import Settings
 from headrace.formats.frames import Sink
 from headrace.formats.tables.sampling import sampled
 from headrace.formats.tables.table import Table, no_rows, saving
 from headrace.formats.tables.xlsx.limits import checked_batches
 from headrace.jobs import row_ids
+from headrace.jobs.errands import Crew
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import Answers
 from headrace.jobs.outcomes.replies import ReplyReader
-from headrace.jobs.planning.known import EarlierAnswers, KnownAnswer
+from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.prompts.chunking import NUMBERED_IN, Chunker
 from headrace.jobs.prompts.prefixes import Prefixes
@@ -23,11 +23,11 @@ from headrace.jobs.prompts.prompter import Prompter, PromptModel
 from headrace.jobs.quality.evidence import may_be_evidence
 from headrace.jobs.quality.gold import GoldIds
 from headrace.jobs.quality.gold_rows import INPUT_ROW, INPUT_ROW_IN, GoldRows
-from headrace.jobs.records import Reply
 from headrace.jobs.report import JobReport
 from headrace.jobs.tables import advice
 from headrace.jobs.tables.cascade.holding import Holder
 from headrace.jobs.tables.checks import check_output_column, check_overlap
+from headrace.jobs.tables.partitions import add_row, sorted_partitions
 
 
 def plan_table(
@@ -35,7 +35,7 @@ def plan_table(
     options: JobOptions,
     planner: Planner,
     copy: Sink,
-    settings: Settings,
+    crew: Crew,
     earlier: EarlierAnswers | None = None,
     model: PromptModel | None = None,
     holder: Holder | None = None,
@@ -44,7 +44,7 @@ def plan_table(
 
     With `holder`, the rows that would run go there, and not into the plan.
     """
-    model = model or PromptModel()
+    model, settings = model or PromptModel(), crew.bench.settings
     gold = gold_rows = None
     # A retry's table is the earlier job's copy, which is already limited, sampled and split. Its ids have the gold.
     if earlier is None:
@@ -56,37 +56,25 @@ def plan_table(
         if options.sample:
             table = sampled(table, options.sample, options.seed, settings.scratch_dir)
         if chunker := chunker_for(options, table, model):
-            table = chunker.table(table, settings)
+            table = chunker.table(table, options.model, crew)
     if options.calibrate:
         # A job that stops early then has the same fit as if it had not.
         planner.runs_first = may_be_evidence
     if holder:
         planner.hold = holder.hold
     prompter = Prompter(options, table, settings.max_line_bytes, model, also=options.gold_columns)
-    number = 0
     with saving(table, copy) as writer:
-        for batch in batches_for(options, table):
-            writer.write_batch(batch)
-            for row in prompter.rows(batch):
-                number += 1
-                row_id = gold.of(row) if gold else b""
-                if earlier:
-                    result = next(earlier.results)
-                    if earlier.accepts(result):
-                        planner.add_known(earlier.known(result))
-                        continue
-                    row_id = result.id.removeprefix(row_ids.TRUNCATED)
-                try:
-                    body, truncated = prompter.body(row)
-                except BadRow as error:
-                    planner.add_known(KnownAnswer(number, row_id, Reply.of_error(error)))
-                    continue
-                planner.add(number, row_ids.TRUNCATED + row_id if truncated else row_id, body)
-                if holder:
-                    holder.add_text(number, prompter.own_text(row))
+        saved = replace(table, batches=_saved(batches_for(options, table), writer))
+        if gold or earlier or holder or planner.reuse:
+            rows = _add_one_by_one(saved, planner, prompter, gold, earlier, holder)
+        else:
+            rows = 0
+            for partition in sorted_partitions(saved, options, model, prompter, crew):
+                planner.add_partition(partition, options.model)
+                rows += partition.rows + len(partition.known)
     if gold_rows:
         gold_rows.check(has_every_row=True)
-    if not number:
+    if not rows:
         raise no_rows()
     if earlier is None:
         prompter.check_all_seen()
@@ -95,8 +83,37 @@ def plan_table(
         found.warnings += gold.check(found.columns, has_every_row=True)
         found.gold_rows, found.model_labels = gold.scored, list(model.labels)
     plan = planner.finish(options.model)
-    plan.report = replace(found, kept=plan.report.kept)
+    found.kept, plan.report = plan.report.kept, found
     return plan
+
+
+def _saved(batches: Iterator[pa.RecordBatch], writer: pa.RecordBatchStreamWriter) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        writer.write_batch(batch)
+        yield batch
+
+
+def _add_one_by_one(
+    table: Table,
+    planner: Planner,
+    prompter: Prompter,
+    gold: GoldIds | None,
+    earlier: EarlierAnswers | None,
+    holder: Holder | None,
+) -> int:
+    """For a job that has more to do with each row, in order. Returns the number of rows."""
+    number = 0
+    for number, row in enumerate(chain.from_iterable(map(prompter.rows, table.batches)), 1):
+        row_id = gold.of(row) if gold else b""
+        if earlier:
+            result = next(earlier.results)
+            if earlier.accepts(result):
+                planner.add_known(earlier.known(result))
+                continue
+            row_id = result.id.removeprefix(row_ids.TRUNCATED)
+        if add_row(planner, prompter, number, row_id, row) and holder:
+            holder.add_text(number, prompter.own_text(row))
+    return number
 
 
 def gold_ids_for(options: JobOptions, table: Table, model: PromptModel) -> GoldIds | None:

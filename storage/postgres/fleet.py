@@ -7,7 +7,7 @@ from headrace.jobs.outcomes.tally import COUNTERS
 from headrace.storage.postgres import replicas
 from headrace.storage.postgres.catalog import UNATTENDED, WAITED
 from headrace.storage.postgres.database import Database, Transaction
-from headrace.storage.postgres.tables import workers
+from headrace.storage.postgres.tables import RUNNABLE, workers
 from headrace.storage.postgres.worker_rows import RUNNING, WorkerReport, WorkerRow
 
 
@@ -44,8 +44,8 @@ def tickets_wanted(db: Database) -> dict[str, int]:
     """For each model, the lesser of its claimable shards and its live workers."""
     statement = f"""
         SELECT model, (SELECT count(*) FROM (
-            SELECT FROM jobs j JOIN shards s ON s.job_id = j.id
-            WHERE j.ended_at IS NULL AND j.status = 'in_progress' AND j.model = w.model AND s.status = 'pending'
+            SELECT FROM jobs JOIN shards s ON s.job_id = jobs.id
+            WHERE {RUNNABLE} AND jobs.model = w.model AND s.status = 'pending'
             LIMIT w.alive) claimable)
         FROM (SELECT model, count(*) AS alive FROM {replicas.LIVE} replica
             WHERE is_loaded AND state = 'ready' GROUP BY model) w"""

@@ -67,7 +67,7 @@ WHERE j.id = ANY(:ids)
 
 
 def of_jobs(db: Database, jobs: list[Job]) -> dict[str, Progress]:
-    unended = [job.id for job in jobs if job.ended_at is None and job.plan_key]
+    unended = [job.id for job in jobs if job.ended_at is None and job.total]
     live = {row.id: row for row in db.fetch(_Live, _LIVE, ids=unended)} if unended else {}
     return {job.id: _progress(job, live.get(job.id)) for job in jobs}
 

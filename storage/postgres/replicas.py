@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 from headrace.storage.postgres.database import Transaction
+from headrace.storage.postgres.tables import RUNNABLE
 from headrace.storage.postgres.worker_rows import RUNNING, ModelInfo, WorkerRow
 
 # `standby` means that another of the worker's models has the turn.
@@ -26,7 +27,7 @@ LIVE = """(
 # A job that is cut to fit needs that worker's context, which may be shorter than the model's files state.
 AWAITS_MODEL = f"""jobs.status = 'validating' AND (jobs.reuse_id IS NOT NULL OR jobs.needs_context)
     AND NOT EXISTS (SELECT FROM {LIVE} replica WHERE replica.model = jobs.model AND replica.pin IS NOT NULL)"""
-_HAS_PENDING_SHARDS = """ended_at IS NULL AND status = 'in_progress' AND model = ANY(:models)
+_HAS_PENDING_SHARDS = f"""{RUNNABLE} AND model = ANY(:models)
     AND EXISTS (SELECT FROM shards WHERE job_id = jobs.id AND status = 'pending')"""
 
 

@@ -26,7 +26,7 @@ class ListedSegment(Segment, frozen=True):
 
 
 class Shard(msgspec.Struct, frozen=True):
-    """`start` and `length` locate the shard's tasks in `plan_key`, or if that is None in the job's first plan."""
+    """`start` and `length` locate the shard's tasks in `plan_key`, or if that is None in the job's own plan."""
 
     id: int
     status: str
@@ -58,8 +58,14 @@ def by_shard(db: Database, job_id: str, after_shard: int) -> Iterator[Shard]:
         after_shard = shards[-1].id
 
 
-def listed(db: Database, job_id: str, position: int, *, cause: str | None, cut_off: bool) -> Iterator[ListedSegment]:
-    """The segments from `position` on that may hold a failure with that `cause`, or an answer that was cut off."""
+def unclaimed_shards(db: Database, job_id: str) -> int:
+    return db.number("SELECT count(*) FROM shards WHERE job_id = :id AND status = 'pending'", id=job_id)
+
+
+def listed(
+    db: Database, job_id: str, position: int, *, cause: str | None, cut_off: bool, label: int | None = None
+) -> Iterator[ListedSegment]:
+    """The segments from `position` on that may hold a failure with that `cause`, a cut-off answer, or that `label`."""
     _give_positions(db, job_id)
     # Earlier releases did not count the known answers that were cut off, so any segment with fence 0 may hold some.
     statement = """
@@ -68,8 +74,10 @@ def listed(db: Database, job_id: str, position: int, *, cause: str | None, cut_o
         WHERE g.job_id = :job AND g.position >= :position
             AND (CAST(:cause AS text) IS NULL OR g.failed > 0 AND (:cause = 'any' OR g.causes ? :cause))
             AND (NOT :cut_off OR s.cut_off > 0 OR g.fence = 0)
+            AND (CAST(:label AS integer) = ANY(g.labels) OR :label IS NULL OR g.labels IS NULL)
         ORDER BY g.position LIMIT 100"""
-    while segments := db.fetch(ListedSegment, statement, job=job_id, position=position, cause=cause, cut_off=cut_off):
+    wanted = {"cause": cause, "cut_off": cut_off, "label": label}
+    while segments := db.fetch(ListedSegment, statement, job=job_id, position=position, **wanted):
         yield from segments
         position = segments[-1].position + 1
 

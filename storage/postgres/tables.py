@@ -13,6 +13,8 @@ from headrace.formats import jsontext
 from headrace.jobs.outcomes.tally import COUNTERS
 
 ENDED = ("completed", "failed", "cancelled", "expired")
+# SQL on a row of `jobs`: whether workers may run its shards. A job that is being planned has rows once it has shards.
+RUNNABLE = "jobs.ended_at IS NULL AND (jobs.status = 'in_progress' OR jobs.status = 'validating' AND jobs.total > 0)"
 
 
 class Document(sa.TypeDecorator[object]):
@@ -196,7 +198,7 @@ shards = _table(
     _child_of("job_id", "jobs"),
     # The order in which shards are claimed. Only the partial index has it, so a claim never scans finished shards.
     _count("turn"),
-    # The object that has the shard's tasks: a later round's plan, or if this is null the job's first.
+    # The object that has the shard's tasks: an early plan or a round's, or if this is null the job's own.
     Column("plan_key", Text),
     *map(_count, ("start", "length", "rows", "cost")),
     _needed("status", Text, server_default="pending"),
@@ -229,6 +231,8 @@ segments = _table(
     _needed("key", Text),
     *map(_count, ("start", "length", "completed", "failed")),
     Column("causes", JSONB),
+    # A checksum of each label that the segment's answers have. If this is null, they may have any.
+    Column("labels", ARRAY(Integer)),
     # The segment's place in the job's list of rows, given when the segment is first listed.
     Column("position", BigInteger),
     _now("created_at"),
@@ -276,6 +280,19 @@ workers = _table(
     _now("seen_at"),
     _now("alive_until"),
     CheckConstraint("state IN ('loading', 'ready', 'failed', 'stopped')", "worker_state"),
+)
+
+# Coordinators with the same `build`, which is a digest of code and settings, run errands for one another.
+coordinators = _table("coordinators", _id(), _needed("build", Text), _count("cores"), _now("alive_until"))
+
+errands = _table(
+    "errands",
+    Column("key", Text, primary_key=True),
+    _needed("build", Text),
+    _needed("sender", Text),
+    _needed("status", Text, server_default="offered"),
+    _now("created_at"),
+    CheckConstraint("status IN ('offered', 'taken', 'done', 'failed')", "errand_status"),
 )
 
 # Busy periods: what one worker did without a pause. An adapter's work is recorded under its base model.

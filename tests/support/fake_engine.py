@@ -131,9 +131,9 @@ class FakeEngine(Engine):
         return self.options.get("kinds")
 
     def apply_terms(self, endpoint, body, job):
-        if "TERMS" in str(body.get("messages")):
+        last = body["messages"][-1] if body.get("messages") else {}
+        if "TERMS" in (last.get("content") or ""):
             terms = {"think": body.get(thinking.FIELD), "is_table": job.is_table, "time": job.prompt_time}
-            last = body["messages"][-1]
             last["content"] = f"{INSTRUCTION.sub('', last['content'])} SAY {msgspec.json.encode(terms).decode()}"
         super().apply_terms(endpoint, body, job)
 

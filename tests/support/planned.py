@@ -6,7 +6,8 @@ from headrace.jobs.batches.kind import BatchKind
 from headrace.jobs.endpoints import BY_PATH
 from headrace.jobs.job import NewJob, Written
 from headrace.jobs.outcomes.tally import Tally
-from headrace.jobs.planning.planner import Plan, PlannedShard
+from headrace.jobs.planning.planner import Plan
+from headrace.jobs.planning.shards import PlannedShard
 from headrace.jobs.report import JobReport
 from headrace.storage.postgres import catalog
 from headrace.storage.postgres.transitions import jobs

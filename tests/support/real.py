@@ -65,7 +65,7 @@ class RealCluster(WarmCluster):
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(self.folder / "inductor")
         # Headrace must overrule this.
         variables["VLLM_ENABLE_RESPONSES_API_STORE"] = "1"
-        return self.worker(model, program=[python, "-P", "-m", "tests.support.standby_core"], variables=variables)
+        return self.worker(model, program=[python, "-P", "-m", "headrace.cli.main"], variables=variables)
 
     @contextmanager
     def serving(self, model):

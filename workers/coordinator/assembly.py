@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from headrace.formats.frames import Sink, grouped
 from headrace.formats.overlap import overlapped
+from headrace.jobs.errands import Crew
 from headrace.jobs.job import Job
 from headrace.jobs.records import OUTCOMES, Result
 from headrace.storage.collector import Collector
@@ -13,8 +14,8 @@ from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
 
 
-def assemble(services: Services, job: Job, collector: Collector) -> None:
-    folder = JobFolder(services, job)
+def assemble(services: Services, job: Job, collector: Collector, crew: Crew | None = None) -> None:
+    folder = JobFolder(services, job, crew)
     collected = collector.finish(job)
     with folder.write("outcomes") as kept:
         results = _keeping(collected.results, kept)

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from headrace.base.errors import HeadraceError
 from headrace.base.settings import MIB
 from headrace.jobs.job import Job, Status
-from headrace.storage.postgres import fleet
+from headrace.storage.postgres import catalog, fleet
 from headrace.storage.postgres.database import Database
+from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.postgres.transitions import jobs
 
 THREADS = 4
@@ -39,6 +40,7 @@ class Attempt:
     job: Job
     status: Status
     is_large: bool
+    has_rows: bool
     is_preempted: bool = False
     began_at: float = field(default_factory=time.monotonic)
     began_at_cpu: float = field(default_factory=time.thread_time)
@@ -64,7 +66,7 @@ class Attempts:
             job = jobs.claim(self._db, self._lease, most_bytes, serving, _THREADS_PER_OWNER)
             if job is None:
                 return None
-            attempt = Attempt(job, job.status, job.work_bytes > SMALL_BYTES)
+            attempt = Attempt(job, job.status, job.work_bytes > SMALL_BYTES, job.plan_key is not None)
             self.running = [*self.running, attempt]
             return attempt
 
@@ -81,8 +83,11 @@ class Attempts:
                 if len(self._large()) >= _LARGE_THREADS:
                     raise Preempted
                 attempt.is_large = True
-        if attempt.is_large and attempt.status == Status.CANCELLING and not attempt.job.plan_key:
-            raise cancelled_unread()
+        if attempt.is_large and attempt.status == Status.CANCELLING and not attempt.has_rows:
+            # A job whose rows have begun to run is planned to its end, so that it keeps their answers.
+            attempt.has_rows = bool(catalog.get(self._db, OPERATOR, attempt.job.id).total)
+            if not attempt.has_rows:
+                raise cancelled_unread()
 
     def renew(self) -> None:
         """Renew the leases, and learn of cancelled jobs and of other owners' waiting jobs."""

@@ -19,7 +19,10 @@ from headrace.storage.tickets import COORDINATOR
 from headrace.workers.consumer import consume, guarded, in_background, show_alive
 from headrace.workers.coordinator.assembly import assemble
 from headrace.workers.coordinator.attempts import SMALL_BYTES, THREADS, Attempts, Preempted, cancelled_unread
+from headrace.workers.coordinator.crew import SharedCrew
 from headrace.workers.coordinator.heap import tune_heap
+from headrace.workers.coordinator.helpers import Helpers
+from headrace.workers.coordinator.peers import Peers
 from headrace.workers.coordinator.planning import plan, plan_round
 from headrace.workers.coordinator.presorting import Presorter
 from headrace.workers.coordinator.reconciler import Reconciler
@@ -44,6 +47,8 @@ class Coordinator:
         self._attempts = Attempts(self._db, self._lease)
         self._reconciler = Reconciler(services)
         self._presorter = Presorter(services)
+        self._helpers = Helpers(services.settings)
+        self._peers = Peers(services, self._helpers)
         self._stopping = threading.Event()
 
     def run(self) -> None:
@@ -53,10 +58,12 @@ class Coordinator:
             signal.signal(number, lambda *_: self._stopping.set())
         tune_heap()
         calm_gc()
+        self._helpers.start()
         share_interpreter()
         consume(settings.required("redis_url"), COORDINATOR, THREADS, self.work)
         self._every("leases", min(2, self._lease / 4), self._attempts.renew)
         self._every("reconcile", min(2, self._lease / 4), self._reconciler.reconcile)
+        self._every("errands", 0, self._peers.serve)
         self._every("presort", 1, self._presorter.advance)
         self._every("webhooks", 0, WebhookSender(self._services).step)
         self._every("sweep", settings.sweep_seconds, partial(sweep, self._services))
@@ -93,12 +100,13 @@ class Coordinator:
                 message = f"{name} was cut short {MAX_ATTEMPTS} times. The coordinator's log has the cause."
                 raise HeadraceError(message, code="coordinator_failed")
             checkpoint()
+            crew = SharedCrew(self._helpers.bench, [self._helpers, self._peers.for_job(job)])
             if job.has_rounds:
                 plan_round(self._services, job)
             elif job.plan_key:
-                assemble(self._services, job, self._presorter.take(job))
+                assemble(self._services, job, self._presorter.take(job), crew)
             else:
-                plan(self._services, job)
+                plan(self._services, job, crew)
             log.info("%s finished.", name, extra=context)
         except Preempted:
             log.info("%s gave way to other jobs.", name, extra=context)

@@ -1,11 +1,14 @@
-"""The plan stage: reads a job's input once, and publishes its shards, all at once or in rounds."""
+"""The plan stage: reads a job's input once, and publishes its shards as it goes, or in rounds."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 
 from headrace.base.errors import Unavailable
+from headrace.formats.frames import Sink
+from headrace.jobs.errands import Crew
 from headrace.jobs.job import Job
+from headrace.jobs.planning.early import InputChanged
 from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.planning.reuse import EARLIER_ORDER, Fingerprints, Reuse
@@ -17,21 +20,29 @@ from headrace.storage.postgres.keys import OPERATOR
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
 from headrace.storage.tickets import model_queue
+from headrace.workers.coordinator.early_shards import EarlyShards
 
 
-def plan(services: Services, job: Job) -> None:
-    db, settings = services.db, services.settings
+def plan(services: Services, job: Job, crew: Crew | None = None) -> None:
+    db = services.db
     reusing = _Reusing(services, job) if job.reuse_id else None
     needs_worker = job.needs_context or (reusing and not reusing.pin)
     if needs_worker and catalog.get(db, OPERATOR, job.id).awaits:
         jobs.postpone(db, job, 0)  # The model's last worker has just gone.
         return
-    folder = JobFolder(services, job)
+    folder = JobFolder(services, job, crew)
     ready_workers = cache(partial(fleet.ready_count, db))
     reuse = reusing.begin() if reusing else None
-    with folder.write("plan") as shards:
-        planner = Planner(job.endpoint, shards, settings.scratch_dir, ready_workers, reuse)
-        planned = _plan_rows(services, job, planner, folder)
+    # Reused answers decide which revision may run the other rows, so those must wait for the whole plan.
+    outlet = EarlyShards(services, job) if job.kind.starts_early and not reusing else None
+    try:
+        with folder.write("plan") as shards:
+            planner = _planner(services, job, shards, ready_workers, reuse, outlet)
+            planned = _plan_rows(services, job, planner, folder)
+    except InputChanged:
+        jobs.discard_early(db, job)
+        jobs.postpone(db, job, 0, counted=True)
+        return
     if reusing and reuse:
         reusing.note(planned, reuse.found)
     if jobs.publish_plan(db, job, planned, shards.key, folder.written_bytes):
@@ -43,7 +54,7 @@ def plan_round(services: Services, job: Job) -> None:
     part = catalog.parts_of(db, [job.id]).get(job.id)
     ready_workers = cache(partial(fleet.ready_count, db))
     with folder.write("plan") as shards:
-        planner = Planner(job.endpoint, shards, services.settings.scratch_dir, ready_workers)
+        planner = _planner(services, job, shards, ready_workers)
         planned = job.kind.plan_round(job, planner, folder, part)
     if not jobs.publish_round(db, job, planned, shards.key, folder.written_bytes):
         return
@@ -53,6 +64,18 @@ def plan_round(services: Services, job: Job) -> None:
             services.store.delete_under(catalog.working_folder(job.id))
             if part:
                 services.store.delete_under(catalog.folder(part.id))
+
+
+def _planner(
+    services: Services,
+    job: Job,
+    sink: Sink,
+    ready_workers: Callable[[str], int],
+    reuse: Reuse | None = None,
+    outlet: EarlyShards | None = None,
+) -> Planner:
+    scratch, has_labels = services.settings.scratch_dir, job.kind.labels is not None
+    return Planner(job.endpoint, sink, scratch, ready_workers, reuse, outlet=outlet, has_labels=has_labels)
 
 
 def _set_going(services: Services, job: Job, planned: Plan, ready_workers: Callable[[str], int]) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple, NotRequired, Protocol, TypedDict
 
 from headrace.base.errors import Misconfigured
 from headrace.base.settings import ModelSettings
-from headrace.jobs.endpoints import Body, opening, thinking
+from headrace.jobs.endpoints import Body, filling, opening, thinking
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
 from headrace.workers.engines import tuning
@@ -66,7 +66,7 @@ class Engine:
 
     @staticmethod
     def warm_up() -> None:
-        """Import what a start needs. A worker with several models calls this once, before it forks the first turn."""
+        """Import what a start needs. This must leave no thread running, since forks follow."""
 
     @staticmethod
     def get_ready(in_child: Callable[[], None]) -> None:
@@ -87,6 +87,7 @@ class Engine:
         """Change a row's request before it is answered. By default, it loses the fields that only Headrace knows."""
         body.pop(thinking.FIELD, None)
         body.pop(opening.FIELD, None)
+        body.pop(filling.FIELD, None)
 
     async def adapt(self, name: str) -> Pin:
         """Load an adapter. The adapter's rows have its name in `model`."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import suppress
@@ -27,6 +28,8 @@ from headrace.workers.inference.runner import Runner
 _DEATHS_TO_FAIL_A_ROW = 2
 # Each death costs a model load, so a suspect group is cut into many parts and not into two.
 _SPLIT = 8
+_QUICK_SECONDS = 0.5
+_LARGE_SHARD = 1000
 _CRASHED = Reply.missing("engine_crashed", "The engine died or hung twice while it ran this row alone.")
 
 T = TypeVar("T")
@@ -53,6 +56,7 @@ class Feeder:
         # The models in the order of their next claims, and the rows that the first has had since it came first.
         self._order = deque(self.pins)
         self._first_models_rows = 0
+        self._admitted_at = -math.inf
 
     @property
     def drained(self) -> bool:
@@ -66,34 +70,60 @@ class Feeder:
 
     def _feed(self) -> None:
         found_nothing: PassOver | None = None
+        has_cut_in = False
         while True:
             self.leases.wait_for_storage()
             # A shard that was claimed sooner would wait here, while at a job's end another worker may be idle.
-            unwanted = self._on_loop(self.runner.wait_for_room(found_nothing))
+            unwanted = self._on_loop(self.runner.wait_for_room(found_nothing, has_cut_in=has_cut_in))
             if self.closed or self.runner.halted:
                 return
             claim = self._claim(unwanted)
             found_nothing = None if claim else unwanted
+            has_cut_in = bool(claim and unwanted.larger_than)
             if claim is None:
                 if any(unwanted):
                     continue  # The work that was passed over may soon be wanted.
                 return
-            if self.runner.halted:
-                shards.release(self.services.db, [claim.lease])
-                return
-            if not claim.job_has_started and self._refuses(claim):
-                continue
-            shard = self.leases.take(claim)
-            self._first_models_rows += len(shard.todo)
-            if not shard.isolated:
-                self._on_loop(self.runner.admit(shard, shard.todo))
-                continue
-            self._on_loop(self.runner.isolate(True))
-            try:
-                with suppress(LeaseLost):
-                    self._find_killer_row(shard)
-            finally:
-                self._on_loop(self.runner.isolate(False))
+            shard = self._take(claim)
+            while shard and self._may_read_ahead(shard, unwanted):
+                self._admitted_at = time.monotonic()
+                asyncio.run_coroutine_threadsafe(self.runner.admit(shard, shard.todo), self.loop)
+                self.leases.wait_for_storage()
+                claim = self._claim(unwanted)
+                shard = claim and self._take(claim)
+                if shard:
+                    unwanted = self._on_loop(self.runner.wait_for_room())
+            if shard:
+                self._run(shard)
+
+    def _may_read_ahead(self, shard: Shard, unwanted: PassOver) -> bool:
+        """An engine that gets through a shard this quickly would run dry while the next was claimed and read."""
+        is_quick = time.monotonic() - self._admitted_at < _QUICK_SECONDS
+        # Shards shrink towards a job's end, where another worker may want the next.
+        is_plain = len(shard.todo) >= _LARGE_SHARD and not (shard.isolated or shard.budget or any(unwanted))
+        return is_quick and is_plain and not (self.closed or self.runner.halted)
+
+    def _take(self, claim: Claim) -> Shard | None:
+        if self.runner.halted:
+            shards.release(self.services.db, [claim.lease])
+            return None
+        if not claim.job_has_started and self._refuses(claim):
+            return None
+        shard = self.leases.take(claim)
+        self._first_models_rows += len(shard.todo)
+        return shard
+
+    def _run(self, shard: Shard) -> None:
+        if not shard.isolated:
+            self._admitted_at = time.monotonic()
+            self._on_loop(self.runner.admit(shard, shard.todo))
+            return
+        self._on_loop(self.runner.isolate(True))
+        try:
+            with suppress(LeaseLost):
+                self._find_killer_row(shard)
+        finally:
+            self._on_loop(self.runner.isolate(False))
 
     def _claim(self, unwanted: PassOver) -> Claim | None:
         db, seconds = self.services.db, self.services.settings.lease_seconds

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from headrace.base.errors import LeaseLost, Unavailable
 from headrace.jobs import endpoints
+from headrace.jobs.outcomes import label_index
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.records import SEGMENT, Outcome, Task
 from headrace.storage import outcomes
@@ -21,6 +22,7 @@ from headrace.storage.postgres.transitions import jobs, shards
 from headrace.storage.postgres.transitions.shards import Claim, Lease
 from headrace.storage.services import Services
 from headrace.storage.tickets import COORDINATOR
+from headrace.workers.engines.protocol import JobTerms
 from headrace.workers.inference.budget import Budget
 from headrace.workers.inference.meter import Meter
 
@@ -41,7 +43,9 @@ class Shard:
         self.endpoint = endpoints.BY_PATH[claim.endpoint]
         self.context = {"job": claim.job_id, "shard": claim.id}
         self.isolated = claim.strikes >= shards.STRIKES_TO_ISOLATE
+        self.terms = JobTerms(claim.is_table, claim.prompt_time)
         self.tasks: list[Task] = []
+        self.has_labels = False
         self.todo: list[int] = []
         self.answered: deque[Outcome] = deque()
         self.unanswered = -1
@@ -99,6 +103,7 @@ class Leases:
     def _read(self, shard: Shard) -> None:
         claim = shard.claim
         shard.tasks = outcomes.read_tasks(self._services.store, claim.plan_key, claim.start, claim.length)
+        shard.has_labels = claim.is_table and label_index.asks_for_label(shard.endpoint, shard.tasks[0].body)
         done = outcomes.recorded_tasks(self._services, claim.id) if claim.recorded else ()
         shard.todo = [index for index in range(len(shard.tasks)) if index not in done]
         shard.unanswered = shard.unrecorded = len(shard.todo)
@@ -182,7 +187,9 @@ class Leases:
             data = SEGMENT.pack(taken)
             key = f"{catalog.folder(claim.job_id)}segments/{claim.id}-{claim.fence}-{shard.sequence}"
             self.persist(shard, partial(self._services.store.put, key, data))
-            commit = partial(shards.record, db, claim.lease, shard.sequence, key, len(data), tally, forgive=forgive)
+            labels = label_index.checksums(shard.endpoint, (each.reply for each in taken)) if shard.has_labels else None
+            segment = shard.sequence, key, len(data), tally, labels
+            commit = partial(shards.record, db, claim.lease, *segment, forgive=forgive)
             if not self.persist(shard, commit):
                 raise LeaseLost("A lease was lost.")
             shard.sequence += 1

@@ -1,6 +1,7 @@
 """The rows that a worker holds, in a queue for each job, so that no job's rows keep another's from the engine.
 
-While all is well, one queue at a time has rows waiting. The rest of this file is for rows that are deferred or hang.
+While all is well, one queue has rows waiting, and perhaps that of a small job which has cut in. The rest of this file
+is for rows that are deferred or hang.
 """
 
 import math
@@ -27,6 +28,9 @@ _MOST_DEFERRED = 1000
 _MOST_QUEUES = 100
 _MOST_BYTES = 32 * MIB
 _ROW_OVERHEAD = 1000
+# A job need not wait for the shard in hand if it has at most so many rows, and is so many times smaller.
+_MOST_ROWS_TO_CUT_IN = 2000
+_TIMES_SMALLER = 10
 # A shorter outage is not shown on jobs.
 _NOTABLE_SECONDS = 2
 
@@ -50,6 +54,7 @@ class JobQueue:
         self.job_id = shard.claim.job_id
         self.owner = shard.claim.owner
         self.endpoint = shard.endpoint.path
+        self.job_rows = 0
         self.pending: deque[tuple[Shard, int]] = deque()
         self.backing_off: list[StartedRow] = []
         self.due: deque[StartedRow] = deque()
@@ -122,6 +127,7 @@ class JobQueues:
     def add(self, shard: Shard, indexes: Iterable[int]) -> None:
         key = object() if self.isolating else shard.claim.job_id
         queue = self._queues.setdefault(key, JobQueue(shard))
+        queue.job_rows = shard.claim.job_rows
         queue.pending.extend(zip(repeat(shard), indexes))
         if self.isolating:
             self.isolated_queue = queue
@@ -235,16 +241,18 @@ class JobQueues:
         return frozenset(owner for owner in queues if queues[owner] >= _MOST_QUEUES or sizes[owner] >= _MOST_BYTES)
 
     def pass_over(self, engine_has_room: bool) -> PassOver | None:
-        """The work to leave out of the next claim. None means not to claim, since the rows at hand make progress."""
+        """The work to leave out of the next claim, or None. While the rows at hand make progress, that is most."""
         blocking = [queue for queue in self._queues.values() if queue.pending]
         if not blocking and not engine_has_room:
             blocking = [queue for queue in self._queues.values() if queue.in_flight]
-        if not all(queue.is_troubled or queue.is_over_budget for queue in blocking):
-            return None
+        closed = frozenset(path for path, outage in self._outages.items() if outage.closed_until > time.monotonic())
+        if busy := [queue for queue in blocking if not (queue.is_troubled or queue.is_over_budget)]:
+            most_rows = min(min(queue.job_rows for queue in busy) // _TIMES_SMALLER, _MOST_ROWS_TO_CUT_IN)
+            held = frozenset(queue.job_id for queue in self._queues.values() if queue.pending)
+            return PassOver(held, self._full_owners, closed, most_rows) if most_rows else None
         # A job that may be only slow keeps its place among its owner's other jobs.
         stuck = {queue for queue in blocking if queue.is_over_budget or (queue.deferred and queue.is_stalled)}
         owners = {queue.owner for queue in blocking if queue not in stuck}
-        closed = frozenset(path for path, outage in self._outages.items() if outage.closed_until > time.monotonic())
         return PassOver(frozenset(queue.job_id for queue in stuck), self._full_owners | owners, closed)
 
     def waits(self) -> dict[str, Wait]:

@@ -20,7 +20,7 @@ from headrace.jobs.records import Outcome, Reply
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres.transitions.shards import PassOver
 from headrace.workers.engines.owners import OWNER
-from headrace.workers.engines.protocol import Engine, JobTerms, PutOff
+from headrace.workers.engines.protocol import Engine, PutOff
 from headrace.workers.engines.shortcuts import Shortcuts
 from headrace.workers.inference.leases import Shard
 from headrace.workers.inference.media import Media
@@ -49,6 +49,8 @@ class Runner:
         self.death: str | None = None
         self.halted = False
         self.answers = 0
+        # How often a busy worker looks for a small job.
+        self.cut_in_seconds = 1.0
         # Why rows wait, by a job's id or an endpoint's path. Other threads read this, so it is never changed in place.
         self.waits: dict[str, Wait] = {}
         self._engine = engine
@@ -71,16 +73,21 @@ class Runner:
     def capacity(self) -> int:
         return self._engine.progress().capacity
 
-    async def wait_for_room(self, found_nothing: PassOver | None = None) -> PassOver:
+    async def wait_for_room(self, found_nothing: PassOver | None = None, *, has_cut_in: bool = False) -> PassOver:
         """Wait until a shard is wanted, and return the work that the claim should pass over.
 
         `found_nothing` is the last result, if that claim found no shard. That result comes again only after a pause.
         """
         claim_again_at = time.monotonic() + _CLAIM_AGAIN_SECONDS
+        # A job that has just cut in may have another shard.
+        cut_in_at = time.monotonic() + (0 if has_cut_in else self.cut_in_seconds)
         while not self.halted:
             self._fill()
             unwanted = self._queues.pass_over(self._has_room(self.capacity))
-            if unwanted and (unwanted != found_nothing or time.monotonic() > claim_again_at):
+            if unwanted and unwanted.larger_than:
+                if time.monotonic() >= cut_in_at:
+                    return unwanted
+            elif unwanted and (unwanted != found_nothing or time.monotonic() > claim_again_at):
                 return unwanted
             await self._wait_for_change()
         return PassOver()
@@ -243,7 +250,7 @@ class Runner:
         guided.translate(body)
         if cap := self._default_caps.get(model):
             row.shard.endpoint.apply_default_cap(body, cap)
-        self._engine.apply_terms(claim.endpoint, body, JobTerms(claim.is_table, claim.prompt_time))
+        self._engine.apply_terms(claim.endpoint, body, row.shard.terms)
         return body
 
     def _die(self, error: EngineDead) -> None:

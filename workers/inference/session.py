@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
@@ -71,6 +72,21 @@ class EngineSession:
         """Stop because the whole worker is stopping."""
         self.has_successor = False
         self.stop()
+
+    def load_with(self, work: Callable[[], None]) -> bool:
+        """Show the model as loading during `work`, which leaves no thread for a fork to copy. False if stopped."""
+        thread = threading.Thread(target=work, name="warm-up", daemon=True)
+        thread.start()
+        announced_at = time.monotonic() - self._settings.lease_seconds
+        while thread.is_alive():
+            if self._stopping:
+                self._sign_off("stopped")
+                return False
+            if time.monotonic() - announced_at > min(2, self._settings.lease_seconds / 4):
+                announced_at = time.monotonic()
+                self.heartbeat.announce("loading")
+            thread.join(_WATCH_SECONDS)
+        return True
 
     def run(self, on_ready: Callable[[Loaded, Feeder], None]) -> Ending:
         """Load the model, and watch it until the end. The engine has rows only once another thread calls the feeder."""
@@ -143,6 +159,7 @@ class EngineSession:
                 log.info("Idle, so exiting.", extra=self._context)
                 self.drain()
             feeder.closed = self._draining
+            runner.cut_in_seconds = self.heartbeat.slowdown
             self.heartbeat.tokens = progress.tokens
             worker.in_flight, worker.waits = runner.in_flight, runner.waits or None
             worker.shortcuts = self._shortcuts.standings

@@ -23,10 +23,8 @@ from headrace.base.errors import HeadraceError
 from headrace.base.settings import Settings
 from headrace.workers import lifetime
 from headrace.workers.engines import tuning
-from headrace.workers.engines.protocol import engine_class
-from headrace.workers.inference.child_errors import describe
 from headrace.workers.supervisor.schedule import Schedule
-from headrace.workers.supervisor.turn import Turn, on_stop_signal
+from headrace.workers.supervisor.turn import Turn, on_stop_signal, warm_up
 
 _SOCKETS = "VLLM_RPC_BASE_PATH"
 _POLL_SECONDS = 0.1
@@ -41,15 +39,18 @@ log = logging.getLogger(__name__)
 class Supervisor:
     def __init__(self, settings: Settings, bases: Sequence[str]) -> None:
         self._settings = settings
+        self._models = [settings.models[base] for base in bases]
         self._schedule = Schedule(settings, bases)
         self._sockets_folder = os.environ.get(_SOCKETS)
         self._stopping = False
 
     def run(self) -> int:
         """Returns the worker's exit code."""
+        self._set_environment()
         # An only model's engine is imported in its turn, so that /v1/workers shows it as loading meanwhile.
         if self._schedule.takes_turns:
-            self._import_engines()
+            for model in {model.engine: model for model in self._models}.values():
+                warm_up(model)
         # A collection would write to every page that the turns share.
         gc.freeze()
         lifetime.adopt_orphans()
@@ -61,15 +62,10 @@ class Supervisor:
     def _stop(self) -> None:
         self._stopping = True
 
-    def _import_engines(self) -> None:
-        models = [self._settings.models[base] for base in self._schedule.histories]
-        if find_spec("vllm") and tuning.set_before_imports(models):
+    def _set_environment(self) -> None:
+        local = [model for model in self._models if model.engine != "openai"]
+        if local and find_spec("vllm") and tuning.set_before_imports(local):
             os.execv(sys.executable, sys.orig_argv)  # A memory allocator can be preloaded only as a program starts.
-        for model in {model.engine: model for model in models}.values():
-            try:
-                engine_class(model).warm_up()
-            except Exception as error:
-                log.warning("The engine %s could not be warmed up. %s", model.engine, describe(error))
 
     def _run_turn(self) -> None:
         began_at = time.monotonic()

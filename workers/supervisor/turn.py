@@ -1,14 +1,17 @@
 """One turn, in a process of its own: choose a model, run its engine until the end, and say what follows."""
 
+import logging
+import os
 import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import uvloop
 
 from headrace.base.ids import new_id
-from headrace.base.settings import Settings
+from headrace.base.settings import ModelSettings, Settings
 from headrace.storage.outages import wait_out
 from headrace.storage.postgres import fleet, replicas
 from headrace.storage.services import Services
@@ -16,7 +19,7 @@ from headrace.storage.startup import wait_until_usable
 from headrace.storage.tickets import COORDINATOR, model_queue
 from headrace.workers.consumer import consume, in_background, with_timeout
 from headrace.workers.engines.protocol import engine_class
-from headrace.workers.inference.child_errors import as_engines_process
+from headrace.workers.inference.child_errors import as_engines_process, describe
 from headrace.workers.inference.feeder import Feeder
 from headrace.workers.inference.loading import Loaded
 from headrace.workers.inference.pin_upgrade import with_pin_upgrade
@@ -27,10 +30,24 @@ from headrace.workers.supervisor.turn_timer import TurnTimer
 
 _EXIT_CODES = {Ending.DRAINED: 0, Ending.STOPPED: 0, Ending.LOAD_FAILED: 1}
 
+log = logging.getLogger(__name__)
+
 
 def on_stop_signal(stop: Callable[[], object]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop())
+
+
+def _as_standby() -> None:
+    on_stop_signal(lambda: os._exit(0))
+    as_engines_process()
+
+
+def warm_up(model: ModelSettings) -> None:
+    try:
+        engine_class(model).warm_up()
+    except Exception as error:
+        log.warning("The engine %s could not be warmed up. %s", model.engine, describe(error))
 
 
 class Turn:
@@ -88,13 +105,15 @@ class Turn:
         history = schedule.histories[schedule.worker.model]
         schedule.is_loading = True
         self._send(schedule)
-        if schedule.takes_turns and not history.starts_cold:
-            with suppress(ImportError, AttributeError):  # The load will say what is missing.
-                engine_class(settings.models[schedule.worker.model]).get_ready(as_engines_process)
-        loop = uvloop.new_event_loop()
+        model, loop = settings.models[schedule.worker.model], uvloop.new_event_loop()
         session = self._session = EngineSession(self._services, loop, schedule.worker, history.shortcut_deaths)
         session.has_successor = schedule.takes_turns
         on_stop_signal(session.shut_down)
+        if not (schedule.takes_turns or session.load_with(partial(warm_up, model))):
+            return Ending.STOPPED
+        if not history.starts_cold:
+            with suppress(Exception):  # The load will say what is wrong.
+                engine_class(model).get_ready(_as_standby)
         in_background("heartbeat", session.heartbeat.run)
         in_background("engine", loop.run_forever)
         timer = TurnTimer(self._services.db, schedule, session, settings.turn_seconds)

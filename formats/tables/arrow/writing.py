@@ -8,23 +8,28 @@ import pyarrow as pa
 from headrace.formats.frames import grouped
 from headrace.formats.overlap import overlapped
 from headrace.formats.tables import cells, sizes
-from headrace.formats.tables.results import ResultChunk, ResultTable
+from headrace.formats.tables.results import Encoded, ResultChunk, ResultTable
 
 _ROW_GROUP_BYTES = 16 * 2**20
 
 
-def write_parquet(table: ResultTable) -> Iterator[bytes]:
-    import pyarrow.parquet as pq  # The module is large, and a worker never needs it.
-
+def _schema(table: ResultTable) -> pa.Schema:
     inputs = list(table.input_schema)
     if table.json_kinds is not None:
         kinds = zip(table.names, table.json_kinds.values(), strict=False)
         inputs = [pa.field(name, _arrow_type(kind)) for name, kind in kinds]
-    schema = pa.schema([*inputs, *table.added_schema], table.input_schema.metadata)
-    batches = (
-        pa.record_batch(_input_arrays(table, chunk) + table.added_arrays(chunk), schema=schema)
-        for chunk in table.chunks
-    )
+    return pa.schema([*inputs, *table.added_schema], table.input_schema.metadata)
+
+
+def encode_parquet(table: ResultTable, chunk: ResultChunk) -> Encoded:
+    arrays = _input_arrays(table, chunk) + table.added_arrays(chunk)
+    return Encoded(batch=pa.record_batch(arrays, schema=_schema(table)))
+
+
+def write_parquet(table: ResultTable, chunks: Iterator[Encoded]) -> Iterator[bytes]:
+    import pyarrow.parquet as pq  # The module is large, and a worker never needs it.
+
+    schema, batches = _schema(table), (chunk.batch for chunk in chunks)
     pending = io.BytesIO()
     # Listing the columns turns dictionaries off for nested values, such as a vector's floats, where they cost time.
     with pq.ParquetWriter(pending, schema, compression="zstd", use_dictionary=schema.names) as writer:

@@ -4,17 +4,20 @@ import re
 from collections.abc import Iterable, Iterator
 
 from headrace.formats.tables import cells
-from headrace.formats.tables.results import ResultTable
+from headrace.formats.tables.results import Encoded, ResultChunk, ResultTable
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?")
 
 
-def write_csv(table: ResultTable) -> Iterator[bytes]:
+def write_csv(table: ResultTable, chunks: Iterator[Encoded]) -> Iterator[bytes]:
     yield _csv_lines([table.names])
-    for chunk in table.chunks:
-        added = zip(*table.added_values(chunk), strict=True)
-        yield _csv_lines(zip(*table.input_values(chunk), *added, strict=True))
+    yield from (chunk.text for chunk in chunks)
+
+
+def encode_csv(table: ResultTable, chunk: ResultChunk) -> Encoded:
+    added = zip(*table.added_values(chunk), strict=True)
+    return Encoded(_csv_lines(zip(*table.input_values(chunk), *added, strict=True)))
 
 
 def _csv_cell(value: object) -> str:

@@ -90,22 +90,31 @@ class ColumnKinds:
     """The keys that JSON rows have, and for each the one Arrow type that holds all its values exactly."""
 
     def __init__(self) -> None:
-        self._seen: dict[str, set[str]] = {}
+        self.seen: dict[str, set[str]] = {}
 
     def see(self, row: dict[str, object]) -> None:
         for name, value in row.items():
-            if name not in self._seen:
-                if len(self._seen) == _MAX_COLUMNS:
-                    raise BadInput(f"The rows have more than {_MAX_COLUMNS:,} different keys, the limit on keys.")
-                self._seen[name] = set()
+            if name not in self.seen:
+                self._add_key(name)
             if value is not None:
-                self._seen[name].add(_kind(value))
+                self.seen[name].add(_kind(value))
+
+    def add_seen(self, seen: dict[str, set[str]]) -> None:
+        for name, kinds in seen.items():
+            if name not in self.seen:
+                self._add_key(name)
+            self.seen[name] |= kinds
+
+    def _add_key(self, name: str) -> None:
+        if len(self.seen) == _MAX_COLUMNS:
+            raise BadInput(f"The rows have more than {_MAX_COLUMNS:,} different keys, the limit on keys.")
+        self.seen[name] = set()
 
     def kinds(self) -> dict[str, str]:
         """`json` means JSON text, for nested or mixed values."""
         return {
             name: next((kind for kind, holds in _HOLDS.items() if seen <= holds), "json")
-            for name, seen in self._seen.items()
+            for name, seen in self.seen.items()
         }
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from headrace.formats import jsontext
 from headrace.formats.tables import cells
-from headrace.formats.tables.results import ResultChunk, ResultTable
+from headrace.formats.tables.results import Encoded, ResultChunk, ResultTable
 
 # `str.splitlines()` would break a row at these characters, so they are escaped.
 _LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
 
 
-def write_jsonl(table: ResultTable) -> Iterator[bytes]:
-    return (_json_lines(table, chunk) for chunk in table.chunks)
+def write_jsonl(table: ResultTable, chunks: Iterator[Encoded]) -> Iterator[bytes]:
+    return (chunk.text for chunk in chunks)
 
 
 def json_rows(table: ResultTable, chunk: ResultChunk) -> Iterator[bytes]:
@@ -25,8 +25,8 @@ def json_rows(table: ResultTable, chunk: ResultChunk) -> Iterator[bytes]:
         yield cells.joined_objects(row, cells.as_json(dict(zip(added_names, values, strict=True))))
 
 
-def _json_lines(table: ResultTable, chunk: ResultChunk) -> bytes:
+def encode_jsonl(table: ResultTable, chunk: ResultChunk) -> Encoded:
     data = b"\n".join([*json_rows(table, chunk), b""])
     for raw, escaped in _LINE_BREAKS.items():
         data = data.replace(raw, escaped)
-    return data
+    return Encoded(data)

@@ -9,18 +9,21 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from headrace.jobs.job import Job, Round, Status, Written
-from headrace.jobs.outcomes.tally import Tally
+from headrace.jobs.outcomes.tally import ROW_COUNTERS, Tally
 from headrace.jobs.planning.planner import Plan
+from headrace.jobs.planning.shards import PlannedShard
 from headrace.jobs.waits import Wait
 from headrace.storage.postgres import budgets, catalog, deliveries, files, tables
 from headrace.storage.postgres.catalog import COLUMNS, UNATTENDED
 from headrace.storage.postgres.database import Database, Transaction
 from headrace.storage.postgres.progress import COUNTER_SUMS
-from headrace.storage.postgres.tables import jobs
+from headrace.storage.postgres.tables import RUNNABLE, jobs
 from headrace.storage.s3.streams import Piece
 
 _UNLEASED = {"lease_until": None, "attempts": 0, "wait": None, "fence": jobs.c.fence + 1}
 _CANCELLED_UNPLANNED = sa.and_(jobs.c.status == "cancelling", jobs.c.plan_key.is_(None))
+_CANCELLED_UNSTARTED = sa.and_(_CANCELLED_UNPLANNED, jobs.c.total == 0)
+_NO_ROWS = {"total": 0, "stored_bytes": 0}
 # SQL on a row of `jobs`: roughly how many bytes its assembly will read.
 _ASSEMBLY_BYTES = "total * 1000 + (SELECT coalesce(sum(length), 0) FROM segments WHERE job_id = jobs.id)"
 # SQL on a row of `jobs`: roughly how many bytes its next round will read.
@@ -44,7 +47,7 @@ def claim(
     served = sa.func.cardinality(sa.func.array_positions(sa.cast(list(serving), sa.ARRAY(sa.Text)), jobs.c.owner))
     oldest = (
         sa.select(jobs.c.id)
-        .where(sa.text(UNATTENDED), sa.or_(jobs.c.work_bytes <= most_bytes, _CANCELLED_UNPLANNED), served < most_each)
+        .where(sa.text(UNATTENDED), sa.or_(jobs.c.work_bytes <= most_bytes, _CANCELLED_UNSTARTED), served < most_each)
         .order_by(served, jobs.c.sort_key)
         .limit(1)
         .with_for_update(key_share=True, skip_locked=True)
@@ -91,6 +94,31 @@ def postpone(
     _update_held(db, job, attempts=attempts, work_bytes=work_bytes, wait=wait, **lease)
 
 
+def publish_early(
+    db: Database, job: Job, model: str, shards: list[PlannedShard], key: str, stored_bytes: int, rows_read: int
+) -> bool:
+    """Make some shards claimable while the job is still being planned, unless it has been cancelled."""
+    changes = {"model": model, "total": rows_read, "stored_bytes": jobs.c.stored_bytes + stored_bytes}
+    with db.transaction() as tx:
+        if not _update_held(tx, job, jobs.c.status == "validating", **changes):
+            return False
+        tx.execute(_LEVEL_IDLE_OWNER, model=model, owner=job.owner)
+        _insert_shards(tx, job.id, shards, key, "pending", is_main_plan=False)
+        return True
+
+
+def discard_early(db: Database, job: Job) -> None:
+    """Forget the shards that were published early, and their answers."""
+    with db.transaction() as tx:
+        if _update_held(tx, job, **_NO_ROWS):
+            _delete_shards(tx, job.id)
+
+
+def _delete_shards(tx: Transaction, job_id: str) -> None:
+    _close_shards(tx, job_id)
+    tx.execute("DELETE FROM shards WHERE job_id = :id", id=job_id)
+
+
 def publish_plan(db: Database, job: Job, plan: Plan, key: str, stored_bytes: int) -> bool:
     """Make a plan's shards claimable."""
     planned = {
@@ -103,15 +131,15 @@ def publish_plan(db: Database, job: Job, plan: Plan, key: str, stored_bytes: int
         "report": plan.report.stored(),
     }
     with db.transaction() as tx:
-        stored = {"plan_key": key, "table_key": plan.table_key, "stored_bytes": stored_bytes}
+        stored = {"plan_key": key, "table_key": plan.table_key, "stored_bytes": jobs.c.stored_bytes + stored_bytes}
         status = _update_held(tx, job, **planned, **stored, **_UNLEASED)
         if status is None:
             return False
         cancelled = status == Status.CANCELLING
-        _insert_shards(tx, job.id, plan, key, "closed" if cancelled else "pending", is_round=False)
+        if plan.model and not cancelled:
+            tx.execute(_LEVEL_IDLE_OWNER, model=plan.model, owner=job.owner)
+        _insert_shards(tx, job.id, plan.shards, key, "closed" if cancelled else "pending", is_main_plan=True)
         if not cancelled:
-            if plan.model:
-                tx.execute(_LEVEL_IDLE_OWNER, model=plan.model, owner=job.owner)
             tx.execute("UPDATE jobs SET status = 'in_progress', in_progress_at = now() WHERE id = :id", id=job.id)
         return True
 
@@ -137,7 +165,7 @@ def publish_round(db: Database, job: Job, planned: Round, key: str, stored_bytes
         is_running = status == Status.IN_PROGRESS
         if is_running:
             tx.execute(_LEVEL_IDLE_OWNER, model=plan.model, owner=job.owner)
-        _insert_shards(tx, job.id, plan, key, "pending" if is_running else "closed", is_round=True)
+        _insert_shards(tx, job.id, plan.shards, key, "pending" if is_running else "closed", is_main_plan=False)
         if planned.part and is_running:
             catalog.add(tx, replace(planned.part, part_of=job.id))
         if not plan.has_rounds:
@@ -145,20 +173,24 @@ def publish_round(db: Database, job: Job, planned: Round, key: str, stored_bytes
         return True
 
 
-def _insert_shards(tx: Transaction, job_id: str, plan: Plan, key: str, status: str, *, is_round: bool) -> None:
-    plan_key = key if is_round else None
-    waiting = [shard for shard in plan.shards if shard.known is None]
+def _insert_shards(
+    tx: Transaction, job_id: str, shards: list[PlannedShard], key: str, status: str, *, is_main_plan: bool
+) -> None:
+    plan_key = None if is_main_plan else key
+    waiting = [shard for shard in shards if shard.known is None]
     tx.execute(
         """INSERT INTO shards (job_id, status, plan_key, start, length, rows, cost, turn)
-        SELECT :job, :status, CAST(:plan_key AS text), * FROM unnest(
+        SELECT :job, :status, CAST(:plan_key AS text), start, length, rows, cost,
+            place + (SELECT count(*) FROM shards WHERE job_id = :job)
+        FROM unnest(
             CAST(:start AS bigint[]), CAST(:length AS bigint[]), CAST(:rows AS bigint[]), CAST(:cost AS bigint[])
-        ) WITH ORDINALITY""",
+        ) WITH ORDINALITY new (start, length, rows, cost, place)""",
         job=job_id,
         status=status,
         plan_key=plan_key,
         **{name: [getattr(shard, name) for shard in waiting] for name in ("start", "length", "rows", "cost")},
     )
-    for shard in plan.shards:
+    for shard in shards:
         if shard.known is not None:
             counts = {"job_id": job_id, "completed": shard.known.completed, "failed": shard.known.failed}
             done = tables.shards.insert().values(start=shard.start, length=shard.length, rows=shard.rows, **counts)
@@ -166,15 +198,19 @@ def _insert_shards(tx: Transaction, job_id: str, plan: Plan, key: str, status: s
             shard_id = tx.fetch_one(int, done.returning(tables.shards.c.id))
             place = {"key": key, "start": shard.start + shard.length, "length": shard.outcomes_length}
             causes = dict(shard.known.causes)
-            tx.execute(tables.segments.insert().values(shard_id=shard_id, causes=causes, **place, **counts))
+            tx.execute(
+                tables.segments.insert().values(
+                    shard_id=shard_id, causes=causes, labels=shard.labels, **place, **counts
+                )
+            )
 
 
 # An owner who was idle starts level with the busy ones: no credit for the idle time, and no debt from before.
-_LEVEL_IDLE_OWNER = """
+_LEVEL_IDLE_OWNER = f"""
 WITH busy AS (
-    SELECT owner, (SELECT coalesce(sum(spent), 0) FROM shares WHERE model = :model AND owner = j.owner) AS spent
-    FROM jobs j WHERE ended_at IS NULL AND status = 'in_progress' AND model = :model
-        AND EXISTS (SELECT FROM shards WHERE job_id = j.id AND status = 'pending')
+    SELECT owner, (SELECT coalesce(sum(spent), 0) FROM shares WHERE model = :model AND owner = jobs.owner) AS spent
+    FROM jobs WHERE {RUNNABLE} AND model = :model
+        AND EXISTS (SELECT FROM shards WHERE job_id = jobs.id AND status = 'pending')
     GROUP BY owner
 )
 INSERT INTO shares (model, owner, stripe, spent)
@@ -298,9 +334,9 @@ def fail(db: Database, job: Job, errors: Sequence[Mapping[str, object]]) -> bool
 
 
 def refuse(db: Database, job: Job, error: Mapping[str, object]) -> bool:
-    """End a planned job that its model cannot run. If every row is planned, it can be retried on another."""
+    """End a running job that its model cannot run. If every row is planned, it can be retried on another."""
     with db.transaction() as tx:
-        if not _update_held(tx, job, jobs.c.status == "in_progress", ending="failed"):
+        if not _update_held(tx, job, sa.literal_column(f"({RUNNABLE})"), ending="failed"):
             return False
         _close_shards(tx, job.id)
         return _end(tx, job, "failed", {"errors": [error]})
@@ -335,6 +371,10 @@ def _end(tx: Transaction, job: Job, status: object, columns: dict[str, object]) 
         return False
     counters = tx.fetch_one(dict[str, int], f"SELECT {COUNTER_SUMS} FROM shards WHERE job_id = :id", id=job.id)
     tx.execute(_ADD_TO_TOTALS, id=job.id, names=list(counters), counts=list(counters.values()))
+    if job.plan_key is None:
+        # Any rows that ran early were of an input that proved bad. Only their tokens still count.
+        _delete_shards(tx, job.id)
+        counters |= _NO_ROWS | dict.fromkeys(ROW_COUNTERS, 0)
     tx.execute(jobs.update().where(jobs.c.id == job.id).values(counters | columns))
     if job.has_rounds:
         _delete_part(tx, job.id)

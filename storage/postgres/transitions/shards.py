@@ -9,9 +9,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from headrace.jobs.outcomes.tally import COUNTERS, Tally
+from headrace.jobs.planning.shards import SHARD_COST
 from headrace.storage.postgres import budgets
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.progress import RATE_SECONDS
+from headrace.storage.postgres.tables import RUNNABLE
 
 STRIKES_TO_ISOLATE = 2
 
@@ -42,6 +44,7 @@ class Claim(NamedTuple):
     worker_id: str = ""
     is_table: bool = False
     prompt_time: datetime | None = None
+    job_rows: int = 0
 
     @property
     def lease(self) -> Lease:
@@ -54,6 +57,8 @@ class PassOver(NamedTuple):
     jobs: frozenset[str] = frozenset()
     owners: frozenset[str] = frozenset()
     endpoints: frozenset[str] = frozenset()
+    # If this is set, the worker has rows enough, and only a job of at most this many rows may cut in.
+    larger_than: int | None = None
 
 
 _NOTHING = PassOver()
@@ -63,12 +68,16 @@ _LATELY = f"now() - interval '{RATE_SECONDS} s'"
 _HAS_PAUSED = f"""served_at < now() - interval '10 s'
     AND NOT EXISTS (SELECT FROM shards WHERE job_id = jobs.id AND status = 'leased')
     AND NOT EXISTS (SELECT FROM segments WHERE job_id = jobs.id AND created_at > {_LATELY})"""
+# SQL on a row of `running` and its owner's. Cutting in overrides no priority, and puts an owner only a little ahead.
+_MAY_CUT_IN = f"""status = 'in_progress' AND total <= :larger_than
+    AND priority = (SELECT max(priority) FROM running other WHERE other.owner = running.owner)
+    AND spent <= {2 * SHARD_COST} + (SELECT min(spent) FROM owners WHERE owner IN (SELECT owner FROM running))"""
 _CLAIM = f"""
 WITH running AS MATERIALIZED (
-    SELECT id, owner, priority, served_at, sort_key,
+    SELECT id, owner, priority, served_at, sort_key, status, total,
         (pin IS NULL OR pin = :pin) AND id <> ALL(:jobs) AND owner <> ALL(:owners) AND endpoint <> ALL(:endpoints)
             AND (token_budget IS NULL OR {budgets.FREE} > 0) AS wanted
-    FROM jobs WHERE ended_at IS NULL AND status = 'in_progress' AND model = :model
+    FROM jobs WHERE {RUNNABLE} AND model = :model
 ), owners AS MATERIALIZED (
     SELECT owner, max(served_at) AS served_at, sum(spent) AS spent FROM (
         SELECT owner, served_at, 0 AS spent FROM running
@@ -77,7 +86,8 @@ WITH running AS MATERIALIZED (
 ), best AS MATERIALIZED (
     SELECT next.id, next.cost, ranked.id AS job_id, ranked.owner, ranked.spent
     FROM (
-        SELECT id, owner, spent FROM running JOIN owners USING (owner) WHERE wanted
+        SELECT id, owner, spent FROM running JOIN owners USING (owner)
+        WHERE wanted AND (CAST(:larger_than AS bigint) IS NULL OR {_MAY_CUT_IN})
         ORDER BY spent, owners.served_at NULLS FIRST, owner, priority DESC, running.served_at NULLS FIRST, sort_key
         OFFSET 0
     ) ranked, LATERAL (
@@ -111,7 +121,8 @@ FROM jobs j WHERE s.id = (SELECT id FROM best) AND j.id = s.job_id
 RETURNING s.id, s.fence, s.job_id, j.endpoint, j.started_at IS NOT NULL AS job_has_started,
     coalesce(s.plan_key, j.plan_key) AS plan_key, s.start, s.length,
     s.completed + s.failed AS recorded, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model,
-    j.token_budget, s.worker_id, j.kind = 'table' AS is_table, coalesce(j.prompt_time, j.created_at) AS prompt_time
+    j.token_budget, s.worker_id, j.kind = 'table' AS is_table, coalesce(j.prompt_time, j.created_at) AS prompt_time,
+    j.total AS job_rows
 """
 # The first worker pins the job to its revision. A worker on another revision may have won that race.
 _START_JOB = """
@@ -122,7 +133,7 @@ def claim(
     db: Database, model: str, pin: str, worker: str, seconds: float, pass_over: PassOver = _NOTHING
 ) -> Claim | None:
     """Lease the best shard: the owner given least work, their highest priority, the job served least lately."""
-    unwanted = {name: list(values) for name, values in pass_over._asdict().items()}
+    unwanted = {name: list(each) if isinstance(each, frozenset) else each for name, each in pass_over._asdict().items()}
     while claimed := db.fetch_first(Claim, _CLAIM, model=model, pin=pin, worker=worker, seconds=seconds, **unwanted):
         if claimed.job_has_started or db.fetch_first(str, _START_JOB, pin=pin, id=claimed.job_id) == pin:
             return claimed
@@ -157,8 +168,10 @@ WITH held AS (
     SELECT id, job_id, completed + failed + :completed + :failed = rows AS whole FROM shards
     WHERE id = :id AND fence = :fence AND {_LEASED} FOR NO KEY UPDATE
 ), added AS (
-    INSERT INTO segments (shard_id, job_id, fence, sequence, key, length, completed, failed, causes)
-    SELECT id, job_id, :fence, :sequence, :key, :length, :completed, :failed, CAST(:causes AS jsonb) FROM held
+    INSERT INTO segments (shard_id, job_id, fence, sequence, key, length, completed, failed, causes, labels)
+    SELECT id, job_id, :fence, :sequence, :key, :length, :completed, :failed, CAST(:causes AS jsonb),
+        CAST(:labels AS integer[])
+    FROM held
     ON CONFLICT DO NOTHING RETURNING shard_id
 ), counted AS (
     UPDATE shards SET {", ".join(f"{name} = {name} + :{name}" for name in COUNTERS)},
@@ -173,7 +186,15 @@ SELECT EXISTS (SELECT FROM added)
 
 
 def record(
-    db: Database, lease: Lease, sequence: int, key: str, length: int, tally: Tally, *, forgive: bool = True
+    db: Database,
+    lease: Lease,
+    sequence: int,
+    key: str,
+    length: int,
+    tally: Tally,
+    labels: list[int] | None = None,
+    *,
+    forgive: bool = True,
 ) -> bool:
     """Record a segment, and finish the shard with its last row. Calling it twice counts once.
 
@@ -181,7 +202,7 @@ def record(
     """
     causes = json.dumps(tally.causes) if tally.causes else None
     values = {"sequence": sequence, "key": key, "length": length, "causes": causes, "forgive": forgive}
-    return db.fetch_one(bool, _RECORD, **lease._asdict(), **values, **tally.counters())
+    return db.fetch_one(bool, _RECORD, **lease._asdict(), **values, labels=labels, **tally.counters())
 
 
 def note_suspects(db: Database, lease: Lease, tasks: list[int]) -> bool:

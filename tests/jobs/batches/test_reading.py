@@ -18,6 +18,7 @@ from headrace.jobs.endpoints.chat import Chat
 from headrace.jobs.planning.planner import Planner
 from headrace.jobs.records import PLAN
 from tests.support.batches import jsonl, request
+from tests.support.planning import alone
 
 SETTINGS = Settings(models={"fake": {}})
 JSON = st.recursive(
@@ -31,7 +32,7 @@ JSON = st.recursive(
 
 def planned(content, skip_invalid=False):
     planner = Planner(Chat(), sink := io.BytesIO(), None)
-    plan = plan_batch(io.BytesIO(content), Chat(), planner, SETTINGS, skip_invalid=skip_invalid)
+    plan = plan_batch(io.BytesIO(content), Chat(), planner, alone(SETTINGS), skip_invalid=skip_invalid)
     tasks = [t for s in plan.shards for t in PLAN.unpack(sink.getvalue()[s.start :][: s.length])]
     return sorted(tasks, key=lambda task: task.rows)
 
@@ -97,7 +98,7 @@ def test_an_accent_after_megabytes_of_ascii_is_read(codec):
 
 def test_a_batch_warns_of_a_guessed_encoding_and_a_stray_byte_costs_only_its_line():
     def plan(content):
-        return plan_batch(io.BytesIO(content), Chat(), Planner(Chat(), io.BytesIO(), None), SETTINGS, True)
+        return plan_batch(io.BytesIO(content), Chat(), Planner(Chat(), io.BytesIO(), None), alone(SETTINGS), True)
 
     first, second = (json.dumps(request(name, "Café"), ensure_ascii=False) + "\n" for name in "ab")
     (warning,) = plan((first + second).encode("cp1252")).report.warnings

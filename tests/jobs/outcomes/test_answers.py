@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.base.settings import Settings
 from headrace.jobs.endpoints import BY_PATH
 from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import Answers, usual_width
@@ -20,6 +19,7 @@ from headrace.jobs.planning.planner import Planner
 from headrace.jobs.records import Origin, Reply, Result, Task
 from headrace.jobs.tables.planning import plan_table
 from tests.formats.tables.test_reading import open_table
+from tests.support.planning import alone
 
 VECTOR = base64.b64encode(bytes(8)).decode()
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
@@ -95,7 +95,7 @@ def test_a_retry_runs_a_shorter_vector_again():
     results = (Result(row, b"", reply) for row, reply in enumerate(replies, 1))
     earlier = EarlierAnswers(results, Origin("job_0", "m", None), ReplyReader(options, width=2).judge)
     table, planner = open_table("text\nx\ny\nz\n", options.names()), Planner(options.endpoint, io.BytesIO(), None)
-    plan = plan_table(table, options, planner, io.BytesIO(), Settings(), earlier)
+    plan = plan_table(table, options, planner, io.BytesIO(), alone(), earlier)
     assert {bool(shard.known): shard.rows for shard in plan.shards} == {False: 1, True: 2}
 
 

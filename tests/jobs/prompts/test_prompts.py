@@ -14,6 +14,7 @@ from headrace.jobs.prompts.prompter import Prompter
 from headrace.jobs.records import PLAN, SEGMENT
 from headrace.jobs.tables.planning import plan_table
 from tests.formats.tables.test_reading import as_parquet, open_table
+from tests.support.planning import alone
 from tests.support.tables import sources
 
 
@@ -26,7 +27,9 @@ def planned(content, max_line_bytes=1000, **asked):
     options, sink = JobOptions(input="", model="", **asked), io.BytesIO()
     table, settings = open_table(content, options.names()), Settings(max_line_bytes=max_line_bytes)
     rows = {}
-    for shard in plan_table(table, options, Planner(options.endpoint, sink, None), io.BytesIO(), settings).shards:
+    for shard in plan_table(
+        table, options, Planner(options.endpoint, sink, None), io.BytesIO(), alone(settings)
+    ).shards:
         sink.seek(shard.start)
         tasks = list(PLAN.unpack(sink.read(shard.length)))
         if shard.known:

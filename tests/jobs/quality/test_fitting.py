@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from headrace.base.settings import Settings
 from headrace.jobs import row_ids
 from headrace.jobs.options import JobOptions
 from headrace.jobs.planning.planner import Planner
@@ -18,6 +17,7 @@ from headrace.jobs.quality.fitting import fitted
 from headrace.jobs.records import PLAN, Reply, Result
 from headrace.jobs.tables.planning import plan_table
 from tests.formats.tables.test_reading import open_table
+from tests.support.planning import alone
 
 LABELS = list("abcd")
 
@@ -71,7 +71,7 @@ def test_the_rows_that_a_fit_learns_from_are_planned_first_and_are_few():
     options = JobOptions(input="", model="", prompt="{{ text }}", choices=["a", "b"], gold="g", calibrate=True)
     content = "text,g\n" + "".join(f"{n},{'ab'[n % 2] * (n > 19_960)}\n" for n in range(1, 20_001))
     planner = Planner(options.endpoint, sink := io.BytesIO(), None)
-    plan = plan_table(open_table(content, ["text"]), options, planner, io.BytesIO(), Settings())
+    plan = plan_table(open_table(content, ["text"]), options, planner, io.BytesIO(), alone())
     tasks = list(PLAN.unpack(sink.getvalue()))
     folds = Counter(row_ids.gold_in(task.ids[0]).fold for task in tasks if task.ids[0])
     assert (len(folds), plan.report.gold_rows) == (FOLDS, 40) and max(folds.values()) - min(folds.values()) <= 2

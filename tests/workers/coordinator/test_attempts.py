@@ -38,7 +38,7 @@ def test_an_owner_with_both_large_threads_gives_one_to_another_owner(cluster):
 
 def test_a_job_says_that_the_scratch_disk_is_full_and_goes_on_when_it_is_not(cluster):
     kill(cluster.the_coordinator)
-    cluster.coordinator(sabotage=("headrace.formats.sorting:Sorter.add", "disk-full"))
+    cluster.coordinator(sabotage=("headrace.formats.sorting:Sorter.add_run", "disk-full"))
     batch = Submitted.of(cluster, numbered(5))
     until(lambda: batch.job.waiting_code == "scratch_full")
     assert "scratch_dir" in batch.job.waiting_reason

@@ -15,7 +15,7 @@ JOBS = "headrace.storage.postgres.transitions.jobs"
 @pytest.mark.parametrize(
     "sabotage",
     [
-        ("headrace.jobs.planning.planner:Planner.add", "die-after"),
+        ("headrace.jobs.planning.planner:Planner.add_partition", "die-after"),
         (f"{JOBS}:publish_plan", "die-before"),
         (f"{JOBS}:publish_plan", "die-after"),
         ("headrace.jobs.batches.kind:result_lines", "die-after"),
@@ -80,7 +80,7 @@ def test_large_jobs_do_not_hold_up_a_small_one(cluster):
     kill(cluster.the_coordinator)
     large = [Submitted.of(cluster, ["large"]) for _ in range(5)]
     cluster.db.all("UPDATE jobs SET work_bytes = 1e12")
-    planner = cluster.coordinator(sabotage=("headrace.jobs.planning.planner:Planner.add", "stall on large"))
+    planner = cluster.coordinator(sabotage=("headrace.jobs.planning.partitions:Partition.add", "stall on large"))
     cluster.worker()
     until(lambda: planner.log.read_text().count("STALLED") == 2)
     assert Submitted.of(cluster, numbered(20)).check(seconds=30) == {}
@@ -93,7 +93,7 @@ def test_a_job_that_keeps_killing_coordinators_fails_clearly(cluster):
     kill(cluster.the_coordinator)
     batch = Submitted.of(cluster, ["row"])
     cluster.db.all("UPDATE jobs SET attempts = :n", n=MAX_ATTEMPTS - 1)
-    cluster.coordinator(sabotage=("headrace.jobs.planning.planner:Planner.add", "die-after")).child.wait(60)
+    cluster.coordinator(sabotage=("headrace.jobs.planning.planner:Planner.add_partition", "die-after")).child.wait(60)
     take_over(cluster)
     until(lambda: batch.job.ended)
     assert [error.code for error in batch.job.errors] == ["coordinator_failed"]

@@ -53,7 +53,7 @@ def test_shards_gathered_while_a_job_runs_are_not_read_again(cluster, batch, end
 
 @pytest.mark.parametrize(
     ("owner", "method", "call", "error"),
-    [(ObjectStore, "read", 5, Unavailable("S3 is down.")), (Sorter, "add", 70, OSError(errno.ENOSPC, "Disk full"))],
+    [(ObjectStore, "read", 5, Unavailable("S3 is down.")), (Sorter, "extend", 3, OSError(errno.ENOSPC, "Disk full"))],
     ids=["outage", "full disk"],
 )
 def test_presorting_that_is_cut_short_doubles_no_row(cluster, batch, monkeypatch, owner, method, call, error):

@@ -19,7 +19,7 @@ class Noting:
         self.halted = False
         self.calls = []
 
-    async def wait_for_room(self, found_nothing):
+    async def wait_for_room(self, found_nothing, has_cut_in):
         self.room -= 1
         self.halted = self.room < 0
         return PassOver()

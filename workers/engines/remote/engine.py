@@ -15,7 +15,7 @@ import msgspec
 from headrace.base.errors import BadRow, EngineDead
 from headrace.base.settings import Settings
 from headrace.jobs import endpoints
-from headrace.jobs.endpoints import Body, Endpoint, confidence, opening, thinking
+from headrace.jobs.endpoints import Body, Endpoint, confidence, filling, opening, thinking
 from headrace.jobs.endpoints.endpoint import OddReply, Sample
 from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.records import Reply
@@ -105,6 +105,7 @@ class _EndpointClient:
         # Servers differ in whether they go on from a started answer, but any constraint can write the opening.
         words = opening.opening_of(body) if dialect.has_bare_labels else None
         body.pop(opening.FIELD, None)
+        body.pop(filling.FIELD, None)
         if words:
             body = openings.wrapped(body, words)
         salt = self._salts.current()

@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 
 from starlette.datastructures import State
 
-from headrace.jobs.endpoints import BY_PATH, CHAT, Body, opening, thinking
+from headrace.jobs.endpoints import BY_PATH, CHAT, Body, filling, opening, thinking
 from headrace.jobs.prompts.chat_template import CLOCK, Clock
 from headrace.workers.engines.chat_format import ChatFormat
 from headrace.workers.engines.vllm import compat
@@ -87,7 +87,7 @@ class Chats:
             variables = body.get("chat_template_kwargs") or {}
             # vLLM says what is wrong with variables that are no object.
             body = body | {"chat_template_kwargs": variables | clock if isinstance(variables, dict) else variables}
-        return {name: value for name, value in body.items() if name not in (TIME_FIELD, opening.FIELD)}
+        return {name: value for name, value in body.items() if name not in (TIME_FIELD, opening.FIELD, filling.FIELD)}
 
     @contextmanager
     def running(self, body: Body) -> Iterator[None]:

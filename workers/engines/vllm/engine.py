@@ -154,6 +154,7 @@ class VllmEngine(Engine):
     def shortcuts(self) -> list[Offer]:
         offers = [
             Offer("labels", CHAT, self._lazy("labels:Labels")),
+            Offer("extraction", CHAT, self._lazy("extraction:Extraction"), beside="labels"),
             Offer("chat", CHAT, self._lazy("generating:chat")),
             Offer("completions", COMPLETIONS, self._lazy("generating:completions")),
             Offer("embeddings", EMBEDDINGS, self._lazy("pooling:Embeddings")),
@@ -170,6 +171,6 @@ class VllmEngine(Engine):
             raise self._why_no_prefixes
         return installing.Probe(self._serving, labels)
 
-    def _lazy(self, factory: str) -> Callable[[], Shortcut]:
+    def _lazy(self, factory: str) -> Callable[..., Shortcut]:
         """A shortcut is imported when it is made, so a name that vLLM has moved costs only that shortcut."""
-        return lambda: resolve_name(f"{__package__}.shortcuts.{factory}")(self._serving)
+        return lambda *beside: resolve_name(f"{__package__}.shortcuts.{factory}")(self._serving, *beside)

@@ -3,10 +3,11 @@
 vLLM would spawn a core, which imports everything again. It cannot fork one, since by then the worker has threads.
 """
 
+import ctypes
 import multiprocessing
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.context import ForkProcess
@@ -30,8 +31,17 @@ def import_core() -> None:
 
 def fork(in_child: Callable[[], None]) -> None:
     # vLLM puts CUDA's compatibility libraries on LD_LIBRARY_PATH, which only a program that starts afresh reads.
-    if not (needs_cuda_compatibility() or compat.cuda_is_initialized() or compat.xpu_is_initialized()):
+    if not (needs_cuda_compatibility() or _has_opened_cuda() or compat.xpu_is_initialized()):
         _waiting.append(_Standby(in_child))
+
+
+def _has_opened_cuda() -> bool:
+    """A fork could not use CUDA then. A library may have opened the driver without torch's knowing."""
+    with suppress(OSError, AttributeError):
+        # This call succeeds only after cuInit, and does not make that call itself.
+        if ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD).cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0:
+            return True
+    return bool(compat.cuda_is_initialized())
 
 
 def used_as_core(config: compat.VllmConfig) -> AbstractContextManager[object]:

@@ -5,10 +5,7 @@ sessions: each turn adds any forced tokens and samples one that is allowed, unti
 takes the likeliest whole label needs no session, only a step at each fork that may lead to that label.
 """
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import lru_cache, partial
 
 import msgspec
@@ -19,7 +16,7 @@ from headrace.jobs.records import Reply
 from headrace.workers.engines import openings
 from headrace.workers.engines.protocol import Unsuitable, rule_out
 from headrace.workers.engines.vllm import compat, loops
-from headrace.workers.engines.vllm.compat import RequestOutput, RequestOutputKind, SamplingParams, StreamingInput
+from headrace.workers.engines.vllm.compat import RequestOutput
 from headrace.workers.engines.vllm.forks import Forks
 from headrace.workers.engines.vllm.label_scoring import takes_likeliest
 from headrace.workers.engines.vllm.label_tree import LabelTree
@@ -29,6 +26,7 @@ from headrace.workers.engines.vllm.shortcuts.prompts import TEMPLATE_FIELDS, Cha
 from headrace.workers.engines.vllm.shortcuts.replies import Replies, Written
 from headrace.workers.engines.vllm.shortcuts.sampling import Sampling
 from headrace.workers.engines.vllm.shortcuts.session_budget import SessionBudget
+from headrace.workers.engines.vllm.shortcuts.sessions import NextTurn, Sampler, token_of
 
 # Any model has a clear favourite in these, so rounding decides nothing. The second has several turns and forced text.
 _PROBES = {
@@ -43,9 +41,9 @@ _PROBE_OPENING = opening.Opening('The answer is "', '".')
 # The most that two scores may differ. Half-precision arithmetic differs by less.
 _SCORE_TOLERANCE = 0.1
 # Any other field (samples, seeds, penalties, logprobs, tools) acts across steps, and is left to the grammar.
-_FIELDS = {"model", "messages", "structured_outputs", "max_tokens", "max_completion_tokens", *TEMPLATE_FIELDS}
-_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "guided_choice", "vllm_xargs"}
-_FIELDS |= {confidence.FIELD, loops.FIELD, opening.FIELD}
+STEPWISE_FIELDS = {"model", "messages", "max_tokens", "max_completion_tokens", *TEMPLATE_FIELDS}
+STEPWISE_FIELDS |= {"temperature", "top_p", "top_k", "min_p", "vllm_xargs", confidence.FIELD, loops.FIELD}
+_FIELDS = {*STEPWISE_FIELDS, "structured_outputs", "guided_choice", opening.FIELD}
 
 
 class Labels:
@@ -55,9 +53,9 @@ class Labels:
         self._prompts: ChatPrompts | None = None
         with suppress(Unsuitable):
             self._prompts = ChatPrompts(serving)
-        self._sampling = Sampling(serving, CHAT)
-        self._replies = Replies(serving, CHAT)
-        self._cache = SessionBudget(serving.llm)
+        self.sampling = Sampling(serving, CHAT)
+        self.replies = Replies(serving, CHAT)
+        self.sessions = SessionBudget(serving.llm)
         self._grammar_of = lru_cache(16)(partial(LabelGrammar, vocabulary=_vocabulary(serving)))
         # This is decided up front, since a sampled row that gave up midway and began again would be biased.
         self._takes = lru_cache(16)(lambda labels: self._grammar_of(labels).fits_options(serving.limits.allowed_tokens))
@@ -85,48 +83,53 @@ class Labels:
         unconstrained = asked | {"structured_outputs": None, "guided_choice": None}
         wants_scores = unconstrained.pop(confidence.FIELD, None)
         unconstrained.pop(opening.FIELD, None)
-        settings = self._sampling.settings(unconstrained)
-        prompt = settings and await self._prompt(unconstrained)
+        settings = self.sampling.settings(unconstrained)
+        prompt = settings and await self.prompt(unconstrained)
         if not settings or not prompt:
             return None
         prompt = prompt + chats.opening_tokens(body)
         if grammar.tokens_needed(prompt) > self._serving.context:
             return None
-        cap = self._sampling.cap(settings, prompt)
+        cap = self.sampling.cap(settings, prompt)
         # vLLM's grammar would cut off a label that is too long, and this shortcut would return it whole.
         if not grammar.fits_cap(cap):
             return None
-        forks, request_id = self._serving.forks(body, as_input(prompt)), self._replies.new_id()
+        forks, request_id = self._serving.forks(body, as_input(prompt)), self.replies.new_id()
         if takes_likeliest(body):
             label = await self._serving.labels.likeliest(body, forks)
             sample, first = Written(label, 0, "stop"), forks.first_output
         else:
-            params = self._sampling.params(settings, 1)
+            params = self.sampling.params(settings, 1)
             answer = _Answer(grammar, cap)
-            sampler = _Sampler(self._serving, params, request_id, body["model"], prompt, answer)
-            await self._sample(sampler, forks, self._serving.labels.tree_of(body) if wants_scores else None)
+            sampler = Sampler(self._serving, params, request_id, body["model"])
+            scored = self._serving.labels.tree_of(body) if wants_scores else None
+            await self._sample(sampler, prompt, answer, forks, scored)
             text = words.rest().label_in(answer.text) if words else answer.text
             sample, first = Written(text, answer.written, "stop" if answer.label else "length"), answer.first_output
-        reply = self._replies.fill(request_id, body["model"], [sample], *_prompt_usage(len(prompt), first))
+        reply = self.replies.fill(request_id, body["model"], [sample], *prompt_usage(len(prompt), first))
         if wants_scores:
             await self._serving.labels.add_scores(reply, body, forks)
         forks.count_in(reply["usage"])
         return Reply(200, msgspec.json.encode(reply))
 
-    async def _prompt(self, body: Body) -> list[int] | None:
+    async def prompt(self, body: Body) -> list[int] | None:
         quick = await self._prompts.tokens(body) if self._prompts else None
         return quick or await self._serving.prompt(CHAT, body)
 
-    async def _sample(self, sampler: "_Sampler", forks: Forks, scored: LabelTree | None) -> None:
-        if sampler.answer.turn.last:
-            # A session costs twice as much to open and close.
-            await sampler.take_only_turn(forks, scored)
-        elif sampler.answer.label is None:
-            async with self._cache.reserve(sampler.answer.grammar.tokens_needed(sampler.prompt)):
-                await sampler.take_turns()
+    async def _sample(
+        self, sampler: Sampler, prompt: list[int], answer: "_Answer", forks: Forks, scored: LabelTree | None
+    ) -> None:
+        forced = tuple(answer.turn.forced)
+        first = NextTurn([*prompt, *forced], answer.turn.options)
+        if answer.turn.last:
+            output = scored and await forks.sample(forced, scored.tokens_after(forced), sampler.allowing(first.allowed))
+            answer.take(output or await sampler.take_only_turn(first))
+        elif answer.label is None:
+            async with self.sessions.reserve(answer.grammar.tokens_needed(prompt)):
+                await sampler.take_turns(first, answer.take)
 
 
-def _prompt_usage(read: int, first: RequestOutput | None) -> tuple[int, int, int]:
+def prompt_usage(read: int, first: RequestOutput | None) -> tuple[int, int, int]:
     """The prompt's tokens that were read, found in the cache, and stored there, going by a row's first step."""
     if first is None:
         return 0, 0, 0
@@ -154,12 +157,9 @@ class _Answer:
     def ended(self) -> bool:
         return self.label is not None or self.written + len(self.turn.forced) >= self._cap
 
-    def take(self, output: RequestOutput) -> int:
-        """Move past a turn's token, and return it."""
-        (sample,) = output.outputs
-        if not sample.token_ids:
-            raise RuntimeError(f"The turn ended with {sample.finish_reason}.")
-        token: int = sample.token_ids[-1]
+    def take(self, output: RequestOutput) -> NextTurn | None:
+        """Move past a turn's token, and return the next turn, if there is one."""
+        token = token_of(output)
         self.first_output = self.first_output or output
         self.written += len(self.turn.forced) + 1
         text = self.turn.options[token]
@@ -168,53 +168,7 @@ class _Answer:
         else:
             self.turn = self.grammar.after(text)
             self.label = self.turn.label
-        return token
-
-
-@dataclass
-class _Sampler:
-    """Samples one row's tokens, each from the options of its answer's turn."""
-
-    serving: Serving
-    params: SamplingParams
-    request_id: str
-    model: str
-    prompt: list[int]
-    answer: _Answer
-
-    async def take_only_turn(self, forks: Forks, scored: LabelTree | None) -> None:
-        forced, allowed = tuple(self.answer.turn.forced), list(self.answer.turn.options)
-        output = scored and await forks.sample(forced, scored.tokens_after(forced), self._allowing(allowed))
-        if not output:
-            inputs = as_input([*self.prompt, *forced])
-            outputs = self.serving.generate(inputs, self._allowing(allowed), self.request_id, self.model)
-            (output,) = [output async for output in outputs]
-        self.answer.take(output)
-
-    async def take_turns(self) -> None:
-        answer = self.answer
-        additions: asyncio.Queue[list[int]] = asyncio.Queue()
-        additions.put_nowait([*self.prompt, *answer.turn.forced])
-
-        async def turns() -> AsyncIterator[StreamingInput]:
-            while True:
-                tokens = await additions.get()
-                yield StreamingInput(as_input(tokens), self._allowing(list(answer.turn.options)))
-
-        outputs = self.serving.generate(turns(), self._allowing(None), self.request_id, self.model)
-        # Closing the outputs ends the session.
-        async with aclosing(outputs):
-            async for output in outputs:
-                token = answer.take(output)
-                if answer.ended:
-                    return
-                additions.put_nowait([token, *answer.turn.forced])
-
-    def _allowing(self, tokens: list[int] | None) -> SamplingParams:
-        params = self.params.clone()
-        params.allowed_token_ids = tokens
-        params.output_kind = RequestOutputKind.DELTA
-        return params
+        return None if self.ended else NextTurn([token, *self.turn.forced], self.turn.options)
 
 
 def _check_suits(config: compat.VllmConfig) -> None:

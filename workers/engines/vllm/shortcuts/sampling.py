@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import msgspec
 
-from headrace.jobs.endpoints import BY_PATH, Body, guided
+from headrace.jobs.endpoints import BY_PATH, Body, filling, guided
 from headrace.workers.engines.vllm import loops
 from headrace.workers.engines.vllm.compat import OpenAIBaseModel, SamplingParams, get_max_tokens, verify_once
 from headrace.workers.engines.vllm.serving import Serving
@@ -15,7 +15,7 @@ _FIELDS = {
     *("model", "user", "vllm_xargs", "n", "seed", "max_tokens", "max_completion_tokens"),
     *("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"),
     *("min_tokens", "ignore_eos", "stop", "stop_token_ids", "logit_bias", "allowed_token_ids", "bad_words"),
-    *("response_format", "structured_outputs", loops.FIELD, *guided.SUCCESSORS, *TEMPLATE_FIELDS),
+    *("response_format", "structured_outputs", loops.FIELD, filling.FIELD, *guided.SUCCESSORS, *TEMPLATE_FIELDS),
 }
 # Clients often set these fields to false, which changes nothing.
 _SWITCHES = {"stream", "logprobs", "store", "echo"}
