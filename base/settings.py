@@ -25,6 +25,7 @@ SHORTCUTS = (
     "labels",
     "extraction",
     "prefixes",
+    "bulk",
     "first_token",
 )
 _ADAPTER_FIELDS = {"base", "adapter", "aliases", "default_max_tokens"}

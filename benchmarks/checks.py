@@ -33,6 +33,10 @@ def agreement(outputs, reference, rows):
     if rows[0]["temperature"] != 0:
         return None
     read = _json_in if "table" in rows[0] and "json" in rows[0]["structured_outputs"] else str
+    return same_share(outputs, reference, read)
+
+
+def same_share(outputs, reference, read=str):
     return statistics.fmean(read(a["text"]) == read(b["text"]) for a, b in zip(outputs, reference, strict=True))
 
 

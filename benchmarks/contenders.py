@@ -44,11 +44,34 @@ _EXTRAS = {
         "ml-dtypes",
         "flatbuffers",
     ],
+    "ray": [
+        "ray==2.61.0",
+        "msgpack",
+        "pandas",
+        "python-dateutil",
+        "colorful",
+        "smart_open",
+        "wrapt",
+        "jsonref",
+        "mmh3",
+    ],
+    "daft": ["daft==0.7.26", "pyarrow<26"],
+    "datatrove": [
+        "datatrove==0.10.1",
+        "humanize",
+        "multiprocess",
+        "aiosqlite",
+        "aiofiles",
+        "orjson",
+        "xxhash",
+        "dill",
+        "loguru",
+    ],
 }
 
 
 @cache
-def _extras(kind):
+def extras(kind):
     target = home() / "benchmarks" / kind
     if kind in _EXTRAS and not target.exists():
         install = [find_uv_bin(), "pip", "install", "-q", "--no-deps", "--python", launcher()[0], "--target", target]
@@ -57,23 +80,23 @@ def _extras(kind):
 
 
 @contextmanager
-def _child(arguments, log, *, tuned=True, extras=None, **more):
+def child(arguments, log, *, tuned=True, extras=None, wrapper=(), **more):
     python, env = launcher()
     with mock.patch.dict(os.environ, env):
         # Even untuned, it gets the variables that turn telemetry off and keep its ports on loopback.
         tuning.set_environment(ON_CPU and tuned, Path(python).parent.parent)
-        env = os.environ | more
-    env["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, [env.get("PYTHONPATH"), ROOT, extras])))
+        paths = [os.environ.get("PYTHONPATH"), ROOT, extras, more.get("PYTHONPATH")]
+        env = os.environ | more | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, paths)))}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE if "benchmarks.by_hand" in arguments else log}
-    child = subprocess.Popen(
-        [python, "-P", *arguments], env=env, stderr=log, text=True, start_new_session=True, **pipes
+    process = subprocess.Popen(
+        [*wrapper, python, "-P", *arguments], env=env, stderr=log, text=True, start_new_session=True, **pipes
     )
     try:
-        yield child
+        yield process
     finally:
         with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 def log_file(folder=Path("build")):
@@ -85,8 +108,8 @@ def featherweight(source, log):
     """The folder of a model that has this one's tokenizer, and costs almost nothing."""
     folder = home() / "benchmarks" / f"featherweight-{Path(source).name}"
     if not (folder / "tokenizer.json").exists():
-        with _child(["-m", "benchmarks.featherweight", source, folder], log) as child:
-            assert child.wait() == 0, f"The featherweight was not made. See {log.name}"
+        with child(["-m", "benchmarks.featherweight", source, folder], log) as process:
+            assert process.wait() == 0, f"The featherweight was not made. See {log.name}"
     return str(folder)
 
 
@@ -94,16 +117,16 @@ def featherweight(source, log):
 def by_hand(kind, options, log, *, tuned=True):
     """Yields a function of a method's name and rows. Its first call waits for the model to load."""
     arguments = ["-m", "benchmarks.by_hand", kind, json.dumps(options)]
-    with _child(arguments, log, tuned=tuned, extras=_extras(kind)) as child:
+    with child(arguments, log, tuned=tuned, extras=extras(kind)) as process:
 
         @cache
         def wait():
-            assert child.stdout.readline() == "ready\n", f"{kind} did not start. See {log.name}"
+            assert process.stdout.readline() == "ready\n", f"{kind} did not start. See {log.name}"
 
         def run(method, rows):
             wait()
-            print(json.dumps([method, rows]), file=child.stdin, flush=True)
-            return json.loads(child.stdout.readline())
+            print(json.dumps([method, rows]), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
 
         run.wait = wait
         yield run
@@ -117,7 +140,7 @@ def served(options, log):
     flags = ["--host", "127.0.0.1", "--port", str(port), *tuning.serve_arguments("model", options, [])]
 
     def healthy():
-        assert child.poll() is None, f"vllm serve did not start. See {log.name}"
+        assert process.poll() is None, f"vllm serve did not start. See {log.name}"
         with suppress(httpx.TransportError):
             return httpx.get(f"{url}/health").is_success
 
@@ -141,7 +164,7 @@ def served(options, log):
         return time.perf_counter() - began, outputs
 
     # What `vllm serve` runs. The command itself fails in the CPU rebuild, whose package has another name.
-    with _child(["-m", "vllm.entrypoints.launchers.api_server.entry", *flags], log, VLLM_SERVER_DEV_MODE="1") as child:
+    with child(["-m", "vllm.entrypoints.launchers.api_server.entry", *flags], log, VLLM_SERVER_DEV_MODE="1") as process:
         until(healthy, 1200)
         yield run
 

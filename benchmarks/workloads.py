@@ -126,9 +126,16 @@ def _ticket(fields=tuple(_TICKET)):
     return {"type": "object", "properties": properties, "required": list(fields), "additionalProperties": False}
 
 
-def form(data, count, engine="chat"):
+def form(data, scale):
     """The ticket's enums and booleans."""
-    return Workload(_as_table(data, count, schema=_ticket(tuple(_TICKET)[:4])), engine=engine)
+    return Workload(_as_table(data, 128 * scale, schema=_ticket(tuple(_TICKET)[:4])))
+
+
+def feather_form(data, scale):
+    """With so many topics the schema goes ahead of the row. A featherweight heeds only a prompt's end."""
+    schema = _ticket(tuple(_TICKET)[:4])
+    schema["properties"]["topic"] = {"enum": _labels(data)}
+    return Workload(_as_table(data, 500 * scale, schema=schema), engine="feather")
 
 
 def _as_json(data, count):
@@ -259,8 +266,8 @@ WORKLOADS = {
     **CORE,
     "feather-labels-table": feather_labels_table,
     "banking77-table": banking77_table,
-    "feather-form": lambda data, scale: form(data, 500 * scale, "feather"),
-    "form": lambda data, scale: form(data, 128 * scale),
+    "feather-form": feather_form,
+    "form": form,
     "json-table": lambda data, scale: Workload(_as_table(data, 128 * scale, schema=_ticket())),
     "classify": classify,
     "rerank": rerank,

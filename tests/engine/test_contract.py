@@ -221,7 +221,9 @@ def test_a_refusal_names_our_setting_and_not_vllms_flag(cluster):
 
 def test_every_shortcut_is_on_and_no_engine_has_died(cluster):
     on = {"state": "on", "reason": None}
-    assert shortcuts_of(cluster.client, "smol") == dict.fromkeys(["labels", "chat", "completions", "prefixes"], on)
+    assert shortcuts_of(cluster.client, "smol") == dict.fromkeys(
+        ["labels", "extraction", "chat", "completions", "prefixes", "bulk"], on
+    )
     no_pairs = {"state": "off", "reason": "The model does not read a query and a document as a plain pair."}
-    assert shortcuts_of(cluster.client, "minilm") == {"embeddings": on, "rerank": no_pairs}
+    assert shortcuts_of(cluster.client, "minilm") == {"embeddings": on, "bulk": on, "rerank": no_pairs}
     assert "Restarting the engine" not in cluster.logs()

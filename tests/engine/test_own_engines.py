@@ -14,7 +14,9 @@ def test_broken_shortcuts_are_switched_off_and_their_jobs_get_the_same_answers(c
     with cluster.serving("broken"):
         reason = "It answered a probe differently from the engine's usual way."
         failed = {name: {"state": "failed", "reason": reason} for name in ("labels", "completions", "prefixes")}
-        assert shortcuts_of(cluster.client, "broken") == {**failed, "chat": {"state": "on", "reason": None}}
+        on = {"state": "on", "reason": None}
+        without = {"state": "off", "reason": "It takes its sessions from the labels shortcut, which is not on."}
+        assert shortcuts_of(cluster.client, "broken") == {**failed, "chat": on, "bulk": on, "extraction": without}
         told = until(monitor.poll)
         # Chat's fault spares its probes, and shows in the first row of a new form.
         _, japan = capital_rows(model="broken")

@@ -17,7 +17,9 @@ def test_a_rerankers_shortcuts_agree_with_this_version_and_a_cut_keeps_its_speci
     with cluster.serving("ranker"):
         shortcuts = shortcuts_of(cluster.client, "ranker")
         replies = bodies(cluster, RERANK, *cuts, *(pair | {"documents": [text]} for text in (START, END)))
-    assert shortcuts == {name: {"state": "on", "reason": None} for name in ("classify", "rerank", "first_token")}
+    assert shortcuts == {
+        name: {"state": "on", "reason": None} for name in ("classify", "rerank", "bulk", "first_token")
+    }
     *cut, start, end = (reply["results"][0]["relevance_score"] for reply in replies)
     assert cut == pytest.approx([start, start, end], abs=0.02) and abs(start - end) > 0.2
 

@@ -141,7 +141,10 @@ def said(found, row):
 )
 def test_the_shortcuts_that_suit_a_family_are_on(ran, family, off):
     states = {name: shortcut["state"] for name, shortcut in ran(family)["shortcuts"].items()}
-    assert states == {name: "off" if name in off else "on" for name in ("labels", "chat", "completions", "prefixes")}
+    assert states == {
+        name: "off" if name in off else "on"
+        for name in ("labels", "extraction", "chat", "completions", "prefixes", "bulk")
+    }
 
 
 @pytest.mark.parametrize("family", ROWS)

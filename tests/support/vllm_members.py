@@ -34,8 +34,10 @@ MEMBERS = {
     "vllm.v1.engine.async_llm.AsyncLLM": """collective_rpc encode engine_core errored from_vllm_config generate
         get_supported_tasks input_processor logger_manager model_config output_processor pause_generation renderer
         reset_mm_cache resume_generation shutdown vllm_config""",
-    "vllm.v1.engine.EngineCoreRequest": "cache_salt mm_features reasoning_ended",
-    "vllm.v1.engine.core_client.AsyncMPClient": "add_request_async call_utility_async",
+    "vllm.v1.engine.EngineCoreRequest": "cache_salt mm_features reasoning_ended trace_headers",
+    "vllm.v1.engine.core_client.AsyncMPClient": "_send_input add_request_async call_utility_async encoder",
+    "vllm.v1.engine.core.EngineCoreProc": "_handle_request_preproc_error input_queue preprocess_add_request",
+    "vllm.v1.serial_utils.MsgpackDecoder": "decode",
     "vllm.v1.engine.core.EngineCore": "get_kv_cache_group_metadata",
     "vllm.v1.engine.input_processor.InputProcessor": """generation_config_fields model_config speculative_config
         structured_outputs_config tokenizer""",

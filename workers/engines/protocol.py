@@ -168,7 +168,8 @@ class Offer(NamedTuple):
 
     A shortcut with a `mark` or a `start` answers only its probes. Once it passes them, the mark is added to every row,
     and `start` is awaited once to change the engine itself. `beside` names an earlier shortcut. If that shortcut is
-    on, it is passed to `make`, so that the two are probed together.
+    on, it is passed to `make`, so that the two are probed together. `to_usual` changes each probe for the usual
+    way, as when only the prompt is compared and so one token is enough.
     """
 
     name: str
@@ -177,6 +178,7 @@ class Offer(NamedTuple):
     mark: Body | None = None
     start: Callable[[], Awaitable[None]] | None = None
     beside: str | None = None
+    to_usual: Body = {}
 
 
 def engine_class(model: ModelSettings) -> type[Engine]:

@@ -57,7 +57,7 @@ class Shortcuts:
             shortcut = offer.make(*(proved for other, proved in self._on if other.name == offer.beside))
             async with deadline:
                 for body in shortcut.probes():
-                    await self._compare(offer.endpoint, shortcut, body)
+                    await self._compare(offer, shortcut, body)
                 if offer.start:
                     await offer.start()
         except Unsuitable as reason:
@@ -76,9 +76,9 @@ class Shortcuts:
                 self._on.append((offer, shortcut))
             self._set(offer, "on")
 
-    async def _compare(self, endpoint: str, shortcut: Shortcut, body: Body) -> None:
+    async def _compare(self, offer: Offer, shortcut: Shortcut, body: Body) -> None:
         # One at a time, since arithmetic depends a little on what shares a batch.
-        usual = await self._engine.answer(endpoint, body)
+        usual = await self._engine.answer(offer.endpoint, body | offer.to_usual)
         if not usual.ok:
             # An engine may answer a request that is cancelled at the deadline, and not raise.
             task = asyncio.current_task()

@@ -8,6 +8,7 @@ from fastapi.testclient import TestClient
 from headrace.api.app import create_app
 from headrace.api.routes import rows as rows_route
 from headrace.client import ApiError
+from headrace.jobs.outcomes import label_index
 from tests.api.routes.test_jobs import SCHEMA, create, ended, results, tickets
 from tests.support.batches import Submitted, finish, jsonl, request
 from tests.support.cluster import API_KEY
@@ -97,6 +98,8 @@ def test_kept_and_reused_rows_show_the_prompt_that_they_answered(cluster):
 def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(cluster, monkeypatch):
     texts = [f"{n:03} SAY {'refund' if n % 150 == 0 else 'card'}" for n in range(400)]
     job = ended(cluster, create(cluster, tickets(*texts), choices=["card", "refund"]))
+    # An earlier release's segments do not list their labels.
+    cluster.db.all("UPDATE segments SET labels = NULL WHERE job_id = :id", id=job.id)
     monkeypatch.setattr(rows_route, "_SEARCH_SECONDS", 0)
     http = TestClient(create_app(cluster.services), headers={"x-api-key": API_KEY})
     pages, after = [{"has_more": True}], {}
@@ -113,3 +116,19 @@ def test_a_job_is_found_by_any_part_of_its_name(cluster):
     assert [job.name for job in jobs] == names
     for part, job in {"CAFÉ 1": jobs[0], "%_": jobs[0], "straße\0": jobs[1]}.items():
         assert [each.id for each in cluster.client.jobs(name=part)] == [job.id]
+
+
+def test_a_search_for_a_label_reads_only_the_segments_that_may_have_it(cluster):
+    first = ended(
+        cluster,
+        create(cluster, tickets(*(f"{n} SAY {'card' if n else 'refund'}" for n in range(200)), "REFUSE"), **LABELS),
+    )
+    retry = cluster.client.wait(cluster.client.retry(first))
+    assert found(cluster, first, label="refund") == found(cluster, retry, label="refund") == [1]
+    others = "SELECT key FROM segments WHERE job_id = :id AND cardinality(labels) = 1 AND labels[1] = :card"
+    keys = [segment.key for segment in cluster.db.all(others, id=first.id, card=label_index.checksum("card"))]
+    assert len(keys) > 2
+    cluster.store.delete(keys)
+    assert found(cluster, first, label="refund") == [1]
+    cluster.db.all("UPDATE segments SET labels = NULL WHERE job_id = :id", id=retry.id)
+    assert found(cluster, retry, label="refund") == [1]

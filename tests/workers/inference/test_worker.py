@@ -247,3 +247,11 @@ def test_a_job_says_that_its_model_is_gone_and_follows_it_to_a_new_name(cluster)
     assert batch.check() == {}
     (row,) = cluster.client.rows(batch.id)
     assert (batch.job.model, row["response"]["body"]["request"]["model"]) == ("renamed", "renamed")
+
+
+def test_a_small_job_does_not_wait_for_the_shard_of_a_large_one(cluster):
+    cluster.ready(cluster.worker(options={"seconds": 0.1, "batch_size": 1}))
+    large = Submitted.of(cluster, numbered(4000))
+    until(lambda: cluster.db.all("SELECT FROM shards WHERE status = 'leased' AND rows > 80"))
+    assert Submitted.of(cluster, numbered(4, "small")).check() == {}
+    assert not cluster.db.all("SELECT FROM shards WHERE job_id = :id AND status = 'done'", id=large.id)

@@ -7,6 +7,7 @@ and for the public attributes that the other modules read from vLLM's objects.
 # ruff: noqa: F401 - Most imports are for the other modules of this package.
 import copy
 import inspect
+import sys
 from argparse import Namespace
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from pkgutil import resolve_name
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+import msgspec
 import vllm
 from starlette.datastructures import State
 from vllm import AsyncEngineArgs, CompletionOutput, ModelRegistry, PoolingParams, RequestOutput, SamplingParams, envs
@@ -49,7 +51,7 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.mistral import is_mistral_tokenizer
 from vllm.utils.platform_utils import cuda_is_initialized, xpu_is_initialized
 from vllm.v1.core.sched import utils as scheduler_utils
-from vllm.v1.engine import EngineCoreRequest
+from vllm.v1.engine import EngineCoreRequest, EngineCoreRequestType
 from vllm.v1.engine import utils as engine_utils
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.loggers import PrometheusStatLogger, StatLoggerBase
@@ -72,6 +74,7 @@ LAZY = {
     "BertLayer": "vllm.model_executor.models.bert",
     "ChunkedLocalAttentionManager": "vllm.v1.core.single_type_kv_cache_manager",
     "CompletionResponse": "vllm.entrypoints.openai.completion.protocol",
+    "EngineDeadError": "vllm.v1.engine.exceptions",
     "FullAttentionManager": "vllm.v1.core.single_type_kv_cache_manager",
     "HfRenderer": "vllm.renderers.hf",
     "KVCacheBlock": "vllm.v1.core.kv_cache_utils",
@@ -196,6 +199,85 @@ def constrain_from_the_start(llm: AsyncLLM, unless: Callable[[], bool]) -> None:
         return send(request)
 
     llm.engine_core.add_request_async = send_marked
+
+
+_OTHERS = "headrace-others"
+
+
+class CoreLink:
+    """The front end's way to its core, with a message that carries several requests: the last holds the others."""
+
+    def __init__(self, llm: AsyncLLM) -> None:
+        self._client = llm.engine_core
+        self._send = self._client._send_input
+
+    async def check_core_unpacks(self) -> None:
+        """Raises unless `unpack_carried_requests` has run in the core."""
+        await self._client.call_utility_async("headrace_unpacks")
+
+    def divert(self, add: Callable[[EngineCoreRequest, bytes], object], before_other: Callable[[], None]) -> None:
+        """Pass each plain request to `add`, with its encoding. `before_other` keeps the messages in order."""
+
+        def send(kind: EngineCoreRequestType, message: Any, *args: object, **kwargs: object) -> object:
+            if kind is EngineCoreRequestType.ADD and not (message.mm_features or message.trace_headers):
+                encoded, *tensors = self._client.encoder.encode(message)
+                if not tensors:
+                    return add(message, encoded)
+            before_other()
+            return self._send(kind, message, *args, **kwargs)
+
+        self._client._send_input = send
+
+    def restore(self) -> None:
+        self._client._send_input = self._send
+
+    def send_together(self, others: list[bytes], last: EngineCoreRequest) -> None:
+        carried = {_OTHERS: msgspec.json.encode(others).decode()} if others else None
+        self._send(EngineCoreRequestType.ADD, msgspec.structs.replace(last, trace_headers=carried))
+
+
+@cache
+def unpack_carried_requests() -> None:
+    """The core's half of `CoreLink`. Each request gets what the core's reader would do for it."""
+    core = resolve_name("vllm.v1.engine.core:EngineCoreProc")
+    decode = resolve_name("vllm.v1.serial_utils:MsgpackDecoder")(EngineCoreRequest).decode
+    preprocess, refuse = core.preprocess_add_request, core._handle_request_preproc_error
+
+    def preprocess_all(self: Any, last: EngineCoreRequest) -> object:
+        if last.trace_headers and _OTHERS in last.trace_headers:
+            others, last.trace_headers = last.trace_headers[_OTHERS], None
+            for request in map(decode, msgspec.json.decode(others, type=list[bytes])):
+                try:
+                    self.input_queue.put_nowait((EngineCoreRequestType.ADD, preprocess(self, request)))
+                except Exception:
+                    refuse(self, request)
+        return preprocess(self, last)
+
+    core.preprocess_add_request = preprocess_all
+    core.headrace_unpacks = lambda self: True
+
+
+@cache
+def free_idle_token_masks(idle_rows: int = 256) -> None:
+    """Once one request has had `allowed_token_ids`, the old runner clears a row of a vast mask after every request."""
+    batch = getattr(sys.modules.get("vllm.v1.worker.gpu_input_batch"), "InputBatch", None)
+    if batch is None:
+        return
+    remove, idle = batch.remove_request, 0
+
+    def remove_and_free(self: Any, *args: object) -> object:
+        nonlocal idle
+        idle = 0 if self.has_allowed_token_ids else idle + 1
+        if idle == idle_rows:
+            self.allowed_token_ids_mask = self.allowed_token_ids_mask_cpu_tensor = None
+        return remove(self, *args)
+
+    batch.remove_request = remove_and_free
+
+
+def remember_end_token(llm: AsyncLLM) -> None:
+    """vLLM asks the tokenizer again for every request, which is slow."""
+    llm.renderer.get_eos_token_id = cache(llm.renderer.get_eos_token_id)
 
 
 def copy_chat_handler(

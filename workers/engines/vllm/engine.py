@@ -21,7 +21,7 @@ from headrace.workers.engines.protocol import Engine, JobTerms, Offer, Pin, Prog
 from headrace.workers.engines.vllm import architectures, chat_options, chats, compat, loops, standby
 from headrace.workers.engines.vllm.adapters import Adapters
 from headrace.workers.engines.vllm.serving import Serving
-from headrace.workers.engines.vllm.shortcuts import first_token
+from headrace.workers.engines.vllm.shortcuts import bulk, first_token
 from headrace.workers.engines.vllm.shortcuts.prefixes import AS_FIELD, installing
 from headrace.workers.engines.vllm.stat_logger import ProgressLogger
 
@@ -132,6 +132,7 @@ class VllmEngine(Engine):
                 config, _USAGE, stat_loggers=[lambda *_, **__: self._logger], disable_log_stats=True
             )
         compat.salt_requests(self._llm, self._salts.current)
+        compat.remember_end_token(self._llm)
         compat.drop_prometheus_logger(self._llm)
 
     async def stop(self) -> None:
@@ -154,13 +155,14 @@ class VllmEngine(Engine):
     def shortcuts(self) -> list[Offer]:
         offers = [
             Offer("labels", CHAT, self._lazy("labels:Labels")),
-            Offer("extraction", CHAT, self._lazy("extraction:Extraction"), beside="labels"),
+            Offer("extraction", CHAT, self._lazy("extraction:Extraction"), beside="labels", to_usual={"max_tokens": 1}),
             Offer("chat", CHAT, self._lazy("generating:chat")),
             Offer("completions", COMPLETIONS, self._lazy("generating:completions")),
             Offer("embeddings", EMBEDDINGS, self._lazy("pooling:Embeddings")),
             Offer("classify", CLASSIFY, self._lazy("pooling:Classifying")),
             Offer("rerank", RERANK, self._lazy("reranking:Reranking")),
             Offer("prefixes", COMPLETIONS, self._prefixes, AS_FIELD, beside="labels"),
+            bulk.offer(self._serving),
             # This one changes the model, so it comes last, after the others are checked against unchanged vLLM.
             first_token.offer(self._serving),
         ]

@@ -1,7 +1,6 @@
 """Asks the model which token comes next, at a fork among some labels."""
 
 import asyncio
-import secrets
 from functools import lru_cache
 
 import msgspec
@@ -11,6 +10,7 @@ from headrace.workers.engines.vllm import compat
 from headrace.workers.engines.vllm.compat import MAX_LOGPROB_TOKEN_IDS, RequestOutput, SamplingParams
 from headrace.workers.engines.vllm.label_tree import Tokens
 from headrace.workers.engines.vllm.logprobs_lock import LISTED, LogprobsLock
+from headrace.workers.engines.vllm.request_ids import new_request_id
 
 _CACHE_SIZE = 1024
 
@@ -44,7 +44,7 @@ class Stepper:
     async def step(self, prompt: Body, params: SamplingParams, adapter: compat.LoRARequest | None) -> RequestOutput:
         """Run a request that writes one token."""
         async with self._slots, self._lock.held_for(LISTED if params.logprob_token_ids else None):
-            outputs = self._llm.generate(prompt, params, f"labels-{secrets.token_hex(8)}", lora_request=adapter)
+            outputs = self._llm.generate(prompt, params, new_request_id("labels-"), lora_request=adapter)
             (output,) = [output async for output in outputs]
         return output
 

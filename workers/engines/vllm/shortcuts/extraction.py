@@ -4,6 +4,7 @@ Enums and booleans are chosen in one session, with no grammar. Any other values 
 own, which finds the answer so far in the cache.
 """
 
+from contextlib import suppress
 from functools import lru_cache
 
 import msgspec
@@ -38,15 +39,17 @@ class Extraction:
             raise Unsuitable("It takes its sessions from the labels shortcut, which is not on.")
         self._serving = serving
         self._labels = labels
-        self._backend = backend_of(serving.llm)
-        self._has_grammars = _has_grammars_for_values(serving)
+        self._has_grammars = False
+        with suppress(Unsuitable):
+            self._backend = backend_of(serving.llm)
+            self._has_grammars = _has_grammars_for_values(serving)
         self._form_of = lru_cache(16)(self._form)
 
     def probes(self) -> list[Body]:
         properties = _CLOSED_PROBE | (_FREE_PROBE if self._has_grammars else {})
         schema = {"type": "object", "properties": properties, "required": list(properties)}
         shape = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-        asked = {"model": self._serving.name, "temperature": 0, "max_tokens": 48, thinking.FIELD: False}
+        asked = {"model": self._serving.name, "temperature": 0, "max_tokens": 128, thinking.FIELD: False}
         question = BY_PATH[CHAT].asking("Name the capital of France, in JSON.")
         return [asked | question | {"response_format": shape, filling.FIELD: True}]
 

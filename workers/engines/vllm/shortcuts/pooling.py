@@ -1,7 +1,6 @@
 """Shortcuts for pooling models, whose serving classes cost more than a small model does."""
 
 import base64
-import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from headrace.jobs.endpoints import BY_PATH, CLASSIFY, EMBEDDINGS, Body
 from headrace.jobs.records import Reply
 from headrace.workers.engines.protocol import Unsuitable, is_near
 from headrace.workers.engines.vllm.compat import OpenAIBaseModel, PoolingParams, UsageInfo
+from headrace.workers.engines.vllm.request_ids import new_request_id
 from headrace.workers.engines.vllm.serving import Serving, as_input
 from headrace.workers.engines.vllm.shortcuts.prompts import Prompts
 
@@ -51,7 +51,7 @@ class Pooling:
         return Settings(request, most if cut is None or cut < 0 else min(cut, most), request.to_pooling_params())
 
     def _new_id(self) -> str:
-        return f"{self.id_prefix}-{secrets.token_hex(8)}"
+        return new_request_id(f"{self.id_prefix}-")
 
     async def _pool(self, prompt: list[int], params: PoolingParams, request_id: str, model: str) -> Tensor:
         adapter = self._serving.adapter_of(model)

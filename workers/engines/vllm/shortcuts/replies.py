@@ -1,12 +1,12 @@
 """Writes the replies that vLLM's serving classes would, by filling in a blank one of theirs."""
 
-import secrets
 import time
 
 import msgspec
 
 from headrace.jobs.endpoints import BY_PATH, CHAT, Body
 from headrace.workers.engines.vllm import compat
+from headrace.workers.engines.vllm.request_ids import new_request_id
 from headrace.workers.engines.vllm.serving import Serving
 
 
@@ -37,7 +37,7 @@ class Replies:
         (self._choice,) = self._blank["choices"]
 
     def new_id(self) -> str:
-        return self._id_prefix + secrets.token_hex(8)
+        return new_request_id(self._id_prefix)
 
     def fill(
         self, request_id: str, model: str, samples: list[Written], read: int, cached: int | None, stored: int | None
