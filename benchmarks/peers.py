@@ -24,8 +24,9 @@ from tests.support.cluster import until
 
 PEERS = ("ray", "daft", "datatrove")
 # Each workload, and how many times its usual rows it has.
-SCALES = {"banking77": 3, "json": 4, "xquad-shuffled": 1}
-KILLED = "json"
+SCALES = {"banking77": 6, "json": 4, "xquad-shuffled": 1}
+# A job of several batches, so that some rows have ended halfway through it.
+KILLED = "banking77"
 _SCRIPTS = Path(__file__).with_name("peer_scripts")
 _LONGEST_SECONDS = 600
 
