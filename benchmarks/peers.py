@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from benchmarks import checks, contenders, speed
 from benchmarks.harness import machine
 from benchmarks.workloads import WORKLOADS
+from headrace.local.install.builds import CPU_VERSION
 from headrace.local.install.engine import launcher
 from tests.support.batches import jsonl, request
 from tests.support.cluster import until
@@ -39,7 +40,11 @@ def _set_up(folder, options, rows):
     (described / "METADATA").write_text("Name: first_request\nVersion: 1\n")
     (described / "entry_points.txt").write_text("[vllm.general_plugins]\nfirst = first_request:register\n")
     shutil.copy(_SCRIPTS / "first_request.py", described.parent)
-    # What `vllm serve` runs. The command itself fails in the CPU rebuild, whose package has another name.
+    if contenders.ON_CPU:
+        # datatrove looks for a package of this name, and the CPU rebuild has another.
+        (described.parent / "vllm-0.dist-info").mkdir()
+        (described.parent / "vllm-0.dist-info/METADATA").write_text(f"Name: vllm\nVersion: {CPU_VERSION}+cpu\n")
+    # What `vllm serve` runs. The command itself fails in the CPU rebuild.
     python, env = launcher()
     command = folder / "plugin/vllm"
     command.write_text(f'#!/bin/sh\nshift\nexec {python} -m vllm.entrypoints.launchers.api_server.entry --model "$@"\n')

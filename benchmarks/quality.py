@@ -5,7 +5,7 @@ import json
 import statistics
 from pathlib import Path
 
-from benchmarks import contenders, quality_gains, quality_scores
+from benchmarks import contenders, quality_forms, quality_gains, quality_scores
 from benchmarks.harness import machine
 from benchmarks.quality_scores import percent
 from benchmarks.quality_tasks import Labelling, tasks
@@ -16,7 +16,8 @@ from tests.support.batches import jsonl
 
 MODELS = ["HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM3-3B"]
 WAYS = ["default", "no-instruct", "descriptions", "examples", "careful"]
-EVERY_WAY = [*WAYS, *quality_gains.WAYS]
+_OTHER_WAYS = quality_gains.WAYS | {"grammar": quality_forms.by_grammar}
+EVERY_WAY = [*WAYS, *_OTHER_WAYS]
 # Tasks with no more labels than this are also scored together.
 _FEW_LABELS = 8
 
@@ -42,7 +43,7 @@ def run_model(model, chosen, args, record, log):
             for way in ways:
                 for name, task in chosen.items():
                     if way in task.ways:
-                        run = quality_gains.WAYS.get(way, by_headrace)
+                        run = _OTHER_WAYS.get(way, by_headrace)
                         for shown, outputs in run(ours.cluster, task, way).items():
                             record(model, name, shown, outputs)
     if "careful" in args.ways:
@@ -107,7 +108,8 @@ def main():
         for model in args.models:
             run_model(model, {name: every_task[name] for name in args.tasks or every_task}, args, record, log)
     for model, own in answers.items():
-        print(f"\n{model}\n\n{describe(every_task, own)}\n\n{quality_gains.describe(every_task, own)}")
+        tables = (each(every_task, own) for each in (describe, quality_gains.describe, quality_forms.describe))
+        print("", model, *tables, sep="\n\n")
 
 
 if __name__ == "__main__":

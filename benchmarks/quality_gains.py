@@ -46,6 +46,8 @@ def describe(every_task, answers):
     """One model's accuracies, and the gains with their intervals, as a table in percent."""
     lines, pooled = [], {}
     for name, task in every_task.items():
+        if "vote" not in task.ways:
+            continue
         right = {way: task.scored(outputs)["right"] for way, outputs in answers.get(name, {}).items()}
         lines.append([f"{name} ({len(task.rows)})", *_figures(right)])
         if "calibrate" in task.ways:

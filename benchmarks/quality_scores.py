@@ -37,12 +37,12 @@ def of_labels(gold, given):
 
 def of_phrases(gold, given):
     """As SQuAD is scored: an exact match, and the F1 of the words, without case, punctuation or articles."""
-    pairs = [(_words(wanted), _words(phrase or "")) for wanted, phrase in zip(gold, given, strict=True)]
+    pairs = [(words(wanted), words(phrase or "")) for wanted, phrase in zip(gold, given, strict=True)]
     overlaps = [2 * (Counter(one) & Counter(other)).total() / (len(one) + len(other)) for one, other in pairs]
     return {"right": [one == other for one, other in pairs], "f1": _interval(numpy.mean, numpy.array(overlaps))}
 
 
-def _words(text):
+def words(text):
     return [word for word in re.findall(r"\w+", text.lower()) if word not in ("a", "an", "the")]
 
 

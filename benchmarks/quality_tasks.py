@@ -6,7 +6,7 @@ import random
 import re
 from dataclasses import dataclass
 
-from benchmarks import label_descriptions, quality_scores
+from benchmarks import label_descriptions, quality_forms, quality_scores
 
 _ROWS = 96
 _EXAMPLES = 12
@@ -176,7 +176,7 @@ def tasks(data, scale):
         name: label_descriptions.BANKING[name] for name in json.loads((data / "banking77/categories.json").read_text())
     }
     drawn = [(name, labels[name]) for name in random.Random(0).sample([n for n in labels if n not in _SEEN], 12)]
-    return {
+    plain = {
         "banking-4": _labelling(_BANK, banking, dict(drawn[8:]), scale),
         "banking-8": _labelling(_BANK, banking, dict(drawn[:8]), scale),
         "clinc-domains-6": _labelling(_ASSISTANT, domains, label_descriptions.CLINC_DOMAINS, scale),
@@ -185,3 +185,4 @@ def tasks(data, scale):
         "xquad": _extraction(data, scale),
         "gsm8k": _arithmetic(data, scale),
     }
+    return plain | quality_forms.forms(plain["clinc-domains-6"], plain["banking-8"], plain["xquad"])
