@@ -87,12 +87,14 @@ def small_behind_large():
 
         def small():
             began, phase = time.perf_counter(), large.job.status
-            assert Submitted.of(cluster, numbered(20)).check() == {}
+            assert Submitted.of(cluster, numbered(20, str(began))).check() == {}
             return phase, round(time.perf_counter() - began, 1)
 
         during_plan = small()
-        until(lambda: large.job.request_counts.completed, 300)
-        return {"seconds_while_the_large_job_is": dict([during_plan, small()])}
+        until(lambda: large.job.status == "in_progress", 300)
+        # Its early shards, which are small, have run by now.
+        until(lambda: cluster.db.all("SELECT FROM shards WHERE status = 'leased' AND rows > 1000"), 300)
+        return {"seconds_while_the_large_job_is": [during_plan, *(small() for _ in range(5))]}
 
 
 def scaling(seconds, rows=64_000, workers=16, batch_size=64):

@@ -43,10 +43,17 @@ def _bytes(pid, file, field):
 
 
 def _peak_bytes(role):
-    """A worker's is its turn's peak, plus what its supervisor has resident and does not share with the turn."""
+    """A worker's is its turn's peak, plus what its supervisor has resident and does not share with the turn.
+
+    A coordinator's includes each helper's peak, less the pages that the helper shares.
+    """
     pid = role.child.pid
     if role.name != "worker":
-        return _bytes(pid, "status", "VmHWM")
+        helpers = [helper.pid for helper in psutil.Process(pid).children()]
+        shared = sum(
+            _bytes(each, "smaps_rollup", kind) for each in helpers for kind in ("Shared_Clean", "Shared_Dirty")
+        )
+        return sum(_bytes(each, "status", "VmHWM") for each in [pid, *helpers]) - shared
     turn = turn_of(role).pid
     # A fork inherits the heap's pages, but maps a library's page only when it uses that page.
     libraries = max(_bytes(pid, "status", "RssFile") - _bytes(turn, "status", "RssFile"), 0)

@@ -181,6 +181,24 @@ def mending(rows=100_000):
         return {"seconds": seconds, "peak_mb": peak_megabytes(cluster)}
 
 
+def rare_label(rows=1_000_000):
+    """One row in 20,000 has the label, and they are spread over the segments."""
+    with service(fake(batch_size=256)) as cluster:
+        source, client = cluster.folder / "in.csv", cluster.client
+        labels = ("card" if n % 20_000 else "refund" for n in range(rows))
+        source.write_text(
+            "text\n" + "".join(f"{prompt(n, 280)} SURE 0.9 SAY {each}\n" for n, each in enumerate(labels))
+        )
+        cluster.ready(cluster.worker())
+        spec = {"model": "fake", "prompt": "{{ text }}", "choices": ["card", "refund"], "confidence": True}
+        job, seconds = client.wait(client.create_job(input=client.upload(source), **spec)), []
+        for _ in range(3):
+            began = time.perf_counter()
+            assert sorted(row["row"] - 1 for row in client.rows(job, label="refund")) == list(range(0, rows, 20_000))
+            seconds.append(round(time.perf_counter() - began, 2))
+        return {"seconds": seconds}
+
+
 def chunks(documents=20, size=5_000_000):
     models = {"fake": fake(batch_size=256)["fake"] | {"tokenizer": SMOL}}
     with service(models) as cluster:
@@ -267,6 +285,7 @@ if __name__ == "__main__":
             "reuse-100k": lambda: reuse(100_000),
             "reuse": lambda: reuse(1_000_000),
             "mending": mending,
+            "rare-label": rare_label,
             "chunks": chunks,
             "polls": status_polls,
             **scoring.cases(prompt),

@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from headrace.base.options import as_json
-from headrace.formats.tables import sizes, writing
+from headrace.formats.tables import writing
 from headrace.formats.tables.results import Encoded, ResultChunk, ResultTable
 from headrace.formats.tables.table import Table
 from headrace.jobs.errands import Crew, Errand, Workbench
@@ -57,7 +57,7 @@ class EncodeRows(Errand[tuple[Encoded, Counted]]):
     results: list[Result]
 
     def size(self) -> int:
-        return sizes.weight(self.rows) + sum(map(Result.size, self.results))
+        return int(self.rows.nbytes) + sum(map(Result.size, self.results))
 
     def run(self, bench: Workbench) -> tuple[Encoded, Counted]:
         answers, report = self.reading.answers(), self.reading.report

@@ -74,7 +74,7 @@ class PromptRows(Errand[_Prompted]):
     rows: _Rows
 
     def size(self) -> int:
-        return sum(map(sizes.weight, self.rows.batches))
+        return sum(batch.nbytes for batch in self.rows.batches)
 
     def run(self, bench: Workbench) -> _Prompted:
         options, settings = msgspec.convert(self.options, JobOptions), bench.settings

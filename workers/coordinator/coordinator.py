@@ -112,7 +112,7 @@ class Coordinator:
             log.info("%s gave way to other jobs.", name, extra=context)
             jobs.postpone(self._db, job, 0, least_bytes=SMALL_BYTES + 1)
         except PromptsUnavailable as error:
-            if job.status == Status.CANCELLING:
+            if job.status == Status.CANCELLING and not job.total:
                 jobs.fail(self._db, job, [cancelled_unread().as_entry()])
             else:
                 self._wait_out(job, Wait(_STORAGE_DOWN.code, error.message), error.message)

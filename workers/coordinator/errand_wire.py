@@ -18,6 +18,10 @@ _ERRANDS = CheckLines | PromptRows | SplitTexts | EncodeRows
 log = logging.getLogger(__name__)
 
 
+class Abandoned(Exception):
+    """Nobody waits for the errand's output any more."""
+
+
 def pack(value: object) -> bytes | None:
     """None if the value has a lone surrogate or a vast number, which MessagePack cannot hold."""
     try:
@@ -30,7 +34,7 @@ def run(errand: bytes, bench: Workbench) -> bytes | None:
     """None if the errand fails. Its sender then runs it, and so meets any error itself."""
     try:
         return pack(msgspec.msgpack.decode(errand, type=_ERRANDS, dec_hook=_arrow_value).run(bench))
-    except HeadraceError:
+    except (HeadraceError, Abandoned):
         return None
     except Exception:
         log.exception("An errand met an unexpected error.")

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from headrace.base.errors import HeadraceError
 from headrace.base.ids import new_id
+from headrace.formats.checkpoints import checked_by
 from headrace.jobs.job import Job
 from headrace.storage.postgres import catalog, errands
 from headrace.storage.s3.streams import open_object
@@ -50,8 +51,7 @@ class Peers:
         self._reported_at = self._served_at = self._shunned_until = -math.inf
         self._sending = ThreadPoolExecutor(_MOST_SEATS, "send-errand")
         self._serving = ThreadPoolExecutor(self._cores, "serve-errand")
-        self._lock = threading.Lock()
-        self._sent = 0
+        self._sent: set[Future[bytes | None]] = set()
         self._free_cores = threading.Semaphore(self._cores)
 
     @cached_property
@@ -72,27 +72,23 @@ class Peers:
         return min(2 * self._others_cores, _MOST_SEATS)
 
     def has_room(self) -> bool:
-        return self._sent < self.seats() and time.monotonic() > self._shunned_until
+        return len(self._sent) < self.seats() and time.monotonic() > self._shunned_until
 
     def send(self, job: Job, errand: bytes) -> Future[bytes | None]:
-        with self._lock:
-            self._sent += 1
-        return self._sending.submit(self._output_from_peer, job, errand)
+        self._sent.add(sent := self._sending.submit(self._output_from_peer, job, errand))
+        sent.add_done_callback(self._sent.discard)
+        return sent
 
     def _output_from_peer(self, job: Job, errand: bytes) -> bytes | None:
         store, key = self._services.store, f"{catalog.folder(job.id)}{new_id('errand-')}"
         output = None
-        try:
-            with suppress(HeadraceError):  # The sweep removes what an outage leaves.
-                store.put(key, errand)
-                errands.offer(self._db, key, self._build, self._id)
-                if self._is_done(key):
-                    output = open_object(store, _output_key(key)).read()
-                errands.remove(self._db, key)
-                store.delete([key, _output_key(key)])
-        finally:
-            with self._lock:
-                self._sent -= 1
+        with suppress(HeadraceError):  # The sweep removes what an outage leaves.
+            store.put(key, errand)
+            errands.offer(self._db, key, self._build, self._id)
+            if self._is_done(key):
+                output = open_object(store, _output_key(key)).read()
+            errands.remove(self._db, key)
+            store.delete([key, _output_key(key)])
         return output
 
     def _is_done(self, key: str) -> bool:
@@ -135,15 +131,32 @@ class Peers:
         return key is not None
 
     def _run(self, key: str) -> None:
-        store, helpers, output = self._services.store, self._helpers, None
+        store = self._services.store
         try:
-            errand = open_object(store, key).read()
-            output = helpers.take(errand).result() if helpers.has_idle_one else errand_wire.run(errand, helpers.bench)
+            output = self._output_of(open_object(store, key).read())
             if output:
                 store.put(_output_key(key), output)
         finally:
             self._free_cores.release()
         errands.finish(self._db, key, is_done=bool(output))
+
+    def _output_of(self, errand: bytes) -> bytes | None:
+        """Gives up when the errand's sender would have."""
+        seconds = self._services.settings.lease_seconds
+        deadline = time.monotonic() + seconds
+        if self._helpers.has_idle_one:
+            sent = self._helpers.take(errand)
+            with suppress(TimeoutError):
+                return sent.result(seconds)
+            sent.cancel()
+            return None
+
+        def check() -> None:
+            if time.monotonic() > deadline:
+                raise errand_wire.Abandoned
+
+        with checked_by(check):
+            return errand_wire.run(errand, self._helpers.bench)
 
 
 class _ForJob(NamedTuple):

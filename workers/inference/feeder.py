@@ -136,11 +136,15 @@ class Feeder:
     def _refuses(self, claim: Claim) -> bool:
         if self.kinds is None:
             return False
-        job = wait_out(partial(catalog.get, self.services.db, OPERATOR, claim.job_id))
+        read = partial(wait_out, partial(catalog.get, self.services.db, OPERATOR, claim.job_id))
+        job = read()
         try:
             check_kinds(claim.model, [claim.endpoint, *job.kind.needs], self.kinds)
         except BadRequest as error:
-            wait_out(partial(jobs.refuse, self.services.db, job, error.as_entry()))
+            # The job's plan may be published meanwhile, which moves its fence.
+            while job.ending is None and job.ended_at is None:
+                wait_out(partial(jobs.refuse, self.services.db, job, error.as_entry()))
+                job = read()
             return True
         return False
 

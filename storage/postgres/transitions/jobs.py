@@ -123,7 +123,8 @@ def publish_plan(db: Database, job: Job, plan: Plan, key: str, stored_bytes: int
     """Make a plan's shards claimable."""
     planned = {
         "model": plan.model,
-        "pin": job.pin or plan.pin,
+        # A worker may have pinned the job since it was read, by taking an early shard.
+        "pin": sa.func.coalesce(jobs.c.pin, plan.pin),
         "total": plan.rows,
         "folded": plan.folded,
         "known": plan.known,

@@ -104,7 +104,7 @@ WITH running AS MATERIALIZED (
     SELECT :model, passed.owner, -1, best.spent
         - (SELECT coalesce(sum(spent), 0) FROM shares WHERE model = :model AND owner = passed.owner AND stripe >= 0)
     FROM owners passed JOIN best ON passed.spent < best.spent
-    WHERE passed.owner IN (
+    WHERE :larger_than IS NULL AND passed.owner IN (
         SELECT owner FROM running
         WHERE NOT wanted AND (SELECT true FROM shards WHERE job_id = running.id AND status = 'pending' LIMIT 1))
     ORDER BY passed.owner

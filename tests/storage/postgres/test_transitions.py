@@ -242,10 +242,10 @@ def test_planning_goes_to_the_owner_who_is_served_least(db):
 
 def test_only_a_small_job_cuts_in_and_never_past_a_priority_or_a_fair_share(db):
     def cutting_in():
-        claims = iter(lambda: shards.claim(db, "fake", "pin", "worker", 600, shards.PassOver(larger_than=50)), None)
+        claims = iter(lambda: shards.claim(db, "fake", "pin", "worker", 600, busy), None)
         return Counter(claim.job_id for claim in claims)
 
-    planned_job(db, 100)
+    busy = shards.PassOver(jobs=frozenset([planned_job(db, 100)]), larger_than=50)
     planned_job(db, 2, priority=-1)
     small, costly = planned_job(db, 3), planned_job(db, 5, "bob", cost=60_000)
     assert cutting_in() == {small: 3, costly: 2}

@@ -24,6 +24,7 @@ from headrace.jobs.planning import partitions
 from headrace.jobs.planning.planner import Planner
 from headrace.jobs.prompts import splitting
 from headrace.jobs.prompts.prompter import PromptModel
+from headrace.jobs.prompts.splitting import Sizes, SplitTexts
 from headrace.jobs.records import PLAN, Origin, Reply, Result
 from headrace.jobs.row_ids import Gold, of_gold
 from headrace.jobs.tables import partitions as table_partitions
@@ -161,6 +162,19 @@ def test_a_result_and_its_counts_are_those_of_one_pass(both_ways, format):
 
     _, (flagged, *_, grades) = both_ways(work)
     assert (flagged, grades.rows) == (84, 300)
+
+
+def test_an_errand_that_waits_behind_anothers_is_taken_back_and_those_left_are_abandoned():
+    class Blocked(Late):
+        def take(self, errand):
+            self.outputs.append(Future())
+            return self.outputs[-1]
+
+    hands = Blocked()
+    split = SharedCrew(BENCH, [hands]).map(lambda text: SplitTexts(Sizes("smol", 8, 0), [text]), ["a", "b", "c"])
+    assert next(split) == ("a", ([[(0, 1)]], 1))
+    split.close()
+    assert [sent.cancelled() for sent in hands.outputs] == [True] * 3
 
 
 def wide(count):

@@ -42,6 +42,13 @@ def test_early_answers_outlast_their_coordinator_and_no_row_runs_twice(held):
     assert len(held.engine_runs()) == len(PROMPTS)
 
 
+def test_a_job_keeps_the_revision_that_its_early_rows_ran_on(held):
+    batch, _ = started_early(held)
+    held.gate.touch()
+    assert batch.check() == {}
+    assert batch.job.raw["model_revision"] == "one"
+
+
 def test_a_cancelled_job_keeps_its_early_answers(held):
     batch, answered = started_early(held)
     held.db.all("UPDATE jobs SET work_bytes = 2 ^ 30")

@@ -25,7 +25,14 @@ values = st.none() | st.booleans() | st.integers(0, 120) | st.text('ab "\\é', m
 enums = st.lists(values, min_size=1, max_size=6).map(lambda listed: {"enum": listed})
 
 
-@given(st.dictionaries(st.text('k"', max_size=3), enums | st.just({"type": "boolean"}), min_size=1), st.randoms())
+@given(
+    st.dictionaries(
+        st.text('k"', max_size=3),
+        enums | st.sampled_from([{"type": "boolean"}, {"type": "string", "enum": ["a", "ab"]}]),
+        min_size=1,
+    ),
+    st.randoms(),
+)
 def test_any_walk_writes_a_valid_answer_and_its_tokens_spell_it(properties, rng):
     (closed,) = form_of(schema_of(properties), encode, 100)
     walk, turns = Walk(closed), []
@@ -62,6 +69,8 @@ FLAG = {"flag": {"type": "boolean"}}
         schema_of(FLAG | {"even": {"type": "integer", "multipleOf": 2}}),
         schema_of(FLAG | {"both": {"allOf": [{"enum": [1, 2]}, {"enum": [2, 3]}]}}),
         schema_of(FLAG | {"again": {"type": "array", "items": {"$ref": "#"}}}),
+        schema_of({"typed": {"type": "string", "enum": ["a", None]}}),
+        schema_of({"bounded": {"enum": [1, 5], "minimum": 2}}),
         schema_of({"wide": {"enum": list("abcdefghijklmnopqrstuvwxyz")}}),
     ],
 )

@@ -46,8 +46,7 @@ def test_a_list_fits_an_engine_only_if_its_widest_turn_does(labels):
     assert grammar.fits_options(widest(b"")) and not grammar.fits_options(widest(b"") - 1)
 
 
-def test_shared_text_is_forced_and_a_decided_label_is_not_written():
-    grammar = LabelGrammar(["ab_ab_a___", "ab_ab_b___"], VOCABULARY)
-    turn = grammar.after(b"")
-    assert (turn.text, turn.forced) == (b"ab_ab_", encode("ab_ab_"))
-    assert grammar.after(turn.options[1]).label == "ab_ab_b___"
+def test_the_model_spells_shared_text_itself_and_a_decided_label_is_not_written():
+    grammar = LabelGrammar(["ab_ab___", "ab_b____"], VOCABULARY)
+    assert set(grammar.after(b"").options.values()) == {b"a", b"ab"}
+    assert grammar.after(grammar.after(b"ab_").options[1]).label == "ab_b____"

@@ -32,7 +32,7 @@ from vllm.entrypoints.openai.models.serving import OpenAIServingModels
 from vllm.entrypoints.openai.parser import harmony_utils
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse, OpenAIBaseModel
 from vllm.entrypoints.serve.lora.protocol import LoadLoRAAdapterRequest
-from vllm.exceptions import VLLMClientError
+from vllm.exceptions import VLLMClientError, VLLMValidationError
 from vllm.lora.request import LoRARequest
 from vllm.lora.utils import get_adapter_absolute_path
 from vllm.parser import ParserManager
@@ -249,8 +249,12 @@ def unpack_carried_requests() -> None:
             for request in map(decode, msgspec.json.decode(others, type=list[bytes])):
                 try:
                     self.input_queue.put_nowait((EngineCoreRequestType.ADD, preprocess(self, request)))
-                except Exception:
-                    refuse(self, request)
+                except Exception as error:
+                    # From 0.33, the core says what is wrong with a request that is not valid.
+                    if isinstance(error, VLLMValidationError) and hasattr(self, "_handle_request_validation_error"):
+                        self._handle_request_validation_error(request, error)
+                    else:
+                        refuse(self, request)
         return preprocess(self, last)
 
     core.preprocess_add_request = preprocess_all

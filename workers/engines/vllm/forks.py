@@ -77,12 +77,12 @@ class Forks:
         picked: int = output.outputs[0].token_ids[0]
         return picked
 
-    async def sample(self, prefix: Tokens, tokens: list[int], params: SamplingParams) -> RequestOutput | None:
-        """Sample the answer's next token and learn the logprobs of `tokens` in one request, if one can do both."""
+    async def sample(self, tokens: list[int], params: SamplingParams) -> RequestOutput | None:
+        """Sample the answer's first token and learn the logprobs of `tokens` in one request, if one can do both."""
         if not (self._stepper.has_raw_logprobs and 0 < len(tokens) <= MAX_LOGPROB_TOKEN_IDS):
             return None
         params.logprob_token_ids = tokens
-        return await self._step(prefix, params)
+        return await self._step((), params)
 
     def count_in(self, usage: Body) -> None:
         """Each request wrote one token."""

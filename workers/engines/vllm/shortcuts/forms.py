@@ -14,8 +14,11 @@ from headrace.jobs.closed_values import allowed
 _NOTES = {"title", "description", "default", "examples", "$schema", "$comment"}
 _DEFINITIONS = ("$defs", "definitions")
 _OF_OBJECT = {"type", "properties", "required", "additionalProperties", *_DEFINITIONS, *_NOTES}
+_LISTING = {"enum", "const", "anyOf", "$ref"}
+_TYPES = {str: {"string"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}, type(None): {"null"}}
+_TYPES |= {list: {"array"}, dict: {"object"}}
 # vLLM picks a grammar backend by the keywords of a whole schema, and every backend enforces these.
-_USUAL = _OF_OBJECT | {"enum", "const", "anyOf", "$ref", "items"}
+_USUAL = _OF_OBJECT | _LISTING | {"items"}
 _USUAL |= {"minLength", "maxLength", "minimum", "maximum", "minItems", "maxItems"}
 _BEFORE_A_PROPERTY = "1,"
 
@@ -92,12 +95,23 @@ def _properties(schema: Schema) -> Iterator[_Property]:
 def _is_usual(part: object) -> bool:
     if not (isinstance(part, dict) and _USUAL.issuperset(part)):
         return False
+    if not (_LISTING.isdisjoint(part) or _lists_only(part)):
+        return False
     # A part is taken out of its schema with only the definitions.
     if "$ref" in part and not part["$ref"].startswith(tuple(f"#/{name}/" for name in _DEFINITIONS)):
         return False
     named = [each for key in ("properties", *_DEFINITIONS) for each in part.get(key, {}).values()]
     others = [part[key] for key in ("items", "additionalProperties") if not isinstance(part.get(key, False), bool)]
     return all(map(_is_usual, [*named, *part.get("anyOf", ()), *others]))
+
+
+def _lists_only(part: Schema) -> bool:
+    """Whether nothing rules out a value that the part's enum, options or reference give."""
+    others = part.keys() - _NOTES
+    if others - {"type"} not in ({"enum"}, {"const"}) or "type" not in part:
+        return len(others) == 1
+    kinds = {part["type"]} if isinstance(part["type"], str) else set(part["type"])
+    return all(kinds & _TYPES[type(value)] for value in (part["enum"] if "enum" in part else [part["const"]]))
 
 
 def _spelled(value: object) -> str:

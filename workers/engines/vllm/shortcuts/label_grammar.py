@@ -4,18 +4,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
 
 
 @dataclass(frozen=True)
 class Turn:
-    """What follows the start of an answer: its `label` if that is decided, or `forced` tokens and one of `options`.
+    """What follows the start of an answer: its `label` if that is decided, or else one of `options`.
 
-    `text` is the answer up to the options. Each maps to the text that it leads to, or to None if it ends the answer.
+    `text` is the answer so far. Each option maps to the text that it leads to, or to None if it ends the answer.
     """
 
     label: str | None = None
-    forced: Sequence[int] = ()
     text: bytes = b""
     options: Mapping[int, bytes | None] = field(default_factory=dict)
     # Whether every option decides the label.
@@ -25,7 +23,6 @@ class Turn:
 class Vocabulary:
     def __init__(self, pieces: Mapping[int, bytes], end: int, encode: Callable[[str], list[int]]) -> None:
         """`pieces` has the bytes of each ordinary token, and `end` is the token that ends an answer."""
-        self.pieces = pieces
         self.end = end
         self.encode = encode
         self.longest = max(map(len, pieces.values()))
@@ -36,7 +33,10 @@ class Vocabulary:
 
 
 class LabelGrammar:
-    """Allows exactly the tokens that a grammar of the labels would."""
+    """Allows exactly the tokens that a grammar of the labels would.
+
+    Even text that all the labels share is left to the model, since how it spells that text can change its choice.
+    """
 
     def __init__(self, labels: Sequence[str], vocabulary: Vocabulary) -> None:
         self._labels = {label.encode(): label for label in labels}
@@ -91,27 +91,9 @@ class LabelGrammar:
         left = self._starting_with(text)
         if len(left) == 1:
             return Turn(self._labels[left[0]])
-        forced = self._forced(text, left)
-        text += b"".join(vocabulary.pieces[token] for token in forced)
         options: dict[int, bytes | None] = {vocabulary.end: None} if text in self._labels else {}
         for label in left:
             for end in range(len(text) + 1, min(len(label), len(text) + vocabulary.longest) + 1):
                 options |= dict.fromkeys(vocabulary.tokens.get(label[len(text) : end], ()), label[:end])
         last = all(then is None or len(self._starting_with(then)) == 1 for then in options.values())
-        return Turn(None, forced, text, options, last)
-
-    def _forced(self, text: bytes, left: list[bytes]) -> list[int]:
-        """The tokens that every remaining label goes on with, as the tokenizer would spell it."""
-        vocabulary = self._vocabulary
-        # The labels are sorted, so if the first and last differ at once there is no need to tokenize thousands.
-        if left[0][: len(text) + 1] != left[-1][: len(text) + 1]:
-            return []
-        try:
-            spellings = [vocabulary.encode(label[len(text) :].decode()) for label in left]
-        except UnicodeDecodeError:  # The text ends inside a character.
-            return []
-        columns = zip(*spellings, strict=False)
-        shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
-        # Some tokenizers add a space, or read a special token.
-        spelled = text + b"".join(vocabulary.pieces.get(token, b"\xff") for token in shared)
-        return shared if all(label.startswith(spelled) for label in left) else []
+        return Turn(None, text, options, last)

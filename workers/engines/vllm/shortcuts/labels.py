@@ -1,7 +1,7 @@
 """The shortcut for a chat row that has `choices`, which answers in as few steps as it can.
 
 A grammar would write the whole label and then its end. Here the row is one of vLLM's streaming-input
-sessions: each turn adds any forced tokens and samples one that is allowed, until one label is left. A row that
+sessions: each turn samples one of the tokens that are allowed, until one label is left. A row that
 takes the likeliest whole label needs no session, only a step at each fork that may lead to that label.
 """
 
@@ -28,14 +28,10 @@ from headrace.workers.engines.vllm.shortcuts.sampling import Sampling
 from headrace.workers.engines.vllm.shortcuts.session_budget import SessionBudget
 from headrace.workers.engines.vllm.shortcuts.sessions import NextTurn, Sampler, token_of
 
-# Any model has a clear favourite in these, so rounding decides nothing. The second has several turns and forced text.
+# Any model has a clear favourite in these, so rounding decides nothing. The second has several turns.
 _PROBES = {
     "What is the capital of France? Answer in one word.": ["Berlin", "Paris", "Madrid"],
-    "Repeat these words exactly: Green and sweet pears": [
-        "Red and sour cherries",
-        "Green and sweet apples",
-        "Green and sweet pears",
-    ],
+    "Repeat these words exactly: Green pears": ["Red cherries", "Green apples", "Green pears"],
 }
 _PROBE_OPENING = opening.Opening('The answer is "', '".')
 # The most that two scores may differ. Half-precision arithmetic differs by less.
@@ -119,10 +115,9 @@ class Labels:
     async def _sample(
         self, sampler: Sampler, prompt: list[int], answer: "_Answer", forks: Forks, scored: LabelTree | None
     ) -> None:
-        forced = tuple(answer.turn.forced)
-        first = NextTurn([*prompt, *forced], answer.turn.options)
+        first = NextTurn(list(prompt), answer.turn.options)
         if answer.turn.last:
-            output = scored and await forks.sample(forced, scored.tokens_after(forced), sampler.allowing(first.allowed))
+            output = scored and await forks.sample(scored.tokens_after(()), sampler.allowing(first.allowed))
             answer.take(output or await sampler.take_only_turn(first))
         elif answer.label is None:
             async with self.sessions.reserve(answer.grammar.tokens_needed(prompt)):
@@ -133,7 +128,7 @@ def prompt_usage(read: int, first: RequestOutput | None) -> tuple[int, int, int]
     """The prompt's tokens that were read, found in the cache, and stored there, going by a row's first step."""
     if first is None:
         return 0, 0, 0
-    # Forced tokens follow the prompt, and may be cached too.
+    # The start of the answer may follow the prompt, and be cached too.
     cached = min(first.num_cached_tokens or 0, read)
     return read, cached, min(first.num_cache_creation_tokens or 0, read - cached)
 
@@ -155,20 +150,20 @@ class _Answer:
 
     @property
     def ended(self) -> bool:
-        return self.label is not None or self.written + len(self.turn.forced) >= self._cap
+        return self.label is not None or self.written >= self._cap
 
     def take(self, output: RequestOutput) -> NextTurn | None:
         """Move past a turn's token, and return the next turn, if there is one."""
         token = token_of(output)
         self.first_output = self.first_output or output
-        self.written += len(self.turn.forced) + 1
+        self.written += 1
         text = self.turn.options[token]
         if text is None:
             self.label = self.turn.text.decode()
         else:
             self.turn = self.grammar.after(text)
             self.label = self.turn.label
-        return None if self.ended else NextTurn([token, *self.turn.forced], self.turn.options)
+        return None if self.ended else NextTurn([token], self.turn.options)
 
 
 def _check_suits(config: compat.VllmConfig) -> None:
