@@ -36,4 +36,5 @@ def test_an_answer_that_is_filled_in_keeps_to_its_cap(cluster):
     schema = schema_of({**CITY, "why": {"type": "string", "minLength": 400}})
     (row,) = answers(cluster, schema, QUESTIONS[:1], params={"max_tokens": 16})
     assert re.match(r'{"city": "\w+", "why": ".', row["output"])
-    assert (row["outcome"], row["response"]["body"]["usage"]["completion_tokens"]) == ("cut_off", 16)
+    # One token is kept for the end of the answer.
+    assert (row["outcome"], row["response"]["body"]["usage"]["completion_tokens"]) == ("cut_off", 15)

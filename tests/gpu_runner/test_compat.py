@@ -122,5 +122,5 @@ def test_the_engine_imports_without_any_lazy_name_and_the_shortcuts_say_what_the
     command = [sys.executable, "-m", "tests.support.hollow_vllm", *constant("LAZY")]
     standings = json.loads(subprocess.check_output(command, cwd=ROOT))
     assert {standing["state"] for standing in standings.values()} == {"failed"}
-    assert standings.keys() == {"labels", "chat", "completions", "embeddings", "classify", "rerank"}
-    assert "ImportError: vllm.engine.protocol has no StreamingInput" in standings["labels"]["reason"]
+    assert standings.keys() == {"labels", "extraction", "chat", "completions", "embeddings", "classify", "rerank"}
+    assert "ImportError: vllm.entrypoints.serve.utils.api_utils has no get_max_tokens" in standings["labels"]["reason"]

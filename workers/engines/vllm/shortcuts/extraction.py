@@ -30,7 +30,12 @@ _MOST_TOKENS_WITH_GRAMMAR = 1024
 _LARGEST_BLOCK = 128
 _CITIES = ["Berlin", "Paris", "Madrid"]
 _CLOSED_PROBE: Body = {"city": {"enum": _CITIES}, "is_capital": {"type": "boolean"}}
-_FREE_PROBE: Body = {"letter": {"type": "string", "maxLength": 1}, "sure": {"type": "boolean"}}
+# The free value is no string, since xgrammar lets a model write a raw control character in one that has a length.
+_MOST_BRIDGES = 999
+_FREE_PROBE: Body = {
+    "bridges": {"type": "integer", "minimum": 0, "maximum": _MOST_BRIDGES},
+    "sure": {"type": "boolean"},
+}
 
 
 class Extraction:
@@ -57,7 +62,9 @@ class Extraction:
         """The model sees other whitespace, and so may choose other values. They must fit the schema."""
         (sample,) = BY_PATH[CHAT].samples(quick)
         found = msgspec.json.decode(sample.output)
-        is_free_valid = not self._has_grammars or (len(found["letter"]) <= 1 and type(found["sure"]) is bool)
+        is_free_valid = not self._has_grammars or (
+            0 <= found["bridges"] <= _MOST_BRIDGES and type(found["sure"]) is bool
+        )
         return found["city"] in _CITIES and type(found["is_capital"]) is bool and is_free_valid
 
     def _form(self, shape: bytes) -> list[Closed | Free] | None:
