@@ -37,7 +37,9 @@ def by_headrace(cluster, task, way):
 
 def run_model(model, chosen, args, record, log):
     """The two engines run one after the other, since a small machine cannot hold both."""
-    options = tuning.engine_options(ModelSettings(source=model, vllm={"max_model_len": 8192}), contenders.ON_CPU)
+    # In float32, the default cache of a small machine cannot hold one row of this length.
+    settings = {"max_model_len": 8192} | ({"kv_cache_memory_bytes": 3300 * 2**20} if contenders.ON_CPU else {})
+    options = tuning.engine_options(ModelSettings(source=model, vllm=settings), contenders.ON_CPU)
     if ways := [way for way in args.ways if way != "careful"]:
         with contenders.headrace(options) as ours:
             for way in ways:
