@@ -101,6 +101,11 @@ def test_rows_wait_a_step_only_for_a_gain_that_is_worth_one(scheduled):
     assert (large["steps"], large["cached"]) == (2, [0] + [20] * 39)
 
 
+def test_rows_wait_for_a_gain_that_is_slight_or_behind_rows_that_share_nothing(scheduled):
+    assert scheduled["edges"]["gain of a fifteenth"]["cached"] == [0] + [2] * 39
+    assert scheduled["edges"]["late gain"]["cached"] == [0] * 41 + [20] * 39
+
+
 def test_rows_wait_for_a_leader_whose_prompt_takes_several_steps(scheduled):
     assert scheduled["edges"]["long leader"]["cached"] == [0] + [62] * 8
 

@@ -83,6 +83,8 @@ def edges(overlapped):
         "no spare block": (replace(alone, blocks=3), [Row(text[:45]), Row(fork)]),
         "small gain": (Engine(overlapped), many[:2]),
         "large gain": (Engine(overlapped), many),
+        "late gain": (Engine(overlapped), [Row([n, n]) for n in range(40)] + many),
+        "gain of a fifteenth": (Engine(overlapped), [Row(text[:2] + [n] * 28) for n in range(40)]),
         "long leader": (Engine(overlapped, step_tokens=50), [Row([*text[:62], n]) for n in range(9)]),
         "huge blocks": (Engine(overlapped, block_bytes=2**25), many),
     }

@@ -17,9 +17,7 @@ _STEP_TOKENS = 64
 # Saving less than this share of a step's work is not worth the delay.
 _LEAST_SHARE = 0.05
 # A row that waits is forecast again, so it must save at least this share of its own work.
-_LEAST_GAIN = 0.1
-# A forecast that has found next to nothing in this many rows gives up.
-_SAMPLE_ROWS = 32
+_LEAST_GAIN = 0.05
 
 Row = TypeVar("Row")
 
@@ -50,11 +48,9 @@ class StepForecast(Generic[Row]):
         self._followers: list[Row] = []
         self._saved = 0
         self._work = 0
-        self._rows = 0
 
     def is_settled(self) -> bool:
-        futile = self._rows >= _SAMPLE_ROWS and self._saved < self._work * _LEAST_SHARE / 2
-        return futile or self._slots <= 0 or self._tokens <= 0 or self.out_of_blocks
+        return self._slots <= 0 or self._tokens <= 0 or self.out_of_blocks
 
     def add_running(self, lookup: Lookup, tokens_left: int) -> None:
         """Count a row that is part way through its prompt."""
@@ -80,7 +76,6 @@ class StepForecast(Generic[Row]):
             self.out_of_blocks = True
             return
         self._work += length - now
-        self._rows += 1
         if later - now >= (length - now) * _LEAST_GAIN:
             self._followers.append(row)
             self._saved += later - now
