@@ -126,16 +126,11 @@ def _ticket(fields=tuple(_TICKET)):
     return {"type": "object", "properties": properties, "required": list(fields), "additionalProperties": False}
 
 
-def form(data, scale):
-    """The ticket's enums and booleans."""
-    return Workload(_as_table(data, 128 * scale, schema=_ticket(tuple(_TICKET)[:4])))
-
-
-def feather_form(data, scale):
-    """With so many topics the schema goes ahead of the row. A featherweight heeds only a prompt's end."""
+def form(data, count, engine):
+    """The ticket's enums and booleans. With only its few topics, small models give nearly every row one answer."""
     schema = _ticket(tuple(_TICKET)[:4])
     schema["properties"]["topic"] = {"enum": _labels(data)}
-    return Workload(_as_table(data, 500 * scale, schema=schema), engine="feather")
+    return Workload(_as_table(data, count, schema=schema), engine=engine)
 
 
 def _as_json(data, count):
@@ -266,8 +261,8 @@ WORKLOADS = {
     **CORE,
     "feather-labels-table": feather_labels_table,
     "banking77-table": banking77_table,
-    "feather-form": feather_form,
-    "form": form,
+    "feather-form": lambda data, scale: form(data, 500 * scale, "feather"),
+    "form": lambda data, scale: form(data, 128 * scale, "chat"),
     "json-table": lambda data, scale: Workload(_as_table(data, 128 * scale, schema=_ticket())),
     "classify": classify,
     "rerank": rerank,
