@@ -172,6 +172,8 @@ class Settings(BaseSettings):
     # Pillow opens no larger image.
     max_image_pixels: int = Field(178_956_970, gt=0, le=178_956_970)
     max_audio_seconds: int = Field(600, gt=0)
+    max_document_bytes: int = Field(256 * MIB, gt=0)
+    max_document_seconds: float = Field(30, gt=0)
     max_expansion: int = Field(1000, gt=0)
     max_queued_jobs: int = Field(10_000, gt=0)
     max_stored_bytes: int = Field(10 * 1024 * GIB, gt=0)

@@ -20,7 +20,7 @@ class Format(NamedTuple):
 PLAN = Format("A job's plan", 1)
 SEGMENT = Format("A segment of outcomes", 1)
 OUTCOMES = Format("A job's list of outcomes", 1)
-TABLE_COPY = Format("A job's copy of its table", 2)
+TABLE_COPY = Format("A job's copy of its table", 3)
 HELD_ROWS = Format("A cascade's held rows", 1)
 LEARNER = Format("A cascade's learner", 1)
 MANIFEST = Format("A manifest", 1)

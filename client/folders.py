@@ -21,13 +21,20 @@ def write_archive(folder: Path, archive: Path) -> None:
                 writer.writestr(name, b"")
 
 
+def _is_hidden(path: Path) -> bool:
+    """Some names that begin with `_` are read: a partition, Delta's log, and a photo such as `_DSC0001.JPG`."""
+    if not path.name.startswith("_"):
+        return path.name.startswith(".")
+    is_read = "=" in path.name or path.name in ("_delta_log", "_sidecars") if path.is_dir() else "." in path.name
+    return not is_read
+
+
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, Path | None]]:
     if folder.resolve() in above:  # A link that leads back up.
         return
     for path in sorted(folder.iterdir()):
         name = prefix + os.fsencode(path.name).decode("utf-8", "replace")
-        is_partition = "=" in path.name and path.is_dir()
-        if path.name.startswith(".") or (path.name.startswith("_") and not is_partition):
+        if _is_hidden(path):
             yield f"{name}/_" if path.is_dir() else name, None
         elif path.is_dir():
             yield from _walk(path, f"{name}/", above | {folder.resolve()})

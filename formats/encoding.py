@@ -49,6 +49,12 @@ class Utf8Stream(RawReader):
         self._chunks = self._as_utf8(iter(lambda: source.read(_CHUNK), b""), encoding)
         self._ready = memoryview(b"")
 
+    def guess_warning(self, remedy: str) -> str | None:
+        """For the text that has been read so far."""
+        if not self.is_guess:
+            return None
+        return f"The text is not UTF-8, and its encoding is a guess: {self.encoding}. If it reads wrongly, {remedy}."
+
     def _read(self, size: int) -> memoryview:
         if not self._ready:
             checkpoint()

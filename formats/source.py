@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 MAX_FILES = 100_000
+MAX_PAGES = 10_000
 _HIDDEN = re.compile(r"(?:^|/)(?:\.|_(?![^/]*=[^/]*/))[^/]*/?")
+_READ_THOUGH_HIDDEN = re.compile(r"(^|/)_(?=delta_log/|sidecars/|[^/]*\.[^/]*$)")
 
 
 def hidden_step(path: str) -> str | None:
@@ -24,13 +26,23 @@ def hidden_step(path: str) -> str | None:
     return path[: found.end()] if found else None
 
 
+def unread_step(path: str) -> str | None:
+    """Like `hidden_step`, for what no reader opens. A photo's name may begin with `_`, and Delta's log is read."""
+    step = hidden_step(_READ_THOUGH_HIDDEN.sub(r"\1x", path))
+    return step and hidden_step(path)
+
+
 class Source(NamedTuple):
-    """`name` is a file's name, or its path in a folder. `about` has a hub file's `commit`, `config` and `split`."""
+    """`name` is a file's name, or its path in a folder. `about` has a hub file's `commit`, `config` and `split`.
+
+    An object in a user's bucket has an `address`, and may be opened on any thread.
+    """
 
     name: str
     size: int
     open: Callable[[], IO[bytes]]
     about: Mapping[str, str] = {}
+    address: str | None = None
 
 
 class RawReader(io.RawIOBase):

@@ -98,9 +98,7 @@ class Text:
 
     def warnings(self, remedy: str) -> list[str]:
         """The warnings for the text that has been read so far."""
-        if not self._utf8.is_guess:
-            return []
-        return [f"The text is not UTF-8, and its encoding is a guess: {self.encoding}. If it reads wrongly, {remedy}."]
+        return list(filter(None, [self._utf8.guess_warning(remedy)]))
 
     def lines(self) -> Iterator[str]:
         """Lines with their ends: LF, CRLF or CR. A byte that is not UTF-8 comes as a lone surrogate."""

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from headrace.base.errors import BadRequest, Forbidden
 from headrace.base.settings import Settings
-from headrace.formats.source import MAX_FILES, Source, hidden_step
+from headrace.formats.source import MAX_FILES, Source, unread_step
 from headrace.formats.tables.options import ReadOptions
 from headrace.storage.postgres import catalog, files
 from headrace.storage.postgres.database import Database
@@ -44,7 +44,8 @@ def sources(store: ObjectStore | None, inputs: Sequence[InputFile]) -> list[Sour
     found = []
     for name, bucket, pieces, about in inputs:
         size = sum(piece.size for piece in pieces)
-        found.append(Source(name, size, partial(open_pieces, _source_of(store, bucket), pieces), about))
+        address = f"s3://{bucket}/{pieces[0].key}" if bucket and pieces and not bucket.startswith(HUB) else None
+        found.append(Source(name, size, partial(open_pieces, _source_of(store, bucket), pieces), about, address))
     return found
 
 
@@ -103,7 +104,7 @@ def of_uri(store: ObjectStore, settings: Settings, caller: Caller, uri: str) -> 
     hidden: dict[str, InputFile] = {}
     for item in theirs.under(folder):
         name = item.key.removeprefix(folder)
-        if step := hidden_step(name):
+        if step := unread_step(name):
             if len(hidden) < _MOST_HIDDEN:
                 hidden[step] = InputFile(step, bucket, [])
         elif not item.key.endswith("/"):

@@ -72,12 +72,12 @@ def lookup(row: dict[str, Any], name: str, indexes: dict[int, Columns]) -> Any:
     return lookup(value, ".".join(path), indexes) if isinstance(value, dict) else ABSENT
 
 
-def check_columns(names: Iterable[str], columns: Collection[str], unlisted: Iterable[str] = ()) -> None:
+def check_columns(names: Iterable[str], columns: Collection[str], unlisted: Iterable[str] = (), hint: str = "") -> None:
     """Refuse a name that means none of the columns."""
     index = Columns([*columns, *unlisted])
     for name in names:
         if index.locate(name) is None:
-            raise unknown_column(name, columns)
+            raise unknown_column(name, columns, hint)
 
 
 def unknown_column(name: str, columns: Iterable[str], hint: str = "") -> BadRequest:

@@ -1,7 +1,7 @@
 """How a user settles what a reader would otherwise detect."""
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Annotated, Literal
 
 from headrace.base.errors import BadRequest
@@ -10,7 +10,11 @@ from headrace.base.options import Options, option
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(Options):
-    format: Annotated[Literal["csv", "json"] | None, option("Format", "What a text file holds.")] = None
+    format: Annotated[
+        Literal["csv", "json", "files"] | None,
+        option("Format", "What a text file holds, or files for a row of each file in a folder."),
+    ] = None
+    pages: Annotated[bool, option("Pages", "Make a row of each page of a PDF or a TIFF.")] = False
     encoding: Annotated[str | None, option("Encoding", "A text file's encoding, such as cp1252.")] = None
     separator: Annotated[str | None, option("Separator", "The character between cells.", pattern=r'^[^"\r\n]$')] = None
     quotes: Annotated[bool | None, option("Quotes", "Whether quotes enclose cells.")] = None
@@ -34,6 +38,20 @@ class ReadOptions(Options):
         if self.encoding is not None and not _is_text_encoding(self.encoding):
             message = f"Invalid 'read.encoding': {self.encoding!r:.100} is not a known text encoding."
             raise BadRequest(message, code="invalid_value", param="read.encoding")
+        if self.are_documents and self.for_tables:
+            name = self.for_tables[0]
+            message = f"read.{name} is for a table, and not for a folder that has a row of each file or page."
+            raise BadRequest(message, code="invalid_value", param=f"read.{name}")
+
+    @property
+    def are_documents(self) -> bool:
+        return self.format == "files" or self.pages
+
+    @property
+    def for_tables(self) -> list[str]:
+        """The options that are set, and that only a table has."""
+        given = (each.name for each in fields(self) if getattr(self, each.name) not in (each.default, "files"))
+        return [name for name in given if name not in ("pages", "encoding", "files")]
 
 
 def _is_text_encoding(name: str) -> bool:

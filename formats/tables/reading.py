@@ -17,6 +17,9 @@ from headrace.formats.tables import sizes
 from headrace.formats.tables.arrow import ipc
 from headrace.formats.tables.arrow.parquet import read_parquet
 from headrace.formats.tables.csv.reading import read_delimited
+from headrace.formats.tables.documents.choosing import Guess
+from headrace.formats.tables.documents.kinds import Kind, kind_of
+from headrace.formats.tables.documents.reading import read_documents
 from headrace.formats.tables.folders import archive
 from headrace.formats.tables.folders.reading import read_folder
 from headrace.formats.tables.json.reading import looks_like_json, read_json
@@ -48,17 +51,29 @@ def read_table(
     With `typed`, a sheet gets a hidden column of its numbers and their formats, for a workbook result.
     """
     read = partial(_read_file, options=options, settings=settings, typed=typed)
-    if len(sources) > 1 or sources[0].about or "/" in sources[0].name:
-        return read_folder(sources, read, names, options, until)
-    (source,) = sources
-    file = source.open()
-    if members := archive.members(file, expansion_limit(source.size, settings)):
-        table = read_folder(members, read, names, options, until)
-        # Each member may itself be compressed, and the limit on one file applies to the whole archive.
-        return replace(table, batches=sizes.counted(table.batches, attrgetter("nbytes"), settings))
-    if options.files or options.split or options.config:
-        raise BadInput("`files`, `split` and `config` choose among a folder's files, and this is one file.")
-    return read(source._replace(open=lambda: file), names)
+    files, is_archive = sources, False
+    if len(sources) == 1 and not (sources[0].about or "/" in sources[0].name):
+        (source,) = sources
+        kind = kind_of(source.name)
+        # One text file is far likelier to be a table than a dataset of one row.
+        if kind not in (None, Kind.TEXT, Kind.UNREAD) and not options.for_tables:
+            return read_documents(sources, names, options, settings, until)
+        file = source.open()
+        members = archive.members(file, expansion_limit(source.size, settings))
+        if not (members or options.are_documents):
+            if options.files or options.split or options.config:
+                raise BadInput("`files`, `split` and `config` choose among a folder's files, and this is one file.")
+            return read(source._replace(open=lambda: file), names)
+        files, is_archive = members or sources, True
+    guess = Guess(files, names, options, read)
+    if options.are_documents or guess.is_documents():
+        return read_documents(files, names, options, settings, until)
+    table = read_folder(files, read, names, options, until)
+    table.warnings.update(guess.warnings())
+    if not is_archive:
+        return table
+    # Each member may itself be compressed, and the limit on one file applies to the whole archive.
+    return replace(table, batches=sizes.counted(table.batches, attrgetter("nbytes"), settings))
 
 
 def _read_file(source: Source, names: Sequence[str], options: ReadOptions, settings: Settings, typed: bool) -> Table:

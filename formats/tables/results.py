@@ -1,6 +1,6 @@
 """A table with columns added to it, as a writer takes it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import pyarrow as pa
 from headrace.formats import jsontext
 from headrace.formats.tables import cells
 from headrace.formats.tables.result_column import Column
+from headrace.formats.tables.table import file_content
 
 
 class Encoded(NamedTuple):
@@ -50,7 +51,20 @@ class ResultTable:
 
     @property
     def names(self) -> list[str]:
-        inputs = self.input_schema.names if self.json_kinds is None else self.json_kinds
+        return self._names(self.input_schema)
+
+    @property
+    def text_names(self) -> list[str]:
+        """The columns in every format but Parquet."""
+        return self._names(self.text_fields.values())
+
+    @property
+    def text_fields(self) -> dict[int, pa.Field]:
+        """The input's fields by position, but for a folder's pictures and sounds, whose base64 would serve nobody."""
+        return {at: field for at, field in enumerate(self.input_schema) if file_content(field) != b"media"}
+
+    def _names(self, fields: Iterable[pa.Field]) -> list[str]:
+        inputs = [field.name for field in fields] if self.json_kinds is None else self.json_kinds
         return [cells.encodable(name) for name in [*inputs, *self.added_schema.names]]
 
     def parts(self, rows: int) -> Iterator["ResultTable"]:
@@ -70,7 +84,7 @@ class ResultTable:
     def input_values(self, chunk: ResultChunk) -> list[list[Any]]:
         """The input's columns, as JSON values."""
         if self.json_kinds is None:
-            return list(map(cells.values_of, chunk.batch.columns, self.input_schema))
+            return [cells.values_of(chunk.batch.column(at), field) for at, field in self.text_fields.items()]
         rows = [jsontext.parse(text) for text in chunk.batch.column(0).to_pylist()]
         return [[row.get(name) for row in rows] for name in self.json_kinds]
 

@@ -8,7 +8,7 @@ from headrace.formats import jsontext
 from headrace.formats.frames import grouped
 from headrace.formats.tables import cells, sizes
 from headrace.formats.tables.class_labels import class_labels, named
-from headrace.formats.tables.table import BATCH_BYTES, Table
+from headrace.formats.tables.table import BATCH_BYTES, FAULTS, Table
 
 
 class RowReader:
@@ -18,6 +18,8 @@ class RowReader:
         self._table = table
         self._is_json = table.is_json
         self._positions = {} if self._is_json else table.positions(names)
+        if FAULTS.name in table.hidden_columns:
+            self._positions[FAULTS.name] = table.schema.get_field_index(FAULTS.name)
         self._labels = class_labels(table.schema)
 
     def rows(self, batch: pa.RecordBatch) -> Iterator[dict[str, object]]:

@@ -21,7 +21,7 @@ import pyarrow as pa
 from headrace.formats.checkpoints import checkpoint
 from headrace.formats.tables.metadata import with_index_column
 from headrace.formats.tables.rows import merged, taken
-from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS, Table, load, saving
+from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS, CostlyRows, Table, load, saving
 
 # This key of `detected` has the number of rows that the sample was drawn from.
 SAMPLED_FROM = "sampled_from"
@@ -35,6 +35,9 @@ _PUSHED_OUT = -1
 
 def sampled(table: Table, size: int, seed: int, scratch_dir: Path | None) -> Table:
     """`size` of the table's rows, or all if it has no more, in their order. The first comes once all are read."""
+    if isinstance(table.batches, CostlyRows):
+        rows = table.detected[SAMPLED_FROM] = table.batches.count
+        return replace(table, batches=table.batches.only(drawn_numbers(rows, size, seed, scratch_dir)))
     if table.stated_rows is None or size < table.stated_rows:
         table = with_index_column(table)
     return replace(table, batches=merged(_drawn(table, size, seed, scratch_dir), table.schema))

@@ -1,6 +1,5 @@
 """A table, whatever it was read from, and its stored copy."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -26,6 +25,22 @@ OWN_METADATA = b"headrace."
 _VERSION_KEY = b"headrace.format"
 # This metadata key names the hidden column that has the numbers and formats behind each row of a sheet.
 TYPED_KEY = b"headrace.typed"
+# This hidden column says why a row's file could not be read. No user's column starts with a Unicode noncharacter.
+FAULTS = pa.field("\uffff fault", pa.string())
+# This key of a field's metadata marks the `text` or the `media` of a folder's files, which the user still has.
+FILE_CONTENT = b"headrace.content"
+
+
+class CostlyRows(Iterator[pa.RecordBatch]):
+    """Batches of `count` rows, any of which can be read without the others. `only` takes their numbers, from 1."""
+
+    def __init__(self, count: int, only: Callable[[Iterable[int]], Iterator[pa.RecordBatch]]) -> None:
+        self.count = count
+        self.only = only
+        self._all = only(range(1, count + 1))
+
+    def __next__(self) -> pa.RecordBatch:
+        return next(self._all)
 
 
 @dataclass
@@ -52,10 +67,14 @@ class Table:
         return (self.schema.metadata or {}).get(TYPED_KEY, b"").decode() or None
 
     @property
+    def hidden_columns(self) -> list[str]:
+        return [name for name in (self.typed_column, FAULTS.name) if name and name in self.schema.names]
+
+    @property
     def fields(self) -> list[pa.Field]:
         """The user's columns."""
-        hidden = self.typed_column
-        return [field for field in self.schema if field.name != hidden]
+        hidden = self.hidden_columns
+        return [field for field in self.schema if field.name not in hidden]
 
     def positions(self, names: Iterable[str]) -> dict[str, int]:
         """The position of each column that `names` use. An unknown name is refused, since no row can have it."""
@@ -74,7 +93,11 @@ class Table:
         return positions
 
     def first(self, rows: int | None) -> "Table":
-        return replace(self, batches=self._up_to(rows or sys.maxsize))
+        if rows is None:
+            return self
+        if isinstance(self.batches, CostlyRows):
+            return replace(self, batches=CostlyRows(min(rows, self.batches.count), self.batches.only))
+        return replace(self, batches=self._up_to(rows))
 
     def _up_to(self, left: int) -> Iterator[pa.RecordBatch]:
         for batch in self.batches:
@@ -82,6 +105,11 @@ class Table:
             left -= len(batch)
             if left <= 0:
                 return
+
+
+def file_content(field: pa.Field) -> bytes | None:
+    content: bytes | None = (field.metadata or {}).get(FILE_CONTENT)
+    return content
 
 
 def no_rows() -> BadInput:

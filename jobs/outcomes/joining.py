@@ -30,13 +30,13 @@ def joined(
     table: Table, columns: dict[str, str], added_schema: pa.Schema, output: Column, added: Iterable[AddedRow]
 ) -> ResultTable:
     """The table's rows that `added` has, in order. `output` describes the first of the added columns."""
-    hidden = table.typed_column
+    hidden, typed_column = table.hidden_columns, table.typed_column
     json_kinds = columns if table.is_json else None
     metadata = {key: value for key, value in (table.schema.metadata or {}).items() if not key.startswith(OWN_METADATA)}
     schema = pa.schema(table.fields, metadata or None)
-    typed = table.schema.field(hidden) if hidden else None
+    typed = table.schema.field(typed_column) if typed_column else None
     chunks = (
-        ResultChunk(rows.drop_columns(hidden), values, rows[hidden]) if hidden else ResultChunk(rows, values)
+        ResultChunk(rows.drop_columns(hidden) if hidden else rows, values, rows[typed_column] if typed_column else None)
         for rows, values in grouped_rows(table.batches, added, [*columns, *added_schema.names])
     )
     return ResultTable(schema, json_kinds, added_schema, output, chunks, table.detected.get("sheet"), typed)

@@ -13,7 +13,7 @@ from headrace.formats.tables import cells
 from headrace.formats.tables.columns import ABSENT, Columns, lookup, loosely, unknown_column
 from headrace.formats.tables.json.reading import ColumnKinds
 from headrace.formats.tables.rows import RowReader
-from headrace.formats.tables.table import Table
+from headrace.formats.tables.table import FAULTS, Table
 from headrace.formats.text import utf8_size
 from headrace.jobs.endpoints import Body, confidence, filling, opening, thinking
 from headrace.jobs.options import Example, JobOptions
@@ -84,6 +84,7 @@ class Prompter:
         self._cut_column = loosely(options.truncate.column) if options.truncate else None
         self._errors_in: str | None = table.detected.get(ERRORS_IN)
         self._finishes_in: str | None = table.detected.get(FINISHES_IN)
+        self._has_faults = FAULTS.name in table.hidden_columns
         self._reader = self._row_reader(also)
         self._is_first_batch = True
         examples = options.examples.rows if options.examples else []
@@ -175,6 +176,8 @@ class Prompter:
             self._add_keys(keys)
         if self._unseen:
             self._unseen = {name: None for name in self._unseen if _lacks(row, name, indexes)}
+        if self._has_faults and row[FAULTS.name]:
+            raise BadRow(str(row[FAULTS.name]), code="unreadable_file")
         reason = self._earlier_fault(row)
         if reason:
             raise BadRow(f"The row failed in the job before. {reason}", code="upstream_failed")

@@ -275,7 +275,7 @@ class TableKind(JobKind):
             "kept_from": [kept._asdict() for kept in job.provenance.kept],
             "proxy_rows": job.report.cascade.proxy_rows if job.report.cascade else 0,
             "settings": self.stored(),
-            "columns": table.names,
+            "columns": table.names if self.format == "parquet" else table.text_names,
             "vector_width": width,
             "parts": parts,
         }

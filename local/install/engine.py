@@ -21,7 +21,8 @@ from headrace.local.install.builds import CPU_VERSION, build_of, series
 # SmolVLM's processor needs num2words, which vLLM does not depend on.
 _FOR_MEDIA = ["num2words"]
 # A worker scores nothing, and transformers would import scikit-learn at every start if it found it.
-_NOT_FOR_WORKERS = ("numpy", "scikit-learn", "scipy", "threadpoolctl")
+# Nor does it read documents.
+_NOT_FOR_WORKERS = ("numpy", "scikit-learn", "scipy", "threadpoolctl", "inscriptis", "mammoth", "pypdfium2")
 
 
 class _Recipe(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from headrace.base.errors import BadInput
-from headrace.formats.tables.folders.parts import listed
+from headrace.formats.tables.folders.listing import listed
 
 WILDCARD = re.compile(r"[*?\[]")
 

@@ -5,9 +5,11 @@ import json
 import re
 import subprocess
 import sys
+from array import array
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from random import Random
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -23,7 +25,7 @@ from headrace.local.stack.process import Process
 from tests.support.batches import cause_of, request, text_of
 from tests.support.cluster import HEADRACE, ROOT, outside_env
 from tests.support.manual import code_blocks
-from tests.support.media import claiming, picture, spoken
+from tests.support.media import claiming, picture, piped, spoken
 from tests.support.messages import asking, image
 from tests.support.real import CITIES, variables_for
 from tests.support.real_up import collect, submit
@@ -35,6 +37,7 @@ QUESTION = "How many people live in Berlin?"
 PASSAGES = ["Bananas are yellow.", "Berlin has 3.5 million inhabitants.", "Berlin is known for its museums."]
 REVIEWS = ["A wonderful film, I loved it.", "Dull and far too long.", "word " * 600]
 SAID = "Please call me back tomorrow morning."
+QUIET = [as_wav(bytes(64_000), 16_000), as_wav(array("h", Random(0).choices(range(-99, 99), k=32_000)), 16_000)]
 FRANCE = "What is the capital of France?"
 
 
@@ -55,7 +58,13 @@ def write_inputs(folder):
     table("pairs.csv", ("question", "passage"), *((QUESTION, passage) for passage in PASSAGES))
     table("reviews.csv", ["review"], *([review] for review in REVIEWS))
     table("questions.csv", ["question"], [FRANCE])
+    samples = spoken(SAID)[44:]
     sounds = [spoken(SAID), b"RIFF\0\0\0\0 and then no sound", as_wav(bytes(2 * 100 * 601), 100)]
+    sounds += [
+        *(piped(spoken(SAID), format) for format in ("flac", "mp3")),
+        *QUIET,
+        as_wav(bytes(10**6) + samples, 16_000),
+    ]
     pq.write_table(pa.table({"recording": [{"bytes": s, "path": "a.wav"} for s in sounds]}), folder / "calls.parquet")
     photos = [picture("red"), picture("blue", "JPEG"), picture("red")[:200], b"\0\1 no image", claiming(20_000, 20_000)]
     pq.write_table(pa.table({"photo": photos}), folder / "photos.parquet")
@@ -203,12 +212,18 @@ def test_a_classifier_is_scored_by_its_labels_names_and_numbers(ran):
 
 
 def test_transcribe(ran):
-    said, broken, long = pq.read_table(ran.folder / "calls-in-words.parquet").to_pylist()
+    said, broken, long, *_ = pq.read_table(ran.folder / "calls-in-words.parquet").to_pylist()
     assert (said["output"], said["recording"]["path"]) == (SAID, "a.wav")
     assert broken["error"].startswith("bad_media: Invalid or corrupted audio data.")
     assert long["error"].startswith("media_too_large") and "(max_audio_seconds)" in long["error"]
     whole, subtitles = ran.speech[1]
     assert (whole["response"]["body"]["text"].strip(), cause_of(subtitles)) == (SAID, "invalid_request")
+
+
+def test_a_sound_with_no_length_is_heard_to_its_end_and_silence_has_no_words(ran):
+    flac, mp3, silence, hiss, late = pq.read_table(ran.folder / "calls-in-words.parquet").to_pylist()[3:]
+    assert [(row["output"], row["error"]) for row in (flac, mp3, late)] == [(SAID, None)] * 3
+    assert [(row["output"], row["error"]) for row in (silence, hiss)] == [("", None)] * 2
 
 
 def test_a_transcription_is_held_to_its_budget_and_says_when_it_is_cut_off(ran):

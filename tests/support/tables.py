@@ -34,9 +34,9 @@ def sources(given):
     return [Source(name, len(data), partial(io.BytesIO, data)) for name, data in contents.items()]
 
 
-def tried(given, prompt="{{ text }}", **options):
+def tried(given, prompt="{{ text }}", images=None, **options):
     """A row that fails has its error's code in place of a prompt."""
-    spec = JobOptions(input="", model="", prompt=prompt, read=ReadOptions(**options))
+    spec = JobOptions(input="", model="", prompt=prompt, images=images, read=ReadOptions(**options))
     table = read_table(sources(given), spec.names(), spec.read, Settings(), typed=True)
     prompter, prompts = Prompter(spec, table), []
     with saving(table, copy := io.BytesIO()) as writer:

@@ -67,7 +67,8 @@ MEMBERS = {
     "state.openai_serving_completion": """default_sampling_params enable_prompt_tokens_details override_max_tokens
         render_completion_request system_fingerprint""",
     "state.openai_serving_models": "load_lora_adapter lora_requests",
-    "state.openai_serving_transcription": "asr_config engine_client model_cls model_config",
+    "state.openai_serving_transcription": "asr_config engine_client model_cls model_config "
+    "_decode_and_chunk_speech_async _preprocess_speech_to_text",
     "state.serving_classification": "io_processor",
     "state.serving_embedding": "io_processor",
     "state.serving_scores": "io_processor",

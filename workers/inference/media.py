@@ -5,6 +5,7 @@ A small file can decode to a hundred times its size, so the bytes of a row say l
 
 import asyncio
 import io
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,8 @@ from PIL import Image
 
 from headrace.base.errors import BadInput, BadRow, Unavailable
 from headrace.base.settings import GIB, MIB, Settings
+from headrace.formats import pictures
+from headrace.formats.pictures import Picture
 from headrace.jobs.endpoints import media
 from headrace.jobs.records import Reply
 from headrace.jobs.waits import Wait
@@ -26,8 +29,6 @@ _ROWS_AHEAD = 16
 _MOST_FETCHED = 256 * MIB
 _MOST_DECODED = 2 * GIB
 _BYTES_A_PIXEL = 4
-# The engine's own limit on pixels covers any other format.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _POLL_SECONDS = 0.05
 _REDIRECTS = "If its address redirects, give the last one: a redirect is not followed."
 _S3_DOWN = Wait("storage_unavailable", "S3 does not answer for the rows' images or sounds.")
@@ -68,6 +69,8 @@ class Media:
         self._rows = _WeightedSemaphore(self._most_rows)
         self._fetched = _WeightedSemaphore(lambda: _MOST_FETCHED)
         self._decoded = _WeightedSemaphore(lambda: _MOST_DECODED)
+        # A picture is converted before its pixels are counted, so only one may be at a time.
+        self._decoding = threading.Lock()
 
     def _most_rows(self) -> int:
         progress = self._engine.progress()
@@ -122,23 +125,34 @@ class Media:
             content = media.content_of(url)
         else:
             return 0
-        pixels, media_type = self._measure(content) if is_image else (0, media.UNKNOWN_TYPE)
-        if not media.is_data(url) or url.startswith(f"data:{media.UNKNOWN_TYPE};"):
-            place.put(media.data_url(content, media_type))
+        pixels, picture = self._viewed(content) if is_image else (0, Picture(content, media.UNKNOWN_TYPE))
+        if picture.content is not content or not media.is_data(url) or url.startswith(f"data:{media.UNKNOWN_TYPE};"):
+            place.put(media.data_url(*picture))
         return pixels
 
-    def _measure(self, content: bytes) -> tuple[int, str]:
-        """An image's pixels and type, from its header. The engine reports an image whose header cannot be read."""
+    def _viewed(self, content: bytes) -> tuple[int, Picture]:
+        """An image's pixels, and a file in which the engine sees what a viewer shows. Most files are not decoded.
+
+        The engine reports an image that cannot be read, and has its own limit on pixels for any other format.
+        """
         most = self._settings.max_image_pixels
-        too_large = f"An image has more than {most:,} pixels, the limit (max_image_pixels)."
         try:
-            with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-                width, height = image.size
+            with pictures.opened(io.BytesIO(content)) as image:
+                _check_one_page(len(pictures.page_frames(image)))
+                pictures.check_pixels(image, most)
+                pixels = image.width * image.height
+                if not pictures.is_plain(image):
+                    with self._decoding:
+                        return pixels, pictures.as_shown(image)
                 media_type = "image/jpeg" if image.format == "MPO" else image.get_format_mimetype()
         except Image.DecompressionBombError:
-            raise BadRow(too_large, code="media_too_large") from None
-        except (OSError, ValueError):
-            return 0, media.UNKNOWN_TYPE
-        if width * height > most:
-            raise BadRow(f"{too_large} It is {width:,} by {height:,}.", code="media_too_large")
-        return width * height, media_type or media.UNKNOWN_TYPE
+            raise pictures.too_many_pixels(most) from None
+        except pictures.DAMAGE:
+            return 0, Picture(content, media.UNKNOWN_TYPE)
+        return pixels, Picture(content, media_type or media.UNKNOWN_TYPE)
+
+
+def _check_one_page(pages: int) -> None:
+    if pages > 1:
+        advice = "For a row of each page, give its folder as the input, and set `read.pages`."
+        raise BadRow(f"The TIFF has {pages:,} pages, and a model would see only the first. {advice}", code="bad_media")

@@ -11,7 +11,7 @@ _NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?")
 
 
 def write_csv(table: ResultTable, chunks: Iterator[Encoded]) -> Iterator[bytes]:
-    yield _csv_lines([table.names])
+    yield _csv_lines([table.text_names])
     yield from (chunk.text for chunk in chunks)
 
 

@@ -7,13 +7,14 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from typing import IO
 
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
 from headrace.formats.checkpoints import checkpoint
-from headrace.formats.source import MAX_FILES, RawReader, Source, reporting_damage
+from headrace.formats.source import MAX_FILES, RawReader, Source, reporting_damage, unread_step
 from headrace.formats.text import expands_too_far
 
 MAGIC = b"PK\x03\x04"
@@ -21,6 +22,7 @@ MAGIC = b"PK\x03\x04"
 # A member's header ends with the lengths of the two fields that lie between it and the data.
 _HEADER = struct.Struct("<26xHH")
 _ENCRYPTED = 1
+_UTF8_NAME = 0x800
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError, ValueError, OSError)
 _reporting_damage = partial(reporting_damage, "xlsx or zip", _DAMAGE)
 
@@ -35,17 +37,25 @@ def members(file: IO[bytes], limit: int) -> list[Source]:
         archive = zipfile.ZipFile(file)
     file.seek(0)
     infos = [info for info in archive.infolist() if not info.filename.endswith("/")]
-    infos.sort(key=lambda info: info.filename)
+    infos.sort(key=_name_of)
     names = {info.filename for info in infos}
     if is_workbook(names):
         return []
     if not names or names & {"[Content_Types].xml", "mimetype", "Index/Document.iwa"}:
         raise BadInput("The file is a document or an archive with no table. Save a spreadsheet as .xlsx or CSV.")
-    if len(infos) > MAX_FILES:
+    if sum(not unread_step(name) for name in names) > MAX_FILES:
         raise BadInput(f"The archive has more than {MAX_FILES:,} files, the limit.")
     if sum(info.file_size for info in infos) > limit:
         raise expands_too_far(limit)
-    return [Source(info.filename, info.file_size, partial(_open, file, archive, info)) for info in infos]
+    return [Source(_name_of(info), info.file_size, partial(_open, file, archive, info)) for info in infos]
+
+
+def _name_of(info: zipfile.ZipInfo) -> str:
+    """macOS writes names in UTF-8 without saying so, and zipfile then takes them for cp437."""
+    if not info.flag_bits & _UTF8_NAME:
+        with suppress(UnicodeError):
+            return info.filename.encode("cp437").decode()
+    return info.filename
 
 
 def is_workbook(names: Iterable[str]) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from headrace.base.errors import BadInput
 from headrace.formats.tables.class_labels import class_labels
-from headrace.formats.tables.folders.parts import listed
+from headrace.formats.tables.folders.listing import listed
 
 _EXTENSION = (b"ARROW:extension:name", b"ARROW:extension:metadata")
 _CHOOSE = "If the folder holds several tables, set `files` to a pattern for one."

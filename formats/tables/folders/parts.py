@@ -1,10 +1,8 @@
 """Which of a folder's files are its table, and the columns that their paths give."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
-from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -14,6 +12,7 @@ from headrace.base.errors import BadInput
 from headrace.formats import jsontext
 from headrace.formats.source import Source, hidden_step
 from headrace.formats.tables import cells, metadata
+from headrace.formats.tables.folders.listing import fits, listed, skipped_names
 from headrace.formats.tables.folders.splits import implied_split, stated_split, usual_name
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.table import JSON_ROWS, Table
@@ -33,7 +32,6 @@ _NOT_A_PART = re.compile(
 _TYPED_ENDINGS = (".parquet", ".arrow", ".feather")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _LOGS = {"_delta_log/": "Delta Lake", ".hoodie/": "Hudi"}
-_LISTED = 20
 
 
 class Part(NamedTuple):
@@ -55,8 +53,7 @@ def choose(sources: Sequence[Source], options: ReadOptions) -> Choice:
     if options.config and not any("config" in source.about for source in sources):
         raise BadInput("`config` is for a dataset on the hub that has them. Set `files` instead.", param="read.config")
     chosen = _table_files(sources, options.files)
-    names = {source.name for source in chosen}
-    skipped = list(dict.fromkeys(hidden_step(each.name) or each.name for each in sources if each.name not in names))
+    skipped = skipped_names(sources, chosen)
     if not chosen:
         which = f"fits `files` ({options.files!r:.100})" if options.files else "is a table"
         raise BadInput(f"No file of the folder {which}. It has: {', '.join(listed(skipped))}.", code="empty_file")
@@ -73,17 +70,12 @@ def choose(sources: Sequence[Source], options: ReadOptions) -> Choice:
     return Choice(parts, detected, _warnings(skipped, splits))
 
 
-def listed(names: Collection[str]) -> list[str]:
-    more = [f"and {len(names) - _LISTED:,} more"] if len(names) > _LISTED else []
-    return [*islice(names, _LISTED), *more]
-
-
 def _table_files(sources: Sequence[Source], pattern: str | None) -> list[Source]:
     # A hub dataset's files were chosen when it was listed.
     of_hub = [source for source in sources if source.about]
     visible = of_hub or [source for source in sources if not hidden_step(source.name)]
     if pattern:
-        return [each for each in visible if fnmatchcase(each.name, pattern) or fnmatchcase(each.name, f"*/{pattern}")]
+        return [each for each in visible if fits(each.name, pattern)]
     chosen = [source for source in visible if of_hub or could_be_part(source.name)]
     if any(source.name.endswith(_TYPED_ENDINGS) for source in chosen):
         return [source for source in chosen if not source.name.endswith((".txt", ".log"))]

@@ -47,6 +47,12 @@ def read_json(text: Text, names: Sequence[str], orient: str | None, settings: Se
     return json_table(_checked(chain((start.pop(0) for _ in range(len(start))), values)), detected)
 
 
+def first_keys(table: Table) -> list[str]:
+    """The keys that the first JSON rows have."""
+    rows = (row for batch in islice(table.batches, 1) for row in batch.column(0).to_pylist())
+    return list(dict.fromkeys(key for row in rows for key in jsontext.parse(row)))
+
+
 def _first_two(values: Iterator[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
     try:
         first = list(islice(values, 1))

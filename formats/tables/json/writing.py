@@ -15,7 +15,7 @@ def write_jsonl(table: ResultTable, chunks: Iterator[Encoded]) -> Iterator[bytes
 
 
 def json_rows(table: ResultTable, chunk: ResultChunk) -> Iterator[bytes]:
-    added_names, input_names = table.added_schema.names, table.input_schema.names
+    added_names, input_names = table.added_schema.names, [field.name for field in table.text_fields.values()]
     if table.json_kinds is None:
         rows = zip(*table.input_values(chunk), strict=True)
         inputs = [cells.as_json(dict(zip(input_names, row, strict=True))) for row in rows]

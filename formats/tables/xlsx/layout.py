@@ -107,7 +107,7 @@ def _other_cell(known: Collection[int]) -> re.Pattern[bytes]:
     for letters in map(get_column_letter, known):
         endings[letters[:-1]] = endings.get(letters[:-1], "") + letters[-1]
     columns = "|".join(f"{start}[{ending}]" for start, ending in endings.items())
-    return re.compile(rf'<(?:\w++:)?c(?! r="(?:{columns})\d)((?:\s[^<>]*+)?)(?<!/)>'.encode())
+    return re.compile(rf'<(?:\w++:)?c(?! r="(?:{columns})\d)((?:\s[^<>]*+)?)(?<!/)>(?!</)'.encode())
 
 
 def _whole_tags(sheet: Sheet) -> Iterator[bytes]:

@@ -7,13 +7,14 @@ import pyarrow as pa
 from headrace.base.errors import PastXlsxLimit
 from headrace.formats import jsontext
 from headrace.formats.tables import cells
-from headrace.formats.tables.table import Table
+from headrace.formats.tables.table import Table, file_content
 
 SHEET_ROWS = 2**20
 # One of a sheet's rows is the header.
 MAX_ROWS = SHEET_ROWS - 1
 _MAX_COLUMNS = 2**14
 _MAX_CHARACTERS = 2**15 - 1
+_CUT = "… [The rest does not fit in a cell.]"
 
 
 def check_rows(rows: int) -> None:
@@ -26,9 +27,21 @@ def check_columns(columns: int) -> None:
         raise _past(f"The result has {columns:,} columns, more than {_MAX_COLUMNS:,}")
 
 
-def check_cell(text: str, row: int, column: str) -> None:
+def _is_too_long(text: str) -> bool:
     # Excel counts in UTF-16.
-    if len(text) * 2 > _MAX_CHARACTERS and len(text.encode("utf-16-le", "replace")) // 2 > _MAX_CHARACTERS:
+    return len(text) * 2 > _MAX_CHARACTERS and len(text.encode("utf-16-le", "replace")) // 2 > _MAX_CHARACTERS
+
+
+def cut_to_fit(text: str) -> str:
+    """For a document's text, which its own file has whole."""
+    if not _is_too_long(text):
+        return text
+    room = _MAX_CHARACTERS - len(_CUT)
+    return text[:room].encode("utf-16-le")[: 2 * room].decode("utf-16-le", "ignore") + _CUT
+
+
+def check_cell(text: str, row: int, column: str) -> None:
+    if _is_too_long(text):
         raise _past(f"Row {row:,} has more than {_MAX_CHARACTERS:,} characters in the column {column!r:.100}")
 
 
@@ -52,7 +65,7 @@ def _cells(table: Table, batch: pa.RecordBatch) -> Iterator[tuple[int, str, obje
                 yield from ((number, name, value) for name, value in jsontext.parse(row).items())
         return
     for column, field in zip(batch.columns, table.schema, strict=True):
-        if field.name != table.typed_column:
+        if field.name not in table.hidden_columns and not file_content(field):
             yield from ((number, field.name, value) for number, value in enumerate(cells.values_of(column, field), 1))
 
 

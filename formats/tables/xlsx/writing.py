@@ -21,6 +21,7 @@ from headrace.base.settings import MIB
 from headrace.formats.checkpoints import checkpoint
 from headrace.formats.tables import cells
 from headrace.formats.tables.results import ResultChunk, ResultTable
+from headrace.formats.tables.table import file_content
 from headrace.formats.tables.xlsx import limits
 
 _SHEET_NAME = re.compile(r"(?!')[^\[\]:*?/\\\x00-\x1f]{1,31}(?<!')")
@@ -50,11 +51,13 @@ def write_xlsx(table: ResultTable, scratch: Path | None) -> Iterator[bytes]:
 class _Sheet:
     def __init__(self, book: Workbook, table: ResultTable) -> None:
         self._table = table
-        self._names = table.names
+        self._names = table.text_names
         limits.check_columns(len(self._names))
         self._sheet = book.add_worksheet(table.sheet if _SHEET_NAME.fullmatch(table.sheet or "") else "Results")
         self._style = cache(lambda number_format: book.add_format({"num_format": number_format}))
-        self._date_formats = dict(enumerate(map(_date_format, table.input_schema.types)))
+        inputs = list(table.text_fields.values())
+        self._date_formats = {column: _date_format(field.type) for column, field in enumerate(inputs)}
+        self._may_be_cut = {column for column, field in enumerate(inputs) if file_content(field)}
         self._rows = 0
         self._sheet.freeze_panes(1, 0)
         bold = book.add_format({"bold": True})
@@ -96,6 +99,8 @@ class _Sheet:
 
     def _write_text(self, column: int, text: str, style: Format | None = None) -> None:
         """`write_string` never turns text into a formula, a link or a number."""
+        if column in self._may_be_cut:
+            text = limits.cut_to_fit(text)
         limits.check_cell(text, self._rows, self._names[column])
         self._sheet.write_string(self._rows, column, text, style)
 

@@ -38,7 +38,10 @@ def rows_with(stray_line, name, count):
 
 @pytest.mark.parametrize("line", [5, 240])
 def test_a_stray_cell_far_to_the_right_adds_one_column(line):
-    content = workbook(250, **{f"XFD{line}": "stray", "ZZ245": None})
+    content = workbook(250, **{f"XFD{line}": "stray", "ZZ245": None, "ZY245": None})
+    # Writers differ in how they close an empty cell.
+    content = rewritten(content, lambda xml: re.sub(rb'(<c r="ZY245"[^/>]*)(/>|></c>)', rb"\1/>", xml))
+    content = rewritten(content, lambda xml: re.sub(rb'(<c r="ZZ245"[^/>]*)(/>|></c>)', rb"\1></c>", xml))
     assert read(content) == rows_with(line, "column_16384", 250)
     detected = open_table(content).detected
     assert (detected["empty_columns"], detected["named_columns"]) == (16381, ["column_16384"])

@@ -1,18 +1,21 @@
 """The gate alone, before an engine that holds every row."""
 
 import asyncio
+import io
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from headrace.base.settings import Settings
-from headrace.jobs.endpoints.media import data_url
+from headrace.jobs.endpoints.media import content_of, data_url
 from headrace.jobs.records import Reply
 from headrace.local.stack.process import free_port
 from headrace.storage.s3.objects import ObjectStore
 from headrace.workers.engines.protocol import Progress, PutOff, refusal
 from headrace.workers.inference.media import Media
-from tests.support.media import claiming, picture
+from tests.support.media import RED_HEIC, claiming, picture, tiff
 
 ALLOWED = {"s3_prefixes": ["s3://headrace/lake/"], "media_hosts": ["a.example"]}
 
@@ -105,3 +108,49 @@ def test_media_comes_only_from_listed_hosts(url, cause):
     source = {"type": "image", "source": {"type": "url", "url": url}}
     for parts in (part(url), [{"type": "input_image", "image_url": url}], [source], [{"file_url": url}]):
         assert asyncio.run(gate().answer("ana", parts, ask)).cause == cause
+
+
+def seen_by_the_engine(content):
+    """As vLLM reads it, or the refusal."""
+    parts = part(data_url(content, "image/png"))
+
+    async def ask():
+        return Reply(200, content_of(parts[0]["image_url"]["url"]))
+
+    reply = asyncio.run(gate().answer("ana", parts, ask))
+    return Image.open(io.BytesIO(reply.body), formats=["PNG", "TIFF", "JPEG"]).convert("RGB") if reply.ok else reply
+
+
+def saved(image, format, **options):
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("kind", "format", "numbers"),
+    [
+        ("<u2", "PNG", [0, 128 * 257, 65535]),
+        ("<u2", "TIFF", [0, 128 * 257, 65535]),
+        (">u2", "TIFF", [0, 128 * 257, 65535]),
+        ("<i4", "TIFF", [0, 128_000, 255_000]),
+        ("<f4", "TIFF", [0, 0.502, 1]),
+    ],
+)
+def test_deep_greys_keep_their_shades(kind, format, numbers):
+    image = seen_by_the_engine(saved(Image.fromarray(np.array([numbers], kind)), format))
+    assert [image.getpixel((x, 0))[0] for x in range(3)] == [0, 128, 255]
+
+
+def test_a_tiff_is_one_page_of_the_shape_that_a_viewer_shows():
+    refusal = seen_by_the_engine(tiff("red", "blue", "red"))
+    assert refusal.cause == "bad_media" and "has 3 pages" in refusal.message and "read.pages" in refusal.message
+    thumbnail = Image.new("RGB", (8, 8))
+    thumbnail.encoderinfo = {"tiffinfo": {254: 1}}
+    page = saved(Image.new("RGB", (64, 64), "red"), "TIFF", save_all=True, append_images=[thumbnail])
+    assert seen_by_the_engine(page).getpixel((63, 63)) == (255, 0, 0)
+    assert seen_by_the_engine(saved(Image.new("1", (204, 98)), "TIFF", dpi=(204, 98))).size == (204, 204)
+
+
+def test_a_phones_heic_photo_is_read():
+    red, green, blue = seen_by_the_engine(RED_HEIC).getpixel((32, 32))
+    assert red > 240 and max(green, blue) < 15

@@ -11,9 +11,11 @@ import sys
 from argparse import Namespace
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
+from itertools import accumulate
 from multiprocessing.process import BaseProcess
 from pkgutil import resolve_name
 from types import SimpleNamespace
@@ -35,6 +37,8 @@ from vllm.entrypoints.serve.lora.protocol import LoadLoRAAdapterRequest
 from vllm.exceptions import VLLMClientError, VLLMValidationError
 from vllm.lora.request import LoRARequest
 from vllm.lora.utils import get_adapter_absolute_path
+from vllm.multimodal.media import audio as audio_io
+from vllm.multimodal.media.audio import load_audio_soundfile
 from vllm.parser import ParserManager
 from vllm.parser.abstract_parser import DelegatingParser
 from vllm.parser.response_template import resolve_response_template
@@ -392,6 +396,34 @@ def hook_transcriptions(state: State, llm: AsyncLLM, watch: Callable[[Outputs, S
             return watch(llm.generate(prompt, params, *args, **kwargs), params)
 
     state.openai_serving_transcription.engine_client = Watched()
+
+
+def skip_silence(state: State, is_silent: Callable[[Any, int], bool]) -> None:
+    """Keep a recording's silent clips from the model, which would invent words for them."""
+    handler = state.openai_serving_transcription
+    decode, prepare = handler._decode_and_chunk_speech_async, handler._preprocess_speech_to_text
+    starts: ContextVar[list[float]] = ContextVar("starts")
+
+    async def decode_heard(sound: bytes) -> object:
+        clips, seconds = await decode(sound)
+        rate = handler.asr_config.sample_rate
+        placed = zip(accumulate(map(len, clips), initial=0), clips, strict=False)
+        heard = {start / rate: clip for start, clip in placed if not is_silent(clip, rate)}
+        starts.set(list(heard))
+        # The language is detected from the first clip, so there must be one.
+        return list(heard.values()) or clips[:1], seconds
+
+    async def prepare_heard(**arguments: object) -> object:
+        inputs, seconds, _ = await prepare(**arguments)
+        return inputs[: len(starts.get())], seconds, starts.get()
+
+    if handler.asr_config.max_audio_clip_s is not None:  # With no clips, vLLM asserts that there is just one input.
+        handler._decode_and_chunk_speech_async, handler._preprocess_speech_to_text = decode_heard, prepare_heard
+
+
+def hook_sound_files(wrap: Callable[..., object]) -> None:
+    """Replace the function that reads a sound with libsndfile by `wrap(function, file, **options)`."""
+    audio_io.load_audio_soundfile = partial(wrap, load_audio_soundfile)
 
 
 def hook_pooling(state: State, wrap: Callable[..., object]) -> None:

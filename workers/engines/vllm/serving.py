@@ -22,7 +22,7 @@ from headrace.workers.engines import openings
 from headrace.workers.engines.chat_format import ChatFormat
 from headrace.workers.engines.protocol import refusal
 from headrace.workers.engines.tuning import MEDIA_LIMITS
-from headrace.workers.engines.vllm import compat, messages, speech
+from headrace.workers.engines.vllm import compat, messages, sounds, speech
 from headrace.workers.engines.vllm.chats import Chats
 from headrace.workers.engines.vllm.compat import OpenAIBaseModel
 from headrace.workers.engines.vllm.forks import Forks, Stepper
@@ -72,6 +72,8 @@ class Serving:
             compat.hook_messages(state, self._prepare_messages, messages.check_tool_calls)
         if self.serves(TRANSCRIPTIONS):
             compat.hook_transcriptions(state, llm, speech.count_for_current_row)
+            compat.skip_silence(state, sounds.is_silent)
+        compat.hook_sound_files(sounds.to_the_end)
 
     def serves(self, endpoint: str) -> bool:
         return endpoint in self._handlers

@@ -1,0 +1,1 @@
+"""A folder of documents, pictures or sounds, read as a row for each file or page."""
