@@ -68,7 +68,7 @@ def read_table(
     guess = Guess(files, names, options, read)
     if options.are_documents or guess.is_documents():
         return read_documents(files, names, options, settings, until)
-    table = read_folder(files, read, names, options, until)
+    table = read_folder(files, read, names, options, settings, until)
     table.warnings.update(guess.warnings())
     if not is_archive:
         return table

@@ -1,14 +1,15 @@
 """Which of a folder's files are its table, and the columns that their paths give."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from headrace.base.errors import BadInput
+from headrace.base.errors import BadInput, BadRequest
 from headrace.formats import jsontext
 from headrace.formats.source import Source, hidden_step
 from headrace.formats.tables import cells, metadata
@@ -31,7 +32,6 @@ _NOT_A_PART = re.compile(
 )
 _TYPED_ENDINGS = (".parquet", ".arrow", ".feather")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_LOGS = {"_delta_log/": "Delta Lake", ".hoodie/": "Hudi"}
 
 
 class Part(NamedTuple):
@@ -67,7 +67,7 @@ def choose(sources: Sequence[Source], options: ReadOptions) -> Choice:
     if keys := list(dict.fromkeys(key for part in parts for key in part.columns)):
         detected["columns_from_paths"] = keys
         parts = [Part(source, {key: columns.get(key) for key in keys}) for source, columns in parts]
-    return Choice(parts, detected, _warnings(skipped, splits))
+    return Choice(parts, detected, _warnings(splits))
 
 
 def _table_files(sources: Sequence[Source], pattern: str | None) -> list[Source]:
@@ -110,15 +110,22 @@ def _by_split(parts: list[Part], paths: set[str], wanted: str | None) -> tuple[l
     return [Part(part.source, part.columns | {"split": split}) for part, split in pairs], known
 
 
-def _warnings(skipped: list[str], splits: Sequence[str]) -> set[str]:
-    warnings = {
-        f"The folder is a {name} table, and its log is not read. Rows that were updated or deleted may appear."
-        for log, name in _LOGS.items()
-        if any(path.endswith(log) for path in skipped)
-    }
+def _warnings(splits: Sequence[str]) -> set[str]:
     if any(split.startswith("partial-") for split in splits):
-        warnings.add("The hub converted only the start of this dataset to Parquet, so rows are missing.")
-    return warnings
+        return {"The hub converted only the start of this dataset to Parquet, so rows are missing."}
+    return set()
+
+
+@contextmanager
+def naming(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except BadRequest as error:
+        raise type(error)(named(source, error.message), code=error.code, param=error.param, line=error.line) from None
+
+
+def named(source: Source, message: str) -> str:
+    return f"{source.name}: {message}" if source.name else message
 
 
 def with_columns(table: Table, columns: dict[str, str | None]) -> Table:

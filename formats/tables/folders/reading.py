@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 
 import pyarrow as pa
 
-from headrace.base.errors import BadInput, BadRequest
+from headrace.base.errors import BadInput
+from headrace.base.settings import Settings
 from headrace.formats.checkpoints import checkpoint
 from headrace.formats.source import Source
 from headrace.formats.tables import metadata
 from headrace.formats.tables.columns import loosely
-from headrace.formats.tables.folders import merging, parts
+from headrace.formats.tables.folders import lakes, merging, parts
+from headrace.formats.tables.folders.delta import read_delta
 from headrace.formats.tables.folders.parts import Part
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.table import Table, check_width, no_rows
@@ -24,15 +25,24 @@ _MOST_WARNINGS = 10
 
 
 def read_folder(
-    sources: Sequence[Source], read: ReadFile, names: Sequence[str], options: ReadOptions, until: float
+    sources: Sequence[Source],
+    read: ReadFile,
+    names: Sequence[str],
+    options: ReadOptions,
+    settings: Settings,
+    until: float,
 ) -> Table:
     """Every part's schema is read first, since the table has one schema for all its parts."""
     choice = parts.choose(sources, options)
+    files = [part.source for part in choice.parts]
+    if (root := lakes.delta_root(sources, files)) is not None:
+        chosen = files if options.files or options.split else None
+        return read_delta(sources, root, chosen, lambda source: read(source, ()), settings)
     folder = _Folder(choice, read, names)
     left = iter(choice.parts)
     for part in left:
         checkpoint()
-        with _naming(part):
+        with parts.naming(part.source):
             folder.add_schema(part)
         if len(folder.parts) >= _LEAST_PARTS and time.monotonic() > until:
             break
@@ -107,7 +117,7 @@ class _Folder:
     def _batches(self) -> Iterator[pa.RecordBatch]:
         done = 0
         for part in self.parts:
-            with _naming(part):
+            with parts.naming(part.source):
                 yield from self._batches_of(part, done)
             done += part.source.size
 
@@ -130,7 +140,7 @@ class _Folder:
     def _note(self, part: Part, table: Table) -> None:
         for warning in table.warnings:
             if len(self._warnings) < _MOST_WARNINGS:
-                self._warnings.add(_named(part, warning))
+                self._warnings.add(parts.named(part.source, warning))
         self._findings.update(table.detected)
 
     def _open(self, part: Part) -> Table | None:
@@ -145,15 +155,3 @@ class _Folder:
         if table.is_json != self._is_json:
             earlier = "are" if self._is_json else "are not"
             raise merging.differing(f"It is {table.detected['format']}, and the earlier files {earlier} JSON.")
-
-
-@contextmanager
-def _naming(part: Part) -> Iterator[None]:
-    try:
-        yield
-    except BadRequest as error:
-        raise type(error)(_named(part, error.message), code=error.code, param=error.param, line=error.line) from None
-
-
-def _named(part: Part, message: str) -> str:
-    return f"{part.source.name}: {message}" if part.source.name else message

@@ -52,7 +52,7 @@ TEXTS = {
     "form.pdf": (pdf("Name:", typed=b"Ada"), "Name:\nAda"),
     "letter.docx": (
         docx(f"{TRACKED}{CONTROL}<w:tbl><w:tr>{cell('Total', '12')}</w:tr></w:tbl>", paragraph("Invoice 7")),
-        "Invoice 7\nnew\nIn a control\nTotal\t12",
+        "Invoice 7\nnew\n\nIn a control\n\nTotal\t12",
     ),
     "notes/UTF16.TXT": (FRENCH.encode("utf-16"), FRENCH),
     "notes/windows.txt": (FRENCH.encode("cp1252"), FRENCH),

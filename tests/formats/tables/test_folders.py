@@ -135,10 +135,9 @@ def test_a_files_own_column_wins_over_its_folders(content):
 
 def test_what_is_plainly_no_part_is_skipped_and_listed():
     others = ["README.md", "LICENSE", "notes.txt", "dataset_infos.json", "plot.png", "~$open.xlsx", "_SUCCESS"]
-    hidden = [".0.parquet.crc", ".1.parquet.crc", "_delta_log/0.json", "_delta_log/1.json"]
+    hidden = [".0.parquet.crc", ".1.parquet.crc", "_temporary/0.json", "_temporary/1.json"]
     seen = tried({"data/0.parquet": part(text=["a"]), **dict.fromkeys([*others, *hidden], "text\nb\n")})
-    assert (seen.prompts, seen.detected["skipped_files"]) == (["a"], [*others, "*.crc", "_delta_log/"])
-    assert "Delta Lake" in seen.warnings[0]
+    assert (seen.prompts, seen.detected["skipped_files"]) == (["a"], [*others, "*.crc", "_temporary/"])
     assert tried({"a.txt": "text\na\n", "licenses.csv": "text\nb\n", "state.csv": "text\nc\n"}).prompts == list("abc")
 
 
