@@ -77,6 +77,9 @@ def run_or_submit(
     output: Annotated[
         str | None, Option("--output", "-o", help="A .jsonl, .csv, .parquet or .xlsx file, or s3://bucket/prefix/.")
     ] = None,
+    plain_csv: Annotated[
+        bool, Option("--plain-csv", help="Write CSV with commas and no byte order mark, whatever the input had.")
+    ] = False,
     skip_invalid_lines: options.SkipInvalid = False,
     preview: options.Preview = False,
     watch: options.Watch = False,
@@ -94,6 +97,8 @@ def run_or_submit(
     format_name = options.output_format(path) if path else None
     if output:
         table["output"] = {"format": format_name} if path else {"uri": output}
+    if plain_csv:
+        table["output"] = table.get("output", {}) | {"plain_csv": True}
     request = JobRequest.of(input, model, table, priority=priority, skip_invalid=skip_invalid_lines)
     vllm_options = options.vllm_options(vllm)
     if vllm_options:

@@ -3,9 +3,10 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from datetime import date, datetime, time
+from typing import TypeAlias, TypeGuard
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,6 +17,8 @@ Rows: TypeAlias = int | pa.Array
 UNCONVERTIBLE = (pa.ArrowException, ValueError, TypeError, OverflowError)
 # An object's address differs in each process, and would make an unchanged frame look like another.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+# Arrow has no type for one.
+_TIME_IN_A_ZONE = object()
 
 
 def distinct_names(labels: Iterable[object]) -> list[str]:
@@ -75,6 +78,10 @@ def _taken(column: pa.ChunkedArray, rows: pa.Array) -> Column:
 
 def of_objects(cells: Sequence[object]) -> pa.Array:
     """Python values, with None for what is missing. They keep a type only where it changes none of them."""
+    with suppress(RecursionError):  # A cell may hold itself.
+        clocks = set(_clocks(cells))
+        if len(clocks) > 1 or _TIME_IN_A_ZONE in clocks:
+            cells = list(map(_with_times_as_text, cells))
     kinds = {type(cell) for cell in cells if cell is not None}
     # A set's order differs in each process.
     if kinds.isdisjoint((set, frozenset)):
@@ -86,6 +93,37 @@ def of_objects(cells: Sequence[object]) -> pa.Array:
     return as_text(cells)
 
 
+def _clocks(cells: Iterable[object]) -> Iterator[object]:
+    """The kind and the zone of each date and time, at any depth. Arrow would move them all to the first one's."""
+    for cell in cells:
+        if isinstance(cell, datetime):
+            yield str(cell.tzinfo)
+        elif isinstance(cell, date):
+            yield date
+        elif isinstance(cell, time) and cell.tzinfo:
+            yield _TIME_IN_A_ZONE
+        elif _is_nested(cell):
+            yield from _clocks(cell.values() if isinstance(cell, dict) else cell)
+
+
+def _is_array(cell: object) -> bool:
+    """NumPy's, whose scalars have the same methods."""
+    return hasattr(cell, "tolist") and bool(getattr(cell, "ndim", 0))
+
+
+def _is_nested(cell: object) -> TypeGuard[Iterable[object]]:
+    is_array_of_objects = _is_array(cell) and str(getattr(cell, "dtype", None)) == "object"
+    return is_array_of_objects or isinstance(cell, dict | list | tuple)
+
+
+def _with_times_as_text(cell: object) -> object:
+    if isinstance(cell, dict):
+        return {key: _with_times_as_text(value) for key, value in cell.items()}
+    if _is_nested(cell):
+        return list(map(_with_times_as_text, cell))
+    return cell.isoformat() if isinstance(cell, date | time) else cell
+
+
 def as_text(cells: Iterable[object]) -> pa.Array:
     return pa.array([None if cell is None else _encodable(_text(cell)) for cell in cells], pa.large_string())
 
@@ -93,7 +131,7 @@ def as_text(cells: Iterable[object]) -> pa.Array:
 def _text(cell: object) -> str:
     if isinstance(cell, str):
         return cell
-    if isinstance(cell, dict | list | tuple | set | frozenset | bool):
+    if isinstance(cell, dict | list | tuple | set | frozenset | bool) or _is_array(cell):
         with suppress(TypeError, ValueError, RecursionError):
             return json.dumps(cell, default=_jsonable, ensure_ascii=False, separators=(",", ":"))
     return _ADDRESS.sub("", str(cell))

@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 
 from headrace.base.errors import BadRequest
 from headrace.client.job import Job
+from headrace.client.schemas import schema_of
 
 # An input that is no frame: a job's results, an id or an address, or a file or a folder on this machine.
 Reference: TypeAlias = Job | str | os.PathLike[str]
@@ -29,7 +30,7 @@ def as_json(fields: Mapping[str, object]) -> dict[str, object]:
 
 def _value(name: str, value: object) -> object:
     if name == "schema" and hasattr(value, "model_json_schema"):
-        value = value.model_json_schema()
+        value = schema_of(value)
     try:
         if name == "choices":
             _check_none_missing(value)

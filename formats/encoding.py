@@ -44,7 +44,7 @@ class Utf8Stream(RawReader):
 
     def __init__(self, source: Readable, encoding: str | None = None) -> None:
         self.encoding = "utf-8"
-        self.is_guess = False
+        self.is_guess = self.has_bom = False
         self._lines = 0
         self._chunks = self._as_utf8(iter(lambda: source.read(_CHUNK), b""), encoding)
         self._ready = memoryview(b"")
@@ -68,7 +68,7 @@ class Utf8Stream(RawReader):
     def _as_utf8(self, chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
         head = next(chunks, b"")
         if head.startswith(codecs.BOM_UTF8):
-            encoding = "utf-8"
+            encoding, self.has_bom = "utf-8", True
         elif not encoding or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             # ASCII reads the same in every code page, so detection waits for another byte. UTF-16 has NULs.
             has_nul = b"\0" in head[:4096]

@@ -12,9 +12,16 @@ from headrace.formats.text import too_long
 _CHUNK = 2**20
 _SPACE = re.compile(r"[ \t\r\n]*")
 _LINE_BREAK = re.compile(rb"[\r\n][ \t\r\n]*")
+_CAUSES = {
+    ("```", "~~~"): "it is a Markdown code fence. Keep only the lines inside the fence",
+    ("#", "//", "/*"): "it has a comment, and JSON has none. Remove the comments",
+}
 
 
-def not_json(line: int, reason: str) -> BadInput:
+def not_json(line: int, reason: str, text: str | bytes = "") -> BadInput:
+    """`text` starts where the fault is. It may show a plainer cause than the parser's."""
+    start = text[:80] if isinstance(text, str) else text[:80].decode("ascii", "replace")
+    reason = next((cause for marks, cause in _CAUSES.items() if start.lstrip().startswith(marks)), reason)
     return BadInput(f"Line {line} is not valid JSON: {reason}.", code="invalid_json_line", line=line)
 
 
@@ -60,9 +67,10 @@ class Scanner:
                 raise not_json(self.line, f"it nests deeper than {jsontext.MAX_DEPTH} levels") from None
             except json.JSONDecodeError as error:
                 line = self.line + self._buffer.count("\n", self._at, error.pos)
+                rest = self._buffer[error.pos : error.pos + 80]
                 is_cut_off = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 20
                 if not (is_cut_off and self._fill()):
-                    raise not_json(line, error.msg.removesuffix(" at")) from None
+                    raise not_json(line, error.msg.removesuffix(" at"), rest) from None
             except ValueError as error:
                 raise not_json(self.line, str(error)) from None
             else:
@@ -88,7 +96,7 @@ class Scanner:
         for _ in self._entries("}", "the object needs a comma or its closing brace here"):
             key = self.value() if self.peek() == '"' else None
             if key is None or self.peek() != ":":
-                raise not_json(self.line, "the object needs a quoted key and a colon here")
+                raise not_json(self.line, "the object needs a quoted key and a colon here", self._buffer[self._at :])
             self._advance(1)
             self.peek()
             yield json.loads(key.decode("utf-8", "replace"))
@@ -102,10 +110,10 @@ class Scanner:
             if self.peek() == ",":
                 self._advance(1)
             elif self.peek() != closer:
-                raise not_json(self.line, fault)
+                raise not_json(self.line, fault, self._buffer[self._at :])
         self._advance(1)
 
     def finish(self, last: str) -> None:
         """Raise unless the text ends here."""
         if self.peek():
-            raise not_json(self.line, f"there is more text after the {last}")
+            raise not_json(self.line, f"there is more text after the {last}", self._buffer[self._at :])

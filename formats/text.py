@@ -96,6 +96,10 @@ class Text:
     def encoding(self) -> str:
         return self._utf8.encoding
 
+    @property
+    def is_plain_utf8(self) -> bool:
+        return self.encoding == "utf-8" and not self._utf8.has_bom
+
     def warnings(self, remedy: str) -> list[str]:
         """The warnings for the text that has been read so far."""
         return list(filter(None, [self._utf8.guess_warning(remedy)]))

@@ -126,6 +126,9 @@ class Output(Options):
         ResultFormat | None, option("Result format", "Default: Parquet for vectors or in S3, and otherwise JSONL.")
     ] = None
     uri: Annotated[str | None, option("Write results to", "A new s3://bucket/prefix/.")] = None
+    plain_csv: Annotated[
+        bool, option("Plain CSV", "Write CSV with commas and no byte order mark, whatever the input had.")
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,10 @@ import pyarrow as pa
 from headrace.base.errors import BadInput
 from headrace.formats import jsontext
 from headrace.formats.tables.periods import period_formatter
+from headrace.formats.tables.zones import known_zone
 
 _encoder = msgspec.json.Encoder(decimal_format="number")
+_quoting_encoder = msgspec.json.Encoder()
 _PLAIN = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
@@ -68,11 +70,13 @@ def values_of(column: pa.Array, field: pa.Field, of_bytes: Callable[[bytes], obj
     if pa.types.is_float32(column.type):
         # Through text, so that 1.1 does not become 1.100000023841858.
         column = column.cast(pa.string()).cast(pa.float64())
+    if (zoned := _with_leaves(column.type, _in_known_zone)) != column.type:
+        column = column.cast(zoned)
     try:
         cells = column.to_pylist(maps_as_pydicts="strict")
     except (ValueError, OverflowError, KeyError, TypeError):
         # Python has no nanoseconds, no years past 9999, and no repeated keys.
-        cells = column.cast(_times_as_text(column.type)).to_pylist()
+        cells = column.cast(_with_leaves(column.type, _time_as_text)).to_pylist()
     return [_plain(cell, of_bytes) for cell in cells]
 
 
@@ -91,16 +95,23 @@ def _pandas_formatter(field: pa.Field) -> Callable[[Any], str] | None:
     return None
 
 
-def _times_as_text(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_temporal(kind):
-        return pa.string()
+def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_times_as_text(field.type)) for field in kind])
+        return pa.struct([field.with_type(_with_leaves(field.type, change)) for field in kind])
     if pa.types.is_map(kind):
-        return pa.map_(_times_as_text(kind.key_type), _times_as_text(kind.item_type))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return pa.large_list(_times_as_text(kind.value_type))
-    return kind
+        return pa.map_(_with_leaves(kind.key_type, change), _with_leaves(kind.item_type, change))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        item = _with_leaves(kind.value_type, change)
+        return kind if item == kind.value_type else pa.large_list(item)
+    return change(kind)
+
+
+def _time_as_text(kind: pa.DataType) -> pa.DataType:
+    return pa.string() if pa.types.is_temporal(kind) else kind
+
+
+def _in_known_zone(kind: pa.DataType) -> pa.DataType:
+    return pa.timestamp(kind.unit, known_zone(kind.tz)) if pa.types.is_timestamp(kind) and kind.tz else kind
 
 
 def _plain(value: object, of_bytes: Callable[[bytes], object]) -> object:
@@ -124,9 +135,9 @@ def _plain(value: object, of_bytes: Callable[[bytes], object]) -> object:
     return str(value)
 
 
-def as_json(value: object) -> bytes:
+def as_json(value: object, *, quotes_decimals: bool = False) -> bytes:
     try:
-        return _encoder.encode(value)
+        return (_quoting_encoder if quotes_decimals else _encoder).encode(value)
     except UnicodeEncodeError:
         return jsontext.dump(value)
 
@@ -140,6 +151,8 @@ def joined_objects(first: bytes, second: bytes) -> bytes:
 def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
+    if isinstance(value, datetime.date):
+        return value.isoformat()
     if isinstance(value, float) and math.isinf(value):
         return str(value)
     return as_json(value).decode()

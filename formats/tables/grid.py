@@ -19,8 +19,9 @@ _MADE_UP_NAME = re.compile(r"column_\d+")
 # A number, a date or a time.
 _FIGURE = re.compile(r"\W*+\d[\d\W]*+")
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt|totale|totaal|итого|合計|合计):?\s*", re.IGNORECASE)
-# A sheet cell's number or boolean, and its number format as a built-in id or a code.
-TypedCell = tuple[float, int | str]
+# A sheet cell's number or boolean, its number format as a built-in id or a code, and its whole value as text if the
+# format hides a part of it.
+TypedCell = tuple[float, int | str] | tuple[float, int | str, str]
 # How much is kept of the first rows, to look for a second header row. Only a short cell can be a number.
 _SAMPLE_ROWS = 20
 _SAMPLE_CHARS = 40
@@ -60,10 +61,13 @@ def find_header(sample: Sequence[Record], names: Sequence[str], options: ReadOpt
         return named[1]  # The first is a title that happens to be a column's name.
     if named or not whole:
         return (named or records)[0]
-    if _could_be_names(whole[0], records):
-        return whole[0]
     # A header that leaves a column unnamed is not in `whole`, so look above the first row that is.
-    above = (record for record in records if record.line < whole[0].line)
+    above = [record for record in records if record.line < whole[0].line]
+    if _could_be_names(whole[0], records):
+        if is_second_header([record for record in whole if len(record.cells) == len(whole[0].cells)]):
+            return whole[0]
+        # Words over words may be a header or a row. A title is short or set apart, and the upper choice loses no row.
+        above = [record for record in above[-1:] if _is_next_to(record, whole[0])]
     wide = (record for record in above if len(_filled(record)) * 2 > len(needed) + 1)
     return next((record for record in wide if _could_be_names(record, records)), whole[0])
 
@@ -84,6 +88,10 @@ def is_total(row: Record) -> bool:
 
 def _filled(record: Record) -> set[int]:
     return {n for n, cell in enumerate(record.cells) if cell.strip()}
+
+
+def _is_next_to(upper: Record, lower: Record) -> bool:
+    return upper.line + 1 == lower.line and not any(cell.rstrip().endswith(":") for cell in upper.cells)
 
 
 def _could_be_names(header: Record, records: Sequence[Record]) -> bool:

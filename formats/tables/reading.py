@@ -17,6 +17,7 @@ from headrace.formats.tables import sizes
 from headrace.formats.tables.arrow import ipc
 from headrace.formats.tables.arrow.parquet import read_parquet
 from headrace.formats.tables.csv.reading import read_delimited
+from headrace.formats.tables.csv.style import CsvStyle
 from headrace.formats.tables.documents.choosing import Guess
 from headrace.formats.tables.documents.kinds import Kind, kind_of
 from headrace.formats.tables.documents.reading import read_documents
@@ -123,6 +124,9 @@ def _read_text(
         for batch in table.batches:
             # The first byte that tells the encoding may come late.
             table.detected["encoding"] = text.encoding
+            if not is_json:
+                # Without a BOM, Excel would take the result for its own code page.
+                table.detected |= CsvStyle(table.detected["separator"] or ",", not text.is_plain_utf8).as_detected()
             table.warnings.update(text.warnings("set `read.encoding`"))
             yield batch
 

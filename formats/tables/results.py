@@ -1,14 +1,18 @@
 """A table with columns added to it, as a writer takes it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
 from itertools import chain
 from typing import Any, NamedTuple
 
+import msgspec
 import pyarrow as pa
 
 from headrace.formats import jsontext
 from headrace.formats.tables import cells
+from headrace.formats.tables.csv.style import CsvStyle
 from headrace.formats.tables.result_column import Column
 from headrace.formats.tables.table import file_content
 
@@ -32,6 +36,20 @@ class ResultChunk:
     typed: pa.Array | None = None
     encoded: Encoded | None = None
 
+    def with_whole_values(self) -> "ResultChunk":
+        """A prompt has a sheet's number as the sheet shows it. A result must not, where that hides a part of it."""
+        wholes: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        for row, held in enumerate(() if self.typed is None else self.typed.to_pylist()):
+            for name, typed in msgspec.json.decode(held).items():
+                if len(typed) > 2:
+                    wholes[name][row] = typed[2]
+        batch = self.batch
+        for name, by_row in wholes.items():
+            at = batch.schema.get_field_index(name)
+            texts = [by_row.get(row, text) for row, text in enumerate(batch.column(at).to_pylist())]
+            batch = batch.set_column(at, batch.field(at), pa.array(texts, batch.field(at).type))
+        return replace(self, batch=batch) if wholes else self
+
 
 @dataclass
 class ResultTable:
@@ -46,6 +64,7 @@ class ResultTable:
     sheet: str | None = None
     # The field of each chunk's `typed`.
     typed_field: pa.Field | None = None
+    csv_style: CsvStyle = field(default_factory=CsvStyle)
     # Only the tables that `parts` yields count their rows.
     rows_read: int = 0
 
@@ -96,4 +115,5 @@ class ResultTable:
     def added_arrays(self, chunk: ResultChunk) -> list[pa.Array]:
         outputs, *others = zip(*chunk.added, strict=True)
         output_type, *other_types = self.added_schema.types
-        return [self.output.as_array(outputs, output_type), *map(pa.array, others, other_types)]
+        with_decimals_as_text = msgspec.to_builtins(others, builtin_types=(date, datetime))
+        return [self.output.as_array(outputs, output_type), *map(pa.array, with_decimals_as_text, other_types)]

@@ -24,7 +24,7 @@ def has_encoded_chunks(format_name: str) -> bool:
 
 
 def encode(table: ResultTable, chunk: ResultChunk, format_name: str) -> Encoded:
-    return chunk.encoded or _ENCODERS[format_name](table, chunk)
+    return chunk.encoded or _ENCODERS[format_name](table, chunk.with_whole_values())
 
 
 def write(table: ResultTable, format_name: str, scratch: Path | None = None) -> Iterator[bytes]:

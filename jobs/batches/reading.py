@@ -192,4 +192,4 @@ def _parse(data: bytes, line: int) -> object:
     try:
         return jsontext.parse(data, finite=True)
     except ValueError as error:
-        raise not_json(line, str(error)) from None
+        raise not_json(line, str(error), data) from None

@@ -207,6 +207,10 @@ class Endpoint(ABC):
             # Another server's reply may have any shape. It still counts as an answer.
             return Summary()
 
+    def as_expected(self, request: bytes, reply: Reply) -> Reply:
+        """The reply as the users of the endpoint's SDK expect it, where an engine's differs."""
+        return reply
+
     def was_cut(self, request: Body, reply: Reply, context: int | None) -> bool:
         """Whether `truncate_prompt_tokens` cut the prompt. Replies do not say, so a prompt at the limit counts."""
         limit = request.get("truncate_prompt_tokens")

@@ -1,12 +1,17 @@
 """Anthropic's Messages."""
 
+import re
+
 import msgspec
 
 from headrace.jobs.endpoints.endpoint import Body, Endpoint, Route, Sample
 from headrace.jobs.endpoints.usage import Details, Summary, Tokens, Usage
+from headrace.jobs.records import Reply
 
 # Anthropic's stop reasons, as OpenAI's finish reasons. Any other becomes `stop`.
 _FINISH_REASONS = {"max_tokens": "length", "tool_use": "tool_calls", "refusal": "content_filter"}
+# Inside a string, the quotes would be escaped.
+_ASKS_TO_CACHE = re.compile(rb'"cache_control"\s*:\s*\{')
 
 
 class _Usage(Usage):
@@ -19,7 +24,7 @@ class _Usage(Usage):
         # Anthropic's `input_tokens` leaves out the tokens that were read from the cache or written to it.
         cached = self.cache_read_input_tokens or 0
         self.prompt_tokens = self.input_tokens + cached + (self.cache_creation_input_tokens or 0)
-        self.prompt_tokens_details = Details(cached_tokens=cached)
+        self.prompt_tokens_details = self.prompt_tokens_details or Details(cached_tokens=cached)
         self.completion_tokens = self.output_tokens
 
 
@@ -52,6 +57,21 @@ class Messages(Endpoint):
         if calls and not text:
             text = msgspec.json.encode(calls).decode()
         return [Sample(text, _FINISH_REASONS.get(reply.get("stop_reason", ""), "stop"))]
+
+    def as_expected(self, request: bytes, reply: Reply) -> Reply:
+        """Anthropic caches only where a request asks. vLLM caches every prompt, and so leaves `input_tokens` at 0."""
+        usage = self.summarise(reply).usage if reply.ok and not _ASKS_TO_CACHE.search(request) else None
+        if not isinstance(usage, _Usage) or usage.input_tokens == usage.prompt_tokens:
+            return reply
+        body = msgspec.json.decode(reply.body)
+        body["usage"] |= {"input_tokens": usage.prompt_tokens, "cache_read_input_tokens": 0}
+        # The job's own count of cached tokens comes from this field, which the SDK ignores.
+        body["usage"] |= {
+            "cache_creation_input_tokens": 0,
+            "prompt_tokens_details": {"cached_tokens": usage.cache_read_input_tokens or 0},
+        }
+        reply.body = msgspec.json.encode(body)
+        return reply
 
     def shown_prompt(self, body: Body) -> object:
         system, messages = body.get("system"), body.get("messages")

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from headrace.formats.tables.csv.style import CsvStyle
 from headrace.formats.tables.result_column import Column
 from headrace.formats.tables.results import ResultChunk, ResultTable
 from headrace.formats.tables.rows import taken
@@ -39,7 +40,8 @@ def joined(
         ResultChunk(rows.drop_columns(hidden) if hidden else rows, values, rows[typed_column] if typed_column else None)
         for rows, values in grouped_rows(table.batches, added, [*columns, *added_schema.names])
     )
-    return ResultTable(schema, json_kinds, added_schema, output, chunks, table.detected.get("sheet"), typed)
+    sheet, style = table.detected.get("sheet"), CsvStyle.of(table.detected)
+    return ResultTable(schema, json_kinds, added_schema, output, chunks, sheet, typed, style)
 
 
 def grouped_rows(

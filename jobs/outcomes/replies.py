@@ -179,7 +179,7 @@ class ReplyReader:
         outcome, reason, typed = WHOLE, None, self._untyped
         if self.fields:
             try:
-                typed = self.fields.values(msgspec.json.decode(sample.output or ""))
+                typed = self.fields.read(sample.output or "")
             except (msgspec.DecodeError, ValueError, RecursionError) as fault:
                 outcome, reason = verdicts.INVALID_JSON, str(fault)
         elif self._choices and sample.output not in self._choices:

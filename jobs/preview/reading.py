@@ -140,11 +140,11 @@ class _Previewer:
             self._prompter.check_all_seen()
         if self._chunker:
             self._table.detected[NUMBERED_IN] = free_name("chunk", self._prompter.columns())
+        unread_rows = [] if self._scan.has_every_row else list(self._unread_rows_warnings())
         found = report(self._table, self._options, self._prompter, self._model.prefixes)
         if self._gold:
             found.warnings += self._gold.check(found.columns, has_every_row=has_every_row)
-        if not self._scan.has_every_row:
-            found.warnings += self._unread_rows_warnings()
+        found.warnings += unread_rows
         estimate = self._estimate(history)
         if estimate["rows_too_long"]:
             too_long = (
@@ -154,7 +154,7 @@ class _Previewer:
             )
             found.warnings.append(" ".join(filter(None, [too_long, how_to_cut(self._options)])))
         return {
-            "detected": self._table.detected,
+            "detected": found.detected or {},
             "columns": found.columns,
             "output_columns": found.output_columns,
             "warnings": found.warnings,

@@ -21,6 +21,7 @@ from headrace.jobs.outcomes.verdicts import CUT_OFF, CUT_OFF_REASON
 from headrace.jobs.prompts.chat_template import text_of
 from headrace.jobs.prompts.fitting import Fitter
 from headrace.jobs.prompts.framing import Exchange, Frame, split_system
+from headrace.jobs.prompts.grammar import enforceable
 from headrace.jobs.prompts.instructions import Wording, wording_for
 from headrace.jobs.prompts.media_cells import urls_in
 from headrace.jobs.prompts.prefixes import Prefixes
@@ -295,7 +296,7 @@ def _constraint(options: JobOptions) -> Body:
     if options.choices:
         return {"structured_outputs": {"choice": options.labels}}
     if options.schema is not None:
-        described = {"name": "answer", "schema": options.schema}
+        described = {"name": "answer", "schema": enforceable(options.schema)}
         return {"response_format": {"type": "json_schema", "json_schema": described}}
     return {}
 

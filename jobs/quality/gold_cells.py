@@ -150,6 +150,8 @@ class _PartReader:
         with suppress(ValueError, RecursionError):
             if value is not None or part.takes_null:
                 return plain_text(unpacked(fitted(value, part.kind, ""), part.kind))
+        if pa.types.is_temporal(part.kind):
+            raise _NotAnAnswer(cell, "a date as ISO 8601 writes it, such as 2026-03-01")
         if not part.is_number:
             raise _NotAnAnswer(cell, "JSON that fits the schema")
         number = "a whole number" if pa.types.is_integer(part.kind) else "a number"

@@ -25,7 +25,7 @@ class Part(NamedTuple):
 
     @property
     def is_number(self) -> bool:
-        return bool(pa.types.is_integer(self.kind) or pa.types.is_floating(self.kind))
+        return any(is_a(self.kind) for is_a in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))
 
 
 class Parts(list[Part]):
@@ -38,7 +38,7 @@ class Parts(list[Part]):
         if options.schema is not None:
             fields = Fields(options.schema)
             by_name = allowed(options.schema)
-            for column, kind in fields.types.items():
+            for column, kind in fields.kinds.items():
                 name = column if fields.is_object else None
                 values, items, takes_null = by_name.get(name, Allowed(None, None, True))
                 self.append(Part(name, _texts(values), kind, _texts(items), takes_null))

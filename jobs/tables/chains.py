@@ -38,7 +38,8 @@ def as_input(job: Job, folder: Folder) -> Table:
         batches = in_batches(([row] for chunk in results.chunks for row in json_rows(results, chunk)), schema)
     names = job.report.output_columns
     verdicts = {ERRORS_IN: names.get("error", "error"), FINISHES_IN: names.get("finish_reason", "finish_reason")}
-    return Table(schema, batches, {"job": job.id, **verdicts, "sheet": results.sheet}, job.total)
+    detected = {"job": job.id, **verdicts, "sheet": results.sheet, **results.csv_style.as_detected()}
+    return Table(schema, batches, detected, job.total)
 
 
 def _as_arrow(results: ResultTable) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

@@ -7,6 +7,7 @@ from headrace.formats.tables.columns import loosely
 from headrace.jobs.endpoints import TASKS_OF, thinking
 from headrace.jobs.endpoints.params import check_params
 from headrace.jobs.options import JobOptions
+from headrace.jobs.prompts.grammar import enforceable
 from headrace.jobs.quality.parts import Parts
 from headrace.jobs.schemas import check_schema
 from headrace.jobs.window import window_of
@@ -27,6 +28,7 @@ def check_options(options: JobOptions) -> None:
         raise BadRequest("A choice is listed twice.", param="choices")
     if options.schema is not None:
         check_schema(options.schema)
+        enforceable(options.schema)
     if options.examples and options.images:
         raise BadRequest("examples are text, so they cannot go with images.", param="examples")
     if options.seed and not (options.sample or options.agreement):

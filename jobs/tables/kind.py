@@ -22,7 +22,7 @@ from headrace.jobs.endpoints.kinds import IMAGES
 from headrace.jobs.folder import Folder, Writer
 from headrace.jobs.job import Collected, Job, JobKind, NewJob, Round, Written
 from headrace.jobs.option_info import retried_as
-from headrace.jobs.options import JobOptions, Output
+from headrace.jobs.options import JobOptions
 from headrace.jobs.outcomes.answers import Answers, usual_width
 from headrace.jobs.outcomes.joining import of_table
 from headrace.jobs.outcomes.replies import ReplyReader
@@ -73,7 +73,7 @@ class TableKind(JobKind):
     def asked(cls, options: JobOptions) -> Self:
         """The kind for a new job, or BadRequest. The format is stored, so that a later default cannot change it."""
         check_options(options)
-        return cls(replace(options, output=Output(options.format, options.output.uri)))
+        return cls(replace(options, output=replace(options.output, format=options.format)))
 
     @classmethod
     def load(cls, stored: object) -> Self:

@@ -7,6 +7,7 @@ from itertools import chain
 import pyarrow as pa
 
 from headrace.formats.frames import Sink
+from headrace.formats.tables.csv import style
 from headrace.formats.tables.sampling import sampled
 from headrace.formats.tables.table import Table, no_rows, saving
 from headrace.formats.tables.xlsx.limits import checked_batches
@@ -144,8 +145,9 @@ def report(table: Table, options: JobOptions, prompter: Prompter, prefixes: Pref
     columns = prompter.columns()
     check_output_column(options, columns)
     answers = Answers(ReplyReader(options, extras=options.extras()), columns)
+    unwanted = style.KEYS if options.output.plain_csv else ()
     return JobReport(
-        detected=table.detected,
+        detected={key: value for key, value in table.detected.items() if key not in unwanted},
         columns=columns,
         output_columns=added_columns(answers, table.detected),
         warnings=[*sorted(table.warnings), *advice.before_running(options), *filter(None, [prefixes.warning])],

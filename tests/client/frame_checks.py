@@ -50,6 +50,21 @@ def index_is_kept(index, words, expected, client):
     assert list(result["output"]) == expected
 
 
+def times_keep_their_own_zones(client):
+    given = ["2024-03-30T10:00:00+01:00", "2024-03-30T10:00:00-05:00"]
+    times = [datetime.datetime.fromisoformat(text) for text in given]
+    columns = {"at": times, "inner": [{"at": [each]} for each in times], "clock": [each.timetz() for each in times]}
+    result = said(client, pd.DataFrame(columns), "{{ at }} {{ inner.at.0 }} {{ clock }}")
+    assert list(result["output"]) == [f"{text} {text} {text[11:]}" for text in given]
+
+
+def conversations_may_be_arrays_of_two_shapes(client):
+    parts = np.array([{"type": "text", "text": "SAY two"}])
+    chats = [np.array([{"role": "user", "content": content}]) for content in ("SAY one", parts)]
+    result = client.run(pd.DataFrame({"chat": chats}), model="fake", messages="chat")
+    assert list(result["output"]) == ["one", "two"]
+
+
 def every_dtype_is_kept(client):
     columns = {
         "category": pd.Categorical(["b", "a", "b"], ["z", "b", "a"], ordered=True),

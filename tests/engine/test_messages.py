@@ -60,3 +60,9 @@ def test_a_message_batch_counts_cached_tokens_as_read(answered):
     job, results = answered
     messages = [result.message for result in results.values() if result.type == "succeeded"]
     assert job.raw["usage"]["input_tokens"] == sum(map(tokens_read, messages))
+
+
+def test_a_message_that_asks_for_no_caching_has_its_whole_prompt_in_input_tokens(answered):
+    _, results = answered
+    for message in (results[name].message for name in ("plain", "stop", "prefill")):
+        assert message.usage.input_tokens == tokens_read(message) > 20

@@ -99,7 +99,11 @@ def _flags(option):
     shorthands = [f"--{name.replace('_', '-')}" for name in SHORTHANDS.get(option.name, ())]
     names = shorthands if option.name in SHORTHANDS else flag_names(option)
     listed = ", ".join(f"`{name}`" for name in names)
-    by_hand = {"input": "the first argument", "output": "`--output`, `-o`", "task": f"{listed}, `--query`, `--audio`"}
+    by_hand = {
+        "input": "the first argument",
+        "output": "`--output`, `-o`, `--plain-csv`",
+        "task": f"{listed}, `--query`, `--audio`",
+    }
     return by_hand.get(option.name, listed)
 
 

@@ -59,3 +59,17 @@ def tried(given, prompt="{{ text }}", images=None, **options):
 
     found = {"detected": table.detected, "warnings": sorted(table.warnings)}
     return SimpleNamespace(prompts=prompts, columns=list(columns), result=result, **found)
+
+
+def answered(texts, **options):
+    """A function from a format to the result of a job whose model gave these answers."""
+    spec = JobOptions(input="", model="", prompt="{{ text }}", **options)
+    bodies = [json.dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]}) for text in texts]
+
+    def result(format_name):
+        table = read_table(sources("text\n" + "row\n" * len(texts)), ["text"], spec.read, Settings())
+        results = (Result(n, b"", Reply(200, body.encode())) for n, body in enumerate(bodies, 1))
+        joined = of_table(table, {"text": "string"}, Answers(ReplyReader(spec), ["text"]), results)
+        return b"".join(writing.write(joined, format_name))
+
+    return result

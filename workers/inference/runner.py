@@ -240,7 +240,7 @@ class Runner:
             reply = await way.answer(endpoint.path, request)
         if "truncate_prompt_tokens" in request:
             reply.prompt_cut = endpoint.was_cut(request, reply, self._engine.progress().context)
-        return reply
+        return endpoint.as_expected(row.body, reply)
 
     def _request(self, row: StartedRow) -> Body:
         body: Body = msgspec.json.decode(row.body)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from headrace.base.errors import BadInput
 from headrace.formats.tables.class_labels import class_labels
+from headrace.formats.tables.csv import style
 from headrace.formats.tables.folders.listing import listed
 
 _EXTENSION = (b"ARROW:extension:name", b"ARROW:extension:metadata")
@@ -139,6 +140,8 @@ class Findings:
                 self._counted[key] = value
             elif self._parts == 1:
                 self.detected[key] = value
+            elif key in style.KEYS:
+                continue  # The first part gives the style, and `separator` and `encoding` show the differences.
             elif value != self.detected.get(key):
                 self.add("in_other_files", f"{key} {value!r}")
 

@@ -18,15 +18,26 @@ from headrace.formats.text import Text
 _MAX_COLUMNS = 10_000
 # A whole object on the first line, and then another object or the end.
 _JSON_LINES = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*+([\r\n]\s*+\{|\s*+$)")
+# A line with a quote or a tab may be a table's, whose cell holds the fence.
+_FENCE = re.compile(rb'(?:[^"\t\n]*+\n){0,10}? *+((?:```|~~~)[^\n]*+\n)')
+_COMMENTS = rb"(?:\s|(?:#|//)[^\t\n]*+\n|(?s:/\*.*?\*/))*+"
+_JSON = re.compile(rb'%b(\{%b["}]|\[%b([{\]]|\[|"[^\n]*+\s*+$|$))' % ((_COMMENTS,) * 3))
 
 
 def looks_like_json(head: bytes) -> bool:
-    # JSON behind a comment or a code fence is still JSON, so that the error is about that line.
-    head = re.sub(rb"\A(```|//)[^\n]*\n", b"", head)
-    return re.match(rb'\s*(\{\s*["}]|\[\s*([{\]]|\[|"[^\n]*+\s*+$|$))', head) is not None
+    # JSON behind comments or a code fence is still JSON, so that the error is about those.
+    fence = _FENCE.match(head)
+    return _JSON.match(head, fence.end() if fence else 0) is not None
+
+
+def _check_not_fenced(head: bytes) -> None:
+    """A chat's reply may have words ahead of its fence, and a parser would blame those."""
+    if (found := _FENCE.match(head)) and looks_like_json(head):
+        raise not_json(head.count(b"\n", 0, found.start(1)) + 1, "", found[1])
 
 
 def read_json(text: Text, names: Sequence[str], orient: str | None, settings: Settings) -> Table:
+    _check_not_fenced(text.head)
     by_line = _JSON_LINES.match(text.head)
     values = text.json_lines() if by_line else _values(text)
     detected: dict[str, object] = {"format": "jsonl" if by_line else "json"}
@@ -74,7 +85,7 @@ def _parsed(line: int, text: bytes, kind: type) -> Any:
     try:
         row = jsontext.parse(text)
     except ValueError as error:
-        raise not_json(line, str(error)) from None
+        raise not_json(line, str(error), text) from None
     if not isinstance(row, kind):
         name = "array, as the first is" if kind is list else "object"
         raise BadInput(f"Line {line} has a row that is not a JSON {name}.", code="invalid_json_line", line=line)

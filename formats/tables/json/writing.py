@@ -22,7 +22,9 @@ def json_rows(table: ResultTable, chunk: ResultChunk) -> Iterator[bytes]:
     else:
         inputs = list(map(jsontext.strict, chunk.batch.column(0).to_pylist()))
     for row, values in zip(inputs, table.added_values(chunk), strict=True):
-        yield cells.joined_objects(row, cells.as_json(dict(zip(added_names, values, strict=True))))
+        # Most readers of JSON would round a decimal that is written as a number.
+        added = cells.as_json(dict(zip(added_names, values, strict=True)), quotes_decimals=True)
+        yield cells.joined_objects(row, added)
 
 
 def encode_jsonl(table: ResultTable, chunk: ResultChunk) -> Encoded:

@@ -30,7 +30,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, Val
 _TYPED_COLUMN = "\uffff typed"
 _CALCULATE = "Open the workbook in a spreadsheet, and save it."
 _ROUNDED = (
-    "Some numbers are rounded as the sheet shows them, in prompts and in any result but a workbook. "
+    "Some numbers reach the prompts rounded, as the sheet shows them. The result keeps them whole. "
     "Set `number_formats` to false for every digit."
 )
 _MOST_WARNINGS = 5

@@ -162,9 +162,11 @@ def rows_of(sheet: Sheet, formatted: bool = True) -> Iterator[SheetRow]:
                     number = value
                     if cell["data_type"] == "d":  # The strict form of xlsx writes a date as text.
                         number = to_excel(value, sheet.epoch)  # type: ignore[no-untyped-call]
-                    row.typed[column] = (style.in_1900(number), style.stored)
-                    text, is_rounded = shown(number, style, formatted)
-                    if is_rounded:
+                    text, whole = shown(number, style, formatted)
+                    typed = style.in_1900(number), style.stored
+                    row.typed[column] = typed if whole is None else (*typed, whole)
+                    # A dash for zero hides nothing that a prompt needs.
+                    if whole and number:
                         row.rounded.append(column)
                 if text:
                     row.cells[column] = text

@@ -55,8 +55,10 @@ class _Sheet:
         limits.check_columns(len(self._names))
         self._sheet = book.add_worksheet(table.sheet if _SHEET_NAME.fullmatch(table.sheet or "") else "Results")
         self._style = cache(lambda number_format: book.add_format({"num_format": number_format}))
+        first_added = len(self._names) - len(table.added_schema)
         inputs = list(table.text_fields.values())
         self._date_formats = {column: _date_format(field.type) for column, field in enumerate(inputs)}
+        self._date_formats |= enumerate(map(_date_format, table.added_schema.types), first_added)
         self._may_be_cut = {column for column, field in enumerate(inputs) if file_content(field)}
         self._rows = 0
         self._sheet.freeze_panes(1, 0)
@@ -75,7 +77,7 @@ class _Sheet:
             self._rows += 1
             numbers = msgspec.json.decode(held) if held else {}
             for column, (name, value) in enumerate(zip(self._names, values, strict=True)):
-                self._write(column, *numbers.get(name, (value, None)))
+                self._write(column, *numbers.get(name, (value, None))[:2])
 
     def _fit_widths(self, columns: Iterable[Iterable[object]]) -> None:
         """A number that is too wide for its column shows as ####."""
@@ -92,7 +94,7 @@ class _Sheet:
             self._sheet.write_number(self._rows, column, value, self._style(number_format or "General"))
         elif _is_exact_in_excel(value):
             self._sheet.write_number(self._rows, column, value)
-        elif self._date_formats.get(column) and (when := _as_date(value)):
+        elif self._date_formats.get(column) and (when := _as_date(cells.as_text(value))):
             self._sheet.write_datetime(self._rows, column, when, self._style(self._date_formats[column]))
         else:
             self._write_text(column, cells.encodable(cells.as_text(value)))

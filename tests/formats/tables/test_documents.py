@@ -58,7 +58,7 @@ TEXTS = {
     "notes/windows.txt": (FRENCH.encode("cp1252"), FRENCH),
     "page.html": (
         "<style>p {}</style><script>go()</script><p>Fish &amp; <b>chips</b></p><p>Peas",
-        "Fish & chips\nPeas",
+        "Fish & chips\n\nPeas",
     ),
     "polish.htm": ('<meta charset="iso-8859-2"><p>Zażółć</p>'.encode("iso-8859-2"), "Zażółć"),
     "report.pdf": (pdf("Café\n3,50 €", "", "End"), "Café\n3,50 €\n\nEnd"),

@@ -91,6 +91,76 @@ def test_a_header_may_leave_a_well_filled_column_unnamed(names, rows):
     assert (len(found), list(found[0])) == (4, ["id", "text", "column_3"])
 
 
+@pytest.mark.parametrize("as_file", [str, lambda text: as_xlsx(A=[line.split(",") for line in text.splitlines()])])
+def test_a_header_with_an_unnamed_column_is_found_above_rows_of_words(as_file):
+    rows = "Ana,Late,red\nBo,Fine,blue\n"
+    found = read(as_file(f"Name,Comment,\n{rows}"), ())
+    assert (len(found), list(found[0])) == (2, ["Name", "Comment", "column_3"])
+    for title in ("Made by:,Ana,\n", "Tickets,March,\n,,\n"):
+        assert list(read(as_file(f"{title}Name,Comment,Tag\n{rows}"), ())[0]) == ["Name", "Comment", "Tag"]
+
+
+ROW = '{"text": "a"}\n'
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (f"```jsonl\n{ROW}{ROW}```\n", "Line 1 .* code fence"),
+        (f"Here it is:\n\n~~~\n{ROW}~~~\n", "Line 3 .* code fence"),
+        (f"{ROW}{ROW}```\n", "Line 3 .* code fence"),
+        (f"# One\n# Two\n{ROW}", "Line 1 .* comment"),
+        (f"{ROW}// One\n{ROW}", "Line 2 .* comment"),
+        (f"/* One\n*/ [{ROW}]", "Line 1 .* comment"),
+        (f"[\n  // One\n{ROW}]", "Line 2 .* comment"),
+    ],
+)
+def test_json_that_is_fenced_or_has_comments_is_refused_for_that(content, said):
+    with pytest.raises(BadInput, match=said):
+        tried(content)
+
+
+def test_a_fence_inside_a_cell_is_text():
+    assert tried('text\n"See:\n```json\n{""a"": 1}\n```"\n').prompts == ['See:\n```json\n{"a": 1}\n```']
+
+
+@pytest.mark.parametrize(
+    ("zone", "shown"),
+    [
+        ("-0330", "08:30:00-03:30"),
+        ("UTC+01:00", "13:00:00+01:00"),
+        ("GMT+2", "14:00:00+02:00"),
+        ("pytz.FixedOffset(-90)", "10:30:00-01:30"),
+        ("dateutil//usr/share/zoneinfo/Europe/Paris", "13:00:00+01:00"),
+        ("Z", "12:00:00+00:00"),
+        ("Mars/Olympus", "12:00:00+00:00"),
+    ],
+)
+def test_a_time_in_any_writers_zone_is_the_same_instant(zone, shown):
+    noon = pa.array([12 * 3600 * 10**6], pa.timestamp("us", zone))
+    content = as_parquet(pa.table({"text": noon, "more": pa.ListArray.from_arrays([0, 1], noon)}))
+    seen = tried(content, "{{ text }} {{ more.0 }}")
+    assert seen.prompts == [f"1970-01-01T{shown} 1970-01-01T{shown}"]
+    assert pq.read_table(io.BytesIO(seen.result("parquet")))["text"].type == noon.type
+
+
+@pytest.mark.parametrize(
+    ("separator", "encoding", "has_bom"),
+    [
+        (";", "utf-8-sig", True),
+        (";", "cp1252", True),
+        ("\t", "utf-16", True),
+        ("|", "utf-8", False),
+        (",", "utf-8", False),
+    ],
+)
+def test_a_csv_goes_back_with_its_separator_and_with_a_bom_if_excel_needs_one(separator, encoding, has_bom):
+    content = f'id{separator}text\r\n1{separator}"Le café{separator} déjà fermé"\r\n'
+    header, row = tried(content.encode(encoding)).result("csv").decode().splitlines()
+    assert header == "\ufeff" * has_bom + separator.join(["id", "text", "output", "finish_reason", "error"])
+    assert row.startswith(content.splitlines()[1] + separator)
+
+
 def test_a_title_of_two_cells_is_no_header():
     assert list(read("Report,Tickets,\nid,text,tag\n1,a,b\n2,c,d\n", ())[0]) == ["id", "text", "tag"]
 

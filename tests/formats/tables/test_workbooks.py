@@ -17,7 +17,7 @@ from headrace.base.settings import Settings
 from headrace.formats.tables.xlsx import limits as xlsx_limits
 from headrace.jobs.options import JobOptions, Output
 from headrace.jobs.preview.reading import preview
-from tests.formats.tables.test_reading import as_parquet, as_xlsx
+from tests.formats.tables.test_reading import as_parquet, as_xlsx, read
 from tests.support.tables import sources, tried
 
 DAY = 46082.75  # 2026-03-01 18:00
@@ -47,6 +47,17 @@ SHOWN = [
     (0.4375, "h:mm AM/PM", "10:30 AM"),
     (1.125, "[h]:mm", "27:00"),
     (-1, "h:mm", "-1"),
+    (-1.5 / 24, "[h]:mm", "-1:30"),
+    (-1.5 / 24, "h:mm", "-1:30"),
+    (-0.25 / 24, "[h]:mm;-[h]:mm;0", "-0:15"),
+    (-25.25 / 24, "[h]:mm;[Red](h:mm)", "-1.05208333333333"),
+    (-1.5, "0.00;-General", "-1.5"),
+    (-1.5, '0.00;(General" h")', "(1.5 h)"),
+    (-20, '[>=1000000]0.0,,"M";[>=1000]0.0,"K";0', "-20"),
+    (-2000, '[<=-1000]-0.0,"K";0', "-2.0K"),
+    (5, '0" up";[=-1]"one down";0" other"', "5 up"),
+    (-0.001, "0.00", "0.00"),
+    (1234.56789, "#0.0E+0", "1234.56789"),
 ]
 
 
@@ -79,6 +90,26 @@ def test_rounding_is_counted_and_warned_of():
     assert tried(formatted(SHOWN[:7])).warnings == []
     seen = tried(formatted([(0.00012, "0.000", ""), (19.99, "0", ""), (DAY, 14, ""), (1200, "#,##0", "")]))
     assert (seen.detected["rounded_numbers"], "`number_formats`" in seen.warnings[0]) == (3, True)
+
+
+@pytest.mark.parametrize("format_name", ["jsonl", "csv", "parquet"])
+def test_a_result_has_the_stored_value_wherever_the_sheet_hides_a_part_of_it(format_name):
+    cells = [
+        (0.4, "0", "0.4"),
+        (1 / 3, "0.0%", "0.3333333333333333"),
+        (-5, "0;[Red]0", "-5"),
+        (7, ";;;", "7"),
+        (0, "0;-0;-", "0"),
+        (DAY, 14, "2026-03-01 18:00:00"),
+        (46090, "mmm-yy", "2026-03-09"),
+        (5430 / 86400, "[h]:mm", "1:30:30"),
+        (0.125, "0.0%", "12.5%"),
+        (2134, "00000", "02134"),
+        (0.4375, "h:mm AM/PM", "10:30 AM"),
+    ]
+    seen = tried(formatted(cells))
+    assert seen.prompts[:3] == ["0", "33.3%", "5"]
+    assert [row["text"] for row in read(seen.result(format_name))] == [whole for _, _, whole in cells]
 
 
 def test_numbers_come_back_as_numbers_with_their_formats():
