@@ -12,7 +12,7 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks import limits, scoring
+from benchmarks import documents, limits, scoring
 from benchmarks.harness import fake, main, meanwhile, peak_megabytes, service
 from headrace.client import progress
 from headrace.storage.postgres import tables
@@ -287,6 +287,7 @@ if __name__ == "__main__":
             "mending": mending,
             "rare-label": rare_label,
             "chunks": chunks,
+            **documents.cases(prompt),
             "polls": status_polls,
             **scoring.cases(prompt),
             **limits.CASES,

@@ -4,7 +4,7 @@ ARG VLLM_VERSION=0.36.0
 
 FROM python:3.12-slim AS service
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/constraints.txt /src \
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[delta]" \
     && rm -rf /src \
     && useradd --create-home --uid 1000 headrace \
     && install -d -o headrace /scratch /home/headrace/.cache

@@ -106,7 +106,7 @@ def labels_may_be_tuples_and_repeat(client):
 def a_schema_keeps_its_types_beside_nulls(client):
     result = said(client, pd.DataFrame({"json": [*ANSWERS, None]}), "{{ json }}", schema=Ticket)
     assert result["count"].dtype == "Int64" and list(result["count"][:1]) == [2**53 + 1]
-    assert result["urgent"].dtype == "boolean" and list(result["urgent"].isna()) == [False, True, True]
+    assert result["urgent"].dtype == "boolean" and repr(list(result["urgent"].astype(object))) == "[True, False, <NA>]"
     assert repr(list(result["by"])) == "[{'age': 4}, {'age': None}, None]"
     alone = client.results(client.last_job, like=pd.DataFrame())
     assert_frame_equal(alone, result)
@@ -182,6 +182,8 @@ CHECKS = [
     partial(index_is_kept, pd.MultiIndex.from_arrays([list("xxy"), DAYS], names=["k", None]), "{{ k }}", list("xxy")),
     partial(index_is_kept, pd.RangeIndex(3, 6), "{{ text }}", list("abc")),
     every_dtype_is_kept,
+    times_keep_their_own_zones,
+    conversations_may_be_arrays_of_two_shapes,
     labels_may_be_tuples_and_repeat,
     a_schema_keeps_its_types_beside_nulls,
     vectors_are_arrays,

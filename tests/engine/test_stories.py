@@ -9,14 +9,20 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from datetime import datetime
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pydantic
 
 from tests.support.batches import jsonl
 from tests.support.cluster import outside_env
+from tests.support.documents import SCAN, pdf
 from tests.support.manual import code_blocks
 from tests.support.real import MINILM
 
@@ -47,6 +53,32 @@ def test_labelling(cluster, tmp_path):
     assert {*labelled["output"].to_pylist(), *fields["topic"].to_pylist()} <= {"card", "refund", "transfer", "other"}
     assert (fields["urgent"].type, fields["urgent"].null_count, fields["error"].null_count) == (pa.bool_(), 0, 4)
     assert fields["truncated"].to_pylist() == [False, False, False, True]
+
+
+def test_documents(cluster, tmp_path):
+    (tmp_path / "invoices").mkdir()
+    (tmp_path / "invoices/a.pdf").write_bytes(pdf("Acme Ltd\nInvoice number: A-17\nDate: 2026-03-01\nTotal: 12.50"))
+    (tmp_path / "invoices/b.pdf").write_bytes(pdf(SCAN))
+    (script,) = code_blocks("sh", "documents.md")
+    script = script.replace("HuggingFaceTB/SmolLM2-1.7B-Instruct", "smol").rstrip()
+    assert "Exit code 3" in run_script(cluster, f'{script} || echo "Exit code $?"', tmp_path)
+    header, *rows = openpyxl.load_workbook(tmp_path / "invoices.xlsx").active.values
+    read, scanned = (dict(zip(header, row, strict=True)) for row in rows)
+    assert (read["path"], read["error"], read["date"], read["total"]) == ("a.pdf", None, datetime(2026, 3, 1), 12.5)
+    assert scanned["error"].startswith("unreadable_file: b.pdf: ") and scanned["output"] is None
+
+
+def test_a_class_with_a_set_an_id_and_a_decimal_runs(cluster):
+    class Order(pydantic.BaseModel):
+        tags: set[Literal["card", "refund"]] = pydantic.Field(max_length=3)
+        key: pydantic.UUID4
+        total: Decimal = pydantic.Field(ge=0, le=99)
+
+    asked = {"model": "smol", "prompt": "{{ text }}", "schema": Order, "params": {"max_tokens": 200}}
+    (row,) = cluster.client.run(pa.table({"text": ["A refund of 12.50 to my card"]}), **asked).to_pylist()
+    answer = json.loads(row["output"])
+    assert (row["error"], sorted(row["tags"])) == (None, sorted(set(answer["tags"])))
+    assert float(row["total"]) == float(answer["total"])
 
 
 def test_scoring(cluster, tmp_path):

@@ -26,9 +26,13 @@ def _base_name(source: Source) -> str:
     return source.name.rpartition("/")[2]
 
 
+def _uses_media(names: Sequence[str]) -> bool:
+    return bool({"image", "audio"} & set(map(loosely, names)))
+
+
 def chosen(sources: Sequence[Source], names: Sequence[str], pattern: str | None) -> Iterator[Source]:
     """A file of the wrong kind is a row too, which fails, so that nothing is left out unseen."""
-    has_media = bool({"image", "audio"} & set(map(loosely, names)))
+    has_media = _uses_media(names)
     for source in sources:
         # Cameras begin some photos' names with an underscore.
         is_hidden = unread_step(source.name) or (hidden_step(source.name) and not kind_of(source.name))
@@ -61,7 +65,9 @@ class Guess:
     def is_documents(self) -> bool:
         if not (self._tables or self._texts):
             return bool(self._documents)
-        if not self._has_our_columns or len(self._givers()) <= len(self._tables):
+        # Photos often have a small table each, but a table that lacks `text` is likelier a slip in the prompt.
+        fewest = 1 if _uses_media(self._names) else len(self._tables) + 1
+        if not self._has_our_columns or len(self._givers()) < fewest:
             return False
         if self._tables:
             return not self._names or self._columns_of(self._tables[0]) is None

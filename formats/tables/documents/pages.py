@@ -6,13 +6,15 @@ from headrace.formats.source import MAX_PAGES
 
 
 class Wanted(msgspec.Struct):
-    """`columns` are some of `text`, `image` and `audio`. The rest are the limits of the same names in the settings."""
+    """`columns` are some of `text`, `image` and `audio`. The limits are those of the same names in the settings."""
 
     columns: list[str]
     pages: bool
     max_line_bytes: int
     max_image_pixels: int
     max_document_seconds: float
+    # Whether a preview has lowered the limit on time.
+    is_hurried: bool
 
 
 class Page(msgspec.Struct):

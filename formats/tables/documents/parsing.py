@@ -22,7 +22,8 @@ from headrace.formats.tables.documents.kinds import Kind
 from headrace.formats.tables.documents.pages import Page, Wanted
 
 _CHECK_SECONDS = 0.2
-_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
+# The kernel kills a process that takes a container's last memory.
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGKILL)
 
 
 class _Process(ExitStack):
@@ -100,10 +101,12 @@ class Parsers(ExitStack):
 
     def _cause_of(self, code: int) -> str:
         if -code == signal.SIGPROF:
-            seconds = self._wanted.max_document_seconds
-            return f"The file takes more than {seconds:g} seconds to read, the limit (max_document_seconds)."
+            limit = "the limit (max_document_seconds)"
+            if self._wanted.is_hurried:
+                limit = "which is all that a preview waits. The job waits longer"
+            return f"The file takes more than {self._wanted.max_document_seconds:g} seconds to read, {limit}."
         if -code in _CRASHES:
-            memory = f"needs more than {parser.MAX_MEMORY:,} bytes of memory, the limit for one file"
+            memory = f"needs too much memory: the limit for one file is {parser.MAX_MEMORY:,} bytes"
             return f"The file crashed its reader. It is damaged, or {memory}."
         # The file is not to blame, so its row must not fail for good.
         raise Unavailable(f"The process that reads documents ended with the code {code}. The log may say why.")

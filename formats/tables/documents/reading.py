@@ -29,6 +29,7 @@ _MOST_CORES = 8
 _MOST_WARNINGS = 10
 # A preview can stop only between batches. A job's batches never depend on time, since each attempt must plan alike.
 _PREVIEW_BATCH_SECONDS = 0.5
+_PREVIEW_FILE_SECONDS = 3
 
 
 def read_documents(
@@ -67,7 +68,9 @@ class _Rows:
     def __init__(
         self, files: list[Source], columns: list[str], options: ReadOptions, settings: Settings, *, is_preview: bool
     ) -> None:
-        limits = settings.max_line_bytes, settings.max_image_pixels, settings.max_document_seconds
+        is_hurried = is_preview and settings.max_document_seconds > _PREVIEW_FILE_SECONDS
+        seconds = _PREVIEW_FILE_SECONDS if is_hurried else settings.max_document_seconds
+        limits = settings.max_line_bytes, settings.max_image_pixels, seconds, is_hurried
         self._reader = FileReader(Wanted(columns, options.pages, *limits), options.encoding, settings)
         self._settings = settings
         self._cores = 1 if is_preview else min(settings.coordinator_cores or os.cpu_count() or 1, _MOST_CORES)

@@ -47,7 +47,7 @@ def snapshot_of(sources: Mapping[str, Source], scratch_dir: Path | None) -> Snap
         import deltalake
     except ImportError:
         why = "The folder is a Delta Lake table, and without its log, rows that were updated or deleted would run"
-        remedy = "The service needs the extra that reads it: pip install 'headrace[delta]'"
+        remedy = "To read the log, install Headrace with its extra, as headrace[delta]"
         raise BadInput(f"{why}. {remedy}.", code="unread_log") from None
     damage = (deltalake.exceptions.DeltaError, pa.ArrowException, OSError, ValueError, TypeError, AttributeError)
     with tempfile.TemporaryDirectory(dir=scratch_dir) as folder, reporting_damage("Delta log", damage):

@@ -142,6 +142,10 @@ def test_pictures_and_sounds_go_as_they_are_and_text_is_never_taken_for_an_addre
     assert [row["audio"] for row in rows_of({"a.wav": b"RIFF\0", "b.png": RED}, ["audio"])] == [b"RIFF\0", None]
 
 
+def test_photos_that_each_have_a_sidecar_are_still_photos():
+    assert [row["image"] for row in rows_of({"a.jpg": RED, "a.json": '{"lens": 50}'}, ["image"])] == [RED, None]
+
+
 def test_a_file_in_s3_that_a_worker_can_fetch_is_not_opened():
     stored = [each._replace(open=None, address=f"s3://b/{each.name}") for each in sources({"a.png": "a", "b.jpg": "b"})]
     (batch,) = read_table(stored, ["image"], ReadOptions(), Settings()).batches

@@ -155,7 +155,7 @@ def test_a_time_in_any_writers_zone_is_the_same_instant(zone, shown):
     ],
 )
 def test_a_csv_goes_back_with_its_separator_and_with_a_bom_if_excel_needs_one(separator, encoding, has_bom):
-    content = f'id{separator}text\r\n1{separator}"Le café{separator} déjà fermé"\r\n'
+    content = f'id{separator}text\r\n1{separator}"Le café{separator} déjà fermé quand nous sommes arrivés"\r\n'
     header, row = tried(content.encode(encoding)).result("csv").decode().splitlines()
     assert header == "\ufeff" * has_bom + separator.join(["id", "text", "output", "finish_reason", "error"])
     assert row.startswith(content.splitlines()[1] + separator)

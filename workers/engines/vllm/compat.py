@@ -406,7 +406,7 @@ def skip_silence(state: State, is_silent: Callable[[Any, int], bool]) -> None:
 
     async def decode_heard(sound: bytes) -> object:
         clips, seconds = await decode(sound)
-        rate = handler.asr_config.sample_rate
+        rate = int(handler.asr_config.sample_rate)
         placed = zip(accumulate(map(len, clips), initial=0), clips, strict=False)
         heard = {start / rate: clip for start, clip in placed if not is_silent(clip, rate)}
         starts.set(list(heard))
