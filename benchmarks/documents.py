@@ -15,7 +15,8 @@ _PAGES, _PAGE_BYTES = 3, 1500
 
 
 def _pages(prompt, number):
-    return ["\n".join(textwrap.wrap(prompt(number * _PAGES + page, _PAGE_BYTES).strip())) for page in range(_PAGES)]
+    texts = (" ".join(prompt(number * _PAGES + page, _PAGE_BYTES).split()) for page in range(_PAGES))
+    return ["\n".join(textwrap.wrap(text)) for text in texts]
 
 
 def _run(cluster, folder):

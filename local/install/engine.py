@@ -22,7 +22,7 @@ from headrace.local.install.builds import CPU_VERSION, build_of, series
 _FOR_MEDIA = ["num2words"]
 # A worker scores nothing, and transformers would import scikit-learn at every start if it found it.
 # Nor does it read documents.
-_NOT_FOR_WORKERS = ("numpy", "scikit-learn", "scipy", "threadpoolctl", "inscriptis", "mammoth", "pypdfium2")
+_NOT_FOR_WORKERS = ("numpy", "scikit-learn", "scipy", "threadpoolctl", "inscriptis", "lxml", "mammoth", "pypdfium2")
 
 
 class _Recipe(NamedTuple):

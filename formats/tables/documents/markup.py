@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from typing import IO
 from xml.etree import ElementTree
 
-from inscriptis import get_text
+import lxml.html
 from inscriptis.css_profiles import CSS_PROFILES
+from inscriptis.html_engine import Inscriptis
 from inscriptis.model.config import ParserConfig
 
 from headrace.formats.tables.documents.pages import Page, Unreadable, Wanted, whole_text
 
 _OLE = b"\xd0\xcf\x11\xe0"
-# The spaces that line a table's columns up would only cost tokens.
-_PADDING = re.compile(r"(?<! ) ++(?=\t|$)", re.MULTILINE)
 # mammoth's link from a footnote back to its place.
 _BACK_LINK = re.compile(r' <a href="#(foot|end)note-ref-\d+">↑</a>')
 
@@ -59,5 +58,24 @@ def read_html(file: IO[bytes], wanted: Wanted) -> Iterator[Page]:
 
 
 def _text_of(html: str) -> str:
-    text: str = get_text(html, ParserConfig(css=CSS_PROFILES["strict"], table_cell_separator="\t"))
-    return _PADDING.sub("", text).strip()
+    # Without `huge_tree`, libxml2 silently drops the rest of a deeply nested page.
+    parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True)
+    tree = lxml.html.document_fromstring(html.encode() + b"<p>", parser)  # It refuses a page with no element.
+    for hidden in tree.xpath("//body//*[@hidden] | //template"):
+        hidden.drop_tree()
+    for row in tree.xpath("//tr"):
+        _as_one_line(row)
+    for table in tree.xpath("//table"):
+        table.tag = "div"
+    text: str = Inscriptis(tree, ParserConfig(css=CSS_PROFILES["strict"])).get_text()
+    return text.strip()
+
+
+def _as_one_line(row: lxml.html.HtmlElement) -> None:
+    """inscriptis would set the cells side by side, which mixes up the lines of long ones."""
+    row.tag = "div"
+    for number, cell in enumerate(row.xpath("td | th")):
+        cell.tag = "span"
+        cell.text = " | " * bool(number) + (cell.text or "")
+        if len(cell) == 1 and cell[0].tag == "p":
+            cell[0].tag = "span"

@@ -15,6 +15,8 @@ _DOTS_AN_INCH = 150
 _POINTS_AN_INCH = 72
 _LONGEST_EDGE = 2048
 _JPEG_QUALITY = 90
+# A line that runs off its page is read to its end.
+_FAR = 1e9
 # A scan may carry a stamp or a page number as text.
 _STAMP_CHARACTERS = 40
 _SCAN_SHARE = 0.75
@@ -100,7 +102,8 @@ def _text(pdf: pdfium.PdfDocument, index: int) -> str:
         with closing(pdf[index]) as page:
             page.flatten()  # What was typed into a form is not yet part of the page.
     with closing(pdf[index]) as page:
-        text: str = _HYPHEN.sub("-", page.get_textpage().get_text_bounded()).replace("\r\n", "\n").strip()
+        text: str = page.get_textpage().get_text_bounded(-_FAR, -_FAR, _FAR, _FAR)
+        text = _HYPHEN.sub("-", text).replace("\r\n", "\n").strip()
         if len(text) < _STAMP_CHARACTERS and _picture_share(page) > (_SCAN_SHARE if text else 0):
             raise Unreadable("The page is a scanned picture, with no text.")
     if len(_GLYPH.findall(text)) * 4 > len(text):

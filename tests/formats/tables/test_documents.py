@@ -49,19 +49,21 @@ TEXTS = {
     "a, b.txt": ('text,"more\r\n\r\nlast', 'text,"more\n\nlast'),
     "bom.md": ("\ufeff# Title\n", "# Title\n"),
     "code.py": ("print(1)\n", "print(1)\n"),
+    "deep.html": ("<div>" * 300 + "Deep" + "</div>" * 300 + "End", "Deep\nEnd"),
     "form.pdf": (pdf("Name:", typed=b"Ada"), "Name:\nAda"),
     "letter.docx": (
         docx(f"{TRACKED}{CONTROL}<w:tbl><w:tr>{cell('Total', '12')}</w:tr></w:tbl>", paragraph("Invoice 7")),
-        "Invoice 7\nnew\n\nIn a control\n\nTotal\t12",
+        "Invoice 7\nnew\n\nIn a control\n\nTotal | 12",
     ),
     "notes/UTF16.TXT": (FRENCH.encode("utf-16"), FRENCH),
     "notes/windows.txt": (FRENCH.encode("cp1252"), FRENCH),
     "page.html": (
-        "<style>p {}</style><script>go()</script><p>Fish &amp; <b>chips</b></p><p>Peas",
+        "<style>p {}</style><script>go()</script><p hidden>Secret</p><p>Fish &amp; <b>chips</b></p><p>Peas",
         "Fish & chips\n\nPeas",
     ),
     "polish.htm": ('<meta charset="iso-8859-2"><p>Zażółć</p>'.encode("iso-8859-2"), "Zażółć"),
     "report.pdf": (pdf("Café\n3,50 €", "", "End"), "Café\n3,50 €\n\nEnd"),
+    "wide.pdf": (pdf("far " * 99 + "end"), "far " * 99 + "end"),
     "with no ending": (pdf("Still a PDF"), "Still a PDF"),
 }
 
