@@ -1,6 +1,7 @@
 """Folders of documents at size. `benchmarks.size` runs these cases."""
 
 import json
+import re
 import textwrap
 import time
 from functools import partial
@@ -57,7 +58,9 @@ def awkward():
     with service(fake()) as cluster:
         (folder := cluster.folder / "documents").mkdir()
         (folder / "a.pdf").write_bytes(bytes(300 * 2**20))
-        (folder / "b.pdf").write_bytes(pdf(*[lines("heavy") * 20_000] * 100))
+        slow = pdf(lines("Heavy") + b"0 0 1 1 re f " * 200_000, *[""] * 4999)
+        # Every page draws the first one's content.
+        (folder / "b.pdf").write_bytes(re.sub(rb"(?<=/Contents )\d+", lambda found: b"7".ljust(len(found[0])), slow))
         (folder / "c.pdf").write_bytes(pdf("Fine"))
         rows, figures = _run(cluster, folder)
         huge, slow, fine = (row["error"] for row in rows)
