@@ -21,6 +21,7 @@ from headrace.storage.services import Services
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CAUSES = {
     "bad_media": "The row's image or sound cannot be read.",
+    "unreadable_file": "The row's file gave no prompt. Each row's error has the cause.",
     "batch_cancelled": "The job was cancelled first.",
     "batch_expired": "The completion window ended first.",
     "binary_column": "The row has bytes that are not text, where the prompt needs text.",

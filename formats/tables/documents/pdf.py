@@ -91,9 +91,10 @@ def _whole_text(pdf: pdfium.PdfDocument, wanted: Wanted) -> Page:
     first, cause = next(iter(faults.items()))
     # A cover or a plate is a picture too, and must not cost a report its row.
     if len(faults) >= len(texts):
-        share = f"{len(faults):,} of the PDF's {len(pdf):,} pages cannot be read as text"
-        raise Unreadable(f"{share}, such as page {first}. {cause} {_AS_PICTURES}")
-    return Page(text="\n\n".join(texts), warning=f"These pages gave no text: {', '.join(listed(faults))}. {cause}")
+        share = f"{len(faults):,} of the PDF's {len(pdf):,} pages give no text. " * (len(pdf) > 1)
+        raise Unreadable(f"{share}Page {first}: {cause} {_AS_PICTURES}")
+    warning = f"These pages gave no text: {', '.join(listed(faults))}. Page {first}: {cause}"
+    return Page(text="\n\n".join(texts), warning=warning)
 
 
 def _text(pdf: pdfium.PdfDocument, index: int) -> str:
@@ -105,9 +106,9 @@ def _text(pdf: pdfium.PdfDocument, index: int) -> str:
         text: str = page.get_textpage().get_text_bounded(-_FAR, -_FAR, _FAR, _FAR)
         text = _HYPHEN.sub("-", text).replace("\r\n", "\n").strip()
         if len(text) < _STAMP_CHARACTERS and _picture_share(page) > (_SCAN_SHARE if text else 0):
-            raise Unreadable("The page is a scanned picture, with no text.")
+            raise Unreadable("It is a scanned picture, with no text.")
     if len(_GLYPH.findall(text)) * 4 > len(text):
-        raise Unreadable("The page's fonts do not say which letters they draw.")
+        raise Unreadable("Its fonts do not say which letters they draw.")
     return text
 
 
