@@ -21,6 +21,7 @@ _NO_SEPARATOR = "\x1f"
 # A head shorter than this is the whole file.
 _SHORT_HEAD_CHARS = 2**16
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
+_FENCE = re.compile(r"\s*```\w*\s*")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _TWO_BACKSLASHES = "`\\\\` inside quotes is read as one backslash, as Spark writes it. If it is two, set `escape`."
 
@@ -39,6 +40,10 @@ def read_delimited(text: Text, by_spark: bool, names: Sequence[str], options: Re
     above = []
     while (header := next(records)).line != found.line:
         above.append(header)
+    for record in [*above, header] if options.header else above:
+        if _FENCE.fullmatch("".join(record.cells)) and not options.header_line:
+            message = f"Line {record.line} is a Markdown code fence. Keep only the lines inside the fence."
+            raise BadInput(message, line=record.line)
     separator = None if dialect.separator == _NO_SEPARATOR else dialect.separator
     detected = {"format": "csv", "separator": separator, "quotes": dialect.quotes}
     if dialect.spaced:

@@ -50,9 +50,10 @@ class Guess:
         self._names = names
         self._read = read
         files = [] if options.for_tables or any(source.about for source in sources) else sources
-        files = [source for source in chosen(files, names, options.files) if source.size]
-        self._tables = [source for source in files if could_be_part(source.name) and not kind_of(source.name)]
-        self._texts = [source for source in files if could_be_part(source.name) and kind_of(source.name) == Kind.TEXT]
+        files = list(chosen(files, names, options.files))
+        parts = [source for source in files if source.size and could_be_part(source.name)]
+        self._tables = [source for source in parts if not kind_of(source.name)]
+        self._texts = [source for source in parts if kind_of(source.name) == Kind.TEXT]
         self._documents = [source for source in files if kind_of(source.name)]
         self._has_our_columns = set(map(loosely, names)) <= _COLUMNS
 

@@ -1,6 +1,7 @@
 """Gives each file's rows, in order, while the next files are fetched and parsed."""
 
 import io
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from headrace.formats.tables.documents.parsing import Parsers
 # A small object's time is all in the wait for it, so several are fetched at once.
 _FETCHES = 16
 _SMALL_BYTES = 2 * MIB
+_CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _READ = "Text comes from PDF, Word (.docx), HTML and plain text files."
 _ADVICE = {
     "text": _READ,
@@ -31,6 +33,12 @@ _ADVICE = {
 
 Item = TypeVar("Item")
 Begun = TypeVar("Begun")
+
+
+def _is_binary(text: str) -> bool:
+    """Text may have a stray control character, such as the NUL that a fixed-width export leaves."""
+    start = text[:4096]
+    return len(_CONTROL.findall(start)) * 20 > len(start)
 
 
 def _ahead(begin: Callable[[Item], Begun], items: Iterable[Item], count: int) -> Iterator[tuple[Item, Begun]]:
@@ -131,8 +139,8 @@ class FileReader:
             text = io.TextIOWrapper(io.BufferedReader(stream), "utf-8").read()
         except (UnicodeError, BadInput):
             text = None
-        if text is None or "\0" in text:
+        if text is None or _is_binary(text):
             raise Unreadable(f"The file is not text, or its encoding needs `read.encoding`. {_READ}")
-        page = whole_text(text)
+        page = whole_text(text.replace("\0", ""))
         page.warning = stream.guess_warning("set `read.encoding`")
         return page

@@ -57,6 +57,7 @@ TEXTS = {
     ),
     "notes/UTF16.TXT": (FRENCH.encode("utf-16"), FRENCH),
     "notes/windows.txt": (FRENCH.encode("cp1252"), FRENCH),
+    "padded.txt": (f"{FRENCH}\0", FRENCH),
     "page.html": (
         "<style>p {}</style><script>go()</script><p hidden>Secret</p><p>Fish &amp; <b>chips</b></p><p>Peas",
         "Fish & chips\n\nPeas",

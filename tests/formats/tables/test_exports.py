@@ -109,13 +109,14 @@ ROW = '{"text": "a"}\n'
         (f"```jsonl\n{ROW}{ROW}```\n", "Line 1 .* code fence"),
         (f"Here it is:\n\n~~~\n{ROW}~~~\n", "Line 3 .* code fence"),
         (f"{ROW}{ROW}```\n", "Line 3 .* code fence"),
+        ("Here:\n```csv\ntext\na\n```\n", "Line 2 .* code fence"),
         (f"# One\n# Two\n{ROW}", "Line 1 .* comment"),
         (f"{ROW}// One\n{ROW}", "Line 2 .* comment"),
         (f"/* One\n*/ [{ROW}]", "Line 1 .* comment"),
         (f"[\n  // One\n{ROW}]", "Line 2 .* comment"),
     ],
 )
-def test_json_that_is_fenced_or_has_comments_is_refused_for_that(content, said):
+def test_a_code_fence_or_a_comment_in_json_is_refused_for_that(content, said):
     with pytest.raises(BadInput, match=said):
         tried(content)
 
