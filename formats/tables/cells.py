@@ -99,7 +99,8 @@ def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_with_leaves(field.type, change)) for field in kind])
     if pa.types.is_map(kind):
-        return pa.map_(_with_leaves(kind.key_type, change), _with_leaves(kind.item_type, change))
+        key, item = _with_leaves(kind.key_type, change), _with_leaves(kind.item_type, change)
+        return kind if (key, item) == (kind.key_type, kind.item_type) else pa.map_(key, item)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         item = _with_leaves(kind.value_type, change)
         return kind if item == kind.value_type else pa.large_list(item)

@@ -40,7 +40,7 @@ class ResultChunk:
         """A prompt has a sheet's number as the sheet shows it. A result must not, where that hides a part of it."""
         wholes: defaultdict[str, dict[int, str]] = defaultdict(dict)
         for row, held in enumerate(() if self.typed is None else self.typed.to_pylist()):
-            for name, typed in msgspec.json.decode(held).items():
+            for name, typed in msgspec.json.decode(held or b"{}").items():
                 if len(typed) > 2:
                     wholes[name][row] = typed[2]
         batch = self.batch

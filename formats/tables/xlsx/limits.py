@@ -64,8 +64,9 @@ def _cells(table: Table, batch: pa.RecordBatch) -> Iterator[tuple[int, str, obje
             if len(row) > _MAX_CHARACTERS:
                 yield from ((number, name, value) for name, value in jsontext.parse(row).items())
         return
+    hidden = table.hidden_columns
     for column, field in zip(batch.columns, table.schema, strict=True):
-        if field.name not in table.hidden_columns and not file_content(field):
+        if field.name not in hidden and not file_content(field):
             yield from ((number, field.name, value) for number, value in enumerate(cells.values_of(column, field), 1))
 
 
