@@ -8,7 +8,7 @@ import io
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import TypeVar
 
 from PIL import Image
@@ -29,6 +29,8 @@ _ROWS_AHEAD = 16
 _MOST_FETCHED = 256 * MIB
 _MOST_DECODED = 2 * GIB
 _BYTES_A_PIXEL = 4
+# A phone's photo has fewer.
+_USUAL_PIXELS = 16_000_000
 _POLL_SECONDS = 0.05
 _REDIRECTS = "If its address redirects, give the last one: a redirect is not followed."
 _S3_DOWN = Wait("storage_unavailable", "S3 does not answer for the rows' images or sounds.")
@@ -69,8 +71,8 @@ class Media:
         self._rows = _WeightedSemaphore(self._most_rows)
         self._fetched = _WeightedSemaphore(lambda: _MOST_FETCHED)
         self._decoded = _WeightedSemaphore(lambda: _MOST_DECODED)
-        # A picture is converted before its pixels are counted, so only one may be at a time.
-        self._decoding = threading.Lock()
+        # A picture is converted before its pixels are counted, so only one very large picture may be at a time.
+        self._converting = threading.Lock()
 
     def _most_rows(self) -> int:
         progress = self._engine.progress()
@@ -142,7 +144,7 @@ class Media:
                 pictures.check_pixels(image, most)
                 pixels = image.width * image.height
                 if not pictures.is_plain(image):
-                    with self._decoding:
+                    with self._converting if pixels > _USUAL_PIXELS else nullcontext():
                         return pixels, pictures.as_shown(image)
                 media_type = "image/jpeg" if image.format == "MPO" else image.get_format_mimetype()
         except Image.DecompressionBombError:

@@ -140,7 +140,7 @@ def test_the_usual_form_is_short_and_every_field_has_its_place(page):
         "truncate": {"column": "note", "max_tokens": 2, "max_chars": None},
         "chunk": {"column": "text", "max_tokens": 3, "overlap": 1},
         "output_column": "topic",
-        "output": {"format": "xlsx", "uri": None},
+        "output": {"format": "xlsx", "uri": None, "plain_csv": False},
         "limit": 1,
         "max_total_tokens": 5000,
         "completion_window": "90m",

@@ -40,12 +40,12 @@ def ended(cluster, job):
 def results(cluster, job, format="jsonl"):
     ended(cluster, job)
     reply = cluster.http.get(f"/v1/jobs/{job.id}/results", params={"format": format})
-    assert reply.status_code == 200, reply.text
+    assert reply.status_code == 200, reply.content.decode("utf-8-sig")
     if format == "parquet":
         return pq.read_table(io.BytesIO(reply.content))
     if format == "csv":
-        return list(csv.DictReader(io.StringIO(reply.text, newline="")))
-    return [json.loads(line) for line in reply.text.splitlines()]
+        return list(csv.DictReader(io.StringIO(reply.content.decode("utf-8-sig"), newline="")))
+    return [json.loads(line) for line in reply.content.decode("utf-8-sig").splitlines()]
 
 
 def tickets(*texts):
