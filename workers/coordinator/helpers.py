@@ -2,7 +2,6 @@
 
 import ctypes
 import logging
-import math
 import os
 import signal
 from collections.abc import Callable
@@ -13,38 +12,22 @@ from itertools import count
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from multiprocessing.context import ForkContext, SpawnContext
-from pathlib import Path
 from queue import Queue
 
-import psutil
-
-from headrace.base.settings import MIB, Settings
+from headrace.base.machine import coordinator_cores
+from headrace.base.settings import Settings
 from headrace.formats.checkpoints import checked_by
 from headrace.storage import readers
 from headrace.workers import lifetime
 from headrace.workers.consumer import in_background
 from headrace.workers.coordinator import errand_wire
 from headrace.workers.coordinator.heap import tune_heap
-from headrace.workers.engines.tuning import within_cgroup
 from headrace.workers.interpreter import calm_gc
 
-# One process reads the input and merges what the helpers make, and it could not keep more of them busy.
-_MOST_CORES = 16
-# The memory that is allowed for each core. A large tokenizer takes a good part of it.
-_CORE_BYTES = 512 * MIB
 # A helper has its next errand at hand when it ends one.
 _SEATS_EACH = 2
 
 log = logging.getLogger(__name__)
-
-
-def usable_cores() -> int:
-    cores = min(len(os.sched_getaffinity(0)), _MOST_CORES)
-    # A container sees every core of its machine, whatever its quota.
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return max(min(cores, within_cgroup(psutil.virtual_memory().total) // _CORE_BYTES), 1)
 
 
 class _Sent(Future[bytes | None]):
@@ -91,7 +74,7 @@ class _Helper:
 class Helpers:
     def __init__(self, settings: Settings) -> None:
         self.bench = readers.workbench(settings)
-        self.count = (settings.coordinator_cores or usable_cores()) - 1
+        self.count = coordinator_cores(settings) - 1
         self._waiting: Queue[_Sent] = Queue()
 
     def start(self) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import psutil
 
 from headrace.base.errors import Misconfigured
+from headrace.base.machine import within_cgroup
 from headrace.base.settings import GIB, ModelSettings
 from headrace.workers.engines import tuning
 from headrace.workers.engines.footprint import Footprint, Shape, shape_of
@@ -58,7 +59,7 @@ def fit(model: ModelSettings, on_cpu: bool) -> Fit:
     if footprint is None:
         return needed
     model = model.model_copy(update={"vllm": model.vllm | needed.options})
-    total = tuning.within_cgroup(psutil.virtual_memory().total) + psutil.swap_memory().total
+    total = within_cgroup(psutil.virtual_memory().total) + psutil.swap_memory().total
     found = fit_cpu(model, footprint, tuning.free_memory(), total)
     return Fit(needed.options | found.options, needed.phrases | found.phrases)
 

@@ -6,12 +6,12 @@ import os
 import secrets
 import sys
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
 
 import psutil
 
+from headrace.base.machine import within_cgroup
 from headrace.base.settings import GIB, MIB, ModelSettings, Settings
 
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
@@ -147,9 +147,3 @@ def cpu_cache_bytes(free: int, taken: int = 0, wanted: int = 0) -> int:
 
 def free_memory() -> int:
     return within_cgroup(psutil.virtual_memory().available)
-
-
-def within_cgroup(memory: int) -> int:
-    with suppress(OSError, ValueError):
-        return min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory

@@ -1,13 +1,13 @@
 """A folder of documents as a table: `path`, perhaps `page`, and what the job uses of `text`, `image` and `audio`."""
 
 import math
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from headrace.base.errors import BadInput
+from headrace.base.machine import coordinator_cores
 from headrace.base.settings import Settings
 from headrace.formats.source import Source
 from headrace.formats.tables import sizes
@@ -73,7 +73,7 @@ class _Rows:
         limits = settings.max_line_bytes, settings.max_image_pixels, seconds, is_hurried
         self._reader = FileReader(Wanted(columns, options.pages, *limits), options.encoding, settings)
         self._settings = settings
-        self._cores = 1 if is_preview else min(settings.coordinator_cores or os.cpu_count() or 1, _MOST_CORES)
+        self._cores = 1 if is_preview else min(coordinator_cores(settings), _MOST_CORES)
         self._batch_seconds = _PREVIEW_BATCH_SECONDS if is_preview else math.inf
         self._files = len(files)
         self._files_read = 0.0
