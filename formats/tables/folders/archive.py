@@ -43,7 +43,7 @@ def members(file: IO[bytes], limit: int) -> list[Source]:
         return []
     if not names or names & {"[Content_Types].xml", "mimetype", "Index/Document.iwa"}:
         raise BadInput("The file is a document or an archive with no table. Save a spreadsheet as .xlsx or CSV.")
-    if sum(not unread_step(name) for name in names) > MAX_FILES:
+    if sum(not unread_step(info.filename) for info in infos) > MAX_FILES:
         raise BadInput(f"The archive has more than {MAX_FILES:,} files, the limit.")
     if sum(info.file_size for info in infos) > limit:
         raise expands_too_far(limit)
