@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from headrace.jobs.schemas import MAX_DEPTH, resolve
+from headrace.jobs.schemas import MAX_DEPTH, alternatives, resolve
 
 _VALUES_OF_TYPE: dict[str, list[object]] = {"boolean": [True, False], "null": [None]}
 
@@ -54,17 +54,12 @@ def _properties(schema: dict[str, Any]) -> dict[Any, object] | None:
             return None
         if isinstance(node.get("properties"), dict):
             return dict(node["properties"])
-        options = [option for option in _options(node) if option != {"type": "null"}]
+        options = [option for option in alternatives(node) if option != {"type": "null"}]
         if isinstance(node.get("$ref"), str):
             node = resolve(node["$ref"], schema)
         else:
             node = options[0] if len(options) == 1 else None
     return None
-
-
-def _options(node: dict[str, Any]) -> list[object]:
-    options = node.get("anyOf") or node.get("oneOf") or node.get("allOf")
-    return options if isinstance(options, list) else []
 
 
 def _values_of(part: object, root: dict[str, Any], known: dict[int, list[object]], depth: int = 0) -> list[object]:
@@ -80,7 +75,7 @@ def _values_of(part: object, root: dict[str, Any], known: dict[int, list[object]
             groups = [part["enum"]]
         elif "const" in part:
             groups = [[part["const"]]]
-        elif options := _options(part):
+        elif options := alternatives(part):
             groups = [_values_of(option, root, known, depth + 1) for option in options]
         else:
             groups = [_VALUES_OF_TYPE.get(str(kind), [_Unlisted(kind, part.get("items"))]) for kind in kinds]

@@ -172,6 +172,11 @@ def _parts_of(schema: dict[str, Any]) -> Iterator[object]:
         yield from value if isinstance(value, list) else [value]
 
 
+def alternatives(node: dict[str, Any]) -> list[Any]:
+    options = node.get("anyOf") or node.get("oneOf") or node.get("allOf")
+    return options if isinstance(options, list) else []
+
+
 def resolve(reference: str, root: dict[str, Any]) -> object:
     """What a `$ref` points at, or None."""
     from referencing import Registry, Resource

@@ -66,8 +66,8 @@ def read_table(
                 raise BadInput("`files`, `split` and `config` choose among a folder's files, and this is one file.")
             return read(source._replace(open=lambda: file), names)
         files, is_archive = members or sources, True
-    guess = Guess(files, names, options, read)
-    if options.are_documents or guess.is_documents():
+    guess = None if options.are_documents else Guess(files, names, options, read)
+    if guess is None or guess.is_documents():
         return read_documents(files, names, options, settings, until)
     table = read_folder(files, read, names, options, settings, until)
     table.warnings.update(guess.warnings())

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from pydantic_core import CoreSchema, SchemaError, SchemaValidator, ValidationError, core_schema, to_jsonable_python
 
-from headrace.jobs.schemas import resolve
+from headrace.jobs.schemas import alternatives, resolve
 
 _BOUNDS: dict[str, Callable[[Any, Any], bool]] = {
     "minimum": operator.ge,
@@ -53,8 +53,7 @@ class _Written(float):
 
 def options_of(node: Node) -> list[Any]:
     """The alternatives of a node that has no type of its own."""
-    options = node.get("anyOf") or node.get("oneOf") or node.get("allOf")
-    return options if isinstance(options, list) and "type" not in node else []
+    return [] if "type" in node else alternatives(node)
 
 
 def decimal_options(node: Node) -> tuple[Node, Node] | None:

@@ -1,7 +1,7 @@
 """Whether a folder is meant as documents, and which of its files are then rows."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from headrace.base.errors import BadRequest
@@ -10,16 +10,14 @@ from headrace.formats.tables.columns import check_columns, loosely
 from headrace.formats.tables.documents.kinds import GIVERS, Kind, kind_of
 from headrace.formats.tables.folders.listing import fits
 from headrace.formats.tables.folders.parts import could_be_part
+from headrace.formats.tables.folders.reading import ReadFile
 from headrace.formats.tables.json.reading import first_keys
 from headrace.formats.tables.options import ReadOptions
-from headrace.formats.tables.table import Table
 
 _COLUMNS = {"path", "page", *GIVERS}
 _LITTER = re.compile(r"~\$.*|.*_\$folder\$|thumbs\.db|desktop\.ini|icon\r", re.IGNORECASE | re.DOTALL)
 _ABOUT_THE_FOLDER = re.compile(r"(readme|licen[cs]e|copying|notice|citation|changelog)\b.*", re.IGNORECASE)
 _FILES_TRIED = 8
-
-ReadFile = Callable[[Source, Sequence[str]], Table]
 
 
 def _base_name(source: Source) -> str:

@@ -16,7 +16,7 @@ from headrace.formats.tables.documents.choosing import chosen
 from headrace.formats.tables.documents.files import FileReader
 from headrace.formats.tables.documents.kinds import GIVERS, Kind, kind_of
 from headrace.formats.tables.documents.pages import Page, Wanted
-from headrace.formats.tables.folders.listing import listed, skipped_names
+from headrace.formats.tables.folders.listing import skipped_files
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.table import BATCH_BYTES, BATCH_ROWS, FAULTS, FILE_CONTENT, CostlyRows, Table
 
@@ -38,10 +38,7 @@ def read_documents(
     if any(source.about for source in sources):
         raise BadInput("Documents are read from a local folder, a zip archive or S3.", param="read.format")
     files = list(chosen(sources, names, options.files))
-    skipped = listed(skipped_names(sources, files))
-    if not files:
-        which = f"fits `files` ({options.files!r:.100})" if options.files else "is a document"
-        raise BadInput(f"No file of the folder {which}. It has: {', '.join(skipped)}.", code="empty_file")
+    skipped = skipped_files(sources, files, options.files, "a document")
     rows = _Rows(files, _columns(files, names, options.pages), options, settings, is_preview=until < math.inf)
     detected: dict[str, object] = {"format": "files", "files": len(files)}
     if skipped:
@@ -56,12 +53,16 @@ def _columns(files: Sequence[Source], names: Sequence[str], pages: bool) -> list
     """The columns of content that the job uses. Before there is a prompt, the one that most files have."""
     hint = "" if pages or "page" not in map(loosely, names) else " With `read.pages`, it has `page` too."
     used = [column for column in GIVERS if column in map(loosely, names)]
-    kinds = [kind_of(source.name) or Kind.TEXT for source in files]
-    usual = max(GIVERS, key=lambda column: sum(kind in GIVERS[column] for kind in kinds))
-    check_columns(names, ["path", *["page"] * pages, *(used or [usual])], hint=hint)
+    offered = used or [_usual_column(files)]
+    check_columns(names, ["path", *["page"] * pages, *offered], hint=hint)
     if "audio" in used and len(used) > 1:
         raise BadInput(f"No file gives both audio and {used[0]}.", param="audio")
-    return used if names else [usual]
+    return used if names else offered
+
+
+def _usual_column(files: Sequence[Source]) -> str:
+    kinds = [kind_of(source.name) or Kind.TEXT for source in files]
+    return max(GIVERS, key=lambda column: sum(kind in GIVERS[column] for kind in kinds))
 
 
 class _Rows:

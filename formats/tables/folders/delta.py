@@ -77,11 +77,12 @@ class _Reader:
 
     def _conformed(self, batch: pa.RecordBatch, file: LiveFile) -> pa.RecordBatch:
         """A file lacks its partition's columns, and those that were added after it was written."""
-        if not any(field.name in batch.schema.names for field in self._stored):
+        held = set(batch.schema.names)
+        if not any(field.name in held for field in self._stored):
             raise BadInput("The file has none of the columns that the Delta log names.")
         columns = []
         for field, stored in zip(self.schema, self._stored, strict=True):
-            if field.name in file.partition or stored.name not in batch.schema.names:
+            if field.name in file.partition or stored.name not in held:
                 columns.append(pa.repeat(pa.scalar(file.partition.get(field.name), field.type), len(batch)))
                 continue
             try:

@@ -13,7 +13,7 @@ from headrace.base.errors import BadInput, BadRequest
 from headrace.formats import jsontext
 from headrace.formats.source import Source, hidden_step
 from headrace.formats.tables import cells, metadata
-from headrace.formats.tables.folders.listing import fits, listed, skipped_names
+from headrace.formats.tables.folders.listing import fits, listed, skipped_files
 from headrace.formats.tables.folders.splits import implied_split, stated_split, usual_name
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.table import JSON_ROWS, Table
@@ -53,13 +53,10 @@ def choose(sources: Sequence[Source], options: ReadOptions) -> Choice:
     if options.config and not any("config" in source.about for source in sources):
         raise BadInput("`config` is for a dataset on the hub that has them. Set `files` instead.", param="read.config")
     chosen = _table_files(sources, options.files)
-    skipped = skipped_names(sources, chosen)
-    if not chosen:
-        which = f"fits `files` ({options.files!r:.100})" if options.files else "is a table"
-        raise BadInput(f"No file of the folder {which}. It has: {', '.join(listed(skipped))}.", code="empty_file")
+    skipped = skipped_files(sources, chosen, options.files, "a table")
     detected: dict[str, object] = {key: value for key, value in chosen[0].about.items() if key != "split"}
     if skipped:
-        detected["skipped_files"] = listed(skipped)
+        detected["skipped_files"] = skipped
     parts = [Part(source, _partitions(source.name)) for source in chosen]
     parts, splits = _by_split(parts, {source.name for source in sources}, options.split)
     if splits:

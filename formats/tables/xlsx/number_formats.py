@@ -114,6 +114,10 @@ def _signed(text: str, number: float, section: Section) -> str:
     return f"-{text}" if number < 0 and text and not (section.has_own_sign or is_zero) else text
 
 
+def _has_sign(text: str, number: float) -> bool:
+    return number >= 0 or "-" in text or "(" in text
+
+
 def _number(number: float, section: Section, layout: _Layout) -> Shown:
     size = abs(number)
     text = _rendered(size, _GENERAL.sub(lambda found: found[1] or f'"{_plain(size)}"', layout.code))
@@ -122,8 +126,7 @@ def _number(number: float, section: Section, layout: _Layout) -> Shown:
         raise ValueError("The text is another number.")
     text = _signed(text, number, section)
     has_digits = _digits(text) and _digits(f"{size:.15g}".partition("e")[0]).strip("0") in _digits(text)
-    has_sign = (number < 0) <= ("-" in text or "(" in text)
-    return Shown(text, None if has_digits and has_sign else repr(number))
+    return Shown(text, None if has_digits and _has_sign(text, number) else repr(number))
 
 
 def _date(number: float, layout: _Layout, in_1904: bool, formatted: bool) -> Shown:
@@ -150,7 +153,7 @@ def _time(number: float, section: Section, layout: _Layout, in_1904: bool) -> Sh
     step = 1 if "s" in units else 60 if "m" in units else 3600
     span = math.inf if layout.is_elapsed else 86_400 if "h" in units else 3600 if "m" in units else 60
     has_fraction = not milliseconds % 10 ** (3 - min(layout.code.count("0"), 3))
-    if has_fraction and not seconds % step and seconds < span and (number < 0) <= ("-" in text or "(" in text):
+    if has_fraction and not seconds % step and seconds < span and _has_sign(text, number):
         return Shown(text)
     if number >= 1 and not layout.is_elapsed:  # A moment, of which only the time of day shows.
         return Shown(text, str(from_excel(number, MAC_EPOCH if in_1904 else WINDOWS_EPOCH)))
