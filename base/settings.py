@@ -28,6 +28,8 @@ SHORTCUTS = (
     "bulk",
     "first_token",
 )
+ENCRYPTION_WITHOUT_KEY = ("AES256", "aws:kms", "aws:kms:dsse")
+_KMS_KEY = re.compile(r"arn:[!-~]+|alias/[!-~]+|(mrk-)?[0-9a-f-]{32,36}")
 _ADAPTER_FIELDS = {"base", "adapter", "aliases", "default_max_tokens"}
 _HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]+)?")
 OwnerLimit = Literal["max_queued_jobs", "max_stored_bytes", "max_requests_per_second"]
@@ -143,6 +145,8 @@ class Settings(BaseSettings):
     s3_secret_key: str | None = Field(None, repr=False)
     # Where jobs' s3:// addresses are, if not beside the service's own bucket.
     user_s3: S3Settings | None = None
+    # By the prefix of an object's s3:// address.
+    s3_encryption: dict[str, str] = {}
 
     models: dict[str, ModelSettings] = {}
     owners: dict[str, OwnerSettings] = {}
@@ -223,6 +227,17 @@ class Settings(BaseSettings):
                 # The message does not quote the entry, since a whole URL may hold a token.
                 raise ValueError(f"entry {number} must be only a host, such as hooks.example.com or [::1]:9000")
         return entries
+
+    @field_validator("s3_encryption")
+    @classmethod
+    def _folders_with_encryption(cls, entries: dict[str, str]) -> dict[str, str]:
+        for prefix, asked in entries.items():
+            if not prefix.startswith("s3://"):
+                raise ValueError(f"'{prefix}' must be an address like s3://bucket/prefix/")
+            if asked not in ENCRYPTION_WITHOUT_KEY and not _KMS_KEY.fullmatch(asked):
+                kinds = ", ".join(ENCRYPTION_WITHOUT_KEY)
+                raise ValueError(f"'{asked}' must be a KMS key's ARN, id or alias/NAME, or one of {kinds}")
+        return {prefix.removesuffix("/") + "/": asked for prefix, asked in entries.items()}
 
     def bases(self) -> dict[str, ModelSettings]:
         """The models that have an engine of their own."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from headrace.base.errors import BadRequest, Forbidden
+from headrace.base.errors import BadInput, BadRequest, Forbidden
 from headrace.base.settings import Settings
 from headrace.formats.source import MAX_FILES, Source, unread_step
 from headrace.formats.tables.options import ReadOptions
@@ -137,6 +137,13 @@ def of_dataset(uri: str, options: ReadOptions) -> list[InputFile]:
 
 def check_output(store: ObjectStore, settings: Settings, caller: Caller, uri: str) -> None:
     bucket, key = allowed(settings, caller, uri, "output.uri")
-    if any(item.size for item in store.of_user(bucket).under(as_folder(key))):
+    theirs, folder = store.of_user(bucket), as_folder(key)
+    if any(item.size for item in theirs.under(folder)):
         message = f"{uri} is not empty, and its files would be read as part of this result. Choose a new prefix."
         raise BadRequest(message, param="output.uri")
+    try:
+        theirs.try_writing(f"{folder}_manifest.json")
+    except BadInput as refusal:
+        advice = "The service's credentials need the right to write there, and the bucket may need s3_encryption."
+        message = f"The results could not be written to {uri}. {refusal.message} {advice}"
+        raise BadRequest(message, code=refusal.code, param="output.uri") from None

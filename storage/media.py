@@ -40,7 +40,7 @@ class OwnersMedia(NamedTuple):
         except (BadRequest, Forbidden) as error:
             raise BadRow(error.message, code="media_url_not_allowed") from None
         theirs = self.store.of_user(bucket)
-        head = theirs.call("head_object", Key=key) if key else None
+        head = theirs.head(key) if key else None
         if not (head and head["ContentLength"]):
             raise BadRow(f"{url} is empty, or a folder.", code="bad_media")
         return MediaObject(theirs, key, head["ContentLength"], head["ETag"])

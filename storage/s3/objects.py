@@ -1,28 +1,24 @@
 """The object store: any S3."""
 
 import copy
-import socket
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import cached_property, lru_cache
 from typing import IO, NamedTuple, TypedDict
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
-import boto3
-from botocore.awsrequest import AWSResponse
-from botocore.client import BaseClient
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
-from headrace.base.errors import BadInput, NotFound, TooLarge, Unavailable
-from headrace.base.settings import MIB, S3Settings, Settings
+from headrace.base.errors import BadInput, HeadraceError, NotFound, TooLarge, Unavailable
+from headrace.base.settings import ENCRYPTION_WITHOUT_KEY, MIB, Settings
+from headrace.storage.s3.server import Server
 
 _READ_ATTEMPTS = 3
-_URL_SECONDS = 3600
-# Signing is the largest cost of a list of jobs, and the status page asks for the same list again and again.
-_URL_REUSE_SECONDS = 60
+# AWS gives these codes with a 4xx status, though the same request may work later.
+_TRANSIENT = {
+    *("BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch", "RequestTimeout", "RequestTimeTooSkewed"),
+    *("ExpiredToken", "TokenRefreshRequired", "OperationAborted", "ThrottlingException", "KMS.ThrottlingException"),
+}
 
 
 class Listed(NamedTuple):
@@ -50,67 +46,13 @@ class PartsRefused(Unavailable):
     """The store will not join an upload's parts. It has lost a part, or it needs all parts to be of one size."""
 
 
-def _acknowledge_headers(http_response: AWSResponse, **_: object) -> None:
-    """Garage holds a short body back until its headers are acknowledged, which Linux would delay by 40 ms."""
-    with suppress(AttributeError, OSError):  # The connection is already given back, or this is not Linux.
-        http_response.raw.connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-
-
-def _client(s3: S3Settings, endpoint: str | None) -> BaseClient:
-    options: dict[str, object] = {"addressing_style": "path" if endpoint else "auto"}
-    if urlsplit(endpoint or "").hostname in ("127.0.0.1", "::1", "localhost"):
-        # No network can alter these bytes, and hashing them at both ends is a third of an upload's cost.
-        options["payload_signing_enabled"] = False
-    config = Config(
-        # boto3 otherwise presigns with version 2 for a custom endpoint.
-        signature_version="s3v4",
-        s3=options,
-        # Several stores reject the checksums that boto3 adds by default.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-        connect_timeout=5,
-        read_timeout=60,
-        retries={"mode": "standard", "total_max_attempts": 2},
-        max_pool_connections=50,
-    )
-    session = boto3.Session(s3.access_key, s3.secret_key, region_name=s3.region)
-    client = session.client("s3", session.region_name or "us-east-1", endpoint_url=endpoint, config=config)
-    client.meta.events.register("after-call.s3.GetObject", _acknowledge_headers)
-    return client
-
-
-class _Server:
-    """An S3 endpoint. A client is made at first use, since that looks for credentials which may never be needed."""
-
-    def __init__(self, s3: S3Settings) -> None:
-        self.settings = s3
-        self.signed = lru_cache(1024)(self._sign)
-
-    @cached_property
-    def client(self) -> BaseClient:
-        return _client(self.settings, self.settings.endpoint)
-
-    @cached_property
-    def _signer(self) -> BaseClient:
-        public = self.settings.public_endpoint
-        return _client(self.settings, public) if public else self.client
-
-    def _sign(self, bucket: str, key: str, filename: str, _period: float) -> str:
-        disposition = f"attachment; filename*=UTF-8''{quote(filename, safe='')}"
-        arguments = {"Bucket": bucket, "Key": key, "ResponseContentDisposition": disposition}
-        return str(self._signer.generate_presigned_url("get_object", arguments, _URL_SECONDS + _URL_REUSE_SECONDS))
-
-    def close(self) -> None:
-        if "client" in vars(self):
-            self.client.close()
-
-
 class ObjectStore:
     def __init__(self, settings: Settings) -> None:
         self.bucket = settings.required("s3_bucket")
         self.is_users = False
-        self._server = _Server(settings.own_s3())
-        self._users_server = _Server(settings.user_s3) if settings.user_s3 else self._server
+        self._server = Server(settings.own_s3())
+        self._encryption = settings.s3_encryption
+        self._users_server = Server(settings.user_s3) if settings.user_s3 else self._server
 
     @property
     def public_host(self) -> str | None:
@@ -134,19 +76,7 @@ class ObjectStore:
         try:
             yield
         except ClientError as error:
-            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-            code = error.response.get("Error", {}).get("Code")
-            if status == 412:
-                raise BadInput(f"{place} changed after the job was submitted.", code="input_changed") from None
-            if code == "InvalidPart":
-                raise PartsRefused(f"S3 is unavailable: {error}") from error
-            if code == "EntityTooLarge":
-                raise TooLarge(f"S3 refused {key} as larger than it can store.", code="object_too_large") from None
-            if self.is_users and status < 500 and status not in (408, 429):
-                raise BadInput(f"S3 refused {place}: {code}.", code="s3_refused") from None
-            if code in ("NoSuchKey", "NoSuchUpload"):
-                raise NotFound(f"The object {place} is missing.", code="object_missing") from None
-            raise Unavailable(f"S3 is unavailable: {error}") from error
+            raise self._error_for(error, key) from error
         except ParamValidationError:
             raise BadInput(f"{place!r} is not a valid S3 address.", code="s3_refused") from None
         except BotoCoreError as error:
@@ -154,6 +84,27 @@ class ObjectStore:
                 message = f"There are no credentials for {place}. Set AWS's own, or HEADRACE_S3_ACCESS_KEY and so on."
                 raise BadInput(message, code="s3_refused") from None
             raise Unavailable(f"S3 is unavailable: {error}") from error
+
+    def _error_for(self, error: ClientError, key: str) -> HeadraceError:
+        place = f"s3://{self.bucket}/{key}"
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+        # A reply to HEAD has no body, so its code is only its status.
+        code = error.response.get("Error", {}).get("Code")
+        is_missing = code in ("NoSuchKey", "NoSuchUpload") or (code == "404" and key)
+        if status == 412:
+            return BadInput(f"{place} changed after the job was submitted.", code="input_changed")
+        if code == "InvalidPart":
+            return PartsRefused(f"S3 is unavailable: {error}")
+        if code == "EntityTooLarge":
+            return TooLarge(f"S3 refused {key} as larger than it can store.", code="object_too_large")
+        if self.is_users and status < 500 and status not in (408, 429) and code not in _TRANSIENT:
+            cause = {"403": "AccessDenied", "404": "NoSuchKey"}.get(code, code)
+            return BadInput(f"S3 refused {place}: {cause}.", code="s3_refused")
+        if is_missing:
+            return NotFound(f"The object {place} is missing.", code="object_missing")
+        if code in ("NoSuchBucket", "404"):
+            return Unavailable(f"S3 has no bucket {self.bucket}. `headrace migrate` makes it.")
+        return Unavailable(f"S3 is unavailable: {error}")
 
     def call(self, operation: str, **arguments: object) -> Reply:
         """Call one of boto3's methods on this bucket."""
@@ -172,9 +123,41 @@ class ObjectStore:
                 place = {"CreateBucketConfiguration": {"LocationConstraint": client.meta.region_name}}
                 client.create_bucket(Bucket=self.bucket, **({} if client.meta.region_name == "us-east-1" else place))
 
+    def head(self, key: str) -> Reply:
+        try:
+            return self.call("head_object", Key=key)
+        except NotFound:
+            # A missing bucket gives the same 404. That is waited out, so it must not pass for a lost object.
+            self.call("head_bucket")
+            raise
+
     def put(self, key: str, data: bytes) -> None:
         # boto3 sends a bytearray at once. With other bodies it waits for "100 Continue", which costs a round trip.
-        self.call("put_object", Key=key, Body=bytearray(data) if len(data) < MIB else data)
+        body = bytearray(data) if len(data) < MIB else data
+        self.call("put_object", Key=key, Body=body, **self._encryption_of(key))
+
+    def begin_upload(self, key: str) -> str:
+        return self.call("create_multipart_upload", Key=key, **self._encryption_of(key))["UploadId"]
+
+    def try_writing(self, key: str) -> None:
+        """Raises if a write would. An aborted upload leaves no object or version, and needs no right to delete."""
+        upload = self.begin_upload(key)
+        try:
+            # A part needs a right to the KMS key that beginning the upload does not.
+            self.call("upload_part", Key=key, UploadId=upload, PartNumber=1, Body=bytearray(1))
+        finally:
+            with suppress(HeadraceError):  # Aborting is a right of its own, which a job can do without.
+                self.call("abort_multipart_upload", Key=key, UploadId=upload)
+
+    def _encryption_of(self, key: str) -> dict[str, str]:
+        place = f"s3://{self.bucket}/{key}"
+        prefixes = [prefix for prefix in self._encryption if place.startswith(prefix)]
+        if not prefixes:
+            return {}
+        asked = self._encryption[max(prefixes, key=len)]
+        if asked in ENCRYPTION_WITHOUT_KEY:
+            return {"ServerSideEncryption": asked}
+        return {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": asked}
 
     def read(self, key: str, start: int, length: int, etag: str | None = None) -> bytes:
         pinned = {"IfMatch": etag} if etag else {}
@@ -222,6 +205,6 @@ class ObjectStore:
         for upload in self._list("list_multipart_uploads", "Uploads", prefix):
             yield upload["Key"], upload["UploadId"], upload["Initiated"]
 
-    def download_url(self, key: str, filename: str) -> str:
+    def download_url(self, key: str, filename: str) -> str | None:
         with self._errors(key):
-            return self._server.signed(self.bucket, key, filename, time.time() // _URL_REUSE_SECONDS)
+            return self._server.download_url(self.bucket, key, filename)

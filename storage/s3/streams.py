@@ -89,7 +89,7 @@ def open_pieces(store: Ranges, pieces: Sequence[Piece]) -> IO[bytes]:
 
 
 def open_object(store: ObjectStore, key: str) -> IO[bytes]:
-    return open_pieces(store, [Piece(key, store.call("head_object", Key=key)["ContentLength"])])
+    return open_pieces(store, [Piece(key, store.head(key)["ContentLength"])])
 
 
 def part_bytes(index: int, expected_bytes: int) -> int:
@@ -159,7 +159,7 @@ class ObjectWriter:
             raise TooLarge(f"{self.key} needs more than {_MOST_PARTS:,} parts, S3's limit.", code="object_too_large")
         self._wait_for_part()
         if self._upload is None:
-            self._upload = self._store.call("create_multipart_upload", Key=self.key)["UploadId"]
+            self._upload = self._store.begin_upload(self.key)
         self._sending = self._sender.submit(self._send_part, self._buffer)
         self._started_parts += 1
         self._buffer, self._sent_buffer = self._sent_buffer, self._buffer

@@ -163,10 +163,13 @@ class Cluster:
         """Every object and unfinished upload in the bucket."""
         return sorted([*(o.key for o in self.store.under("")), *(u[0] for u in self.store.unfinished_uploads(""))])
 
+    def bucket_id(self, name):
+        listing = self.servers.garage_admin("bucket", "list").stdout.splitlines()
+        return next(line.split()[0] for line in listing if name in line)
+
     def limit_s3(self, size):
         """Set the bucket's quota. Past it, Garage refuses writes and still serves reads, as with a full disk."""
-        listing = self.servers.garage_admin("bucket", "list").stdout.splitlines()
-        bucket = next(line.split()[0] for line in listing if "headrace" in line)
+        bucket = self.bucket_id("headrace")
         self.servers.garage_admin("bucket", "set-quotas", bucket, "--max-size", size).check_returncode()
 
     def metrics(self, model="fake"):

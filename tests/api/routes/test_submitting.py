@@ -90,3 +90,25 @@ def test_a_retrys_cap_replaces_the_jobs_under_either_name(cluster):
         "max_tokens": 99
     }
     assert "model" not in results(cluster, retry)[0]
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_any_row_runs(cluster):
+    def set_rights(verb):
+        key = cluster.services.settings.s3_access_key
+        bucket = cluster.bucket_id("lake")
+        cluster.servers.garage_admin("bucket", verb, "--write", bucket, "--key", key).check_returncode()
+
+    folder = f"shared/{uuid.uuid4().hex}/"
+    spec = {"input": cluster.upload(tickets("x")), "model": "fake", "prompt": PROMPT}
+    spec["output"] = {"uri": f"s3://lake/{folder}"}
+    set_rights("deny")
+    try:
+        error = cluster.http.post("/v1/jobs", json=spec).json()["error"]
+    finally:
+        set_rights("allow")
+    assert (error["code"], error["param"]) == ("s3_refused", "output.uri")
+    assert f"could not be written to s3://lake/{folder}" in error["message"] and "AccessDenied" in error["message"]
+    assert cluster.engine_runs() == []
+
+    assert cluster.http.post("/v1/jobs/preview", json=spec).status_code == 200
+    assert [*cluster.lake.under(folder), *cluster.lake.unfinished_uploads(folder)] == []
