@@ -18,6 +18,7 @@ from headrace.api.routes import (
     results,
     rows,
     signin,
+    usage,
     webhooks,
 )
 from headrace.api.wire import openai as wire
@@ -36,7 +37,7 @@ def create_app(services: Services) -> FastAPI:
     )
     app.state.services = services
     app.state.limiter = RateLimiter()
-    for module in (files, batches, message_batches, jobs, results, rows, comparisons, webhooks):
+    for module in (files, batches, message_batches, jobs, results, rows, comparisons, usage, webhooks):
         app.include_router(module.router, prefix="/v1")
     app.include_router(operations.router)
     app.include_router(signin.router)

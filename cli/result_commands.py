@@ -1,4 +1,4 @@
-"""The commands that read and delete what the service stores: results and files."""
+"""The commands that read and delete what the service stores: results, files and usage."""
 
 import json
 import shutil
@@ -120,6 +120,27 @@ def storage(as_json: options.AsJson = False) -> None:
         for each in owners
     ]
     display.show_list(owners, as_json, ("OWNER", "FILES", "JOBS", "STORED", "LIMIT"), rows)
+
+
+@app.command()
+def usage(
+    since: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="The first day, in UTC.")] = None,
+    until: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="The last day, in UTC.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show the jobs, rows and tokens that you ran on each model. An admin sees every owner."""
+    if as_csv and as_json:
+        raise typer.BadParameter("Give --csv or --json, and not both.")
+    client = connect()
+    if as_csv:
+        _print_download(lambda path: client.download_usage(path, since, until))
+        return
+    found = client.usage(since, until)
+    counts = ("jobs", "rows", "input_tokens", "cached_tokens", "output_tokens")
+    header = [name.upper().replace("_", " ") for name in ("owner", "model", *counts)]
+    rows = [(each["owner"], each["model"], *(f"{each[name]:,}" for name in counts)) for each in found]
+    display.show_list(found, as_json, header, rows)
 
 
 @app.command()

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -48,6 +49,10 @@ def _query(filters: RowFilters) -> dict[str, Any]:
     for name in filters.keys() - RowFilters.__optional_keys__:
         raise TypeError(f"{name!r} is not a filter. They are: {', '.join(RowFilters.__annotations__)}.")
     return {name: value for name, value in filters.items() if value not in (None, "")}
+
+
+def _days(since: date | str | None, until: date | str | None) -> dict[str, str]:
+    return {name: str(day) for name, day in (("since", since), ("until", until)) if day}
 
 
 def _job(reply: dict[str, object]) -> Job:
@@ -309,6 +314,16 @@ class Routes(Connection):
     def storage(self) -> list[dict[str, Any]]:
         """How much you store, or for an admin, each owner."""
         return list(self.request("GET", "/storage")["data"])
+
+    def usage(self, since: date | str | None = None, until: date | str | None = None) -> list[dict[str, Any]]:
+        """Your jobs, rows and tokens on each model, or for an admin, each owner's. Both days are included, in UTC."""
+        return list(self.request("GET", "/usage", params=_days(since, until))["data"])
+
+    def download_usage(
+        self, path: str | Path, since: date | str | None = None, until: date | str | None = None
+    ) -> None:
+        """Save `usage` as CSV."""
+        self._save("/usage", Path(path), {"format": "csv", **_days(since, until)})
 
     def models(self) -> list[str]:
         return [model["id"] for model in self.request("GET", "/models")["data"]]

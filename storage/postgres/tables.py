@@ -349,3 +349,15 @@ totals = _table(
     Column("name", Text, primary_key=True),
     _count("value"),
 )
+
+# What workers ran for each job on each day, in stripes so that they do not queue on one row. It outlives the job.
+usage = _table(
+    "usage",
+    Column("job_id", Text(collation="C"), primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("day", sa.Date, primary_key=True),
+    Column("stripe", Integer, primary_key=True),
+    _needed("owner", Text),
+    *map(_count, ("rows", "input_tokens", "cached_tokens", "output_tokens")),
+    Index("usage_by_day", "day"),
+)

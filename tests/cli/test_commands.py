@@ -73,7 +73,7 @@ def test_flagged_rows_exit_as_failed_ones_do(headrace):
     assert (done.returncode, "completed: 2/2 rows, 2 flagged" in done.stdout) == (3, True), done.stdout
 
 
-def test_see_what_is_stored_and_delete_it(cluster, headrace):
+def test_see_what_is_stored_delete_it_and_see_what_was_used(cluster, headrace):
     def as_hoarder(*arguments):
         return headrace(*arguments, HEADRACE_API_KEY=key).stdout
 
@@ -88,6 +88,13 @@ def test_see_what_is_stored_and_delete_it(cluster, headrace):
     as_hoarder("delete", file_id)
     cluster.client.delete(job["id"])
     assert " ".join(as_hoarder("storage").splitlines()[1].split()) == "hoarder 0 (0 bytes) 0 (0 bytes) 0 bytes 11.0 TB"
+    (used,) = json.loads(as_hoarder("usage", "--since", "2020-01-01", "--json"))
+    assert (used["jobs"], used["rows"], used["input_tokens"]) == (1, 2, job["usage"]["input_tokens"])
+    cells = list(map(str, used.values()))
+    assert (
+        as_hoarder("usage").splitlines()[1].split() == as_hoarder("usage", "--csv").splitlines()[1].split(",") == cells
+    )
+    assert as_hoarder("usage", "--until", "2020-01-01", "--json") == "[]\n"
 
 
 def test_run_a_local_folder_into_a_workbook(headrace, tmp_path):

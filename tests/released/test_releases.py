@@ -103,6 +103,17 @@ def test_its_jobs_are_found_by_name_and_have_a_summary(release):
     assert [row["row"] for row in release.client.rows(table, error="cut_off")] == [3]
 
 
+def test_its_jobs_are_in_the_usage(release):
+    jobs = [release.client.wait(job) for job in list(release.client.jobs())]
+    (used,) = [each for each in release.client.usage() if each["model"] == "echo"]
+    ours = [job for job in jobs if job.model == "echo"]
+    assert used["jobs"] == len(ours) > 5
+    for name in ("input_tokens", "output_tokens"):
+        assert used[name] == sum(job.raw["usage"][name] for job in ours) > 0
+    # Only a row that a worker ran has its prompt listed.
+    assert used["rows"] == sum(row["prompt"] is not None for job in ours for row in release.client.rows(job))
+
+
 def test_a_repeated_request_gives_the_job_that_it_made(release):
     for key, request in release.requests.items():
         reply = release.http.post(request["path"], json=request["body"], headers={"idempotency-key": key})

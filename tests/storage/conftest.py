@@ -12,6 +12,7 @@ def servers(tmp_path_factory):
 def clear(db):
     db.all("DELETE FROM jobs")
     db.all("DELETE FROM shares")
+    db.all("DELETE FROM usage")
 
 
 @pytest.fixture

@@ -88,4 +88,7 @@ class Submitted:
         counts = batch.request_counts
         assert (counts.total, counts.completed, counts.failed) == (len(self.prompts), len(output), len(errors))
         assert batch.usage.output_tokens == 3 * len(output)
+        accounted = "SELECT sum(rows), sum(output_tokens) FROM usage WHERE job_id = :id"
+        ran = len(self.prompts) - self.job.rows_not_run
+        assert tuple(self.cluster.db.one(accounted, id=self.id)) == (ran, 3 * len(output))
         return {self.prompts[int(line["custom_id"])]: cause_of(line) for line in errors}

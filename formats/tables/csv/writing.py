@@ -14,13 +14,13 @@ _NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?")
 
 def write_csv(table: ResultTable, chunks: Iterator[Encoded]) -> Iterator[bytes]:
     separator, has_bom = table.csv_style
-    yield BOM_UTF8 * has_bom + _csv_lines([table.text_names], separator)
+    yield BOM_UTF8 * has_bom + csv_lines([table.text_names], separator)
     yield from (chunk.text for chunk in chunks)
 
 
 def encode_csv(table: ResultTable, chunk: ResultChunk) -> Encoded:
     added = zip(*table.added_values(chunk), strict=True)
-    return Encoded(_csv_lines(zip(*table.input_values(chunk), *added, strict=True), table.csv_style.separator))
+    return Encoded(csv_lines(zip(*table.input_values(chunk), *added, strict=True), table.csv_style.separator))
 
 
 def _csv_cell(value: object, separator: str) -> str:
@@ -37,6 +37,6 @@ def _csv_cell(value: object, separator: str) -> str:
     return text
 
 
-def _csv_lines(rows: Iterable[Iterable[object]], separator: str) -> bytes:
+def csv_lines(rows: Iterable[Iterable[object]], separator: str) -> bytes:
     lines = [separator.join(map(_csv_cell, row, repeat(separator))) + "\r\n" for row in rows]
     return "".join(lines).encode("utf-8", "backslashreplace")

@@ -13,7 +13,7 @@ from headrace.jobs.outcomes.tally import ROW_COUNTERS, Tally
 from headrace.jobs.planning.planner import Plan
 from headrace.jobs.planning.shards import PlannedShard
 from headrace.jobs.waits import Wait
-from headrace.storage.postgres import budgets, catalog, deliveries, files, tables
+from headrace.storage.postgres import budgets, catalog, deliveries, files, tables, usage
 from headrace.storage.postgres.catalog import COLUMNS, UNATTENDED
 from headrace.storage.postgres.database import Database, Transaction
 from headrace.storage.postgres.progress import COUNTER_SUMS
@@ -112,6 +112,7 @@ def discard_early(db: Database, job: Job) -> None:
     with db.transaction() as tx:
         if _update_held(tx, job, **_NO_ROWS):
             _delete_shards(tx, job.id)
+            usage.forget(tx, job.id)
 
 
 def _delete_shards(tx: Transaction, job_id: str) -> None:
@@ -377,6 +378,7 @@ def _end(tx: Transaction, job: Job, status: object, columns: dict[str, object]) 
         _delete_shards(tx, job.id)
         counters |= _NO_ROWS | dict.fromkeys(ROW_COUNTERS, 0)
     tx.execute(jobs.update().where(jobs.c.id == job.id).values(counters | columns))
+    usage.note_ended(tx, job.id)
     if job.has_rounds:
         _delete_part(tx, job.id)
     if job.part_of is None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from headrace.jobs.outcomes.tally import COUNTERS, Tally
 from headrace.jobs.planning.shards import SHARD_COST
-from headrace.storage.postgres import budgets
+from headrace.storage.postgres import budgets, usage
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.progress import RATE_SECONDS
 from headrace.storage.postgres.tables import RUNNABLE
@@ -172,7 +172,8 @@ WITH held AS (
     SELECT id, job_id, :fence, :sequence, :key, :length, :completed, :failed, CAST(:causes AS jsonb),
         CAST(:labels AS integer[])
     FROM held
-    ON CONFLICT DO NOTHING RETURNING shard_id
+    ON CONFLICT DO NOTHING RETURNING job_id, completed + failed AS new_rows
+), accounted AS ({usage.ADD_SEGMENT}
 ), counted AS (
     UPDATE shards SET {", ".join(f"{name} = {name} + :{name}" for name in COUNTERS)},
         status = CASE WHEN whole THEN 'done' ELSE status END,

@@ -104,6 +104,8 @@ def test_it_is_one_job_and_leaves_nothing_of_the_proxys(cluster):
         assert [each.id for each in client.jobs()] == [job.id, waiting.id]
         client.wait(client.cancel(waiting))
         receiver.wait(2)
+    ran = {each["model"]: (each["jobs"], each["rows"]) for each in client.usage()}
+    assert ran == {"fake": (2, job.agreement["model_rows"]), "near": (1, 1200)}
     events = cluster.db.fetch(str, "SELECT job_id FROM webhook_deliveries ORDER BY id")
     assert events == [job.id, waiting.id] and not cluster.db.all("SELECT FROM jobs WHERE part_of IS NOT NULL")
     known = {each.id for each in cluster.client.jobs()}

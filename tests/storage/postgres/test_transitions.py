@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule, run_state_machine_as_test
 
 from headrace.jobs.outcomes.tally import Tally
+from headrace.jobs.planning.shards import PlannedShard
+from headrace.storage.postgres import usage
 from headrace.storage.postgres.transitions import jobs, shards
 from tests.storage.conftest import clear
 from tests.support.cluster import until
@@ -155,12 +157,26 @@ class Transitions(RuleBasedStateMachine):
         assert dict(self.db.all("SELECT id, fence FROM shards WHERE status = 'leased'")) == self.holder
         for counts in ("SELECT id, completed FROM shards", "SELECT shard_id, sum(completed) FROM segments GROUP BY 1"):
             assert +Counter(dict(self.db.all(counts))) == +self.recorded
+        assert sum(each.rows for each in usage.between(self.db, None, None, None)) == self.recorded.total()
 
 
 def test_transitions_in_any_order(db):
     seen = Counter()
     run_state_machine_as_test(lambda: Transitions(db, seen), settings=settings(max_examples=60, stateful_step_count=50))
     assert set(+seen) == {"stage published", "stage fenced", "recorded", "repeated", "fenced", "finished"}
+
+
+def test_early_rows_that_are_discarded_count_only_when_they_run_again(db):
+    def run_a_shard():
+        assert shards.record(db, shards.claim(db, "fake", "pin", "worker", 600).lease, 0, "key", 1, Tally(completed=10))
+        return [each.rows for each in usage.between(db, None, None, None)]
+
+    job = new_job(db)
+    assert jobs.publish_early(db, job, "fake", [PlannedShard(0, 1, 10, 100)], "early", 0, 10)
+    assert run_a_shard() == [10]
+    jobs.discard_early(db, job)
+    assert publish(db, job, 1)
+    assert run_a_shard() == [10]
 
 
 def claimed_jobs(db, count):
