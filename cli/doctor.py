@@ -13,6 +13,7 @@ from headrace.base.errors import HeadraceError, Misconfigured
 from headrace.base.settings import ModelSettings, Settings
 from headrace.cli.roles import check_vllm_tables
 from headrace.client import Client
+from headrace.client import HeadraceError as ClientError
 from headrace.local.devices import devices_for
 from headrace.local.findings import Finding
 from headrace.local.install.builds import build_of, supported_range
@@ -90,7 +91,7 @@ def _loading_finding(name: str, info: ModelInfo) -> Finding:
 def _finding(name: str, check: Callable[[], str], remedy: str) -> Finding:
     try:
         return Finding(name, True, check(), None)
-    except HeadraceError as error:
+    except (HeadraceError, ClientError) as error:
         return Finding(name, False, error.message, remedy)
 
 

@@ -52,12 +52,16 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="headrace")
-    except HeadraceError as error:
-        display.tell(f"Error: {error.message}")
-        sys.exit(Exit.UNAVAILABLE if error.status in (502, 503, 504) else Exit.FAILED)
     except OSError as error:
         display.tell(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
         sys.exit(Exit.FAILED)
+    except Exception as error:
+        from headrace.client import HeadraceError as ClientError
+
+        if not isinstance(error, HeadraceError | ClientError):
+            raise
+        display.tell(f"Error: {error.message}")
+        sys.exit(Exit.UNAVAILABLE if error.status in (502, 503, 504) else Exit.FAILED)
 
 
 if __name__ == "__main__":

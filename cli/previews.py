@@ -11,6 +11,7 @@ from headrace.cli.job_request import JobRequest
 from headrace.cli.prompts import describe_prompts
 from headrace.cli.roles import with_models
 from headrace.client import Client
+from headrace.client import HeadraceError as ClientError
 from headrace.client.progress import duration
 from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.reading import TokenizerInfo
@@ -32,7 +33,7 @@ def preview_of(request: JobRequest, *, of_service: bool) -> dict[str, Any]:
         try:
             client = connect()
             _check_for(request, client)
-        except HeadraceError as error:
+        except (HeadraceError, ClientError) as error:
             why_here = f"the service was not asked. {error.message.removesuffix('.')}"
         else:
             return _by_service(request, client)

@@ -17,6 +17,7 @@ from headrace.cli.job_request import JobRequest
 from headrace.cli.progress import job_progress, tell_above_bar
 from headrace.cli.roles import interrupt_on_sigterm, with_models, with_vllm
 from headrace.client import ApiError, Client, Job
+from headrace.client import HeadraceError as ClientError
 from headrace.client.checkpoints import Checkpoint
 from headrace.client.client import PrivateClient
 from headrace.client.examples import by_content
@@ -87,7 +88,7 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, vllm:
         raise
     except ServiceFailing as error:
         raise Misconfigured(error.fault) from None
-    except Misconfigured as error:
+    except ClientError as error:
         if error.code != "other_revision":
             raise
         raise Misconfigured(f"The model has changed since this job began. To start again, delete {folder}") from None

@@ -1,13 +1,13 @@
 """A small typed client for a Headrace service. This package is public."""
 
-from headrace.base.errors import HeadraceError, Misconfigured, Unavailable
 from headrace.client.client import Client
-from headrace.client.connection import ApiError
+from headrace.client.errors import ApiError, BadRequest, HeadraceError, JobFailed, Misconfigured, Unavailable
 from headrace.client.job import Counts, Job, JobError
-from headrace.client.outcome import JobFailed, JobWarning
+from headrace.client.outcome import JobWarning
 
 __all__ = [
     "ApiError",
+    "BadRequest",
     "Client",
     "Counts",
     "HeadraceError",

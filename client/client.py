@@ -6,12 +6,12 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, Unpack, overload
 
-from headrace.base.errors import BadRequest, Misconfigured, Unavailable
 from headrace.client.checkpoints import Checkpoint, claim_checkpoint, claim_user_checkpoint
-from headrace.client.connection import ApiError
+from headrace.client.errors import ApiError, BadRequest, Misconfigured, Unavailable
 from headrace.client.examples import by_content, prepare_fields
 from headrace.client.fields import NativeFrame, Reference
 from headrace.client.inputs import check_is_no_path, prepare_input
@@ -50,6 +50,11 @@ class Client(Routes):
         `vllm` has options of `vllm serve` for each model, which win over headrace.toml.
         A job whose results were not fetched is kept for the next private service of the same models.
         """
+        if not find_spec("headrace.local"):
+            raise Misconfigured(
+                "Client.local needs the whole of Headrace, and only headrace-client is installed. In a checkout of "
+                "Headrace, run `pip install .` and then `headrace setup`. Or call a service, with Client(url, api_key)."
+            )
         models = [os.fspath(name) for name in (model, *more_models)]
         try:
             variables = {VLLM_VARIABLE: json.dumps({**(vllm or {})}, default=os.fspath)}

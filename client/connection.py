@@ -10,13 +10,9 @@ from typing import Any, Self, TypeVar
 import httpx
 from tenacity import Retrying, retry_if_exception, wait_exponential
 
-from headrace.base.errors import HeadraceError, Misconfigured, Unavailable
+from headrace.client.errors import ApiError, Misconfigured, Unavailable
 
 T = TypeVar("T")
-
-
-class ApiError(HeadraceError):
-    """The service refused a request. It has `status`, `code`, `param` and `message`."""
 
 
 def unless_missing(fetch: Callable[[], T]) -> T | None:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from headrace.base.errors import BadRequest
+from headrace.client.errors import BadRequest
 from headrace.client.fields import as_json
 from headrace.client.inputs import check_is_no_path, digest_of, prepare_input
 

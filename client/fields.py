@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Protocol, TypeAlias
 
-from headrace.base.errors import BadRequest
+from headrace.client.errors import BadRequest
 from headrace.client.job import Job
 from headrace.client.schemas import schema_of
 

@@ -4,9 +4,16 @@ import sys
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
+from headrace.client.errors import BadRequest, Misconfigured
 
-from headrace.base.errors import BadRequest
+try:
+    import pyarrow as pa
+except ModuleNotFoundError:
+    raise Misconfigured(
+        "Frames need pyarrow, and so do `run` and `results`, which return one. Run `pip install pyarrow`. "
+        "Without it, give `create_job` a Path, and then call `wait` and `download`."
+    ) from None
+
 from headrace.client import columns
 from headrace.client.columns import Column, Rows
 from headrace.client.fields import NativeFrame

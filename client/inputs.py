@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from headrace.base.errors import BadRequest
+from headrace.client.errors import BadRequest
 from headrace.client.fields import NativeFrame, Reference
 from headrace.client.folders import files_of
 from headrace.client.job import ID_PREFIXES, Job, id_of

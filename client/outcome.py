@@ -1,14 +1,10 @@
 """How a job ended, for a caller who sees only the frame."""
 
-from headrace.base.errors import HeadraceError
+from headrace.client.errors import JobFailed
 from headrace.client.job import Job, JobError, output_columns
 from headrace.client.progress import one_line
 
 _SHOWN_ERRORS = 5
-
-
-class JobFailed(HeadraceError):
-    """A job ended with no results. `code`, `param` and `line` are those of its first error."""
 
 
 class JobWarning(UserWarning):

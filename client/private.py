@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from headrace.base.errors import Misconfigured, Unavailable
+from headrace.client.errors import Misconfigured, Unavailable
 
 # The service gets vLLM's options in its environment, since one may be a token and any user can read a command line.
 VLLM_VARIABLE = "HEADRACE_PRIVATE_VLLM"

@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from headrace.base.errors import Misconfigured
 from headrace.client.checkpoints import CallState, Checkpoint
-from headrace.client.connection import ApiError, unless_missing
+from headrace.client.connection import unless_missing
+from headrace.client.errors import ApiError, JobFailed, Misconfigured
 from headrace.client.examples import examples_path, with_examples_at
 from headrace.client.job import Job
-from headrace.client.outcome import JobFailed
 from headrace.client.routes import Routes
 
 _GIVEN_UP = ("cancelling", "cancelled", "failed")

@@ -16,8 +16,8 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from headrace.base.errors import BadRequest, Unavailable
-from headrace.client.connection import ApiError, Connection, unless_missing
+from headrace.client.connection import Connection, unless_missing
+from headrace.client.errors import ApiError, BadRequest, Unavailable
 from headrace.client.examples import examples_path, prepare_fields, with_examples_at
 from headrace.client.fields import NativeFrame, Reference, as_json
 from headrace.client.folders import write_archive

@@ -35,7 +35,7 @@ class UsageReport(BaseModel):
     data: list[OwnersUsage]
 
 
-@router.get("/usage", response_model=UsageReport, responses={200: {"content": {"text/csv": {}}}})
+@router.get("/usage", response_model=UsageReport, responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}})
 def get_usage(
     caller: CallerDep,
     services: ServicesDep,

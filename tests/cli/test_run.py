@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from headrace import client
 from headrace.base.errors import Misconfigured
 from headrace.cli import run
 from headrace.cli.job_request import JobRequest
@@ -15,7 +16,10 @@ from headrace.client.private import ServiceFailing
     ("raised", "words"),
     [
         (ServiceFailing("api keeps ending."), "^api keeps ending.$"),
-        (Misconfigured("Call cancel.", code="other_revision"), "since this job began. To start again, delete .*/runs/"),
+        (
+            client.Misconfigured("Call cancel.", code="other_revision"),
+            "since this job began. To start again, delete .*/runs/",
+        ),
     ],
 )
 def test_a_fault_has_advice_for_a_command_and_the_exit_code_1(tmp_path, monkeypatch, raised, words):

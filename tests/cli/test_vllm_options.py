@@ -9,6 +9,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from headrace import client
 from headrace.base.errors import BadRequest, Misconfigured
 from headrace.base.settings import Settings
 from headrace.cli import run
@@ -68,9 +69,11 @@ def test_an_unknown_option_is_refused_before_anything_starts(invoke, command):
 def test_so_is_one_in_the_file_or_in_python(invoke):
     with pytest.raises(Misconfigured, match=r"^models\.echo\.vllm: .* 'quantisation'\. Did you mean quantization\?"):
         invoke("up", model={"vllm": {"quantisation": "fp8"}})
-    with pytest.raises(Misconfigured, match=r"did not start\. vllm: vLLM has no option 'zzz'\. `vllm serve --help"):
+    with pytest.raises(
+        client.Misconfigured, match=r"did not start\. vllm: vLLM has no option 'zzz'\. `vllm serve --help"
+    ):
         Client.local("org/model", vllm={"download_dir": Path("weights"), "zzz": 1})
-    with pytest.raises(BadRequest, match="must be a dict of JSON values"):
+    with pytest.raises(client.BadRequest, match="must be a dict of JSON values"):
         Client.local("org/model", vllm={"seed": {1}})
 
 

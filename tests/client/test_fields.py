@@ -3,7 +3,7 @@ from types import MappingProxyType
 import pyarrow as pa
 import pytest
 
-from headrace.base.errors import BadRequest
+from headrace.client.errors import BadRequest
 from headrace.client.fields import as_json
 
 NAN = float("nan")

@@ -196,7 +196,7 @@ def test_importing_the_client_loads_no_server_and_no_frames():
     code = "import sys, headrace.client; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split())
     ours = {name for name in loaded if name.startswith("headrace.") and not name.startswith("headrace.client")}
-    assert ours == {"headrace.base", "headrace.base.errors"}
+    assert ours == set()
     assert loaded.isdisjoint({"pandas", "polars", "pyarrow", "tqdm", "pydantic"})
 
 

@@ -110,8 +110,9 @@ def test_its_jobs_are_in_the_usage(release):
     assert used["jobs"] == len(ours) > 5
     for name in ("input_tokens", "output_tokens"):
         assert used[name] == sum(job.raw["usage"][name] for job in ours) > 0
-    # Only a row that a worker ran has its prompt listed.
-    assert used["rows"] == sum(row["prompt"] is not None for job in ours for row in release.client.rows(job))
+    # A row that was refused in planning, kept by a retry or never run is listed with no prompt.
+    prompted = sum(row["prompt"] is not None for job in ours for row in release.client.rows(job))
+    assert used["rows"] == prompted - sum(job.raw["speed"]["rows_reused"] for job in ours)
 
 
 def test_a_repeated_request_gives_the_job_that_it_made(release):
