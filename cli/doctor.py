@@ -16,8 +16,10 @@ from headrace.client import Client
 from headrace.client import HeadraceError as ClientError
 from headrace.local.devices import devices_for
 from headrace.local.findings import Finding
+from headrace.local.home import home
 from headrace.local.install.builds import build_of, supported_range
 from headrace.local.install.engine import engine_python, launcher
+from headrace.local.stack import file_systems
 from headrace.storage import ownership
 from headrace.storage.postgres import fleet, replicas, schema
 from headrace.storage.postgres.database import Database
@@ -66,6 +68,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
 
 def examine_loading(settings: Settings) -> Iterator[Finding]:
     """Load each model. This needs no service, so it can be the first thing that is run on a new machine."""
+    yield file_systems.check(home())
     yield from _examine_engine(settings)
     for name, model in settings.bases().items():
         try:

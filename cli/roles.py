@@ -1,12 +1,13 @@
 """What the commands that start a service, or a role of one, have in common."""
 
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 from headrace.base.errors import Misconfigured
 from headrace.base.settings import ModelSettings, Settings, load_settings, vllm_name
 from headrace.local.install.vllm_options import check_names
+from headrace.workers.lifetime import STOP_SIGNALS
 
 
 def with_models(settings: Settings, names: list[str] | None) -> Settings:
@@ -52,15 +53,21 @@ def interrupt_on_sigterm() -> None:
     """Let a command that runs a stack stop it in order."""
 
     def interrupt(*_: object) -> NoReturn:
-        for number in numbers:
-            signal.signal(number, signal.SIG_IGN)  # A second signal must not cut the shutdown short.
+        ignore_interruptions()  # A second signal must not cut the shutdown short.
         raise KeyboardInterrupt
 
-    numbers = [signal.SIGTERM, signal.SIGINT]
+    _on_interruption(interrupt)
+
+
+def ignore_interruptions() -> None:
+    _on_interruption(lambda *_: None)
+
+
+def _on_interruption(handler: Callable[[int, object], None]) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-        numbers.append(signal.SIGHUP)
-    for number in numbers:
-        signal.signal(number, interrupt)
+        signal.signal(signal.SIGHUP, handler)
 
 
 def serving_settings(names: list[str] | None, vllm: Mapping[str, object], place: str = "--vllm") -> Settings:

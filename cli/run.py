@@ -15,7 +15,7 @@ from headrace.cli.connecting import connect
 from headrace.cli.display import tell
 from headrace.cli.job_request import JobRequest
 from headrace.cli.progress import job_progress, tell_above_bar
-from headrace.cli.roles import interrupt_on_sigterm, with_models, with_vllm
+from headrace.cli.roles import ignore_interruptions, interrupt_on_sigterm, with_models, with_vllm
 from headrace.client import ApiError, Client, Job
 from headrace.client import HeadraceError as ClientError
 from headrace.client.checkpoints import Checkpoint
@@ -81,6 +81,8 @@ def run(request: JobRequest, output: Path | None, format_name: str | None, vllm:
             with job_progress(quiet_codes=() if url else _STARTING) as show:
                 job = client.wait(job, show)
             too_large = _download(client, job, output, format_name) if output and job.has_results else None
+            # With the checkpoint gone, to run the command again would be to run every row again.
+            ignore_interruptions()
             will_go_on = call.finish(job)
     except KeyboardInterrupt:
         meanwhile = ": the job goes on meanwhile" if url else ""

@@ -1,5 +1,6 @@
 """The commands that set up and check a machine, and manage API keys."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -34,6 +35,31 @@ def setup(
     print(f"vLLM is installed for {python}")
     if build := build_of(python):
         print(f"It is {build}.")
+
+
+@app.command()
+def fetch(
+    model: Annotated[
+        list[str] | None, Option("--model", "-m", help="A hub name or a configured model. Repeat it. Default: all.")
+    ] = None,
+    config: options.Config = None,
+    vllm: options.Vllm = None,
+) -> None:
+    """Download the servers and the models now, so that a later run needs no network."""
+    from headrace.cli.roles import serving_settings
+    from headrace.local.install.builds import build_of
+    from headrace.local.install.engine import launcher
+    from headrace.local.install.programs import server_programs
+    from headrace.storage.hub import prefetch
+
+    settings = serving_settings(model, options.vllm_options(vllm))
+    if any(each.engine == "vllm" for each in settings.bases().values()):
+        python = Path(launcher()[0])
+        display.show(f"{build_of(python) or 'vLLM'} is installed for {python}")
+    display.show(f"Postgres, Redis and Garage are in {server_programs()}")
+    for each in settings.models.values():
+        for source, folder in prefetch.fetch(each):
+            display.show(f"{source} is in {folder}")
 
 
 @app.command()

@@ -1,7 +1,12 @@
 """Where Headrace keeps the programs that it fetches, and its default data folder."""
 
+import errno
+import fcntl
 import os
 from pathlib import Path
+from typing import IO
+
+from headrace.base.errors import Misconfigured
 
 
 def home() -> Path:
@@ -15,6 +20,19 @@ def home() -> Path:
 
 def default_data_dir() -> Path:
     return home() / "data"
+
+
+def take_lock(file: IO[str], *, wait: bool = True) -> None:
+    """Without `wait`, a lock that another process holds raises BlockingIOError."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        raise Misconfigured(
+            f"{file.name} cannot be locked, so nothing would stop two machines from corrupting what is there. "
+            "Set HEADRACE_HOME to a folder on another file system, or have this one mounted with flock."
+        ) from None
 
 
 def read_env(path: Path) -> dict[str, str]:

@@ -14,8 +14,8 @@ def prepare(services: Services, *, take_bucket: bool = False) -> None:
     mark(services.db, services.store)
 
 
-def wait_until_usable(services: Services) -> None:
+def wait_until_usable(services: Services, seconds: float | None = None) -> None:
     """Wait for Postgres and S3, which may start later. Raises Misconfigured for what no wait will mend."""
     services.tickets.check_certificate()
-    wait_out(lambda: schema.check(services.db))
-    wait_out(lambda: ownership.claim(services.db, services.store))
+    wait_out(lambda: schema.check(services.db), seconds=seconds)
+    wait_out(lambda: ownership.claim(services.db, services.store), seconds=seconds)

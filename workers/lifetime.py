@@ -10,6 +10,8 @@ from contextlib import suppress
 
 import psutil
 
+# SIGUSR1 is what Slurm is usually asked to send before a time limit.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.25

@@ -35,7 +35,9 @@ class UsageReport(BaseModel):
     data: list[OwnersUsage]
 
 
-@router.get("/usage", response_model=UsageReport, responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}})
+@router.get(
+    "/usage", response_model=UsageReport, responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
+)
 def get_usage(
     caller: CallerDep,
     services: ServicesDep,

@@ -1,7 +1,6 @@
 """Fetches programs from conda-forge into Headrace's home, with no root and no conda."""
 
 import asyncio
-import fcntl
 import os
 import shutil
 import sys
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from headrace.base.errors import Misconfigured, Unavailable
-from headrace.local.home import home
+from headrace.local.home import home, take_lock
 
 # A data folder opens only with the major versions that made it.
 _SERVERS = ("postgresql 18.*", "redis-server >=7", "garage 2.*")
@@ -41,7 +40,7 @@ def installing(prefix: Path, recipe: Sequence[str], outdated: Callable[[], bool]
     try:
         prefix.mkdir(parents=True, exist_ok=True)
         with prefix.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            take_lock(lock)
             if outdated():
                 shutil.rmtree(prefix)
                 prefix.mkdir()
@@ -65,7 +64,8 @@ def fetch(prefix: Path, specs: Sequence[str]) -> None:
     try:
         asyncio.run(solve_and_install())
     except Exception as error:  # rattler's errors share no base.
-        raise Unavailable(f"Could not fetch {', '.join(specs)} from conda-forge: {error}") from error
+        advice = "For a machine with no network, run `headrace setup` and `headrace fetch` on one that shares its home."
+        raise Unavailable(f"Could not fetch {', '.join(specs)} from conda-forge: {error}\n{advice}") from error
 
 
 def server_programs() -> Path:

@@ -1,6 +1,5 @@
 """Locks data folders, and chooses the folder of a private service."""
 
-import fcntl
 import hashlib
 import json
 import shutil
@@ -16,7 +15,7 @@ import psutil
 
 from headrace.base.errors import Misconfigured
 from headrace.base.settings import Settings, vllm_name
-from headrace.local.home import home, write_private
+from headrace.local.home import home, take_lock, write_private
 from headrace.workers.engines.tuning import PARALLEL_SIZES
 
 # Longer than a stack takes to stop.
@@ -62,7 +61,7 @@ def locked(folder: Path) -> Iterator[None]:
         raise Misconfigured(f"Cannot use {folder} as the data folder: {error.strerror}.") from None
     with lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            take_lock(lock, wait=False)
         except BlockingIOError:
             raise Misconfigured(f"Another Headrace is running in {folder}.") from None
         yield
@@ -119,7 +118,7 @@ def _choosing() -> Iterator[None]:
     """One process at a time takes a folder or deletes one."""
     home().mkdir(parents=True, exist_ok=True)
     with (home() / "private.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        take_lock(lock)
         yield
 
 

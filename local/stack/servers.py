@@ -91,6 +91,7 @@ class Servers:
         data, password, port = self._folder / "postgres", self.secret("postgres_password"), self._port("postgres")
         if not data.exists():
             self._initdb(data, password)
+        self._forget_other_machine(data)
         options = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=200", "jit=off"]
         # A failed statement's values may be users' text.
         options += ["log_error_verbosity=terse", f"port={port}"]
@@ -106,6 +107,13 @@ class Servers:
 
         self._start(process, ready)
         return {"HEADRACE_DATABASE_URL": url}
+
+    def _forget_other_machine(self, data: Path) -> None:
+        """A killed Postgres leaves its process id, and will not start where another program has that id."""
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        if self._state.get("boot", boot) != boot:
+            (data / "postmaster.pid").unlink(missing_ok=True)
+        self.remember("boot", boot)
 
     def _initdb(self, data: Path, password: str) -> None:
         draft = data.with_suffix(".new")

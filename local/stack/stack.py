@@ -19,6 +19,7 @@ from headrace.base.settings import Settings
 from headrace.local.devices import Devices, devices_for
 from headrace.local.home import write_private
 from headrace.local.install.engine import launcher, worker_command
+from headrace.local.stack import file_systems
 from headrace.local.stack.placement import Placement, place
 from headrace.local.stack.process import Process, free_port, stop_all
 from headrace.local.stack.servers import Servers
@@ -102,6 +103,8 @@ def running_stack(
     devices = _devices(settings, workers, tell)
     placements = place(settings.models, workers, devices.gpus, sorted(os.sched_getaffinity(0)), in_turns=in_turns)
     folder = folder.absolute()
+    if (file_system := file_systems.check(folder)).remedy:
+        tell(str(file_system))
     worker_roles = [_worker(number, each, settings, folder) for number, each in enumerate(placements, 1)]
     with ExitStack() as cleanup:
         if port and free_port(port, host) != port:

@@ -44,7 +44,7 @@ class ModelFiles:
             return None
         except (httpx.HTTPError, LocalEntryNotFoundError) as error:
             # A mirror's plain 404 arrives as the cause of a LocalEntryNotFoundError.
-            if _is_lasting(error) or _is_lasting(error.__cause__):
+            if is_lasting(error) or is_lasting(error.__cause__):
                 return None
             raise Unavailable(f"The Hugging Face hub is unavailable for the files of {self._source}.") from error
         except OSError as error:
@@ -122,7 +122,7 @@ def is_named(model: ModelSettings, pattern: str) -> bool:
     return any(re.search(rf"(^|/|--)({pattern})(/snapshots/\w+)?/?$", name or "", re.IGNORECASE) for name in names)
 
 
-def _is_lasting(error: BaseException | None) -> bool:
+def is_lasting(error: BaseException | None) -> bool:
     if isinstance(error, HfHubHTTPError):
         return error.response.status_code in (401, 403, 404)
     return isinstance(error, OfflineModeIsEnabled)

@@ -221,6 +221,12 @@ def remove(db: Database, job_id: str) -> None:
         tx.execute("DELETE FROM jobs WHERE id = :id", id=job_id)
 
 
+def has_digest_pin(db: Database, model: str) -> bool:
+    """Whether an unfinished job's revision is the digest of a folder."""
+    statement = "SELECT EXISTS (SELECT FROM jobs WHERE ended_at IS NULL AND model = :model AND strpos(pin, :mark) > 0)"
+    return db.fetch_one(bool, statement, model=model, mark='"revision": "sha256:')
+
+
 def open_count(db: Transaction, owner: str) -> int:
     statement = "SELECT count(*) FROM jobs WHERE ended_at IS NULL AND part_of IS NULL AND owner = :owner"
     return db.number(statement, owner=owner)

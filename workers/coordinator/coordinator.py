@@ -28,6 +28,7 @@ from headrace.workers.coordinator.presorting import Presorter
 from headrace.workers.coordinator.reconciler import Reconciler
 from headrace.workers.coordinator.webhook_sender import WebhookSender
 from headrace.workers.interpreter import calm_gc, share_interpreter
+from headrace.workers.lifetime import STOP_SIGNALS
 
 MAX_ATTEMPTS = 8
 _PAUSE_SECONDS = 2
@@ -52,9 +53,9 @@ class Coordinator:
         self._stopping = threading.Event()
 
     def run(self) -> None:
-        """Work until SIGTERM or SIGINT, and then give back what is unfinished."""
+        """Work until a signal says to stop, and then give back what is unfinished."""
         settings = self._services.settings
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: self._stopping.set())
         tune_heap()
         calm_gc()

@@ -8,6 +8,17 @@ from pathlib import Path
 _READERS = 8
 # For `inference/pin_upgrade.py`, where each revision was found: its folder, or else a hub's commit or its name.
 SOURCES: dict[str, Path | str] = {}
+# For the same module, the copy in the hub's cache that an offline engine runs.
+CACHED_COPIES: dict[str, Path] = {}
+
+
+def cached_commit(source: str, loaded: str) -> str | None:
+    """Offline, vLLM replaces a hub's name with the folder of its cached copy, which is named for the commit."""
+    copy = Path(loaded)
+    if Path(source).exists() or copy.parent.name != "snapshots":
+        return None
+    CACHED_COPIES[copy.name] = copy
+    return copy.name
 
 
 def identify(source: str, commit: str | None, adapter: str | None = None) -> dict[str, str]:

@@ -1,8 +1,8 @@
 """Upgrades the pins that earlier releases stored, so that their unfinished jobs go on with the same weights.
 
 Release f3fcbdd named a model's folder by each file's size and first bytes, and left an adapter out of the name. Neither
-it nor c24d957 picked a reasoning parser. A database migration cannot upgrade such a pin, because that takes the model's
-files, which only a worker has.
+it nor c24d957 picked a reasoning parser, and offline, both named a hub's model as they named a folder. A database
+migration cannot upgrade such a pin, because that takes the model's files, which only a worker has.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
+from headrace.storage.postgres import catalog
 from headrace.storage.postgres.database import Database
 from headrace.storage.postgres.transitions import jobs
 from headrace.workers.engines import revisions
@@ -25,8 +26,15 @@ def with_pin_upgrade(db: Database, model: str, pin: str, feed: Callable[[], None
     if source := revisions.SOURCES.get(fields.get("revision")):
         old_pins.add(json.dumps(fields | {"revision": _old_revision(source)}, sort_keys=True))
     old_pins.discard(pin)
+    cached_copy = revisions.CACHED_COPIES.get(fields.get("revision"))
 
     def upgrade_and_feed() -> None:
+        nonlocal cached_copy
+        # A digest reads all the weights, so it waits for a job that may need it.
+        if cached_copy and catalog.has_digest_pin(db, model):
+            for revision in (_old_revision(cached_copy), revisions.digest(cached_copy)):
+                old_pins.add(json.dumps(fields | {"revision": revision}, sort_keys=True))
+            cached_copy = None
         for old_pin in old_pins:
             jobs.rename_pin(db, model, old_pin, pin)
         feed()

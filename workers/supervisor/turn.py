@@ -25,6 +25,7 @@ from headrace.workers.inference.loading import Loaded
 from headrace.workers.inference.pin_upgrade import with_pin_upgrade
 from headrace.workers.inference.session import SIGN_OFF_SECONDS, Ending, EngineSession
 from headrace.workers.interpreter import calm_gc
+from headrace.workers.lifetime import STOP_SIGNALS
 from headrace.workers.supervisor.schedule import Schedule
 from headrace.workers.supervisor.turn_timer import TurnTimer
 
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 def on_stop_signal(stop: Callable[[], object]) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: stop())
 
 
@@ -61,7 +62,8 @@ class Turn:
 
     def run(self) -> None:
         schedule = self._schedule
-        wait_until_usable(self._services)
+        # A worker that is to exit when idle must not hold its GPU for a service that it cannot reach.
+        wait_until_usable(self._services, self._services.settings.idle_exit_seconds)
         if schedule.has_failed:
             wait_out(self._report_failure)
             schedule.exit_code = 1

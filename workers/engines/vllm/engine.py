@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NoReturn
@@ -54,9 +55,12 @@ class VllmEngine(Engine):
         config = compat.AsyncEngineArgs.from_cli_args(args).create_engine_config(_USAGE)
         model = config.model_config
         architectures.pass_on(model)
+        cached = revisions.cached_commit(args.model, model.model)
+        source = args.model if cached else model.model
+        self._commit = cached or compat.hub_commit(model)
         # A folder's digest reads every file, so it is computed while the model loads.
-        commit = compat.hub_commit(model) or model.revision
-        identity = ThreadPoolExecutor(1).submit(revisions.identify, model.model, commit, self._own_adapter(args))
+        identify = partial(revisions.identify, source, self._commit or model.revision, self._own_adapter(args))
+        identity = ThreadPoolExecutor(1).submit(identify)
         self._install_shortcuts(config)
         whole_context = model.max_model_len
         compat.fit_context_to_cache(model)
@@ -85,7 +89,7 @@ class VllmEngine(Engine):
 
     def settled(self) -> dict[str, Mapping[str, object]]:
         settled = self._adapters.settled()
-        commit = compat.hub_commit(self._llm.model_config)
+        commit = self._commit
         # vLLM would ask a tokenizer from another repository for the same commit.
         if commit and not Path(self._model.source).exists() and not self._model.vllm_option("tokenizer"):
             settled.setdefault(self._name, {"vllm": self._model.vllm | {"revision": commit}})
