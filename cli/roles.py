@@ -60,10 +60,10 @@ def interrupt_on_sigterm() -> None:
 
 
 def ignore_interruptions() -> None:
-    _on_interruption(lambda *_: None)
+    _on_interruption(signal.SIG_IGN)
 
 
-def _on_interruption(handler: Callable[[int, object], None]) -> None:
+def _on_interruption(handler: Callable[[int, object], None] | signal.Handlers) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup

@@ -1,9 +1,11 @@
 """Jobs that release f3fcbdd pinned go on, and only with the same weights."""
 
 import json
+import shutil
 
 import pytest
 
+from headrace.workers.engines import revisions
 from headrace.workers.engines.revisions import identify
 from headrace.workers.inference import pin_upgrade
 from tests.support.batches import Submitted, numbered
@@ -60,3 +62,19 @@ def test_only_a_revision_that_was_renamed_is_upgraded_and_before_each_feed(folde
     parsed = json.dumps(json.loads(pin_of("abc")) | {"reasoning_parser": "think_tags"}, sort_keys=True)
     pin_upgrade.with_pin_upgrade(None, "fake", parsed, lambda: None)()
     assert calls == [pin_of("abc")]
+
+
+def test_a_job_that_began_offline_goes_on_under_its_models_commit(cluster, folder, tmp_path_factory):
+    copy = tmp_path_factory.mktemp("cache") / "snapshots/c0ffee"
+    shutil.copytree(folder, copy)
+    assert revisions.cached_commit(str(copy), str(copy)) is None
+    assert revisions.cached_commit("org/model", str(copy)) == "c0ffee"
+    feed = pin_upgrade.with_pin_upgrade(cluster.db, "fake", pin_of("c0ffee"), lambda: None)
+    feed()
+    old = [OLD_REVISION, revisions.digest(copy), "sha256:" + "0" * 40]
+    batches = [Submitted.of(cluster, numbered(1)) for _ in old]
+    for batch, revision in zip(batches, old, strict=True):
+        until(lambda batch=batch: batch.job.status == "in_progress")
+        cluster.db.all("UPDATE jobs SET pin = :pin WHERE id = :id", pin=pin_of(revision), id=batch.id)
+    feed()
+    assert [batch.job.raw["model_revision"] for batch in batches] == ["c0ffee", "c0ffee", old[2]]
