@@ -4,7 +4,7 @@ from datetime import date
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.downloads import attachment
@@ -14,6 +14,16 @@ from headrace.formats.tables.writing import MEDIA_TYPES
 from headrace.storage.postgres import usage
 
 router = APIRouter(tags=["operations"])
+
+
+def _day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise ValueError("it must be a day of the calendar, written as YYYY-MM-DD") from None
+
+
+Day = Annotated[date, BeforeValidator(_day)]
 
 
 class OwnersUsage(BaseModel):
@@ -41,8 +51,8 @@ class UsageReport(BaseModel):
 def get_usage(
     caller: CallerDep,
     services: ServicesDep,
-    since: Annotated[date | None, Query(description="The first day, in UTC.")] = None,
-    until: Annotated[date | None, Query(description="The last day, in UTC.")] = None,
+    since: Annotated[Day | None, Query(description="The first day, in UTC.")] = None,
+    until: Annotated[Day | None, Query(description="The last day, in UTC.")] = None,
     format: Literal["json", "csv"] = "json",
 ) -> UsageReport | Response:
     """The jobs, rows and tokens that you ran on each model, deleted jobs included. An admin gets every owner's."""

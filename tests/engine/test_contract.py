@@ -10,6 +10,7 @@ import string
 
 import psutil
 import pytest
+from huggingface_hub import model_info
 from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
@@ -18,7 +19,7 @@ from headrace.local.install.builds import CPU_VERSION
 from tests.api.routes.test_jobs import results
 from tests.support.batches import CHAT, cause_of, outcome, request, text_of
 from tests.support.cluster import until
-from tests.support.real import CAPITALS, bodies, chat, engine_processes, error_of, run, shortcuts_of, submit
+from tests.support.real import CAPITALS, MINILM, bodies, chat, engine_processes, error_of, run, shortcuts_of, submit
 
 
 def test_chat(cluster):
@@ -47,6 +48,11 @@ def test_embeddings(cluster):
     )
     assert len(cat) == 384
     assert math.dist(alone, cat) < 0.05 < math.dist(cat, kitten) < math.dist(cat, rates)
+
+
+def test_an_offline_worker_has_the_revision_that_an_online_one_would(cluster):
+    (pin,) = cluster.db.fetch(str, "SELECT DISTINCT pin FROM workers WHERE model = 'minilm' AND state = 'ready'")
+    assert json.loads(pin)["revision"] == model_info(MINILM).sha
 
 
 def test_a_schema_keeps_its_order_and_a_tool_is_called(cluster):

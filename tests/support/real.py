@@ -65,6 +65,11 @@ class RealCluster(WarmCluster):
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(self.folder / "inductor")
         # Headrace must overrule this.
         variables["VLLM_ENABLE_RESPONSES_API_STORE"] = "1"
+        if model == "minilm":
+            # This one runs as on a compute node: offline, on nothing but what was fetched.
+            cache = {"HF_HUB_CACHE": str(self.folder / "hub")}
+            self.command("fetch", "--model", MINILM, **cache).check_returncode()
+            variables |= cache | {"HF_HUB_OFFLINE": "1"}
         return self.worker(model, program=[python, "-P", "-m", "headrace.cli.main"], variables=variables)
 
     @contextmanager

@@ -72,6 +72,6 @@ def test_usage_as_csv(cluster, client, owner, tmp_path):
     [(["last month"], "since"), ([None, "2021-02-29"], "until"), (["2021-01-02", "2021-01-01"], "since")],
 )
 def test_a_bad_span_is_refused(client, days, param):
-    with pytest.raises(ApiError) as refusal:
+    with pytest.raises(ApiError, match=r"YYYY-MM-DD|after until") as refusal:
         client.usage(*days)
     assert (refusal.value.status, refusal.value.param) == (400, param)

@@ -9,6 +9,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import NoReturn
 
+from huggingface_hub.constants import HF_HUB_CACHE
+from huggingface_hub.errors import LocalEntryNotFoundError
 from starlette.datastructures import State
 
 from headrace.base.errors import EngineDead, Misconfigured
@@ -51,7 +53,11 @@ class VllmEngine(Engine):
         args = self._arguments()
         architectures.register()
         chat_options.load_plugins(args)
-        self._profile.add_chat(chat_options.pick(args, self._model))
+        try:
+            self._profile.add_chat(chat_options.pick(args, self._model))
+        except LocalEntryNotFoundError:
+            advice = f"Run `headrace fetch --model {self._name}` on a machine that shares that cache and has a network."
+            raise Misconfigured(f"It is not in {HF_HUB_CACHE}, and the hub cannot be asked. {advice}") from None
         config = compat.AsyncEngineArgs.from_cli_args(args).create_engine_config(_USAGE)
         model = config.model_config
         architectures.pass_on(model)
