@@ -7,6 +7,7 @@ import secrets
 import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -119,14 +120,14 @@ class Servers:
         draft = data.with_suffix(".new")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(0o700)
-        write_private(draft / "password", password)
         user = _as_postgres(draft)
-        if "user" in user:
-            for path in (draft, draft / "password"):
-                os.chown(path, user["user"], user["group"])
-        with (draft / "password").open() as secret:
-            # initdb wants an empty folder, so it reads the password from an open file that is deleted.
-            (draft / "password").unlink()
+        # initdb wants an empty folder, and on NFS even a deleted file stays in its folder while it is open.
+        with tempfile.TemporaryFile("w+") as secret:
+            print(password, file=secret, flush=True)
+            secret.seek(0)
+            if "user" in user:
+                for path in (draft, secret.fileno()):
+                    os.chown(path, user["user"], user["group"])
             command = [str(self._programs / "initdb"), "-D", _HERE, "-U", "headrace", "-A", "scram-sha-256"]
             command += ["--pwfile=/dev/stdin", "--encoding=UTF8", "--locale=C"]
             try:

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from headrace.base.errors import Misconfigured
 from headrace.base.settings import GIB, Settings
 from headrace.local.stack import file_systems
 from headrace.local.stack.folders import locked
+from headrace.local.stack.servers import Servers
 
 
 @pytest.mark.parametrize(
@@ -41,6 +43,22 @@ def test_a_data_folder_is_judged_by_the_mount_that_it_really_is_on(monkeypatch, 
 
 def test_this_machines_own_mounts_are_read():
     assert "is on tmpfs, which is in memory" in file_systems.check(Path("/dev/shm/data")).detail
+
+
+def test_postgres_is_set_up_where_a_deleted_file_stays_while_it_is_open(monkeypatch, tmp_path):
+    def as_on_nfs(command, **options):
+        for file in Path("/proc/self/fd").iterdir():
+            if file.is_symlink() and str(file.readlink()).startswith(f"{options['cwd']}/"):
+                (options["cwd"] / ".nfs0001").touch()
+        commands.append(Path(command[0]).name)
+        return run(command, **options)
+
+    run, commands, servers = subprocess.run, [], Servers(tmp_path)
+    monkeypatch.setattr(subprocess, "run", as_on_nfs)
+    try:
+        assert servers.postgres() and commands == ["initdb"]
+    finally:
+        servers.stop()
 
 
 def test_a_folder_that_cannot_be_locked_is_refused(monkeypatch, tmp_path):
