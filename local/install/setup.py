@@ -8,7 +8,7 @@ from headrace.base.errors import BadRequest, Misconfigured
 from headrace.local.devices import devices_for, findings_before_install
 from headrace.local.install import engine as engine_install
 from headrace.local.install.builds import CPU_VERSION, PINNED, Build, build_of, is_supported, series, supported_range
-from headrace.workers.gpus import survey
+from headrace.workers.gpus import Survey, survey
 
 
 def set_up(version: str | None, gpu: bool | None, tell: Callable[[str], None]) -> Path:
@@ -22,7 +22,11 @@ def set_up(version: str | None, gpu: bool | None, tell: Callable[[str], None]) -
         _check_own(build_of(python), version, gpu)
     else:
         python = _install(version, gpu, tell)
-    devices_for(python).tell_problems(tell)
+    if gpu and survey() == Survey([]):
+        # As on a cluster's login node, where the lack of a GPU is no fault.
+        tell("This machine has no GPU. On one that has, check the build with `headrace doctor --load MODEL`.")
+    else:
+        devices_for(python).tell_problems(tell)
     return python
 
 

@@ -129,13 +129,15 @@ def test_a_card_with_no_driver_is_noticed(path, downloads, capsys):
     assert "present but unusable, so the model runs on the CPU. nvidia-smi is missing" in capsys.readouterr().err
 
 
-def test_a_version_that_cannot_be_had_is_refused(downloads):
+def test_a_version_that_cannot_be_had_is_refused(downloads, capsys):
     with pytest.raises(BadRequest, match=r"supports vLLM 0\.32 to 0\.36"):
         set_up("0.37.0")
     with pytest.raises(BadRequest, match="add --gpu"):
         set_up("0.35.0")
     set_up("0.34.0", gpu=True)
     assert downloads == ["vllm==0.34.0"]
+    told = capsys.readouterr().err
+    assert "This machine has no GPU. On one that has" in told and "FAIL" not in told
 
 
 @pytest.mark.parametrize(
