@@ -12,7 +12,7 @@ from openai.types import Batch
 
 from headrace.storage.postgres import catalog
 from headrace.storage.postgres.keys import OPERATOR
-from headrace.storage.s3 import objects
+from headrace.storage.s3 import server
 from tests.support.batches import CHAT, Submitted, cause_of, finish, jsonl, numbered, outcome, request, text_of
 from tests.support.cluster import until
 from tests.support.fake_engine import answer_to
@@ -234,7 +234,7 @@ def test_the_first_few_rows_promise_no_time(cluster):
 
 def test_a_download_url_is_reused_for_a_minute_and_still_lasts_an_hour(cluster, monkeypatch):
     def url_at(now, key="a"):
-        monkeypatch.setattr(objects, "time", SimpleNamespace(time=lambda: now))
+        monkeypatch.setattr(server, "time", SimpleNamespace(time=lambda: now))
         return httpx.URL(cluster.store.download_url(key, "results.jsonl"))
 
     first = url_at(0)

@@ -73,10 +73,11 @@ def test_the_url_may_say_whether_to_prepare(servers, pooled):
         Database(f"{pooled}?prepared_statements=yes", 1)
 
 
-def test_a_job_runs_through_pgbouncer(servers, pooled):
+def test_a_job_runs_through_pgbouncer(servers, pooled, monkeypatch):
     own = {"database_url": pooled, "s3_bucket": "pooled"}
     services = Services.of(servers.services.settings.model_copy(update=own), 1)
     prepare(services)
+    monkeypatch.setattr(servers, "db", services.db)
     try:
         roles = [start(**own) for start in (servers.coordinator, servers.worker, servers.api)]
         batches = [Submitted.of(servers, numbered(20)) for _ in range(8)]
