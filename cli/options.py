@@ -30,6 +30,10 @@ Input = Annotated[
 ]
 SkipInvalid = Annotated[bool, Option("--skip-invalid-lines", help="Fail a batch's bad lines, and not the batch.")]
 Preview = Annotated[bool, Option("--preview", help="Show the first prompts and an estimate. Run nothing.")]
+Models = Annotated[
+    list[str] | None,
+    Option("--model", "-m", help="A hub name, a folder or a configured model. Repeat it. Default: all configured."),
+]
 Vllm = Annotated[
     list[str] | None,
     Option(

@@ -24,15 +24,11 @@ _COORDINATOR_CONNECTIONS = 7
 
 Host = Annotated[str, Option(help="The address that the api listens on.")]
 Port = Annotated[int, Option(min=0, max=65535, help="The api's port.")]
-Models = Annotated[
-    list[str] | None,
-    Option("--model", "-m", help="A hub name, a folder or a configured model. Repeat it. Default: all configured."),
-]
 
 
 @app.command()
 def up(
-    model: Models = None,
+    model: options.Models = None,
     config: options.Config = None,
     vllm: options.Vllm = None,
     data_dir: Annotated[Path | None, Option(help="Where jobs, logs and the env file are kept.")] = None,
@@ -118,7 +114,7 @@ def coordinator(config: options.Config = None) -> None:
 @app.command()
 def worker(
     config: options.Config = None,
-    model: Models = None,
+    model: options.Models = None,
     vllm: options.Vllm = None,
     exit_when_idle: Annotated[
         float | None, Option(min=1, metavar="SECONDS", help="Exit after this long with no work.")

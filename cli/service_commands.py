@@ -39,9 +39,7 @@ def setup(
 
 @app.command()
 def fetch(
-    model: Annotated[
-        list[str] | None, Option("--model", "-m", help="A hub name or a configured model. Repeat it. Default: all.")
-    ] = None,
+    model: options.Models = None,
     config: options.Config = None,
     vllm: options.Vllm = None,
 ) -> None:

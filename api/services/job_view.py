@@ -16,9 +16,9 @@ from headrace.jobs.tables.kind import TableKind
 from headrace.storage.postgres import catalog, fleet, progress, replicas
 from headrace.storage.postgres.progress import Progress
 from headrace.storage.postgres.replicas import Replica
+from headrace.storage.s3.server import LOOPBACK
 from headrace.storage.services import Services
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CAUSES = {
     "bad_media": "The row's image or sound cannot be read.",
     "unreadable_file": "The row's file gave no prompt. Each row's error has the cause.",
@@ -50,7 +50,7 @@ class JobViews:
     def __init__(self, services: Services, host: str | None) -> None:
         """`host` is the name by which the caller reached the api. A remote caller gets no link to a loopback S3."""
         self._services = services
-        self._is_local = host in _LOOPBACK
+        self._is_local = host in LOOPBACK
 
     def of(self, job: Job) -> wire_jobs.Job:
         (view,) = self.of_many([job], brief=False)
@@ -127,7 +127,7 @@ class JobViews:
         store, name = self._services.store, f"results.{job.kind.format}"
         if job.download_bucket:
             store, name = store.of_user(job.download_bucket), "manifest.json"
-        if job.download_key is None or (store.public_host in _LOOPBACK and not self._is_local):
+        if job.download_key is None or (store.public_host in LOOPBACK and not self._is_local):
             return None
         return store.download_url(job.download_key, download_name(job, name))
 

@@ -70,9 +70,12 @@ class ObjectStore:
         store.bucket, store.is_users, store._server = bucket, True, self._users_server
         return store
 
+    def _address(self, key: str) -> str:
+        return f"s3://{self.bucket}/{key}"
+
     @contextmanager
     def _errors(self, key: str) -> Iterator[None]:
-        place = f"s3://{self.bucket}/{key}"
+        place = self._address(key)
         try:
             yield
         except ClientError as error:
@@ -86,7 +89,7 @@ class ObjectStore:
             raise Unavailable(f"S3 is unavailable: {error}") from error
 
     def _error_for(self, error: ClientError, key: str) -> HeadraceError:
-        place = f"s3://{self.bucket}/{key}"
+        place = self._address(key)
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
         # A reply to HEAD has no body, so its code is only its status.
         code = error.response.get("Error", {}).get("Code")
@@ -150,8 +153,7 @@ class ObjectStore:
                 self.call("abort_multipart_upload", Key=key, UploadId=upload)
 
     def _encryption_of(self, key: str) -> dict[str, str]:
-        place = f"s3://{self.bucket}/{key}"
-        prefixes = [prefix for prefix in self._encryption if place.startswith(prefix)]
+        prefixes = [prefix for prefix in self._encryption if self._address(key).startswith(prefix)]
         if not prefixes:
             return {}
         asked = self._encryption[max(prefixes, key=len)]
@@ -166,7 +168,7 @@ class ObjectStore:
             reply = self.call("get_object", Key=key, Range=f"bytes={start}-{start + length - 1}", **pinned)
             # Some stores ignore If-Match.
             if etag and reply["ETag"] != etag:
-                message = f"s3://{self.bucket}/{key} changed after the job was submitted."
+                message = f"{self._address(key)} changed after the job was submitted."
                 raise BadInput(message, code="input_changed")
             try:
                 with self._errors(key):

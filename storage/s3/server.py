@@ -7,7 +7,7 @@ import socket
 import time
 from contextlib import closing, suppress
 from functools import cache, cached_property, lru_cache, partial
-from typing import IO
+from tempfile import SpooledTemporaryFile
 from urllib.parse import quote, urlsplit
 
 import boto3
@@ -16,8 +16,9 @@ from botocore.client import BaseClient
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from headrace.base.settings import MIB, S3Settings
+from headrace.base.settings import S3Settings
 
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _URL_SECONDS = 3600
 # Signing is the largest cost of a list of jobs, and the status page asks for the same list again and again.
 _URL_REUSE_SECONDS = 60
@@ -85,7 +86,7 @@ class Server:
         # With "auto", links would use AWS's global host, which does not reach its newer regions.
         options: dict[str, object] = {"addressing_style": "path" if endpoint else "virtual"}
         # No network can alter bytes on loopback, and hashing them at both ends is a third of an upload's cost.
-        is_loopback = urlsplit(endpoint or "").hostname in ("127.0.0.1", "::1", "localhost")
+        is_loopback = urlsplit(endpoint or "").hostname in LOOPBACK
         if is_loopback:
             options["payload_signing_enabled"] = False
         session = boto3.Session(self.settings.access_key, self.settings.secret_key)
@@ -99,14 +100,12 @@ class Server:
         return client
 
 
-def _add_checksum(params: dict[str, IO[bytes] | bytes | str], **_: object) -> None:
+def _add_checksum(params: dict[str, SpooledTemporaryFile[bytes] | bytes | str], **_: object) -> None:
     """S3 refuses a body that does not match. A bucket with Object Lock also refuses one that has no checksum."""
     body = params["Body"]
     assert not isinstance(body, str)
     file = io.BytesIO(body) if isinstance(body, bytes | bytearray) else body
-    digest = hashlib.md5(usedforsecurity=False)
-    while block := file.read(MIB):
-        digest.update(block)
+    digest = hashlib.file_digest(file, partial(hashlib.md5, usedforsecurity=False))
     file.seek(0)
     params["ContentMD5"] = base64.b64encode(digest.digest()).decode()
 

@@ -25,11 +25,6 @@ _FETCHES = 16
 _SMALL_BYTES = 2 * MIB
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _READ = "Text comes from PDF, Word (.docx), HTML and plain text files."
-_ADVICE = {
-    "text": _READ,
-    "image": "`read.files` chooses among the files.",
-    "audio": "`read.files` chooses among the files.",
-}
 
 Item = TypeVar("Item")
 Begun = TypeVar("Begun")
@@ -39,6 +34,14 @@ def _is_binary(text: str) -> bool:
     """Text may have a stray control character, such as the NUL that a fixed-width export leaves."""
     start = text[:4096]
     return len(_CONTROL.findall(start)) * 20 > len(start)
+
+
+def _advice(column: str, kind: Kind) -> str:
+    if column != "text":
+        return "`read.files` chooses among the files."
+    if kind in GIVERS["image"]:
+        return "For a scan or a photo, give a vision model the column `image`."
+    return _READ
 
 
 def _ahead(begin: Callable[[Item], Begun], items: Iterable[Item], count: int) -> Iterator[tuple[Item, Begun]]:
@@ -112,11 +115,7 @@ class FileReader:
     def _check_kind(self, kind: Kind | None) -> None:
         for column in self._wanted.columns:
             if kind and kind not in GIVERS[column]:
-                is_scan = column == "text" and kind in GIVERS["image"]
-                advice = (
-                    "For a scan or a photo, give a vision model the column `image`." if is_scan else _ADVICE[column]
-                )
-                raise Unreadable(f"The file is {kind}, so it gives no {column}. {advice}")
+                raise Unreadable(f"The file is {kind}, so it gives no {column}. {_advice(column, kind)}")
 
     def _whole(self, source: Source, file: IO[bytes]) -> Page:
         most, columns = self._wanted.max_line_bytes, self._wanted.columns

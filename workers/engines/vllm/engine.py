@@ -4,7 +4,6 @@ from argparse import Namespace
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC
-from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NoReturn
@@ -65,8 +64,8 @@ class VllmEngine(Engine):
         source = args.model if cached else model.model
         self._commit = cached or compat.hub_commit(model)
         # A folder's digest reads every file, so it is computed while the model loads.
-        identify = partial(revisions.identify, source, self._commit or model.revision, self._own_adapter(args))
-        identity = ThreadPoolExecutor(1).submit(identify)
+        commit = self._commit or model.revision
+        identity = ThreadPoolExecutor(1).submit(revisions.identify, source, commit, self._own_adapter(args))
         self._install_shortcuts(config)
         whole_context = model.max_model_len
         compat.fit_context_to_cache(model)
@@ -95,10 +94,9 @@ class VllmEngine(Engine):
 
     def settled(self) -> dict[str, Mapping[str, object]]:
         settled = self._adapters.settled()
-        commit = self._commit
         # vLLM would ask a tokenizer from another repository for the same commit.
-        if commit and not Path(self._model.source).exists() and not self._model.vllm_option("tokenizer"):
-            settled.setdefault(self._name, {"vllm": self._model.vllm | {"revision": commit}})
+        if self._commit and not Path(self._model.source).exists() and not self._model.vllm_option("tokenizer"):
+            settled.setdefault(self._name, {"vllm": self._model.vllm | {"revision": self._commit}})
         return settled
 
     def _arguments(self) -> Namespace:
