@@ -23,6 +23,7 @@ GROUPS = (
     "gpu_runner/test_with_adapter.py",
     "gpu_runner/test_families.py",
     "workers/engines",
+    "local",
     "workers/coordinator",
     "client",
     "storage",
@@ -61,7 +62,4 @@ def pytest_collection_modifyitems(items):
 
 def _group(item):
     path = item.path.relative_to(Path(__file__).parent)
-    if path.parts[0] == "local":
-        # These tests watch the home's `runs` folder, in which the test of the wheel makes one too.
-        return "packaging"
     return next((str(part) for part in (path, *path.parents) if str(part) in GROUPS), str(path))

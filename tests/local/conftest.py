@@ -1,5 +1,9 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import pytest
 
+from headrace.local.install.programs import server_programs
 from tests.support import fake_engine
 from tests.support.batches import jsonl, request
 
@@ -18,3 +22,15 @@ def folder(tmp_path, monkeypatch):
     )
     (folder / "in.jsonl").write_text(jsonl(request(str(n), prompt) for n, prompt in enumerate(PROMPTS)))
     return folder
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The `runs` folder of a home that no other test writes to. Postgres' user could not enter `tmp_path`."""
+    servers = server_programs().parent
+    with TemporaryDirectory() as name:
+        own_home = Path(name)
+        own_home.chmod(0o755)
+        (own_home / "servers").symlink_to(servers)
+        monkeypatch.setenv("HEADRACE_HOME", name)
+        yield own_home / "runs"

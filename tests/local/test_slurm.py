@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from headrace.client import Client
-from headrace.local.home import home, read_env, write_private
+from headrace.local.home import read_env, write_private
 from headrace.local.stack.process import Process
 from tests.local.conftest import PROMPTS
 from tests.local.test_stack import check_results, family, gone
@@ -31,12 +31,11 @@ def allocation(folder, recipe, *arguments, **env):
         script.stop()
 
 
-def test_a_table_is_requeued_at_the_time_limit_and_goes_on_on_another_machine(folder):
-    runs = set(home().glob("runs/*"))
+def test_a_table_is_requeued_at_the_time_limit_and_goes_on_on_another_machine(folder, runs):
     # A private service is used, even where the submitting shell names another.
     job = {"SLURM_JOB_ID": "7", "HEADRACE_URL": "http://127.0.0.1:1"}
     with allocation(folder, "table.sbatch", "in.jsonl", "-o", "out.jsonl", **job) as script:
-        (checkpoint,) = until(lambda: [path for path in home().glob("runs/*/job") if path.parent not in runs])
+        (checkpoint,) = until(lambda: list(runs.glob("*/job")))
         data = checkpoint.parent
         env = read_env(data / "env")
         client = Client(env["HEADRACE_URL"], env["HEADRACE_API_KEY"])

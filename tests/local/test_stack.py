@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from headrace.client import Client
-from headrace.local.home import home, read_env
+from headrace.local.home import read_env
 from headrace.local.stack.process import free_port
 from tests.local.conftest import PROMPTS
 from tests.support import fake_engine
@@ -114,10 +114,9 @@ def test_up_announces_nothing_if_another_program_takes_its_port_as_it_starts(fol
     assert (up.child.returncode, (folder / "data/env").exists()) == (1, False)
 
 
-def test_run_resumes_after_a_kill(folder):
-    runs = set(home().glob("runs/*"))
+def test_run_resumes_after_a_kill(folder, runs):
     with command(folder, "run", "in.jsonl", "-o", "out.jsonl") as run:
-        (env_file,) = until(lambda: [e for e in home().glob("runs/*/env") if e.parent not in runs])
+        (env_file,) = until(lambda: list(runs.glob("*/env")))
         until(env_file.with_name("job").exists)
         env = read_env(env_file)
         client = Client(env["HEADRACE_URL"], env["HEADRACE_API_KEY"])
@@ -144,14 +143,13 @@ def test_run_resumes_after_a_kill(folder):
     assert not env_file.parent.exists()
 
 
-def test_run_stops_when_the_model_cannot_load(folder):
+def test_run_stops_when_the_model_cannot_load(folder, runs):
     with (folder / "headrace.toml").open("a") as config:
         config.write('load_error = "No such weights"\n')
-    runs = set(home().glob("runs/*"))
     with command(folder, "run", "in.jsonl", "-o", "out.jsonl") as run:
         assert run.child.wait(90) == 1
         assert "could not be loaded. RuntimeError: No such weights" in run.last_words()
-    assert set(home().glob("runs/*")) == runs
+    assert list(runs.iterdir()) == []
 
 
 @pytest.mark.parametrize("arguments", [("up",), ("run", "in.jsonl", "-o", "out.jsonl")], ids=["up", "run"])
