@@ -1,17 +1,17 @@
 // Choosing a view, from the address and from who is signed in.
 
-import { address, claimEntry, coverEntry, dropOthersEntry } from "./address.js";
-import { h, update } from "./dom.js";
-import { showJob } from "./job.js";
-import { showJobs } from "./jobs.js";
-import { currentLogin, stampOf } from "./login.js";
-import { showNewJob } from "./new.js";
-import { action, empty } from "./parts.js";
-import { showRetry } from "./retry.js";
-import { showRow } from "./row.js";
-import { keepSession, shownLogin, signInByLink, signOut } from "./session.js";
-import { showSignIn } from "./signin.js";
-import { showWorkers } from "./workers.js";
+import { address, claimEntry, coverEntry, dropOthersEntry } from "./base/address.js";
+import { h, update } from "./base/dom.js";
+import { action, empty } from "./base/parts.js";
+import { showJob } from "./job/job.js";
+import { showRow } from "./job/row.js";
+import { showNewJob } from "./launching/new.js";
+import { showRetry } from "./launching/retry.js";
+import { showJobs } from "./overview/jobs.js";
+import { showWorkers } from "./overview/workers.js";
+import { currentLogin, stampOf } from "./session/login.js";
+import { keepSession, shownLogin, signInByLink, signOut } from "./session/session.js";
+import { showSignIn } from "./session/signin.js";
 
 // Each view has its path, its title, and the menu link that it belongs under. What the path captures goes to `show`.
 const VIEWS = [

@@ -1,11 +1,12 @@
 """The status page, and signing in to it."""
 
-from importlib.resources import files
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel
 
+from headrace.api import page
 from headrace.api.http.access import COOKIE, ServicesDep, identify, require_page
 from headrace.base.errors import NotFound, Unauthorized
 from headrace.storage.postgres import keys
@@ -14,7 +15,8 @@ from headrace.storage.postgres.keys import Caller
 router = APIRouter(include_in_schema=False)
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_ASSETS = {file.name: file for file in files("headrace.api.page").iterdir() if file.name.rpartition(".")[2] in _TYPES}
+_FOLDER = Path(page.__file__).parent
+_ASSETS = {file.relative_to(_FOLDER).as_posix(): file for ending in _TYPES for file in _FOLDER.rglob(f"*.{ending}")}
 
 
 class Credentials(BaseModel):
@@ -29,7 +31,7 @@ def get_page() -> Response:
     return get_asset("index.html")
 
 
-@router.get("/page/{name}")
+@router.get("/page/{name:path}")
 def get_asset(name: str) -> Response:
     if name not in _ASSETS:
         raise NotFound("The page has no such file.")

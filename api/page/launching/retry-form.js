@@ -1,8 +1,8 @@
 // The form of a retry, filled from its job, and the changes that it makes.
 
-import { sideBySide } from "./form.js";
-import { fieldsOf, isGroup, keysOf, optionsForm, otherSettings, requestValue } from "./options.js";
-import { hasConfidence } from "./standing.js";
+import { sideBySide } from "../base/form.js";
+import { hasConfidence } from "../job/standing.js";
+import { fieldsOf, isGroup, keysOf, optionsForm, otherSettings, requestValue } from "../options/options.js";
 
 const TEMPLATES = ["system", "query", "prompt"];
 const SAMPLING = ["params.max_tokens", "params.temperature"];

@@ -1,8 +1,8 @@
 // The form that signs in.
 
-import { h } from "./dom.js";
-import { field } from "./form.js";
-import { notice, showError } from "./parts.js";
+import { h } from "../base/dom.js";
+import { field } from "../base/form.js";
+import { notice, showError } from "../base/parts.js";
 import { signIn } from "./session.js";
 
 const KEY = {

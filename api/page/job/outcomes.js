@@ -1,8 +1,8 @@
 // What came out of an ended job. Each count leads to its rows.
 
-import { h } from "./dom.js";
-import { progressBar, small } from "./parts.js";
-import { count, neverRan, outcomeName } from "./words.js";
+import { h } from "../base/dom.js";
+import { progressBar, small } from "../base/parts.js";
+import { count, neverRan, outcomeName } from "../base/words.js";
 
 const MOST_LINES = 200;
 

@@ -1,10 +1,10 @@
 // Trying a table job on a few random rows.
 
+import { h, update } from "../base/dom.js";
+import { action, notice, showError } from "../base/parts.js";
+import { get, poll } from "../base/service.js";
+import { rowsTable } from "../job/rows.js";
 import { create } from "./creating.js";
-import { h, update } from "./dom.js";
-import { action, notice, showError } from "./parts.js";
-import { rowsTable } from "./rows.js";
-import { get, poll } from "./service.js";
 
 export const SAMPLE_ROWS = 10;
 // A sample goes ahead of the owner's other jobs, since someone is waiting for it.

@@ -1,13 +1,13 @@
 // A job's finished rows, filtered and a page at a time.
 
-import { address, cursorsOf, queryOf, setParams } from "./address.js";
-import { h, update } from "./dom.js";
-import { Form, menu, named, number, onEdit } from "./form.js";
-import { empty, pager, showError } from "./parts.js";
+import { address, cursorsOf, queryOf, setParams } from "../base/address.js";
+import { h, update } from "../base/dom.js";
+import { Form, menu, named, number, onEdit } from "../base/form.js";
+import { empty, pager, showError } from "../base/parts.js";
+import { get, poll } from "../base/service.js";
+import { neverRan, outcomeName } from "../base/words.js";
 import { rowsTable } from "./rows.js";
-import { get, poll } from "./service.js";
 import { countsOf, hasConfidence } from "./standing.js";
-import { neverRan, outcomeName } from "./words.js";
 
 const PAGE_ROWS = 10;
 const SHARE = { min: 0, max: 1, step: "any" };

@@ -1,11 +1,11 @@
 // Why a job or some of its rows failed, with a few rows of each cause.
 
-import { h } from "./dom.js";
-import { text } from "./parts.js";
+import { h } from "../base/dom.js";
+import { text } from "../base/parts.js";
+import { get } from "../base/service.js";
+import { count, neverRan, plural } from "../base/words.js";
 import { rowsTable } from "./rows.js";
-import { get } from "./service.js";
 import { countsOf } from "./standing.js";
-import { count, neverRan, plural } from "./words.js";
 
 const EXAMPLES = 3;
 const MOST_ERRORS = 50;

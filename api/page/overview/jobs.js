@@ -1,12 +1,12 @@
 // The list of jobs.
 
-import { address, cursorsOf, keepPlace, queryOf, setParams } from "./address.js";
-import { h, update } from "./dom.js";
-import { Form, line, menu, named, onEdit } from "./form.js";
-import { ago, empty, heading, jobBadge, jobLink, pager, progressBar, showError, small, table } from "./parts.js";
-import { eventually, get, poll } from "./service.js";
-import { countsOf, stallOf } from "./standing.js";
-import { count, dotted, duration, plural, size } from "./words.js";
+import { address, cursorsOf, keepPlace, queryOf, setParams } from "../base/address.js";
+import { h, update } from "../base/dom.js";
+import { Form, line, menu, named, onEdit } from "../base/form.js";
+import { ago, empty, heading, jobBadge, jobLink, pager, progressBar, showError, small, table } from "../base/parts.js";
+import { eventually, get, poll } from "../base/service.js";
+import { count, dotted, duration, plural, size } from "../base/words.js";
+import { countsOf, stallOf } from "../job/standing.js";
 
 const STATUSES = ["active", "completed", "failed", "cancelled", "expired"];
 const COLUMNS = ["Job", "Status", "Progress", "Model", "Created"];

@@ -1,17 +1,28 @@
 // One job.
 
-import { keepPlace } from "./address.js";
-import { h, update } from "./dom.js";
+import { keepPlace } from "../base/address.js";
+import { h, update } from "../base/dom.js";
+import {
+  action,
+  ago,
+  inputLink,
+  jobBadge,
+  jobLink,
+  notice,
+  showError,
+  showMissing,
+  terms,
+  warnings,
+} from "../base/parts.js";
+import { call, eventually, get, poll } from "../base/service.js";
+import { count, detected, dotted, neverRan, percent, plural } from "../base/words.js";
+import { labelsOf } from "../options/options.js";
 import { failures, loadExamples } from "./failures.js";
 import { figuresCard } from "./figures.js";
 import { finishedRows } from "./finished.js";
 import { guidance } from "./guidance.js";
-import { labelsOf } from "./options.js";
 import { whatCameOut } from "./outcomes.js";
-import { action, ago, inputLink, jobBadge, jobLink, notice, showError, showMissing, terms, warnings } from "./parts.js";
-import { call, eventually, get, poll } from "./service.js";
 import { countsOf, retriedAs } from "./standing.js";
-import { count, detected, dotted, neverRan, percent, plural } from "./words.js";
 
 const FORMATS = ["JSONL", "CSV", "Parquet", "xlsx"];
 

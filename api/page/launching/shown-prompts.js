@@ -1,8 +1,8 @@
 // A preview's prompts. What every row has is shown once.
 
-import { h } from "./dom.js";
-import { small, table, text } from "./parts.js";
-import { prompt } from "./rows.js";
+import { h } from "../base/dom.js";
+import { small, table, text } from "../base/parts.js";
+import { prompt } from "../job/rows.js";
 
 // This leaves room for the longest instruction that the service adds, and the start of a row after it.
 const LONGEST = 22000;

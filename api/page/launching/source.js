@@ -1,10 +1,10 @@
 // Choosing a job's input: a file to upload, or something that the service finds itself.
 
-import { h, update } from "./dom.js";
-import { field, line } from "./form.js";
-import { progressBar, showError, small } from "./parts.js";
-import { eventually, upload } from "./service.js";
-import { plural } from "./words.js";
+import { h, update } from "../base/dom.js";
+import { field, line } from "../base/form.js";
+import { progressBar, showError, small } from "../base/parts.js";
+import { eventually, upload } from "../base/service.js";
+import { plural } from "../base/words.js";
 
 const FORMATS = "CSV, TSV, JSONL, JSON, Parquet, Arrow, xlsx, a zip of them, or an OpenAI batch";
 const ADDRESS = line("Input", "A job's id, for its results; s3://bucket/prefix/; or hf://datasets/OWNER/NAME.");

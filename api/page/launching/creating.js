@@ -1,7 +1,7 @@
 // Making a job once, however often it is asked for.
 
-import { recall, remember } from "./address.js";
-import { call } from "./service.js";
+import { recall, remember } from "../base/address.js";
+import { call } from "../base/service.js";
 
 // randomUUID is only for pages that come by HTTPS.
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

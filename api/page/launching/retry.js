@@ -1,15 +1,15 @@
 // Retrying a job, with other settings for the rows that run again.
 
-import { recall, remember } from "./address.js";
+import { recall, remember } from "../base/address.js";
+import { h, update } from "../base/dom.js";
+import { onEdit } from "../base/form.js";
+import { action, heading, jobLink, showError, showMissing, warnings } from "../base/parts.js";
+import { call, eventually, poll } from "../base/service.js";
+import { count, plural } from "../base/words.js";
+import { retriedAs } from "../job/standing.js";
+import { loadOptions } from "../options/options.js";
 import { launch } from "./creating.js";
-import { h, update } from "./dom.js";
-import { onEdit } from "./form.js";
-import { loadOptions } from "./options.js";
-import { action, heading, jobLink, showError, showMissing, warnings } from "./parts.js";
 import { RetryForm } from "./retry-form.js";
-import { call, eventually, poll } from "./service.js";
-import { retriedAs } from "./standing.js";
-import { count, plural } from "./words.js";
 
 function forecast({ rows, rows_to_run: toRun, rows_doubtful: doubtful, rows_exact: exact }) {
   if (!toRun) return "No row would run again.";

@@ -1,9 +1,9 @@
 // The workers of the last hour. A worker that was restarted has one row.
 
-import { h, update } from "./dom.js";
-import { ago, badge, empty, heading, showError, small, table, text } from "./parts.js";
-import { get, poll } from "./service.js";
-import { count, plural } from "./words.js";
+import { h, update } from "../base/dom.js";
+import { ago, badge, empty, heading, showError, small, table, text } from "../base/parts.js";
+import { get, poll } from "../base/service.js";
+import { count, plural } from "../base/words.js";
 
 const ORDER = ["ready", "loading", "failed", "lost", "stopped"];
 const COLUMNS = ["Model", "State", "Rows in flight", "Tokens/s", "Last seen"];

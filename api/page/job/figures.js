@@ -1,9 +1,9 @@
 // A job's progress, figures and chart.
 
-import { h } from "./dom.js";
-import { progressBar, small } from "./parts.js";
+import { h } from "../base/dom.js";
+import { progressBar, small } from "../base/parts.js";
+import { count, duration, percent, plural } from "../base/words.js";
 import { countsOf, earlyPhaseOf, stallOf } from "./standing.js";
-import { count, duration, percent, plural } from "./words.js";
 
 const PHASES = {
   planning: "The next round is being planned",

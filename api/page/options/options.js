@@ -1,8 +1,8 @@
 // A job's options as the fields of a form, and what was typed in them as a request. The service describes the options.
 
-import { h } from "./dom.js";
-import { Form, foldedFields, line, lines, menu, named, number, sideBySide, tick } from "./form.js";
-import { eventually, Verbatim } from "./service.js";
+import { h } from "../base/dom.js";
+import { Form, foldedFields, line, lines, menu, named, number, sideBySide, tick } from "../base/form.js";
+import { eventually, Verbatim } from "../base/service.js";
 
 const ROWS = { template: 3, labels: 2, schema: 5 };
 const HOW_TO_TYPE = {

@@ -1,8 +1,8 @@
 // The form of a new job: which fields are on show, where they stand, and the request that they make.
 
-import { h } from "./dom.js";
-import { foldedFields, menu, sideBySide, tick } from "./form.js";
-import { keysOf, optionsForm, otherSettings, requestValue } from "./options.js";
+import { h } from "../base/dom.js";
+import { foldedFields, menu, sideBySide, tick } from "../base/form.js";
+import { keysOf, optionsForm, otherSettings, requestValue } from "../options/options.js";
 
 // The menu Answer chooses the task, and for generating, what constrains the answer.
 const CONSTRAINTS = ["choices", "schema"];

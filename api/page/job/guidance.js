@@ -1,8 +1,8 @@
 // What a job gives the model to go by: its labels' descriptions, and its examples.
 
-import { h } from "./dom.js";
-import { inputLink, small, table, text } from "./parts.js";
-import { plural } from "./words.js";
+import { h } from "../base/dom.js";
+import { inputLink, small, table, text } from "../base/parts.js";
+import { plural } from "../base/words.js";
 
 // As a number, a long id would be rounded.
 const exactly = (_, value, read) => (Math.abs(value) > Number.MAX_SAFE_INTEGER && read?.source ? read.source : value);

@@ -1,8 +1,8 @@
 // Finished rows, beside their prompts.
 
-import { h } from "./dom.js";
-import { small, table, text } from "./parts.js";
-import { plural } from "./words.js";
+import { h } from "../base/dom.js";
+import { small, table, text } from "../base/parts.js";
+import { plural } from "../base/words.js";
 
 function part(item) {
   if (item?.text != null) return item.text;

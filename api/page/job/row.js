@@ -1,10 +1,10 @@
 // One row, whole.
 
-import { h } from "./dom.js";
-import { heading, jobLink, showMissing, terms, text } from "./parts.js";
+import { h } from "../base/dom.js";
+import { heading, jobLink, showMissing, terms, text } from "../base/parts.js";
+import { eventually } from "../base/service.js";
+import { outcomeName } from "../base/words.js";
 import { answer, prompt } from "./rows.js";
-import { eventually } from "./service.js";
-import { outcomeName } from "./words.js";
 
 const section = (title, content) => [h("h2", {}, title), h("div", { class: "card whole" }, content)];
 

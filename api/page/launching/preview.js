@@ -1,10 +1,10 @@
 // What a table job would do: its columns, its first prompts, and an estimate.
 
-import { h, update } from "./dom.js";
-import { showError, small, warnings } from "./parts.js";
-import { call, poll } from "./service.js";
+import { h, update } from "../base/dom.js";
+import { showError, small, warnings } from "../base/parts.js";
+import { call, poll } from "../base/service.js";
+import { count, detected, duration, plural } from "../base/words.js";
 import { shownPrompts } from "./shown-prompts.js";
-import { count, detected, duration, plural } from "./words.js";
 
 const MOST_COLUMNS = 200;
 

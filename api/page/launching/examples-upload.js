@@ -1,8 +1,8 @@
 // Uploading a table of examples. Its id goes into the form's field, where an address may be typed instead.
 
-import { h, update } from "./dom.js";
-import { progressBar, showError, small } from "./parts.js";
-import { upload } from "./service.js";
+import { h, update } from "../base/dom.js";
+import { progressBar, showError, small } from "../base/parts.js";
+import { upload } from "../base/service.js";
 
 export function examplesUpload(signal, input) {
   const state = h("div");

@@ -1,7 +1,7 @@
 // Where a job stands, as every view says it.
 
-import { jobLink, notice } from "./parts.js";
-import { duration } from "./words.js";
+import { jobLink, notice } from "../base/parts.js";
+import { duration } from "../base/words.js";
 
 // The api counts rows that never ran as failed, as OpenAI's API does.
 export function countsOf(job) {

@@ -1,17 +1,17 @@
 // Making a job: choose an input, write a prompt, see it rendered, try a sample, launch.
 
-import { address, recall, remember } from "./address.js";
+import { address, recall, remember } from "../base/address.js";
+import { h, update } from "../base/dom.js";
+import { named, onEdit } from "../base/form.js";
+import { action, heading, showError, small } from "../base/parts.js";
+import { plural } from "../base/words.js";
+import { choicesOf, labelsOf, loadOptions } from "../options/options.js";
 import { launch } from "./creating.js";
-import { h, update } from "./dom.js";
 import { examplesUpload } from "./examples-upload.js";
-import { named, onEdit } from "./form.js";
 import { NewJobForm } from "./new-form.js";
-import { choicesOf, labelsOf, loadOptions } from "./options.js";
-import { action, heading, showError, small } from "./parts.js";
 import { livePreview } from "./preview.js";
 import { SAMPLE_ROWS, sampler } from "./sample.js";
 import { addressed, sourceChooser } from "./source.js";
-import { plural } from "./words.js";
 
 const MOST_LABELS = 30;
 
