@@ -16,6 +16,7 @@ from headrace.api.routes import (
     message_batches,
     operations,
     results,
+    reviews,
     rows,
     signin,
     usage,
@@ -37,7 +38,7 @@ def create_app(services: Services) -> FastAPI:
     )
     app.state.services = services
     app.state.limiter = RateLimiter()
-    for module in (files, batches, message_batches, jobs, results, rows, comparisons, usage, webhooks):
+    for module in (files, batches, message_batches, jobs, results, rows, reviews, comparisons, usage, webhooks):
         app.include_router(module.router, prefix="/v1")
     app.include_router(operations.router)
     app.include_router(signin.router)

@@ -11,7 +11,7 @@ from headrace.jobs.job import Job
 from headrace.jobs.outcomes import label_index
 from headrace.jobs.outcomes.counts import AnswerCounts
 from headrace.jobs.outcomes.verdicts import CUT_OFF, RowFilter, Verdict
-from headrace.jobs.records import Outcome, Result, Task
+from headrace.jobs.records import SEGMENT, Outcome, Result, Task
 from headrace.storage.outcomes import read_segment, read_tasks
 from headrace.storage.postgres import catalog, segments
 from headrace.storage.services import Services
@@ -52,16 +52,23 @@ class Recorded:
             if number and time.monotonic() > deadline:
                 self.paused_at = Cursor(segment.position)
                 return
-            yield from self._rows_in(segment, start)
+            yield from self._rows_in(segment, read_segment(self._services.store, segment), start)
 
     def at(self, cursor: Cursor) -> Found | None:
         found = next(self.after(Cursor(cursor.position, cursor.offset - 1)), None)
         return found if found and found.cursor == cursor else None
 
-    def _rows_in(self, segment: segments.ListedSegment, start: Cursor) -> Iterator[Found]:
+    def numbered(self, numbers: list[int]) -> Iterator[Found]:
+        """The rows with these numbers in the recorded order, from 1. Only their own segments are read."""
+        read = lru_cache(4)(self._services.store.read)
+        for place in segments.located(self._services.db, self._job.id, numbers):
+            outcomes = SEGMENT.unpack(read(place.key, place.start, place.length))
+            yield next(self._rows_in(place, outcomes, Cursor(place.position, place.offset - 1)))
+
+    def _rows_in(self, segment: segments.ListedSegment, outcomes: Iterator[Outcome], start: Cursor) -> Iterator[Found]:
         only_failures = self._wanted.cause is not None
         passed = 0
-        for outcome in read_segment(self._services.store, segment):
+        for outcome in outcomes:
             rows = outcome.rows or self._task_of(segment, outcome).rows
             first, passed = passed + 1, passed + len(rows)
             # Judging a reply takes most of the time, so rows that cannot match are skipped first.

@@ -3,9 +3,10 @@
 from contextlib import suppress
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Header, Query
+from fastapi import APIRouter, Depends, Header, Query, Response
 
 from headrace.api.http.access import CallerDep, ServicesDep
+from headrace.api.http.exact_json import exact_json
 from headrace.api.http.parameters import Id, Limit, RepetitionDep, ViewsDep
 from headrace.api.services import retries, submission, table_jobs
 from headrace.api.wire import openai as wire
@@ -97,6 +98,12 @@ def list_jobs(
 @router.get("/jobs/{job_id}")
 def get_job(job_id: str, caller: CallerDep, services: ServicesDep, views: ViewsDep) -> Job:
     return views.of(catalog.get(services.db, caller, job_id))
+
+
+@router.get("/jobs/{job_id}/request", response_model=dict[str, object])
+def get_request(job_id: str, caller: CallerDep, services: ServicesDep) -> Response:
+    """The body of `POST /v1/jobs` that would make a table job again. It has no option that is at its default."""
+    return exact_json(table_jobs.request_of(catalog.get(services.db, caller, job_id)))
 
 
 @router.post("/jobs/{job_id}/cancel")

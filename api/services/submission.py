@@ -36,20 +36,21 @@ def identity_of(job: NewJob) -> object:
     Its digest is stored. Defaults are left out, so that a request still finds its job after a release adds an option.
     """
     retry_model = job.model if job.parent_id else None
-    return [job.parent_id, job.endpoint.path, retry_model, job.priority, _without_defaults(job.kind.settings)]
+    settings = without_defaults(job.kind.settings, _NOT_COMPARED)
+    return [job.parent_id, job.endpoint.path, retry_model, job.priority, settings]
 
 
-def _without_defaults(settings: object) -> object:
+def without_defaults(settings: object, left_out: tuple[str, ...] = ()) -> object:
     if isinstance(settings, list):
-        return list(map(_without_defaults, settings))
+        return [without_defaults(each, left_out) for each in settings]
     if not is_dataclass(settings):
         return settings
     kept = {}
     for field in fields(settings):
         value = getattr(settings, field.name)
         default = field.default if field.default_factory is MISSING else field.default_factory()
-        if value != default and field.name not in _NOT_COMPARED:
-            kept[field.name] = _without_defaults(value)
+        if value != default and field.name not in left_out:
+            kept[field.name] = without_defaults(value, left_out)
     return kept
 
 

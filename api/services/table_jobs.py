@@ -3,7 +3,15 @@
 from dataclasses import replace
 from functools import partial
 
-from headrace.api.services.submission import Repetition, Submission, check_job, check_proxy, identity_of, root_model
+from headrace.api.services.submission import (
+    Repetition,
+    Submission,
+    check_job,
+    check_proxy,
+    identity_of,
+    root_model,
+    without_defaults,
+)
 from headrace.api.services.table_input import input_of, open_examples
 from headrace.base.errors import BadRequest
 from headrace.base.options import Retry
@@ -54,6 +62,21 @@ def preview_job(services: Services, caller: Caller, options: JobOptions) -> dict
     past = history.of_model(db, caller, options.model, settings.models[options.model].base or options.model)
     seconds = _PREVIEW_SECONDS if model.tokenizer else _PREVIEW_SECONDS / 2
     return preview(input_of(services, caller, options).open(), options, settings, seconds, model, past)
+
+
+def request_of(job: Job) -> object:
+    """The shortest body that would make the job again."""
+    if not isinstance(job.kind, TableKind):
+        raise BadRequest(f"{job.id} is a batch, whose requests are its input. Only a table job is made from options.")
+    options = job.kind.spec
+    unformatted = replace(options, output=replace(options.output, format=None))
+    if unformatted.format == options.format:
+        options = unformatted
+    if isinstance(options.choices, dict):
+        # The client refuses a null description, which means the same as an empty one.
+        options = replace(options, choices={label: text or "" for label, text in options.choices.items()})
+    examples = options.examples and replace(options.examples, rows=[])
+    return without_defaults(replace(options, examples=examples), tuple(retried_as(Retry.ONLY)))
 
 
 def _kind(services: Services, caller: Caller, options: JobOptions) -> TableKind:

@@ -52,7 +52,7 @@ def with_examples(options: JobOptions, open_table: Opener, settings: Settings) -
         if not isinstance(table, Table):
             table = read_table(table, [*options.names(), wanted.answer], ReadOptions(), settings)
         prompter = Prompter(plain, table, settings.max_line_bytes, also=[wanted.answer])
-        chosen = _choose(_candidates(table, prompter, wanted.answer, _answer_reader(options)), wanted)
+        chosen = _choose(_candidates(table, prompter, wanted.answer, answer_reader(options)), wanted)
         rows = [_checked(candidate, prompter) for candidate in chosen]
     except BadRequest as error:
         message = f"In the examples: {error.message}"
@@ -126,7 +126,7 @@ def _at_row(number: int, error: BadRow) -> BadRequest:
     return BadRequest(f"Row {number:,} cannot be shown. {error.message}", code=error.code)
 
 
-def _answer_reader(options: JobOptions) -> Callable[[object], str]:
+def answer_reader(options: JobOptions) -> Callable[[object], str]:
     """A function from a cell to the answer that the model should have given. It raises BadRow."""
     if options.choices:
         return partial(_label, Spellings(options.labels))

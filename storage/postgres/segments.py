@@ -9,6 +9,8 @@ import msgspec
 
 from headrace.storage.postgres.database import Database, Lock
 
+_LISTED = "g.position, g.key, g.start, g.length, s.plan_key, s.start AS shard_start, s.length AS shard_length"
+
 
 class Segment(msgspec.Struct, frozen=True):
     key: str
@@ -23,6 +25,12 @@ class ListedSegment(Segment, frozen=True):
     plan_key: str | None
     shard_start: int
     shard_length: int
+
+
+class LocatedRow(ListedSegment, frozen=True):
+    """A segment, and the row in it that was looked for, counted from 1."""
+
+    offset: int
 
 
 class Shard(msgspec.Struct, frozen=True):
@@ -68,9 +76,8 @@ def listed(
     """The segments from `position` on that may hold a failure with that `cause`, a cut-off answer, or that `label`."""
     _give_positions(db, job_id)
     # Earlier releases did not count the known answers that were cut off, so any segment with fence 0 may hold some.
-    statement = """
-        SELECT g.position, g.key, g.start, g.length, s.plan_key, s.start AS shard_start, s.length AS shard_length
-        FROM segments g JOIN shards s ON s.id = g.shard_id
+    statement = f"""
+        SELECT {_LISTED} FROM segments g JOIN shards s ON s.id = g.shard_id
         WHERE g.job_id = :job AND g.position >= :position
             AND (CAST(:cause AS text) IS NULL OR g.failed > 0 AND (:cause = 'any' OR g.causes ? :cause))
             AND (NOT :cut_off OR s.cut_off > 0 OR g.fence = 0)
@@ -80,6 +87,26 @@ def listed(
     while segments := db.fetch(ListedSegment, statement, job=job_id, position=position, **wanted):
         yield from segments
         position = segments[-1].position + 1
+
+
+def recorded_rows(db: Database, job_id: str) -> int:
+    return db.number("SELECT coalesce(sum(completed + failed), 0) FROM segments WHERE job_id = :id", id=job_id)
+
+
+def located(db: Database, job_id: str, numbers: list[int]) -> list[LocatedRow]:
+    """Where the row with each of these numbers is, counting from 1 in the order of the job's list of rows."""
+    _give_positions(db, job_id)
+    # `width_bucket` is a binary search, here among the numbers of the segments' first rows.
+    statement = f"""
+        WITH counted AS MATERIALIZED (
+            SELECT array_agg(id ORDER BY position) AS ids, array_agg(first ORDER BY position) AS firsts FROM (
+                SELECT id, position, (sum(completed + failed) OVER (ORDER BY position))::bigint - completed - failed + 1
+                FROM segments WHERE job_id = :job) counts (id, position, first))
+        SELECT {_LISTED}, wanted.number - firsts[found] + 1 AS offset
+        FROM counted, unnest(CAST(:numbers AS bigint[])) WITH ORDINALITY wanted (number, place),
+            width_bucket(wanted.number, firsts) found, segments g JOIN shards s ON s.id = g.shard_id
+        WHERE g.id = ids[found] ORDER BY wanted.place"""
+    return db.fetch(LocatedRow, statement, job=job_id, numbers=numbers)
 
 
 def _give_positions(db: Database, job_id: str) -> None:

@@ -242,6 +242,17 @@ segments = _table(
     Index("segments_with_errors", "job_id", postgresql_where=sa.text("failed > 0")),
 )
 
+# A reviewer's verdict on the row in one place of a job's random order. `output` is the job's answer to that row.
+judgments = _table(
+    "judgments",
+    Column("job_id", sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("place", Integer, primary_key=True),
+    _needed("row", BigInteger),
+    Column("output", Document),
+    _needed("correct", Boolean),
+    Column("answer", Document),
+)
+
 # The tokens of a job's budget that a worker may yet record. They count only while the worker has a shard of the job.
 allowances = _table(
     "allowances",

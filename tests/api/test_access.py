@@ -37,7 +37,7 @@ def test_every_route_needs_a_key(cluster, ana, key):
     http = cluster.http_as(key)
     assert len(routes(cluster)) > 20
     for method, path in routes(cluster):
-        reply = http.request(method, path.format(**ana[1], model="fake"))
+        reply = http.request(method, path.format(**ana[1], model="fake", place=1))
         assert (reply.status_code, reply.json()["error"]["code"]) == (401, "invalid_api_key"), path
 
 
@@ -47,7 +47,7 @@ def test_no_route_shows_another_owners_things(cluster, ana):
     for method, path in routes(cluster):
         if re.search(r"\{\w+_id\}", path):
             body = BODIES.get(path.rpartition("/")[2])
-            assert bob.request(method, path.format(**ids), json=body).status_code == 404, path
+            assert bob.request(method, path.format(**ids, place=1), json=body).status_code == 404, path
         elif method == "GET":
             assert not any(thing in bob.get(path.format(model="fake")).text for thing in ids.values()), path
     for route in ("/v1/jobs", "/v1/jobs/preview"):

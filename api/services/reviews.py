@@ -1,0 +1,74 @@
+"""A job's review: its rows in their random order, and the verdicts on them."""
+
+from collections.abc import Iterator
+
+from headrace.api.wire import reviews as wire
+from headrace.base.errors import BadRequest, Conflict, NotFound
+from headrace.formats.tables.results import ResultTable
+from headrace.jobs.outcomes.verdicts import RowFilter
+from headrace.jobs.quality.review_judging import Judging, Judgment
+from headrace.jobs.quality.review_order import shuffled
+from headrace.jobs.quality.review_table import judged_table
+from headrace.jobs.tables.kind import TableKind, copy_of
+from headrace.storage.folder import JobFolder
+from headrace.storage.postgres import catalog, judgments, segments
+from headrace.storage.postgres.keys import OPERATOR, Caller
+from headrace.storage.recorded import Found, Recorded
+from headrace.storage.services import Services
+
+
+class Review:
+    def __init__(self, services: Services, caller: Caller, job_id: str) -> None:
+        """Refuses a job that cannot be reviewed."""
+        job = self.job = catalog.get(services.db, caller, job_id)
+        if not isinstance(job.kind, TableKind):
+            raise BadRequest(f"{job.id} is a batch, and only table jobs can be reviewed.")
+        options = job.kind.spec
+        if options.has_several_answers:
+            raise BadRequest(f"{job.id} has several answers a row. To review it, submit it with vote and reuse.")
+        if "gold" not in options.endpoint.table_takes:
+            raise BadRequest(f"The answers of {job.id} are numbers, from the task {options.task}, and not text.")
+        if job.outcomes_key is None:
+            advice = "Its errors say why." if job.ended_at else "It can be reviewed once it has ended."
+            raise Conflict(f"{job.id} is {job.status}, and has no results. {advice}")
+        self._services = services
+        self._db = services.db
+        self._kind = job.kind
+        self._order = shuffled(job.id, segments.recorded_rows(services.db, job.id))
+        self.size = len(self._order)
+
+    def view(self) -> wire.Review:
+        return wire.Review.of(self.job, self.size, judgments.counts(self._db, self.job.id))
+
+    def rows(self, after: int, limit: int) -> Iterator[tuple[int, Found, Judgment | None]]:
+        """Each place with its row, which is read only when it is reached."""
+        judged = judgments.by_place(self._db, self.job.id, after + 1, after + limit)
+        rows = Recorded(self._services, self.job, RowFilter()).numbered(self._order[after : after + limit])
+        return ((place, found, judged.get(place)) for place, found in enumerate(rows, after + 1))
+
+    def judge(self, place: int, given: wire.NewVerdict) -> Judgment:
+        self._check(place)
+        if (given.correct is None) == (given.answer is None):
+            raise BadRequest("Give either correct, or the right answer in answer.", param="correct")
+        ((_, found, _),) = self.rows(place - 1, 1)
+        judging = Judging(self._kind.reader(self.job), found.result, self.job.report.model_labels)
+        if given.answer is not None:
+            judgment = judging.against(given.answer)
+        else:
+            judgment = judging.right() if given.correct else judging.wrong()
+        with self._db.transaction() as tx:
+            catalog.get(tx, OPERATOR, self.job.id, hold=True)
+            judgments.put(tx, self.job.id, place, judgment)
+        return judgment
+
+    def take_back(self, place: int) -> None:
+        self._check(place)
+        judgments.remove(self._db, self.job.id, place)
+
+    def table(self) -> ResultTable:
+        copy = copy_of(self.job, JobFolder(self._services, self.job))
+        return judged_table(copy, self.job.report, judgments.by_place(self._db, self.job.id).values())
+
+    def _check(self, place: int) -> None:
+        if not 1 <= place <= self.size:
+            raise NotFound(f"The review has {self.size:,} places, counted from 1, so it has no place {place:,}.")
