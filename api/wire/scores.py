@@ -1,13 +1,13 @@
 """A job's score against its gold, and the comparison of two jobs."""
 
 from statistics import fmean
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
 from headrace.jobs.job import Job
 from headrace.jobs.quality import calibration
-from headrace.jobs.quality.comparing import Changes
+from headrace.jobs.quality.comparing import Change, Changes, ShownRow
 from headrace.jobs.quality.grades import PartCounts
 from headrace.jobs.quality.statistics import label_metrics, mcnemar_p_value, wilson_interval
 
@@ -29,11 +29,12 @@ def _accuracy(rows: int, right: int) -> dict[str, Any]:
 
 
 class LabelScore(BaseModel):
-    """`rows` have the label as their gold, and `given` as their answer."""
+    """`rows` have the label as their gold, and `given` as their answer. The `correct` ones have it as both."""
 
     label: str
     rows: int
     given: int
+    correct: int
     precision: float
     recall: float
     f1: float
@@ -58,7 +59,11 @@ class PartScore(Accuracy):
 def _of_labels(part: PartCounts) -> dict[str, Any]:
     labels = [
         LabelScore(
-            label=each.label, rows=each.right + each.missed, given=each.right + each.wrongly_given, **metrics._asdict()
+            label=each.label,
+            rows=each.right + each.missed,
+            given=each.right + each.wrongly_given,
+            correct=each.right,
+            **metrics._asdict(),
         )
         for each, metrics in zip(part.labels, label_metrics(part.labels), strict=True)
     ]
@@ -131,7 +136,10 @@ class Score(PartScore):
 
 
 class Comparison(BaseModel):
-    """`fixed` rows are wrong in A and right in B, and `broken` the reverse. Without gold, the last five are null."""
+    """`fixed` rows are wrong in A and right in B, and `broken` the reverse. Without gold, all after `scored` are null.
+
+    `better` names a job only if it is ahead by more than chance would explain.
+    """
 
     rows: int
     agreement: float
@@ -140,9 +148,12 @@ class Comparison(BaseModel):
     scored: int
     accuracy_a: float | None = None
     accuracy_b: float | None = None
+    interval_a: tuple[float, float] | None = None
+    interval_b: tuple[float, float] | None = None
     fixed: int | None = None
     broken: int | None = None
     p_value: float | None = None
+    better: Literal["a", "b"] | None = None
 
     @classmethod
     def of(cls, changes: Changes) -> Self:
@@ -154,13 +165,50 @@ class Comparison(BaseModel):
             return cls(
                 **common, message=f"{message} To learn which is better, give both jobs gold for some of those rows."
             )
-        a, b = changes.right_in_a / scored, (changes.right_in_a + fixed - broken) / scored
+        right_in_a, right_in_b = changes.right_in_a, changes.right_in_a + fixed - broken
+        a, b = right_in_a / scored, right_in_b / scored
         p_value = mcnemar_p_value(fixed, broken)
         message += (
             f" Of the {scored:,} with gold, A has {a:.1%} right and B has {b:.1%}: B fixed {fixed:,} and broke "
             f"{broken:,}. {_verdict(fixed, broken, p_value)}"
         )
-        return cls(**common, message=message, accuracy_a=a, accuracy_b=b, fixed=fixed, broken=broken, p_value=p_value)
+        return cls(
+            **common,
+            message=message,
+            accuracy_a=a,
+            accuracy_b=b,
+            interval_a=wilson_interval(right_in_a, scored),
+            interval_b=wilson_interval(right_in_b, scored),
+            fixed=fixed,
+            broken=broken,
+            p_value=p_value,
+            better=("b" if fixed > broken else "a") if p_value < _SIGNIFICANT else None,
+        )
+
+
+class ComparedAnswer(BaseModel):
+    output: object
+    error: str | None
+    confidence: float | None
+    correct: bool | None
+
+
+class ChangedRow(BaseModel):
+    """`row` is the row's number in the input. `cells` has what the prompts use, as text that may be cut."""
+
+    id: str
+    row: int
+    cells: dict[str, str]
+    gold: object
+    change: Change | None
+    a: ComparedAnswer
+    b: ComparedAnswer
+
+    @classmethod
+    def of(cls, shown: ShownRow) -> Self:
+        row, piece = shown.place
+        a, b = (ComparedAnswer(**answer._asdict()) for answer in (shown.a, shown.b))
+        return cls(id=f"row_{row}_{piece}", row=row, cells=shown.cells, gold=shown.gold, change=shown.change, a=a, b=b)
 
 
 def _verdict(fixed: int, broken: int, p_value: float) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
@@ -17,8 +17,11 @@ from headrace.jobs.outcomes.verdicts import NEVER_RAN, Grade
 from headrace.jobs.quality.gold import gold_in_prompt
 from headrace.jobs.quality.gold_rows import INPUT_ROW
 from headrace.jobs.quality.pairing import Row, Side, differing_in, paired
+from headrace.jobs.quality.shown_cells import shown_cells
 from headrace.jobs.quality.spellings import folded
 
+# A fixed row is wrong in A and right in B, and a broken row is the reverse.
+Change = Literal["fixed", "broken"]
 _Parts = tuple[str | None, ...]
 
 
@@ -48,6 +51,30 @@ class _Pair(NamedTuple):
     # Whether each answer is right, or None if the row is not scored.
     correct: tuple[bool, bool] | None
 
+    @property
+    def change(self) -> Change | None:
+        if self.correct == (False, True):
+            return "fixed"
+        return "broken" if self.correct == (True, False) else None
+
+
+class ShownAnswer(NamedTuple):
+    output: object
+    error: str | None
+    confidence: float | None
+    correct: bool | None
+
+
+class ShownRow(NamedTuple):
+    """A row whose answers differ, for a person to read."""
+
+    place: tuple[int, int]
+    cells: dict[str, str]
+    gold: object
+    change: Change | None
+    a: ShownAnswer
+    b: ShownAnswer
+
 
 class Comparer:
     def __init__(self, a: Side, b: Side) -> None:
@@ -66,21 +93,20 @@ class Comparer:
 
     def changes(self) -> Changes:
         found = Changes()
-        for a, b, correct in self._pairs():
+        for pair in self._pairs():
             found.rows += 1
-            found.differing += a.parts != b.parts
-            if correct:
-                in_a, in_b = correct
+            found.differing += pair.a.parts != pair.b.parts
+            if pair.correct:
                 found.scored += 1
-                found.right_in_a += in_a
-                found.fixed += in_b and not in_a
-                found.broken += in_a and not in_b
+                found.right_in_a += pair.correct[0]
+                found.fixed += pair.change == "fixed"
+                found.broken += pair.change == "broken"
         if not found.rows:
             message = "No row was run by both jobs. For two samples, give the same seed."
             raise BadRequest(message, code="no_shared_rows")
         return found
 
-    def differences(self) -> ResultTable:
+    def differences(self, change: Change | None) -> ResultTable:
         """B's input rows where the answers differ, with both answers."""
         _, side = self._sides
         report = side.job.report
@@ -93,19 +119,34 @@ class Comparer:
         schema = pa.schema([(names[role], kind) for role, kind in types.items()])
 
         def added() -> Iterator[AddedRow]:
-            for a, b, correct in self._pairs():
-                if a.parts != b.parts:
-                    correct_a, correct_b = correct or (None, None)
-                    values = {"output_a": a.answer.output, "error_a": a.answer.error, "correct_a": correct_a}
-                    values |= {"output_b": b.answer.output, "error_b": b.answer.error, "correct_b": correct_b}
-                    values[INPUT_ROW], _ = b.row.place
-                    yield b.row.result.row, [values[role] for role in types], a.row.result.size() + b.row.result.size()
+            for a, b, correct in self._differing(change):
+                correct_a, correct_b = correct or (None, None)
+                values = {"output_a": a.answer.output, "error_a": a.answer.error, "correct_a": correct_a}
+                values |= {"output_b": b.answer.output, "error_b": b.answer.error, "correct_b": correct_b}
+                values[INPUT_ROW], _ = b.row.place
+                yield b.row.result.row, [values[role] for role in types], a.row.result.size() + b.row.result.size()
 
         return joined(side.table(), report.columns, schema, Column(), added())
 
-    def _pairs(self) -> Iterator[_Pair]:
+    def shown(self, change: Change | None, after: tuple[int, int]) -> Iterator[ShownRow]:
+        """The rows whose answers differ, from the one after the place `after`."""
+        for pair in self._differing(change, after):
+            cells: dict[str, str] = {}
+            gold, answers = None, []
+            for side, (row, answer, *_), correct in zip(
+                self._sides, (pair.a, pair.b), pair.correct or (None, None), strict=True
+            ):
+                cells |= shown_cells(row.cells, side.options, side.prompt_names)
+                gold = side.reader.judge(row.result).gold or gold
+                answers.append(ShownAnswer(answer.output, answer.error, side.reader.confidence(answer), correct))
+            yield ShownRow(pair.b.row.place, cells, gold, pair.change, *answers)
+
+    def _differing(self, change: Change | None, after: tuple[int, int] = (0, 0)) -> Iterator[_Pair]:
+        return (pair for pair in self._pairs(after) if pair.a.parts != pair.b.parts and change in (None, pair.change))
+
+    def _pairs(self, after: tuple[int, int] = (0, 0)) -> Iterator[_Pair]:
         for rows in paired(*self._sides):
-            if not any(row.result.reply.cause in NEVER_RAN for row in rows):
+            if rows[0].place > after and not any(row.result.reply.cause in NEVER_RAN for row in rows):
                 a, b = map(self._answered, self._sides, self._positions, rows)
                 yield _Pair(a, b, self._correct(a, b))
 

@@ -9,7 +9,8 @@ from headrace.jobs.outcomes.verdicts import Grade
 from headrace.jobs.quality.parts import Part, Parts
 
 THRESHOLDS = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-_KEPT_CONFUSIONS = 50
+# Enough for the whole matrix of 20 labels.
+_KEPT_CONFUSIONS = 400
 # Thousands of labels could make a pair for every row. Past this many, the rarest are counted only by label.
 _MOST_PAIRS = 100_000
 

@@ -8,6 +8,9 @@ import pytest
 
 from headrace.client import ApiError, Client
 from headrace.client.sampling import drawn_rows
+from headrace.formats.tables.cells import Binary
+from headrace.jobs.options import JobOptions
+from headrace.jobs.quality.shown_cells import shown_cells
 from tests.api.routes.test_jobs import SCHEMA, create, ended, parquet
 from tests.support.batches import Submitted, jsonl
 
@@ -39,7 +42,9 @@ def test_fixed_and_broken_rows_with_an_exact_p_value_and_a_list(cluster, tmp_pat
     assert found["message"].endswith(
         "B fixed 9 and broke 1. B is better, by more than chance would explain (p = 0.021)."
     )
-    assert "A is better" in cluster.client.compare(b, a)["message"]
+    assert [found["interval_a"], found["interval_b"]] == [a.score["interval"], b.score["interval"]]
+    swapped = cluster.client.compare(b, a)
+    assert "A is better" in swapped["message"] and (found["better"], swapped["better"]) == ("b", "a")
     same = cluster.client.compare(a, a)
     assert (same["agreement"], same["p_value"], list(cluster.client.differences(a, a))) == (1, 1, [])
     listed = list(cluster.client.differences(a, b))
@@ -48,12 +53,52 @@ def test_fixed_and_broken_rows_with_an_exact_p_value_and_a_list(cluster, tmp_pat
     assert [(row["correct_a"], row["correct_b"]) for row in listed[-3:]] == [(False, True), (True, False), (None, None)]
     cluster.client.download_differences(a, b, saved := tmp_path / "differences.csv", "csv")
     assert len(list(csv.DictReader(saved.open()))) == 11
+    broken = cluster.http.get(f"/v1/jobs/{a.id}/compare/{b.id}/rows", params={"change": "broken"})
+    assert [json.loads(line)["n"] for line in broken.iter_lines()] == [10]
+
+
+def changes(cluster, a, b, **query):
+    return cluster.http.get(f"/v1/jobs/{a.id}/compare/{b.id}/changes", params=query).raise_for_status().json()
+
+
+def test_changed_rows_are_paged_side_by_side(cluster):
+    a, b = run(cluster, "a", gold=None), run(cluster, "b", confidence=True)
+    assert [(row["row"], row["change"], row["gold"]) for row in changes(cluster, a, b)["data"][-3:]] == [
+        (9, "fixed", "yes"),
+        (10, "broken", "yes"),
+        (19, None, None),
+    ]
+    first = changes(cluster, a, b, change="fixed", limit=5)
+    rest = changes(cluster, a, b, change="fixed", limit=4, after=first["last_id"])
+    assert [row["row"] for row in first["data"] + rest["data"]] == list(range(1, 10))
+    assert (first["has_more"], rest["has_more"]) == (True, False)
+    (broken,) = changes(cluster, a, b, change="broken")["data"]
+    assert broken["cells"] == {"n": "10", "a": "yes", "b": "no"}
+    assert broken["a"] == {"output": "yes", "error": None, "confidence": None, "correct": True}
+    assert 0 < broken["b"].pop("confidence") <= 1 and broken["b"] == {"output": "no", "error": None, "correct": False}
+
+
+def test_shown_cells_are_short_text():
+    url = "data:image/png;base64,AAAA"
+    chat = [{"role": "user", "content": [{"image_url": {"url": url}}]}]
+    row = {"Text": url, "long": "x" * 5000, "photo": url, "file": {"bytes": Binary(b"ab")}, "chat": chat, "no": None}
+    options = JobOptions(input="", model="", images=["photo"])
+    assert shown_cells(row, options, ["text", "long", "photo", "file", "file.bytes", "chat", "no", "absent"]) == {
+        "Text": url,
+        "long": "x" * 4000 + "…",
+        "photo": "(3 bytes)",
+        "file": '{"bytes":"(2 bytes)"}',
+        "file.bytes": "(2 bytes)",
+        "chat": '[{"role":"user","content":[{"image_url":{"url":"(3 bytes)"}}]}]',
+        "no": "",
+    }
 
 
 def test_without_gold_there_is_agreement_alone_and_one_jobs_gold_serves_both(cluster):
     a, b = run(cluster, "a", gold=None), run(cluster, "b", gold=None)
     found = cluster.client.compare(a, b)
     assert [found[name] for name in ("agreement", "fixed", "broken", "p_value")] == [9 / 20, None, None, None]
+    assert [found[name] for name in ("better", "interval_a", "interval_b")] == [None] * 3
     assert "correct_a" not in next(cluster.client.differences(a, b))
     respelled = run(cluster, "b", prompt="SAY {{ b | upper }}", choices=["YES", "NO"])
     assert [cluster.client.compare(a, respelled)[name] for name in ("agreement", "fixed", "broken")] == [9 / 20, 9, 1]
@@ -84,7 +129,7 @@ def test_a_schemas_scored_property_is_compared_with_a_label(cluster):
     labels = run(cluster, "a", jsonl(rows), choices=["card", "refund"])
     fields = run(cluster, "said", jsonl(rows), choices=None, schema=SCHEMA, gold={"topic": "label"})
     found = cluster.client.compare(labels, fields)
-    assert (found["agreement"], found["fixed"]) == (0, 3)
+    assert (found["agreement"], found["fixed"], found["better"]) == (0, 3, None)
     assert found["message"].endswith("B is ahead, but that could be chance (p = 0.25). More gold rows would tell.")
 
 
@@ -155,6 +200,9 @@ def test_owners_stay_apart(cluster):
         hers = ana.wait(ana.create_job(input=file_id, model="fake", prompt="SAY {{ b }}"))
         for client, status in ((ana, 404), (cluster.client, 403)):
             for pair in ((ours, hers), (hers, ours)):
+                path = f"/v1/jobs/{pair[0].id}/compare/{pair[1].id}/changes"
+                key = {"authorization": f"Bearer {cluster.key_for('ana')}"} if client is ana else {}
+                assert cluster.http.get(path, headers=key).status_code == status
                 for call in (client.compare, lambda *jobs, client=client: list(client.differences(*jobs))):
                     with pytest.raises(ApiError) as refused:
                         call(*pair)

@@ -60,12 +60,18 @@ def test_confusions_and_thresholds_count_the_rows_that_their_filters_take(rows):
         (a, b): matrix[i, j] for i, a in enumerate(LABELS) for j, b in enumerate(LABELS) if i != j and matrix[i, j]
     }
     assert {(each.gold, each.label): each.rows for each in score.confusions} == wanted
+    assert all(each.correct == matrix.diagonal()[LABELS.index(each.label)] for each in score.labels)
     assert [each.rows for each in score.confusions] == sorted(wanted.values(), reverse=True)
     assert bool(score.thresholds) == (set(answers) != {FAILED})
     for each in score.thresholds:
         kept = [(a, b) for a, b, confidence in rows if b != FAILED and confidence >= each.confidence_from]
         assert each.share == len(kept) / len(rows)
         assert each.accuracy == pytest.approx(metrics.accuracy_score(*zip(*kept, strict=True)))
+
+
+def test_the_matrix_of_twenty_labels_is_whole():
+    score = score_of([(f"l{gold}", f"l{answer}", 1) for gold in range(20) for answer in range(20)])
+    assert sum(each.correct for each in score.labels) + sum(each.rows for each in score.confusions) == 400
 
 
 @settings(max_examples=40)
