@@ -1,19 +1,23 @@
-"""Streams the file in a multipart request to S3."""
+"""Streams the file in a multipart request to S3. A folder's files become one zip archive."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from fastapi import Request
+from fastapi.concurrency import contextmanager_in_threadpool
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.concurrency import run_in_threadpool
 
+from headrace.api.http.zipping import ZippedFolder
 from headrace.base.errors import BadRequest
 from headrace.base.settings import MIB
 from headrace.storage.s3.streams import ObjectWriter
 
-# The most that a form may hold beside its file.
+# The most that a form may hold beside its files.
 _FORM_BYTES = 64 * 2**10
+_MOST_NAME = 1024
 
 
 @dataclass
@@ -23,16 +27,18 @@ class Form:
 
 
 class _Parts:
-    """Parses a form as it arrives. The file's bytes gather in `pending`."""
+    """Parses a form as it arrives. A file's bytes go to `writer`."""
 
-    def __init__(self, boundary: bytes, file_field: str) -> None:
+    def __init__(self, boundary: bytes, file_field: str, folder_field: str | None, writer: ObjectWriter) -> None:
         self.form = Form()
-        self.pending = bytearray()
         self.ended = False
         self._file_field = file_field
+        self._folder_field = folder_field
+        self._writer = writer
+        self._folder: ZippedFolder | None = None
         self._name = ""
         self._header, self._value, self._disposition, self._text = bytearray(), bytearray(), b"", bytearray()
-        self._small_bytes = 0
+        self._small_bytes = self._small_bytes_before_part = 0
         self.parser = MultipartParser(
             boundary,
             {
@@ -45,6 +51,10 @@ class _Parts:
                 "on_end": self._on_end,
             },
         )
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.close()
 
     def _keep(self, buffer: bytearray, data: bytes) -> None:
         self._small_bytes += len(data)
@@ -64,13 +74,30 @@ class _Parts:
         if not self._name:
             raise BadRequest("A part of the form has no name.")
         if self._name == self._file_field:
-            if self.form.filename is not None:
-                raise BadRequest("Send one file in a request.", param=self._file_field)
-            self.form.filename = options.get(b"filename", b"upload").decode("utf-8", "replace")[:1024]
+            self._begin_file(options.get(b"filename", b"upload").decode("utf-8", "replace"))
+        elif self._name == self._folder_field and self.form.filename is not None:
+            raise BadRequest(f"Send '{self._name}' once, before the files.", param=self._name)
+
+    def _begin_file(self, filename: str) -> None:
+        """A slash in the name makes no folder, since OpenAI's SDK sends whatever name a program gives one file."""
+        if self._folder_field in self.form.fields:
+            self._add_to_folder(self.form.fields[self._folder_field], filename)
+        elif self.form.filename is None:
+            self.form.filename = filename[:_MOST_NAME]
+        else:
+            advice = f" For a folder, send its name as '{self._folder_field}' before the files."
+            raise BadRequest(f"Send one file in a request.{advice if self._folder_field else ''}", param=self._name)
+
+    def _add_to_folder(self, name: str, path: str) -> None:
+        self._folder = self._folder or ZippedFolder(self._writer)
+        self._folder.begin(path)
+        self.form.filename = f"{name[: _MOST_NAME - 4] or f'{len(self._folder.paths)} files'}.zip"
+        # The limit on a folder's files is what bounds their headers.
+        self._small_bytes = self._small_bytes_before_part
 
     def _on_part_data(self, data: bytes, start: int, end: int) -> None:
         if self._name == self._file_field:
-            self.pending += memoryview(data)[start:end]
+            (self._folder or self._writer).write(data[start:end])
         else:
             self._keep(self._text, data[start:end])
 
@@ -78,6 +105,7 @@ class _Parts:
         self.form.fields[self._name] = self._text.decode("utf-8", "replace")
         self._text.clear()
         self._disposition = b""
+        self._small_bytes_before_part = self._small_bytes
 
     def _on_end(self) -> None:
         self.ended = True
@@ -89,33 +117,50 @@ def declared_bytes(request: Request) -> int:
 
 
 async def receive_file(
-    request: Request, file_field: str, writer: ObjectWriter, check_size: Callable[[int], None]
+    request: Request,
+    file_field: str,
+    writer: ObjectWriter,
+    check_size: Callable[[int], None],
+    folder_field: str | None = None,
 ) -> Form:
-    """Write the form's file to `writer`, uncommitted. `check_size` raises once there is too much."""
+    """Write the form's file to `writer`, uncommitted. `check_size` raises once there is too much.
+
+    A form that has `folder_field` may have many files after it.
+    """
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind != b"multipart/form-data" or not options.get(b"boundary"):
         raise BadRequest("Send the file as multipart/form-data.", param=file_field)
     check_size(declared_bytes(request) - _FORM_BYTES)
     try:
-        parts = _Parts(options[b"boundary"], file_field)
-        async for chunk in request.stream():
-            parts.parser.write(chunk)
-            check_size(writer.size + len(parts.pending))
-            if len(parts.pending) >= MIB or parts.ended:
-                data, parts.pending = bytes(parts.pending), bytearray()
-                await run_in_threadpool(writer.write, data)
+        parts = _Parts(options[b"boundary"], file_field, folder_field, writer)
+        async with contextmanager_in_threadpool(closing(parts)):
+            async for data in _in_pieces(request):
+                await run_in_threadpool(parts.parser.write, data)
+                check_size(writer.size)
     except (FormParserError, ValueError) as error:
         raise BadRequest(f"The multipart body is malformed: {error}") from None
     if not parts.ended:
         raise BadRequest("The multipart body ends early.")
+    check_size(writer.size)  # An archive ends with the list of its members.
     if parts.form.filename is None:
         message = f"Missing required parameter: '{file_field}'."
         raise BadRequest(message, code="missing_required_parameter", param=file_field)
     return parts.form
 
 
-def form_schema(file_field: str, **fields: object) -> dict[str, object]:
+async def _in_pieces(request: Request) -> AsyncIterator[bytes]:
+    """The body, in pieces that are large enough to be worth a thread."""
+    pending = bytearray()
+    async for chunk in request.stream():
+        pending += chunk
+        if len(pending) >= MIB:
+            yield bytes(pending)
+            pending.clear()
+    yield bytes(pending)
+
+
+def form_schema(file_field: str, optional: dict[str, object] | None = None, **fields: object) -> dict[str, object]:
     """The OpenAPI description of a body that FastAPI does not parse."""
-    properties = {file_field: {"type": "string", "format": "binary"}, **fields}
-    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    required = {file_field: {"type": "string", "format": "binary"}, **fields}
+    schema = {"type": "object", "properties": (optional or {}) | required, "required": list(required)}
     return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}

@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Query, Request, Response
@@ -17,6 +18,8 @@ from headrace.api.services.quota import storage_full, storage_left
 from headrace.api.wire import openai as wire
 from headrace.base.errors import BadInput, BadRequest, HeadraceError, TooLarge, Unavailable
 from headrace.base.ids import new_id
+from headrace.formats.source import Source
+from headrace.formats.tables.folders import archive
 from headrace.formats.text import Text
 from headrace.jobs import endpoints
 from headrace.jobs.batches.recognising import Recognised, recognise
@@ -27,6 +30,11 @@ from headrace.storage.services import Services
 
 router = APIRouter(tags=["files"])
 
+_FOLDER = {
+    "type": "string",
+    "description": "A folder's name. Each `file` after it has its path as its filename, and all are stored as one zip.",
+}
+
 
 class _FileFields(BaseModel):
     purpose: wire.Purpose
@@ -34,11 +42,15 @@ class _FileFields(BaseModel):
 
 
 class FileKind(BaseModel):
-    """`endpoint` is the one that most lines name, and `endpoints` are all that a batch may have."""
+    """`endpoint` is the one that most lines name, and `endpoints` are all that a batch may have.
+
+    `sheets` are a workbook's visible sheets that may have cells.
+    """
 
     kind: Literal["batch", "table"]
     endpoint: str | None
     endpoints: list[str]
+    sheets: list[str]
 
 
 class OwnersStorage(BaseModel):
@@ -84,13 +96,14 @@ def _check_size(services: Services, owner: str, size: int, left: int) -> None:
         raise storage_full(services, owner)
 
 
-@router.post("/files", openapi_extra=form_schema("file", purpose={"enum": get_args(wire.Purpose)}))
+@router.post("/files", openapi_extra=form_schema("file", {"folder": _FOLDER}, purpose={"enum": get_args(wire.Purpose)}))
 async def create_file(request: Request, caller: CallerDep, services: ServicesDep) -> wire.File:
     left = await run_in_threadpool(storage_left, services, caller.owner)
+    check_size = partial(_check_size, services, caller.owner, left=left)
     file_id = new_id("file-")
     writer = ObjectWriter(services.store, files.content_key(file_id), declared_bytes(request))
     async with contextmanager_in_threadpool(writer):
-        form = await receive_file(request, "file", writer, lambda n: _check_size(services, caller.owner, n, left))
+        form = await receive_file(request, "file", writer, check_size, "folder")
         fields = _fields(form)
     seconds = _lifetime(services, fields.purpose, fields.expires_after)
     pieces = [Piece(writer.key, writer.size)]
@@ -126,7 +139,16 @@ def get_file_kind(file_id: str, caller: CallerDep, services: ServicesDep) -> Fil
     except BadInput:  # The file is not text.
         found = Recognised(is_batch=False)
     kind: Literal["batch", "table"] = "batch" if found.is_batch else "table"
-    return FileKind(kind=kind, endpoint=found.endpoint, endpoints=list(endpoints.BY_PATH))
+    return FileKind(kind=kind, endpoint=found.endpoint, endpoints=list(endpoints.BY_PATH), sheets=_sheets(source))
+
+
+def _sheets(source: Source) -> list[str]:
+    file = source.open()
+    if file.read(len(archive.MAGIC)) != archive.MAGIC:
+        return []
+    from headrace.formats.tables.xlsx.sheet_names import sheet_names
+
+    return sheet_names(file)
 
 
 @router.delete("/files/{file_id}")

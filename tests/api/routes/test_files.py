@@ -1,13 +1,18 @@
 import hashlib
+import io
 import json
 import random
 import socket
 import time
+import zipfile
 
 import httpx
 import openai
+import openpyxl
 import pytest
 
+from headrace.api.http import zipping
+from headrace.base.errors import BadRequest
 from headrace.local.stack.process import free_port
 from tests.support.batches import Submitted, jsonl, request
 from tests.support.cluster import API_KEY, until
@@ -68,6 +73,71 @@ def test_a_bad_form_is_a_400_that_stores_nothing(cluster, form, param):
     reply = cluster.http.post("/v1/files", **form)
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, param)
     assert set(cluster.objects()) <= set(before)
+
+
+def send_folder(cluster, files, name="notes", **options):
+    parts = [("file", each) for each in files]
+    return cluster.http.post("/v1/files", data={"purpose": "user_data", "folder": name}, files=parts, **options)
+
+
+def test_a_folder_is_stored_as_a_zip_that_jobs_read(cluster):
+    # The headers of so many parts are more than a form's fields may hold.
+    files = {f"é/{n:04}.txt": f"text {n}".encode() for n in range(1000)} | {"large.bin": b"\r\n-" * 2**20, "none": b""}
+    file = send_folder(cluster, files.items()).json()
+    archive = zipfile.ZipFile(io.BytesIO(cluster.openai.files.content(file["id"]).content))
+    assert file["filename"] == "notes.zip" and {name: archive.read(name) for name in archive.namelist()} == files
+    asked = {"prompt": "SAY {{ path }} {{ text }}", "read": {"files": "*.txt"}, "limit": 2}
+    job = cluster.client.wait(cluster.client.create_job(input=file["id"], model="fake", **asked))
+    assert cluster.client.results(job)["output"].to_pylist() == ["é/0000.txt text 0", "é/0001.txt text 1"]
+    assert send_folder(cluster, [("a", b""), ("b", b"")], name="").json()["filename"] == "2 files.zip"
+
+
+def test_one_file_with_a_path_for_its_name_is_no_folder(cluster):
+    file = cluster.openai.files.create(file=("data/in.jsonl", b"{}"), purpose="batch")
+    assert (file.filename, cluster.openai.files.content(file.id).content) == ("data/in.jsonl", b"{}")
+
+
+def test_a_bad_folder_is_refused_and_nothing_is_stored(cluster):
+    before, one = cluster.objects(), ("file", ("a", b"x"))
+    small = {"authorization": f"Bearer {cluster.key_for('small')}"}
+    refusals = {
+        "two files with the path 'a'": send_folder(cluster, [("a", b"x"), ("b", b"x"), ("a", b"y")]),
+        "'../a' is not a path inside": send_folder(cluster, [("../a", b"x")]),
+        "'/a' is not a path inside": send_folder(cluster, [("/a", b"x")]),
+        "over 1,024 bytes": send_folder(cluster, [("é" * 600, b"x")]),
+        "max_stored_bytes": send_folder(cluster, [(f"{n:0>900}", b"") for n in range(120)], headers=small),
+        "send its name as 'folder'": cluster.http.post("/v1/files", data={"purpose": "batch"}, files=[one, one]),
+        "before the files": cluster.http.post("/v1/files", files=[one, ("folder", (None, b"late"))]),
+    }
+    for words, reply in refusals.items():
+        assert reply.is_client_error and words in reply.json()["error"]["message"]
+    assert set(cluster.objects()) <= set(before)
+
+
+def test_a_folder_has_a_limit_on_its_files(monkeypatch):
+    monkeypatch.setattr(zipping, "MAX_FILES", 2)
+    folder = zipping.ZippedFolder(io.BytesIO())
+    folder.begin("a")
+    folder.begin("b")
+    with pytest.raises(BadRequest, match="more than 2 files"):
+        folder.begin("c")
+    folder.close()
+
+
+def test_a_workbooks_kind_names_the_sheets_to_choose_from(cluster):
+    book = openpyxl.Workbook()
+    for name in ("Tickets", "Hidden", "Été"):
+        book.create_sheet(name).append(["text", 1])
+    book["Hidden"].sheet_state = "hidden"
+    book["Sheet"]["A1"].number_format = "0%"
+    book.create_chartsheet("Chart").add_chart(openpyxl.chart.BarChart())
+    book.save(saved := io.BytesIO())
+    whole = saved.getvalue()
+    at = zipfile.ZipFile(saved).getinfo("xl/workbook.xml").header_offset + 60
+    folder = send_folder(cluster, [("a.xlsx", whole)]).json()["id"]
+    files = [*map(cluster.upload, (whole, whole[:-100], whole[:at] + bytes(40) + whole[at + 40 :], b"a,b")), folder]
+    kinds = [cluster.http.get(f"/v1/files/{file}/kind").json() for file in files]
+    assert [kind["sheets"] for kind in kinds] == [["Tickets", "Été"], [], [], [], []]
 
 
 def test_a_file_name_stays_text_in_a_header(cluster):
