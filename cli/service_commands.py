@@ -1,12 +1,13 @@
-"""The commands that set up and check a machine, and manage API keys."""
+"""The commands that set up and check a machine, list workers, and manage API keys."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from headrace.cli import display, options
+from headrace.cli.connecting import connect
 from headrace.cli.display import Exit
 from headrace.local.home import borrow_local_service
 
@@ -88,6 +89,20 @@ def doctor(
     if as_json:
         display.show_json([finding._asdict() for finding in findings])
     raise typer.Exit(Exit.OK if all(finding.ok for finding in findings) else Exit.FAILED)
+
+
+@app.command()
+def workers(as_json: options.AsJson = False) -> None:
+    """List the workers of the last hour, and the jobs that each is running."""
+    found = connect().request("GET", "/workers")["data"]
+    rows = [(each["id"], each["host"], each["model"], each["state"], _jobs_of(each)) for each in found]
+    display.show_list(found, as_json, ("ID", "HOST", "MODEL", "STATE", "JOBS"), rows)
+
+
+def _jobs_of(worker: dict[str, Any]) -> str:
+    jobs = [f"{job['id']} ({job['name']})" if job["name"] else job["id"] for job in worker["jobs"]]
+    others = [f"{worker['other_jobs']} of other owners"] if worker["other_jobs"] else []
+    return ", ".join([*jobs, *others])
 
 
 def _database() -> "Database":

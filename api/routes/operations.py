@@ -55,9 +55,15 @@ class WorkersModel(BaseModel):
     profile: dict[str, str] = {}
 
 
+class WorkersJob(BaseModel):
+    id: str
+    name: str | None
+
+
 class Worker(BaseModel):
     """`model` is the one that has the turn, and `models` are all that it serves.
 
+    `jobs` are those that it is running and the caller may see, and `other_jobs` counts the rest.
     A worker that was restarted is `replaced_by` the new worker, which counts `restarts` and has the `last_error`.
     """
 
@@ -75,6 +81,8 @@ class Worker(BaseModel):
     replaced_by: str | None = None
     restarts: int = 0
     last_error: str | None = None
+    jobs: list[WorkersJob] = []
+    other_jobs: int = 0
 
 
 @router.get("/v1/workers")
@@ -82,6 +90,7 @@ def list_workers(caller: CallerDep, services: ServicesDep) -> wire.Page[Worker]:
     """The workers of the last hour. Only an admin sees where they run."""
     workers = fleet.recent(services.db)
     history = restarts.by_worker(workers)
+    held = fleet.jobs_by_worker(services.db)
     found = [
         Worker(
             id=row.id,
@@ -97,6 +106,8 @@ def list_workers(caller: CallerDep, services: ServicesDep) -> wire.Page[Worker]:
                 name: WorkersModel(state=replica.state, error=replica.error, profile=replica.profile)
                 for name, replica in replicas.of_worker(row).items()
             },
+            jobs=[WorkersJob(id=job.id, name=job.name) for job in held[row.id] if caller.sees(job.owner)],
+            other_jobs=sum(not caller.sees(job.owner) for job in held[row.id]),
             **history[row.id]._asdict(),
         )
         for row in workers

@@ -1,5 +1,8 @@
 """The workers that are alive, the work that waits for them, and the totals of work done."""
 
+from collections import defaultdict
+from typing import NamedTuple
+
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
@@ -7,7 +10,7 @@ from headrace.jobs.outcomes.tally import COUNTERS
 from headrace.storage.postgres import replicas
 from headrace.storage.postgres.catalog import UNATTENDED, WAITED
 from headrace.storage.postgres.database import Database, Transaction
-from headrace.storage.postgres.tables import RUNNABLE, workers
+from headrace.storage.postgres.tables import RUNNABLE, jobs, shards, workers
 from headrace.storage.postgres.worker_rows import RUNNING, WorkerReport, WorkerRow
 
 
@@ -29,6 +32,30 @@ def recent(db: Database, limit: int = 2000) -> list[WorkerRow]:
     silence = (sa.func.now() - workers.c.seen_at).label("silence")
     newest_first = sa.select(*columns, state, models, silence).order_by(workers.c.seen_at.desc())
     return db.fetch(WorkerRow, newest_first.limit(limit))
+
+
+class HeldJob(NamedTuple):
+    worker_id: str
+    id: str
+    name: str | None
+    owner: str
+
+
+def jobs_by_worker(db: Database) -> defaultdict[str, list[HeldJob]]:
+    """The jobs that each worker holds a shard of, oldest first. A part of a job counts as that job."""
+    part = jobs.alias("part")
+    held = (
+        sa.select(shards.c.worker_id, sa.func.coalesce(part.c.part_of, part.c.id).label("job_id"))
+        .join(part, part.c.id == shards.c.job_id)
+        .where(sa.text("shards.status = 'leased'"))
+        .distinct()
+        .subquery()
+    )
+    query = sa.select(held.c.worker_id, jobs.c.id, jobs.c.name, jobs.c.owner).join(jobs, jobs.c.id == held.c.job_id)
+    found = defaultdict(list)
+    for job in db.fetch(HeldJob, query.order_by(jobs.c.sort_key)):
+        found[job.worker_id].append(job)
+    return found
 
 
 def any_waits(db: Database) -> bool:
