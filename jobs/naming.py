@@ -12,10 +12,16 @@ _MOST_BYTES = 180
 
 
 def download_name(job: Job, ending: str) -> str:
-    """A name made from the input's, and never equal to it: `tickets.xlsx` gives `tickets-results.xlsx`."""
-    given = job.name or ""
-    dataset = _DATASET.match(given)
-    file_name = re.split(r"[/\\]", given.rstrip("/"))[-1]
-    stem = dataset[1] if dataset else _ENDINGS.sub("", file_name[-1000:])
-    stem = _UNSAFE.sub("_", stem).encode("utf-8", "replace")[:_MOST_BYTES].decode("utf-8", "ignore").strip(". ")
+    """A name made from the job's, and never equal to the input's: `tickets.xlsx` gives `tickets-results.xlsx`."""
+    safe = _UNSAFE.sub("_", _stem(job.name or ""))
+    stem = safe.encode("utf-8", "replace")[:_MOST_BYTES].decode("utf-8", "ignore").strip(". ")
     return f"{stem or job.id}-{ending}"
+
+
+def _stem(name: str) -> str:
+    """Only an address is a path. In any other name, such as `Sales 3/4`, a slash is text."""
+    if dataset := _DATASET.match(name):
+        return dataset[1]
+    if name.startswith("s3://"):
+        name = name.rstrip("/").rpartition("/")[2]
+    return _ENDINGS.sub("", name[:1024])

@@ -1,5 +1,6 @@
 """Creating, finding and deleting jobs."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
@@ -24,6 +25,8 @@ from headrace.storage.postgres.keys import Caller
 from headrace.storage.postgres.tables import jobs
 
 FOLDER = "jobs/"
+# A shorter search, or one with none of an id's digits, would match ids by chance or by their prefix.
+_PART_OF_ID = re.compile(r"(?=.{8})([a-z]*_)?[0-9a-f]+")
 
 # SQL on a row of `jobs`: what the job needs before it can be planned. A job whose window has ended stops waiting.
 _AWAITS = f"""CASE
@@ -179,7 +182,7 @@ def page(
 ) -> list[Job]:
     """Newest first. With `before`, the jobs just newer than that id, oldest first.
 
-    `wanted` filters by column. The status `active` means any that has not ended, and `name` matches a substring.
+    `wanted` filters by column. The status `active` means any that has not ended, and `name` is searched for.
     """
     query = _SELECT.order_by(jobs.c.sort_key if before else jobs.c.sort_key.desc()).limit(limit)
     query = query.where(jobs.c.part_of.is_(None))
@@ -191,10 +194,18 @@ def page(
         if (name, value) == ("status", "active"):
             query = query.where(jobs.c.ended_at.is_(None))
         elif name == "name" and value:
-            query = query.where(sa.func.strpos(jobs.c.name_key, _name_key(value)) > 0)
+            query = query.where(_found_by(value))
         elif value is not None:
             query = query.where(jobs.c[name] == value)
     return fetch(db, query)
+
+
+def _found_by(search: str) -> sa.ColumnElement[bool]:
+    """Any part of a job's name finds it, and so does a good part of its id."""
+    key = _name_key(search)
+    in_name = sa.func.strpos(jobs.c.name_key, key) > 0
+    id_part = _PART_OF_ID.fullmatch(key.strip())
+    return in_name | (sa.func.strpos(jobs.c.id, id_part[0]) > 0) if id_part else in_name
 
 
 def being_served(db: Database, least_rows: int, limit: int) -> list[Job]:

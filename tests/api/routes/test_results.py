@@ -53,8 +53,9 @@ def test_an_answer_too_long_for_a_workbook_costs_only_the_workbook(cluster):
         ("Q3 tickets.v2.CSV.gz", "Q3 tickets.v2-results.jsonl"),
         ("请求\u202e;<a>.csv", "请求_;_a_-results.jsonl"),
         ("é" * 200, "é" * 90 + "-results.jsonl"),
+        ("Sales 3/4", "Sales 3_4-results.jsonl"),
     ],
-    ids=["endings", "unsafe", "long"],
+    ids=["endings", "unsafe", "long", "slash"],
 )
 def test_a_download_is_named_after_the_input(cluster, given, wanted):
     job = ended(cluster, create(cluster, "", input=cluster.upload(tickets("x"), given)))

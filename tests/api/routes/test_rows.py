@@ -110,12 +110,17 @@ def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(cluster, monkey
     assert any(page["has_more"] and not page["data"] for page in pages[1:])
 
 
-def test_a_job_is_found_by_any_part_of_its_name(cluster):
+def test_a_job_is_found_by_any_part_of_its_name_or_a_good_part_of_its_id(cluster):
     names = ["Cafe\u0301 100%_x.csv", "STRASSE\0 7", "plain"]
     jobs = [create(cluster, tickets("a"), name=name) for name in names]
     assert [job.name for job in jobs] == names
     for part, job in {"CAFÉ 1": jobs[0], "%_": jobs[0], "straße\0": jobs[1]}.items():
         assert [each.id for each in cluster.client.jobs(name=part)] == [job.id]
+    named = jobs[2].id
+    for part in (named, f" {named.upper()} ", named[-8:], named[:22]):
+        assert [each.id for each in cluster.client.jobs(name=part)] == [named]
+    assert not any(list(cluster.client.jobs(name=word)) for word in ("job", "job_0", named[-7:]))
+    assert cluster.http_as(cluster.key_for("ana")).get("/v1/jobs", params={"name": named}).json()["data"] == []
 
 
 def test_a_search_for_a_label_reads_only_the_segments_that_may_have_it(cluster):
