@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from headrace.jobs.options import JobOptions
 from headrace.jobs.prompts.instructions import MOST_CHARACTERS, wording_for
+from headrace.jobs.prompts.template import Template
+from headrace.jobs.tables.label_slips import slips_in
 
 _LONG_SHARED_CHARS = 200
 _LOPSIDED_SHARE = 0.9
@@ -14,7 +16,10 @@ _FORCED_SHARE = 0.1
 
 
 def before_running(options: JobOptions) -> Iterator[str]:
-    first, shared = _shared_after_first_placeholder(options)
+    templates = list(options.templates().values())
+    if options.choices:
+        yield from slips_in(options.labels, " ".join(text for template in templates for text in template.literals))
+    first, shared = _shared_after_first_placeholder(templates)
     if shared >= _LONG_SHARED_CHARS:
         yield (
             f"{{{{ {first} }}}} comes before {shared} characters that every row shares, so they are computed for "
@@ -30,10 +35,10 @@ def before_running(options: JobOptions) -> Iterator[str]:
         yield "With instruct off, the model does not see the labels' descriptions."
 
 
-def _shared_after_first_placeholder(options: JobOptions) -> tuple[str | None, int]:
+def _shared_after_first_placeholder(templates: list[Template]) -> tuple[str | None, int]:
     """The first placeholder, and the characters of fixed text after it, which the prefix cache cannot serve."""
     first, shared = None, 0
-    for template in options.templates().values():
+    for template in templates:
         for literal, name in zip(template.literals, [*template.names, None], strict=True):
             shared += len(literal) if first else 0
             first = first or name
