@@ -62,7 +62,7 @@ def changes(cluster, a, b, **query):
 
 
 def test_changed_rows_are_paged_side_by_side(cluster):
-    a, b = run(cluster, "a", gold=None), run(cluster, "b", confidence=True)
+    a, b = run(cluster, "a", gold=None), run(cluster, "b", prompt="SURE 0.8 SAY {{ b }}", confidence=True)
     assert [(row["row"], row["change"], row["gold"]) for row in changes(cluster, a, b)["data"][-3:]] == [
         (9, "fixed", "yes"),
         (10, "broken", "yes"),
@@ -75,7 +75,7 @@ def test_changed_rows_are_paged_side_by_side(cluster):
     (broken,) = changes(cluster, a, b, change="broken")["data"]
     assert broken["cells"] == {"n": "10", "a": "yes", "b": "no"}
     assert broken["a"] == {"output": "yes", "error": None, "confidence": None, "correct": True}
-    assert 0 < broken["b"].pop("confidence") <= 1 and broken["b"] == {"output": "no", "error": None, "correct": False}
+    assert broken["b"] == {"output": "no", "error": None, "confidence": 0.8, "correct": False}
 
 
 def test_shown_cells_are_short_text():
