@@ -86,7 +86,7 @@ class Job:
     attempts: int
     work_bytes: int
     pin: str | None
-    # While the job is being planned, this is the rows that had been read when some were last started.
+    # While a job other than a retry is being planned, this is the rows that had been read when some last started.
     total: int
     folded: int
     # The rows that needed no worker: kept by a retry, reused, or refused during planning.
@@ -146,6 +146,8 @@ class NewJob:
     # The stored files that the job reads, and their total size.
     inputs: Sequence[object] | None = None
     work_bytes: int = 0
+    # A job that has rows is planned even if it is cancelled. A retry has them from the start.
+    total: int = 0
     input_file_id: str | None = None
     input_job_id: str | None = None
     parent_id: str | None = None

@@ -19,6 +19,10 @@ class JobReport(msgspec.Struct, kw_only=True, omit_defaults=True):
     kept: list[Kept] = []
     # The rows whose prompt came to `truncate_prompt_tokens`.
     prompts_cut: int = 0
+    # Where a retry's plan has the earlier answers of the rows that run again, until any of those are restored.
+    fallbacks_at: int | None = None
+    # The plan of the earlier answers that were restored, since the retry stopped before their rows ran.
+    restored_key: str | None = None
 
     # The rest is only a table job's.
     detected: dict[str, Any] | None = None

@@ -14,7 +14,9 @@ from headrace.formats.sorting import Sorter
 from headrace.jobs.job import Collected, Job, Status
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning.reuse import Fingerprints
+from headrace.jobs.planning.row_set import RowSet
 from headrace.jobs.records import PLAN, SEGMENT, Outcome, Reply, Result, Task
+from headrace.storage.fallbacks import restored_rows
 from headrace.storage.folder import JobFolder
 from headrace.storage.postgres.segments import Shard, by_shard
 from headrace.storage.s3.objects import ObjectStore
@@ -62,6 +64,7 @@ class Collector:
         self._fingerprints = Fingerprints(job.endpoint, job.model, job.pin) if fingerprints else None
         self._sorter = Sorter(Result, Result.size, services.settings.scratch_dir, order)
         self._last_shard = 0
+        self._restored = RowSet()
         # Shards lie in order in their plan, so a few large reads cover them all.
         self._open_plan = lru_cache(1)(JobFolder(services, job).read)
 
@@ -71,6 +74,7 @@ class Collector:
 
     def finish(self, closed: Job) -> Collected:
         """A result for every row. `closed` is the job as read after its last shard was finished or closed."""
+        self._restored = restored_rows(self._services, closed)
         self._take_in(self._remaining(), _OVER_BUDGET if closed.over_budget else _NEVER_RAN.get(closed.ending))
         noticed = self._some_answers, self._prompts_cut, self._extras, self._evidence
         return Collected(iter(self._sorter), self._tally, *noticed)
@@ -95,10 +99,18 @@ class Collector:
         for index, task in enumerate(PLAN.unpack(plan.read(shard.length))):
             if never_ran and index not in recorded:
                 recorded[index] = Outcome(index, never_ran)
+                self._leave_out_restored(task)
+            if not task.rows:
+                continue
             outcome = recorded[index]
             outcomes.append(Outcome.of(index, task, outcome.reply, outcome.origin, self._fingerprint(task, outcome)))
             requests.append(task.request if self._requests else b"")
         self._add(outcomes, requests)
+
+    def _leave_out_restored(self, task: Task) -> None:
+        """Such a row has its outcome in a later shard."""
+        left = [place for place, row in enumerate(task.rows) if row not in self._restored]
+        task.rows, task.ids = [task.rows[place] for place in left], [task.ids[place] for place in left]
 
     def _fingerprint(self, task: Task, outcome: Outcome) -> bytes:
         if not (self._fingerprints and outcome.reply.ok):

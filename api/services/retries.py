@@ -1,5 +1,6 @@
 """Retrying a job, and saying beforehand what that would run."""
 
+from collections import Counter
 from dataclasses import replace
 
 from headrace.api.services.submission import Repetition, Submission, check_job, check_proxy, identity_of, root_model
@@ -10,8 +11,9 @@ from headrace.jobs.job import Job, NewJob
 from headrace.jobs.outcomes.counts import is_counted_exactly
 from headrace.jobs.outcomes.verdicts import CUT_OFF
 from headrace.jobs.tables.kind import TableKind
+from headrace.jobs.tables.refusals import may_mend, warnings_of
 from headrace.storage import readers, recorded
-from headrace.storage.postgres import catalog, progress
+from headrace.storage.postgres import catalog, refusals
 from headrace.storage.postgres.keys import Caller
 from headrace.storage.services import Services
 
@@ -35,7 +37,8 @@ def preview_retry(services: Services, caller: Caller, job_id: str, changes: Body
     doubtful = counts.doubtful(min_confidence)
     whole = parent.tally.completed - counts.flaws.total()
     cut_off = counts.flaws[CUT_OFF]
-    invalid = 0 if parent.kind.keeps_its_input else progress.refused_rows(services.db, job_id)
+    refused = refusals.by_cause(services.db, job_id)
+    unmended = Counter({cause: rows for cause, rows in refused.items() if not _may_mend(cause, retry, parent)})
     cascade = parent.report.cascade
     dropped = cascade.proxy_rows if cascade and retry.kind.dropped_proxy(parent) else 0
     warnings = []
@@ -44,15 +47,20 @@ def preview_retry(services: Services, caller: Caller, job_id: str, changes: Body
     raises_cap = cap is not None and (earlier_cap is None or cap > earlier_cap)
     if cut_off and not raises_cap:
         warnings.append(f"Some answers ({cut_off:,}) were cut off, and may be again. Raise the cap on their tokens.")
-    if doubtful and retry.model == parent.model and not (changes.get("prompt") or changes.get("system")):
+    # The answers that the parent restored are not its own model's.
+    asks_again = retry.model == parent.model and not parent.report.restored_key
+    if doubtful and asks_again and not (changes.get("prompt") or changes.get("system")):
         warnings.append("The same model is likely to doubt the same rows. Try a larger one, or another prompt.")
-    if invalid:
+    if parent.kind.keeps_its_input:
+        warnings += warnings_of(unmended)
+    elif invalid := unmended.total():
         warnings.append(f"Some requests ({invalid:,}) are invalid, and stay so. Mend them, and submit them again.")
+    may_run_fewer = retry.reuse_id or _has_new_proxy(retry, parent) or refused != unmended
     return RetryPreview(
         rows=parent.total,
-        rows_to_run=parent.total - whole - invalid + doubtful + dropped,
+        rows_to_run=parent.total - whole - unmended.total() + doubtful + dropped,
         rows_doubtful=doubtful,
-        rows_exact=is_counted_exactly(min_confidence) and not (retry.reuse_id or _has_new_proxy(retry, parent)),
+        rows_exact=is_counted_exactly(min_confidence) and not may_run_fewer,
         warnings=warnings,
     )
 
@@ -84,7 +92,16 @@ def _retry(services: Services, parent: Job, changes: Body) -> NewJob:
         pin=parent.pin if keeps_pin else None,
         prompt_time=parent.prompt_time or parent.created_at,
         work_bytes=parent.work_bytes,
+        total=parent.total,
     )
+
+
+def _may_mend(cause: str, retry: NewJob, parent: Job) -> bool:
+    """Whether a row that the parent's planning refused might run now. A batch has no request for such a row."""
+    earlier, kind = parent.kind, retry.kind
+    if not (isinstance(earlier, TableKind) and isinstance(kind, TableKind)):
+        return False
+    return may_mend(cause, replace(earlier.spec, model=str(parent.model)), kind.spec)
 
 
 def _has_new_proxy(retry: NewJob, parent: Job) -> bool:

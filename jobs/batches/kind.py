@@ -57,8 +57,11 @@ class RequestsKind(JobKind):
             if not result.request or earlier.accepts(result):
                 planner.add_known(earlier.known(result))
                 continue
-            body = job.endpoint.overlaid(jsontext.parse(result.request), self.params)
-            planner.add(result.row, result.id, body | {"model": job.model})
+            body = job.endpoint.overlaid(jsontext.parse(result.request), self.params) | {"model": job.model}
+            # Only its requests pass a batch's params on to its next retry, so the earlier answer gets the new one.
+            result.request = jsontext.dump(body)
+            earlier.set_aside(result)
+            planner.add(result.row, result.id, body)
         return planner.finish(job.model)
 
     def result_table(self, job: Job, results: Iterator[Result], folder: Folder) -> ResultTable:

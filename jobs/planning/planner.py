@@ -131,8 +131,7 @@ class Planner:
     def _note_published(self, task: Task) -> None:
         self._published_rows += len(task.rows)
         self._folded += len(task.rows) - 1
-        for row in task.rows:
-            self._skipped.add(row)
+        self._skipped.update(task.rows)
 
     def withdraw(self, number: int) -> None:
         """Leave out a row that was added, and then given a known answer."""

@@ -111,6 +111,7 @@ def _add_one_by_one(
             if earlier.accepts(result):
                 planner.add_known(earlier.known(result))
                 continue
+            earlier.set_aside(result)
             row_id = result.id.removeprefix(row_ids.TRUNCATED)
         if add_row(planner, prompter, number, row_id, row) and holder:
             holder.add_text(number, prompter.own_text(row))

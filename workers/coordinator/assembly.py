@@ -12,9 +12,12 @@ from headrace.storage.folder import JobFolder
 from headrace.storage.postgres import segments
 from headrace.storage.postgres.transitions import jobs
 from headrace.storage.services import Services
+from headrace.workers.coordinator.restoring import restore
 
 
 def assemble(services: Services, job: Job, collector: Collector, crew: Crew | None = None) -> None:
+    if restore(services, job):
+        return
     folder = JobFolder(services, job, crew)
     collected = collector.finish(job)
     with folder.write("outcomes") as kept:

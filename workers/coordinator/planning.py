@@ -7,11 +7,14 @@ from functools import cache, partial
 from headrace.base.errors import Unavailable
 from headrace.formats.frames import Sink
 from headrace.jobs.errands import Crew
+from headrace.jobs.folder import Writer
 from headrace.jobs.job import Job
 from headrace.jobs.planning.early import InputChanged
+from headrace.jobs.planning.fallbacks import Fallbacks
 from headrace.jobs.planning.known import EarlierAnswers
 from headrace.jobs.planning.planner import Plan, Planner
 from headrace.jobs.planning.reuse import EARLIER_ORDER, Fingerprints, Reuse
+from headrace.storage import fallbacks
 from headrace.storage.collector import Collector
 from headrace.storage.folder import JobFolder
 from headrace.storage.media import OwnersMedia
@@ -37,8 +40,8 @@ def plan(services: Services, job: Job, crew: Crew | None = None) -> None:
     outlet = EarlyShards(services, job) if job.kind.starts_early and not reusing else None
     try:
         with folder.write("plan") as shards:
-            planner = _planner(services, job, shards, ready_workers, reuse, outlet)
-            planned = _plan_rows(services, job, planner, folder)
+            planner = planner_for(services, job, shards, ready_workers, reuse, outlet)
+            planned = _plan_rows(services, job, planner, folder, shards)
     except InputChanged:
         jobs.discard_early(db, job)
         jobs.postpone(db, job, 0, counted=True)
@@ -54,7 +57,7 @@ def plan_round(services: Services, job: Job) -> None:
     part = catalog.parts_of(db, [job.id]).get(job.id)
     ready_workers = cache(partial(fleet.ready_count, db))
     with folder.write("plan") as shards:
-        planner = _planner(services, job, shards, ready_workers)
+        planner = planner_for(services, job, shards, ready_workers)
         planned = job.kind.plan_round(job, planner, folder, part)
     if not jobs.publish_round(db, job, planned, shards.key, folder.written_bytes):
         return
@@ -66,11 +69,11 @@ def plan_round(services: Services, job: Job) -> None:
                 services.store.delete_under(catalog.folder(part.id))
 
 
-def _planner(
+def planner_for(
     services: Services,
     job: Job,
     sink: Sink,
-    ready_workers: Callable[[str], int],
+    ready_workers: Callable[[str], int] = lambda model: 0,
     reuse: Reuse | None = None,
     outlet: EarlyShards | None = None,
 ) -> Planner:
@@ -84,20 +87,26 @@ def _set_going(services: Services, job: Job, planned: Plan, ready_workers: Calla
         services.tickets.offer(model_queue(planned.model), min(len(planned.shards), ready_workers(planned.model)))
 
 
-def _plan_rows(services: Services, job: Job, planner: Planner, folder: JobFolder) -> Plan:
+def _plan_rows(services: Services, job: Job, planner: Planner, folder: JobFolder, shards: Writer) -> Plan:
     if job.parent_id is None:
         return job.kind.plan(job, planner, folder)
     parent = catalog.get(services.db, OPERATOR, job.parent_id)
     results = Collector(services, parent, requests=True, fingerprints=True).finish(parent).results
-    kind = job.kind
+    kind, set_aside = job.kind, Fallbacks(services.settings.scratch_dir)
+    # A parent that its model refused was never assembled, so it has not restored its own.
+    for answer in fallbacks.due(services, parent):
+        set_aside.add(answer)
     earlier = EarlierAnswers(
         results,
         parent.origin,
         kind.judge(parent),
         min_confidence=kind.min_confidence,
         dropped_proxy=kind.dropped_proxy(parent),
+        add_fallback=set_aside.add,
     )
-    return kind.plan_retry(job, planner, folder, parent, earlier)
+    planned = kind.plan_retry(job, planner, folder, parent, earlier)
+    planned.report.fallbacks_at = set_aside.append_to(shards)
+    return planned
 
 
 class _Reusing:

@@ -257,6 +257,12 @@ def test_a_retry_sends_the_proxys_rows_to_the_model(cluster, done):
     assert (len(cluster.engine_runs()), retry.warnings, retry.agreement["model_rows"]) == (by_proxy, [], 1200)
 
 
+def test_a_cancelled_retry_passes_off_no_dropped_answer_of_the_proxy(cluster, done):
+    retry = cluster.client.retry(done, model="idle", agreement={"target": 1})
+    retry = cluster.client.wait(cluster.client.cancel(retry))
+    assert (retry.rows_not_run, retry.agreement["proxy_rows"]) == (done.agreement["proxy_rows"], 0)
+
+
 def test_a_retry_with_another_target_has_a_new_audit(cluster, done):
     retry = cluster.client.wait(cluster.client.retry(done, agreement={"target": 0.95}))
     rows = rows_of(cluster, retry)

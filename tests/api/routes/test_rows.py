@@ -49,13 +49,14 @@ def test_rows_are_found_by_outcome_label_and_confidence_as_the_summary_counts_th
     assert cluster.http.get(f"/v1/jobs/{job.id}/rows/row_1_99").status_code == 404
 
 
-@pytest.mark.parametrize(("least", "to_run"), [(None, 5), (0.29, 5), (0.3, 7), (0.301, 8), (1, 8)])
+@pytest.mark.parametrize(("least", "to_run"), [(None, 4), (0.29, 4), (0.3, 6), (0.301, 7), (1, 7)])
 def test_a_retry_runs_as_many_rows_as_its_preview_said(cluster, least, to_run):
     job = ended(cluster, create(cluster, tickets(*ROWS), **LABELS))
     seen = cluster.client.preview_retry(job, min_confidence=least)
     retry = ended(cluster, cluster.client.retry(job, min_confidence=least))
     assert (seen["rows_to_run"], seen["rows_exact"]) == (to_run, True)
-    assert retry.raw["speed"]["rows_reused"] == len(ROWS) - to_run
+    refused = sum(error.count for error in retry.errors if error.code == "missing_field")
+    assert (retry.raw["speed"]["rows_reused"], refused) == (len(ROWS) - to_run - 1, 1)
     assert not cluster.client.preview_retry(job, min_confidence=0.2905)["rows_exact"]
     assert cluster.client.job(job).raw["retries"] == [retry.id]
 
