@@ -15,6 +15,7 @@ from typer import Option
 from headrace.base.errors import BadInput, BadRequest
 from headrace.base.options import Retry
 from headrace.base.settings import Settings
+from headrace.client.job import is_review
 from headrace.formats import jsontext
 from headrace.formats.text import Text
 from headrace.jobs.endpoints import BY_TASK
@@ -57,7 +58,7 @@ SHORTHANDS: dict[str, dict[str, object]] = {
             list[str] | None,
             Option(
                 metavar="COLUMN",
-                help="The column of right answers to score against. With --schema, also PROPERTY=COLUMN, repeated.",
+                help="The column of right answers, or JOB/review. With --schema, also PROPERTY=COLUMN, repeated.",
             ),
         ],
     },
@@ -74,7 +75,7 @@ SHORTHANDS: dict[str, dict[str, object]] = {
     "examples": {
         "examples": Annotated[
             str | None,
-            Option(metavar="TABLE", help="Rows to show as earlier turns: a file, a folder, an address or a job's id."),
+            Option(metavar="TABLE", help="Rows to show as earlier turns: a path, an address, JOB or JOB/review."),
         ],
         "examples_answer": Annotated[str | None, Option(metavar="COLUMN", help="The examples' column of answers.")],
         "examples_limit": Annotated[
@@ -265,6 +266,8 @@ def _examples(table: str | None, answer: str | None, limit: int | None) -> dict[
         return None
     if not table:
         raise BadRequest("Name the table of examples with --examples.")
+    if not answer and is_review(table):
+        answer = "right_answer"
     if not answer:
         raise BadRequest("--examples needs --examples-answer, the column that has their answers.")
     return {"input": table, "answer": answer} | ({} if limit is None else {"limit": limit})

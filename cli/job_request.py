@@ -11,6 +11,7 @@ from headrace.base.settings import Settings
 from headrace.cli.locations import Location
 from headrace.client import Client, Job
 from headrace.client.examples import with_examples_at
+from headrace.client.job import is_review
 from headrace.client.resuming import Limits, resumable_limits
 from headrace.formats import jsontext
 from headrace.formats.tables.options import ReadOptions
@@ -67,7 +68,15 @@ class JobRequest:
 
     @property
     def names_a_job(self) -> bool:
-        return any(table.is_job for table in self.tables) or "reuse" in self.fields
+        return any(table.is_job for table in self.tables) or "reuse" in self.fields or self.has_review_gold
+
+    @property
+    def has_review_gold(self) -> bool:
+        return is_review(self.fields.get("gold"))
+
+    @property
+    def is_readable_here(self) -> bool:
+        return all(table.is_readable_here for table in self.tables) and not self.has_review_gold
 
     @property
     def limits(self) -> Limits | None:
@@ -121,10 +130,13 @@ class JobRequest:
             preview(self.location.sources(spec.read), spec, settings, 0)
 
     def _spec_here(self, settings: Settings) -> JobOptions:
-        """The options with their examples' rows, or with no examples if only the service can read them."""
+        """The options with their examples' rows, and without the examples or gold that only the service can read."""
+        spec = self.spec()
+        if self.has_review_gold:
+            spec = replace(spec, gold=None, gold_only=False, calibrate=False)
         if not (self.examples and self.examples.is_readable_here):
-            return replace(self.spec(), examples=None)
-        return with_examples(self.spec(), lambda typed: Location(typed).sources(ReadOptions()), settings)
+            return replace(spec, examples=None)
+        return with_examples(spec, lambda typed: Location(typed).sources(ReadOptions()), settings)
 
     def fields_for(self, client: Client) -> dict[str, Any]:
         """The fields to send. A table's job has the service's only model, unless it names one."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from headrace.base.errors import BadRequest
 from headrace.base.ids import is_id
 from headrace.client.folders import files_of
-from headrace.client.job import ID_PREFIXES
+from headrace.client.job import ID_PREFIXES, is_review
 from headrace.formats.source import Source
 from headrace.formats.tables.options import ReadOptions
 
@@ -26,7 +26,9 @@ class Location:
 
     @property
     def is_job(self) -> bool:
-        return is_id(self.typed) and self.typed.startswith(ID_PREFIXES) and not Path(self.typed).exists()
+        """Whether the table is a job's results, or its review."""
+        is_job_id = is_id(self.typed) and self.typed.startswith(ID_PREFIXES)
+        return (is_job_id or is_review(self.typed)) and not Path(self.typed).exists()
 
     @property
     def is_missing(self) -> bool:

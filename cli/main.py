@@ -7,7 +7,15 @@ from typing import Annotated
 import typer
 
 from headrace.base.errors import HeadraceError
-from headrace.cli import display, job_commands, result_commands, role_commands, service_commands, webhook_commands
+from headrace.cli import (
+    display,
+    job_commands,
+    result_commands,
+    review_command,
+    role_commands,
+    service_commands,
+    webhook_commands,
+)
 from headrace.cli.display import Exit
 
 app = typer.Typer(
@@ -24,6 +32,7 @@ app = typer.Typer(
 )
 app.add_typer(job_commands.app)
 app.add_typer(result_commands.app)
+app.add_typer(review_command.app)
 app.add_typer(webhook_commands.app, name="webhooks")
 app.add_typer(role_commands.app)
 app.add_typer(service_commands.app)

@@ -26,7 +26,7 @@ _MOST_UPLOADED = 256 * MIB
 def preview_of(request: JobRequest, *, of_service: bool) -> dict[str, Any]:
     """Without `of_service`, only a service that HEADRACE_URL names would run the job."""
     settings = load_settings()
-    if not all(table.is_readable_here for table in request.tables):
+    if not request.is_readable_here:
         return _by_service(request, connect())
     why_here = "no service has a history of this model. On a service that has run it, a preview predicts it"
     if of_service or os.environ.get("HEADRACE_URL"):

@@ -15,23 +15,23 @@ def _lines(score: dict[str, Any]) -> Iterator[str]:
     if not score["rows"]:
         yield "No row was scored."
         return
-    yield f"Accuracy: {_accuracy(score)}"
+    yield f"Accuracy: {describe_accuracy(score)}"
     if score["unanswered"]:
         yield f"Rows that count as wrong since they failed or were flagged: {score['unanswered']:,}."
     if score["calibration"] and score["calibration"]["applied"]:
         yield score["calibration"]["message"]
     if len(score["properties"]) > 1:
         for name, part in score["properties"].items():
-            yield f"Accuracy of {_one_line(name)}: {_accuracy(part)}"
+            yield f"Accuracy of {_one_line(name)}: {describe_accuracy(part)}"
             yield from _labels(part)
     else:
         yield from _labels(score)
     yield from _thresholds(score["thresholds"])
 
 
-def _accuracy(figures: dict[str, Any]) -> str:
+def describe_accuracy(figures: dict[str, Any]) -> str:
     counts = f"{figures['correct']:,} of {figures['rows']:,} rows"
-    macro_f1 = "" if figures["macro_f1"] is None else f" Macro-F1: {figures['macro_f1']:.2f}."
+    macro_f1 = "" if figures.get("macro_f1") is None else f" Macro-F1: {figures['macro_f1']:.2f}."
     return f"{figures['accuracy']:.1%} ({counts}), with a 95% interval of {_interval(figures)}.{macro_f1}"
 
 

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -13,6 +14,8 @@ from tenacity import Retrying, retry_if_exception, wait_exponential
 from headrace.client.errors import ApiError, Misconfigured, Unavailable
 
 T = TypeVar("T")
+# A workbook and a comparison both read a whole job before their first byte.
+WHOLE_JOB_TIMEOUT = httpx.Timeout(1800, connect=10)
 
 
 def unless_missing(fetch: Callable[[], T]) -> T | None:
@@ -103,6 +106,7 @@ class Connection:
         """Call any route under /v1, and return its JSON."""
         if body is not None:
             options["content"] = json.dumps(body)
+            options["headers"] = {"content-type": "application/json", **options.get("headers", {})}
 
         def attempt() -> object:
             response = self._http.request(method, path, **options)
@@ -113,6 +117,23 @@ class Connection:
                 raise ApiError(f"{self.url} does not answer as Headrace does.") from None
 
         return self._repeating(attempt)
+
+    def _save(self, route: str, path: Path, query: dict[str, Any]) -> None:
+        draft = path.with_name(f"{path.name}.partial")
+
+        def attempt() -> None:
+            with self._http.stream("GET", route, params=query, timeout=WHOLE_JOB_TIMEOUT) as reply:
+                self._check(reply)
+                with draft.open("wb") as file:
+                    file.writelines(reply.iter_bytes())
+                    file.flush()
+                    os.fsync(file.fileno())
+
+        try:
+            self._repeating(attempt)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def pages(self, path: str, limit: int, **filters: str | float | None) -> Iterator[dict[str, Any]]:
         """Every item of a list under /v1, fetched `limit` at a time."""

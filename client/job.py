@@ -1,10 +1,12 @@
 """A job, as the client gives it."""
 
+import re
 from typing import Any
 
 import msgspec
 
 ID_PREFIXES = ("job_", "batch_", "msgbatch_")
+_REVIEW = re.compile(r"job_[0-9a-f]{30}/review")
 
 
 class Counts(msgspec.Struct):
@@ -66,6 +68,11 @@ class Job(msgspec.Struct):
 def output_columns(job: Job) -> dict[str, str]:
     """The name that each column of the job's own has in its results."""
     return job.raw.get("output_columns") or {}
+
+
+def is_review(name: object) -> bool:
+    """Whether a job's `gold`, or the input of its examples, names a review."""
+    return isinstance(name, str) and _REVIEW.fullmatch(name) is not None
 
 
 def id_of(job: Job | str) -> str:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from headrace.client.columns import Rows, are_equal, rows_of
 from headrace.client.fields import NativeFrame
 from headrace.client.frames import Frame
-from headrace.client.job import Job, output_columns
+from headrace.client.job import Job, is_review, output_columns
 from headrace.client.sampling import drawn_rows
 
 # A job's results, or only the named columns.
@@ -28,6 +28,9 @@ class Results:
         self._fetch = fetch
         self._table = table
         made = {name for job in chain for name in output_columns(job).values()}
+        golds = ((job.raw["settings"] or {}).get("gold") for job in chain)
+        # A review's right answers are a column that the frame never had.
+        made.update(str(gold) for gold in golds if is_review(gold))
         self._added = [name for name in table.column_names if name in made]
         self._chain = chain
 

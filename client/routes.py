@@ -1,7 +1,6 @@
 """The service's routes, as methods."""
 
 import json
-import os
 import tempfile
 import time
 import uuid
@@ -13,10 +12,9 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 
-import httpx
 import msgspec
 
-from headrace.client.connection import Connection, unless_missing
+from headrace.client.connection import WHOLE_JOB_TIMEOUT, Connection, unless_missing
 from headrace.client.errors import ApiError, BadRequest, Unavailable
 from headrace.client.examples import examples_path, prepare_fields, with_examples_at
 from headrace.client.fields import NativeFrame, Reference, as_json
@@ -25,11 +23,10 @@ from headrace.client.inputs import prepare_input
 from headrace.client.job import ID_PREFIXES, Job, id_of
 from headrace.client.options import JobFields, RetryFields
 from headrace.client.progress import upload_progress
+from headrace.client.review import Review
 from headrace.client.webhooks import Webhooks
 
 _PART_BYTES = 32 * 2**20
-# A workbook and a comparison both read a whole job before their first byte.
-_WHOLE_JOB_TIMEOUT = httpx.Timeout(1800, connect=10)
 
 
 class RowFilters(TypedDict, total=False):
@@ -206,6 +203,14 @@ class Routes(Connection):
     def job(self, job_id: Job | str) -> Job:
         return _job(self.request("GET", _path(job_id)))
 
+    def job_request(self, job_id: Job | str) -> dict[str, Any]:
+        """The fields that would make a table job again, as `create_job` takes them."""
+        return dict(self.request("GET", _path(job_id, "/request")))
+
+    def review(self, job_id: Job | str) -> Review:
+        """An ended table job's review. Nothing is sent until you call one of its methods."""
+        return Review(self, id_of(job_id), _path(job_id, "/review"))
+
     def jobs(self, *, status: str | None = None, model: str | None = None, name: str | None = None) -> Iterator[Job]:
         """Newest first. `name` is any part of a job's name, in any case."""
         return map(_job, self.pages("/jobs", 100, status=status, model=model, name=name))
@@ -234,7 +239,7 @@ class Routes(Connection):
 
     def compare(self, a: Job | str, b: Job | str) -> dict[str, Any]:
         """How often two ended jobs agree on the rows that both ran, and with gold, whether B is better than A."""
-        return dict(self.request("GET", _comparison_path(a, b), timeout=_WHOLE_JOB_TIMEOUT))
+        return dict(self.request("GET", _comparison_path(a, b), timeout=WHOLE_JOB_TIMEOUT))
 
     def differences(self, a: Job | str, b: Job | str) -> Iterator[dict[str, Any]]:
         """The input rows whose answers differ between two jobs, each with both answers."""
@@ -273,23 +278,6 @@ class Routes(Connection):
 
     def _save_results(self, job_id: Job | str, path: Path, format: str | None, **filters: Any) -> None:
         self._save(_path(job_id, "/results"), path, {"format": format, **filters} if format else filters)
-
-    def _save(self, route: str, path: Path, query: dict[str, Any]) -> None:
-        draft = path.with_name(f"{path.name}.partial")
-
-        def attempt() -> None:
-            with self._http.stream("GET", route, params=query, timeout=_WHOLE_JOB_TIMEOUT) as reply:
-                self._check(reply)
-                with draft.open("wb") as file:
-                    file.writelines(reply.iter_bytes())
-                    file.flush()
-                    os.fsync(file.fileno())
-
-        try:
-            self._repeating(attempt)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def cancel(self, job_id: Job | str) -> Job:
         return _job(self.request("POST", _path(job_id, "/cancel")))

@@ -95,7 +95,8 @@ class Examples(Options):
     input: Annotated[
         str,
         option(
-            "Examples from", "A table with the prompt's columns: a file's id, a job's id, or an s3:// or hf:// address."
+            "Examples from",
+            "A table with the prompt's columns: a file's id, a job's id, JOB/review, or an s3:// or hf:// address.",
         ),
     ]
     answer: Annotated[
@@ -107,6 +108,25 @@ class Examples(Options):
     ] = None
     # The service fills this in from the table, whatever a request has here.
     rows: SkipJsonSchema[list[Example]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ReviewedRow:
+    # The row's number in the input, from 1, and a digest of its cells in the review's `columns`.
+    number: int
+    digest: str
+    answer: str
+
+
+@dataclass(frozen=True)
+class ReviewGold:
+    """A review's right answers, as they were when a job took them as its gold."""
+
+    # What the reviewed job's prompt used.
+    columns: list[str]
+    rows: list[ReviewedRow]
+    # The rows that were judged wrong, and have no right answer.
+    unanswered: int
 
 
 @dataclass(frozen=True)
@@ -237,10 +257,13 @@ class JobOptions(Options):
         _either(_NotEmpty, _Columns),
         option(
             "Gold",
-            "The column of right answers to score against, or an object of a schema's property to its column.",
+            "The column of right answers to score against, an object of a schema's property to its column, or "
+            "JOB/review.",
             entry="columns",
         ),
     ] = None
+    # The service fills this in where `gold` names a review, whatever a request has here.
+    review: SkipJsonSchema[ReviewGold | None] = None
     calibrate: Annotated[
         bool,
         option(
@@ -414,7 +437,7 @@ class JobOptions(Options):
 
     def columns(self) -> list[str]:
         """The columns and paths that the job's input must have."""
-        return [*self.names(), *self.gold_columns]
+        return self.names() if self.review else [*self.names(), *self.gold_columns]
 
     def text_names(self, columns: Collection[str] = ()) -> list[str]:
         names = [name for template in self.templates(columns).values() for name in template.names]

@@ -117,7 +117,7 @@ class JobViews:
                 "output_columns": job.report.output_columns or None,
                 "has_results": job.outcomes_key is not None,
                 "download_url": self._download_url(job),
-                "settings": job.kind.stored() if isinstance(job.kind, TableKind) and not brief else None,
+                "settings": job.kind.shown_settings() if isinstance(job.kind, TableKind) and not brief else None,
                 "score": None if brief else Score.of(job),
                 "agreement": agreement,
             }

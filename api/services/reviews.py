@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from headrace.api.wire import reviews as wire
 from headrace.base.errors import BadRequest, Conflict, NotFound
 from headrace.formats.tables.results import ResultTable
+from headrace.formats.tables.table import Table
+from headrace.jobs.options import ReviewGold
 from headrace.jobs.outcomes.verdicts import RowFilter
+from headrace.jobs.quality.review_gold import snapshot
 from headrace.jobs.quality.review_judging import Judging, Judgment
 from headrace.jobs.quality.review_order import shuffled
 from headrace.jobs.quality.review_table import judged_table
+from headrace.jobs.tables import chains
 from headrace.jobs.tables.kind import TableKind, copy_of
 from headrace.storage.folder import JobFolder
 from headrace.storage.postgres import catalog, judgments, segments
@@ -66,8 +70,25 @@ class Review:
         judgments.remove(self._db, self.job.id, place)
 
     def table(self) -> ResultTable:
-        copy = copy_of(self.job, JobFolder(self._services, self.job))
-        return judged_table(copy, self.job.report, judgments.by_place(self._db, self.job.id).values())
+        return judged_table(self._copy(), self.job.report, self._judgments())
+
+    def as_examples(self) -> Table:
+        if not judgments.counts(self._db, self.job.id).answers:
+            raise BadRequest(f"No row in the review of {self.job.id} has a right answer yet. Judge some rows first.")
+        return chains.as_table(self.table())
+
+    def as_gold(self) -> ReviewGold:
+        scratch_dir = self._services.settings.scratch_dir
+        try:
+            return snapshot(self.job, self._kind.spec, self._copy(), self._judgments(), scratch_dir)
+        except BadRequest as error:
+            raise BadRequest(f"For gold: {error.message}", param="gold") from None
+
+    def _copy(self) -> Table:
+        return copy_of(self.job, JobFolder(self._services, self.job))
+
+    def _judgments(self) -> list[Judgment]:
+        return list(judgments.by_place(self._db, self.job.id).values())
 
     def _check(self, place: int) -> None:
         if not 1 <= place <= self.size:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from headrace.api.services.review_inputs import review_named
 from headrace.base.errors import BadRequest, NotFound
 from headrace.formats.source import Source
 from headrace.formats.tables.table import Table
@@ -71,6 +72,8 @@ def input_of(services: Services, caller: Caller, spec: JobOptions) -> _Files | _
 
 
 def open_examples(services: Services, caller: Caller, given: str) -> list[Source] | Table:
+    if review := review_named(services, caller, given, "examples"):
+        return review.as_examples()
     found = input_of(services, caller, JobOptions(input=given, model=""))
     if not found.is_ready:
         raise BadRequest(f"{given} has not ended. Wait for it, and submit again.")

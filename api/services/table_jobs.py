@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from headrace.api.services.review_inputs import with_reviews
 from headrace.api.services.submission import (
     Repetition,
     Submission,
@@ -76,7 +77,7 @@ def request_of(job: Job) -> object:
         # The client refuses a null description, which means the same as an empty one.
         options = replace(options, choices={label: text or "" for label, text in options.choices.items()})
     examples = options.examples and replace(options.examples, rows=[])
-    return without_defaults(replace(options, examples=examples), tuple(retried_as(Retry.ONLY)))
+    return without_defaults(replace(options, examples=examples, review=None), tuple(retried_as(Retry.ONLY)))
 
 
 def _kind(services: Services, caller: Caller, options: JobOptions) -> TableKind:
@@ -87,6 +88,7 @@ def _kind(services: Services, caller: Caller, options: JobOptions) -> TableKind:
     if agreement and agreement.proxy:
         agreement = replace(agreement, proxy=root_model(services, agreement.proxy))
     options = TableKind.asked(replace(options, model=root_model(services, options.model), agreement=agreement)).spec
+    options = with_reviews(services, caller, options)
     return TableKind(with_examples(options, partial(open_examples, services, caller), services.settings))
 
 

@@ -25,6 +25,7 @@ from headrace.jobs.prompts.prefixes import Prefixes
 from headrace.jobs.prompts.prompter import Cells, Prompter, PromptModel
 from headrace.jobs.prompts.tokenizer import Tokenizer
 from headrace.jobs.quality.gold_rows import SEARCHED, GoldRows
+from headrace.jobs.quality.review_gold import review_warnings, with_review_gold
 from headrace.jobs.tables.planning import batches_for, chunker_for, gold_ids_for, report
 
 _SHOWN_ROWS = 5
@@ -88,7 +89,8 @@ def preview(
     """Read for about `seconds`, and return a Preview: what was detected, the first prompts, and an estimate."""
     if not isinstance(given, Table):
         given = read_table(given, options.columns(), options.read, settings, until=time.monotonic() + seconds)
-    return dict(_Previewer(given, options, settings, model or TokenizerInfo(), seconds).read(history or History()))
+    table = with_review_gold(given, options)
+    return dict(_Previewer(table, options, settings, model or TokenizerInfo(), seconds).read(history or History()))
 
 
 class _Previewer:
@@ -144,7 +146,7 @@ class _Previewer:
         found = report(self._table, self._options, self._prompter, self._model.prefixes)
         if self._gold:
             found.warnings += self._gold.check(found.columns, has_every_row=has_every_row)
-        found.warnings += unread_rows
+        found.warnings += [*review_warnings(self._options), *unread_rows]
         estimate = self._estimate(history)
         if estimate["rows_too_long"]:
             too_long = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import pyarrow as pa
 
@@ -11,7 +12,7 @@ from headrace.formats.tables import cells
 from headrace.formats.tables.columns import free_name
 from headrace.formats.tables.metadata import with_index_column
 from headrace.formats.tables.rows import RowReader, merged, taken
-from headrace.formats.tables.table import Table
+from headrace.formats.tables.table import CostlyRows, Table
 from headrace.jobs.options import JobOptions
 from headrace.jobs.quality.gold_cells import GoldCells
 
@@ -29,7 +30,8 @@ class GoldRows:
         self._given = with_index_column(given)
         self._options = options
         self._cells = GoldCells(options, given, model_labels)
-        self._kept = 0
+        self._kept = self._searched = 0
+        self._skips_rows = bool(options.review) and isinstance(given.batches, CostlyRows)
         schema = self._given.schema
         if not given.is_json:
             name = given.detected[INPUT_ROW_IN] = free_name(INPUT_ROW, schema.names)
@@ -38,25 +40,40 @@ class GoldRows:
 
     @property
     def share(self) -> float:
-        return self._kept / max(self._cells.rows, 1)
+        return self._kept / max(self._searched, 1)
 
     def check(self, *, has_every_row: bool) -> None:
         """Raises BadRequest, once the table has been read."""
-        self._cells.check()
-        if has_every_row and self._cells.rows and not self._kept:
+        self._cells.check(are_input_rows=not self._skips_rows)
+        if has_every_row and self._searched and not self._kept:
             named = " or ".join(repr(column[:100]) for column in self._options.gold_columns)
             raise BadInput(f"No row has gold in {named}, so gold_only leaves nothing to run.", param="gold_only")
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         reader = RowReader(self._given, self._options.gold_columns)
-        for batch in self._given.batches:
+        for batch, numbers in self._candidates():
             checkpoint()
-            first = self._cells.rows + 1
             places = [place for place, row in enumerate(reader.rows(batch)) if self._keeps(row)]
             self._kept += len(places)
-            self._given.detected[SEARCHED] = self._cells.rows
             if places:
-                yield self._numbered(taken(batch, places), [first + place for place in places])
+                yield self._numbered(taken(batch, places), [numbers[place] for place in places])
+
+    def _candidates(self) -> Iterator[tuple[pa.RecordBatch, Sequence[int]]]:
+        """Batches, with their rows' numbers. A review names its rows, so no other document has to be parsed."""
+        batches, review = self._given.batches, self._options.review
+        if review and isinstance(batches, CostlyRows):
+            self._note_searched(batches.count)
+            wanted = [row.number for row in review.rows if row.number <= batches.count]
+            numbers = iter(wanted)
+            yield from ((batch, list(islice(numbers, len(batch)))) for batch in batches.only(wanted))
+            return
+        for batch in batches:
+            first = self._searched + 1
+            self._note_searched(self._searched + len(batch))
+            yield batch, range(first, self._searched + 1)
+
+    def _note_searched(self, rows: int) -> None:
+        self._searched = self._given.detected[SEARCHED] = rows
 
     def _keeps(self, row: dict[str, object]) -> bool:
         has_gold = self._cells.read(row) is not None

@@ -5,7 +5,7 @@ A file is uploaded anew for each job, so inputs are told apart by their rows and
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from headrace.formats.tables.sampling import SAMPLED_FROM, drawn_numbers
 from headrace.formats.tables.table import Table
 from headrace.jobs.job import Job
 from headrace.jobs.options import JobOptions
+from headrace.jobs.outcomes.joining import grouped_rows
 from headrace.jobs.outcomes.replies import ReplyReader
 from headrace.jobs.quality.gold_rows import INPUT_ROW, SEARCHED
 from headrace.jobs.quality.spellings import cell_text, folded
@@ -59,18 +60,32 @@ class Side:
         number_in, piece_in = added.get(INPUT_ROW), added.get("chunk")
         table = self.table()
         reader = RowReader(table, filter(None, [*names, number_in, piece_in]))
-        numbers, number = self._numbers(), 0
+        numbers, number = _input_numbers(self.job, self.options, self.scratch_dir), 0
         for row, result in zip(chain.from_iterable(map(reader.rows, table.batches)), self.results(), strict=True):
             piece = _integer(row[piece_in]) if piece_in else 1
             if piece == 1:
                 number = _integer(row[number_in]) if number_in else next(numbers)
             yield Row((number, piece), row, result)
 
-    def _numbers(self) -> Iterator[int]:
-        if not self.options.sample:
-            return count(1)
-        drawn_from = (self.job.report.detected or {})[SAMPLED_FROM]
-        return drawn_numbers(drawn_from, self.options.sample, self.options.seed, self.scratch_dir)
+
+def input_rows_at(
+    job: Job, options: JobOptions, copy: Table, names: list[str], rows: list[int], scratch_dir: Path | None
+) -> Iterator[tuple[int, dict[str, object]]]:
+    """For these rising rows of a job with no `chunk`, the number in the input, and the cells that `names` use."""
+    number_in = job.report.output_columns.get(INPUT_ROW)
+    reader = RowReader(copy, filter(None, [*names, number_in]))
+    batches = grouped_rows(copy.batches, ((row, None, 0) for row in rows), names)
+    numbers, passed = _input_numbers(job, options, scratch_dir), 0
+    for row, cells in zip(rows, chain.from_iterable(reader.rows(batch) for batch, _ in batches), strict=True):
+        yield _integer(cells[number_in]) if number_in else next(islice(numbers, row - passed - 1, None)), cells
+        passed = row
+
+
+def _input_numbers(job: Job, options: JobOptions, scratch_dir: Path | None) -> Iterator[int]:
+    """The number of each input row that a job ran. A job with `gold_only` has them in a column instead."""
+    if not options.sample:
+        return count(1)
+    return drawn_numbers((job.report.detected or {})[SAMPLED_FROM], options.sample, options.seed, scratch_dir)
 
 
 def _integer(cell: object) -> int:

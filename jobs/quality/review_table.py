@@ -12,12 +12,12 @@ from headrace.jobs.outcomes.joining import AddedRow, joined
 from headrace.jobs.quality.review_judging import Judgment
 from headrace.jobs.report import JobReport
 
-_RIGHT_ANSWER = "right_answer"
-_TYPES = {"output": pa.string(), "correct": pa.bool_(), _RIGHT_ANSWER: pa.string()}
+RIGHT_ANSWER = "right_answer"
+_TYPES = {"output": pa.string(), "correct": pa.bool_(), RIGHT_ANSWER: pa.string()}
 
 
 def answer_column(report: JobReport) -> str:
-    return _names(report)[_RIGHT_ANSWER]
+    return _names(report)[RIGHT_ANSWER]
 
 
 def judged_table(copy: Table, report: JobReport, judgments: Iterable[Judgment]) -> ResultTable:

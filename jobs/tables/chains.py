@@ -1,6 +1,7 @@
 """One job's results as another's input."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -9,7 +10,7 @@ from headrace.formats.tables.columns import check_columns
 from headrace.formats.tables.json.writing import json_rows
 from headrace.formats.tables.options import ReadOptions
 from headrace.formats.tables.results import ResultChunk, ResultTable
-from headrace.formats.tables.table import JSON_ROWS, TYPED_KEY, Table, in_batches
+from headrace.formats.tables.table import TYPED_KEY, Table, json_table
 from headrace.jobs.folder import Folder
 from headrace.jobs.job import Job
 from headrace.jobs.options import JobOptions
@@ -31,15 +32,16 @@ def as_input(job: Job, folder: Folder) -> Table:
         message = f"The input, {job.id}, is {job.status} and has no results.{cause}"
         raise BadInput(message, code="upstream_failed", param="input")
     results = job.kind.result_table(job, OUTCOMES.read(folder.read(job.outcomes_key)), folder)
-    if results.json_kinds is None:
-        schema, batches = _as_arrow(results)
-    else:
-        schema = JSON_ROWS
-        batches = in_batches(([row] for chunk in results.chunks for row in json_rows(results, chunk)), schema)
     names = job.report.output_columns
     verdicts = {ERRORS_IN: names.get("error", "error"), FINISHES_IN: names.get("finish_reason", "finish_reason")}
     detected = {"job": job.id, **verdicts, "sheet": results.sheet, **results.csv_style.as_detected()}
-    return Table(schema, batches, detected, job.total)
+    return replace(as_table(results), detected=detected, stated_rows=job.total)
+
+
+def as_table(results: ResultTable) -> Table:
+    if results.json_kinds is None:
+        return Table(*_as_arrow(results), {})
+    return json_table((row for chunk in results.chunks for row in json_rows(results, chunk)), {})
 
 
 def _as_arrow(results: ResultTable) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -62,7 +64,8 @@ def check_will_fit(job: Job, options: JobOptions) -> None:
     names = [*job.report.columns, *job.report.output_columns.values()]
     check_output_column(options, names)
     check_columns(options.names(names), names, _LATE_COLUMNS)
-    check_gold_columns(options, [*names, *_LATE_COLUMNS])
+    if not options.review:
+        check_gold_columns(options, [*names, *_LATE_COLUMNS])
     check_prompt_lacks_gold(options, names)
 
 

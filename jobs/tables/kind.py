@@ -38,6 +38,7 @@ from headrace.jobs.quality.cascade.report import CascadeReport
 from headrace.jobs.quality.evidence import Evidence
 from headrace.jobs.quality.gold import check_prompt_lacks_gold
 from headrace.jobs.quality.parts import Parts
+from headrace.jobs.quality.review_gold import review_warnings, with_review_gold
 from headrace.jobs.records import Result
 from headrace.jobs.tables.calibrating import inherit_calibration, with_fit
 from headrace.jobs.tables.cascade.holding import Holder
@@ -97,6 +98,13 @@ class TableKind(JobKind):
     def settings(self) -> JobOptions:
         return self.spec
 
+    def shown_settings(self) -> dict[str, object]:
+        """The stored options, but for a review's snapshot, which is no option."""
+        return {name: value for name, value in self.stored().items() if name != "review"}
+
+    def warnings(self) -> list[str]:
+        return review_warnings(self.spec)
+
     @property
     def row_params(self) -> Body:
         return self.spec.row_params
@@ -140,7 +148,7 @@ class TableKind(JobKind):
 
     def retried(self, job: Job, changes: Body) -> NewJob:
         stored = self.stored()
-        kept = {name: stored[name] for name in retried_as(Retry.FIXED, Retry.INHERITED)}
+        kept = {name: stored[name] for name in [*retried_as(Retry.FIXED, Retry.INHERITED), "review"]}
         # The format is inherited, but not the S3 prefix, which holds the earlier job's result.
         kept["output"] = {"format": self.format}
         params = job.endpoint.overlaid(self.spec.params, changes["params"])
@@ -165,7 +173,7 @@ class TableKind(JobKind):
             table = folder.upstream()
         else:
             table = read_table(folder.inputs(), self.spec.columns(), self.spec.read, folder.settings, typed=True)
-        plan = self._plan(job, table, planner, folder, folder.prefixes(self.spec))
+        plan = self._plan(job, with_review_gold(table, self.spec), planner, folder, folder.prefixes(self.spec))
         if self.spec.calibrate:
             plan.report.calibration = Calibration(jobs=[job.id, *(kept.job_id for kept in plan.report.kept)])
         return plan
@@ -274,7 +282,7 @@ class TableKind(JobKind):
             "model": {"name": job.model, **job.pinned},
             "kept_from": [kept._asdict() for kept in job.provenance.kept],
             "proxy_rows": job.report.cascade.proxy_rows if job.report.cascade else 0,
-            "settings": self.stored(),
+            "settings": self.shown_settings(),
             "columns": table.names if self.format == "parquet" else table.text_names,
             "vector_width": width,
             "parts": parts,

@@ -31,8 +31,8 @@ def remove(db: Transaction, job_id: str, place: int) -> None:
 
 
 def by_place(db: Transaction, job_id: str, first: int = 1, last: int = MOST_PLACES) -> dict[int, Judgment]:
-    columns = judgments.c["place", *Judgment.__struct_fields__]
-    query = sa.select(columns).where(judgments.c.job_id == job_id, judgments.c.place.between(first, last))
+    columns = [judgments.c[name] for name in ("place", *Judgment.__struct_fields__)]
+    query = sa.select(*columns).where(judgments.c.job_id == job_id, judgments.c.place.between(first, last))
     rows = db.fetch(tuple[int, int, str | None, bool, str | None], query)
     return {row[0]: Judgment(*row[1:]) for row in rows}
 
