@@ -17,6 +17,7 @@ from headrace.jobs.options import JobOptions
 from headrace.jobs.preview.agreement import AgreementPreview, agreement_preview
 from headrace.jobs.preview.counting import TokenCounter, TokenEstimate
 from headrace.jobs.preview.forecast import Forecast, History, forecast
+from headrace.jobs.preview.marking import Added, additions
 from headrace.jobs.preview.scanning import Scan
 from headrace.jobs.prompts.chat_template import text_of
 from headrace.jobs.prompts.chunking import NUMBERED_IN
@@ -53,6 +54,8 @@ class TokenizerInfo(NamedTuple):
 class ShownPrompt(TypedDict):
     row: int
     messages: list[Body] | None
+    # What Headrace added to each of the messages.
+    added: list[Added]
     truncated: bool
     error: str | None
 
@@ -214,6 +217,7 @@ class _Previewer:
             is_shown = len(self._shown) < _SHOWN_ROWS and self._characters <= _ENOUGH_CHARACTERS and weight == 1
             prompt = self._render(piece, weight * scale)
             if is_shown:
+                prompt["added"] = additions(prompt["messages"] or [], self._options, self._model.prefixes)
                 if self._options.images:
                     media.abridge(prompt["messages"])
                 if self._options.agreement:
@@ -231,7 +235,7 @@ class _Previewer:
         return (row | {column: piece} for piece in pieces), scale
 
     def _render(self, row: Cells, weight: float) -> ShownPrompt:
-        prompt: ShownPrompt = {"row": len(self._shown) + 1, "messages": None, "truncated": False, "error": None}
+        prompt = ShownPrompt(row=len(self._shown) + 1, messages=None, added=[], truncated=False, error=None)
         if not self._options.names():
             return prompt
         try:
