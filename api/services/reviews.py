@@ -1,12 +1,16 @@
 """A job's review: its rows in their random order, and the verdicts on them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
 
 from headrace.api.wire import reviews as wire
 from headrace.base.errors import BadRequest, Conflict, NotFound
 from headrace.formats.tables.results import ResultTable
 from headrace.formats.tables.table import Table
 from headrace.jobs.options import ReviewGold
+from headrace.jobs.outcomes.replies import ReplyReader
 from headrace.jobs.outcomes.verdicts import RowFilter
 from headrace.jobs.quality.review_gold import snapshot
 from headrace.jobs.quality.review_judging import Judging, Judgment
@@ -14,11 +18,14 @@ from headrace.jobs.quality.review_order import shuffled
 from headrace.jobs.quality.review_table import judged_table
 from headrace.jobs.tables import chains
 from headrace.jobs.tables.kind import TableKind, copy_of
+from headrace.storage import readers
 from headrace.storage.folder import JobFolder
 from headrace.storage.postgres import catalog, judgments, segments
 from headrace.storage.postgres.keys import OPERATOR, Caller
 from headrace.storage.recorded import Found, Recorded
 from headrace.storage.services import Services
+
+_LABELS_SECONDS = 2
 
 
 class Review:
@@ -55,7 +62,7 @@ class Review:
         if (given.correct is None) == (given.answer is None):
             raise BadRequest("Give either correct, or the right answer in answer.", param="correct")
         ((_, found, _),) = self.rows(place - 1, 1)
-        judging = Judging(self._kind.reader(self.job), found.result, self.job.report.model_labels)
+        judging = Judging(self._reader(), found.result)
         if given.answer is not None:
             judgment = judging.against(given.answer)
         else:
@@ -83,6 +90,12 @@ class Review:
             return snapshot(self.job, self._kind.spec, self._copy(), self._judgments(), scratch_dir)
         except BadRequest as error:
             raise BadRequest(f"For gold: {error.message}", param="gold") from None
+
+    def _reader(self) -> ReplyReader:
+        """Only a job with gold has stored its classifier's labels."""
+        report, with_gold = self.job.report, replace(self._kind.spec, gold="answer")
+        labels = report.model_labels or readers.labels_of(self._services.settings, with_gold, _LABELS_SECONDS)
+        return self._kind.reader(replace(self.job, report=msgspec.structs.replace(report, model_labels=labels)))
 
     def _copy(self) -> Table:
         return copy_of(self.job, JobFolder(self._services, self.job))

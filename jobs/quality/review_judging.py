@@ -1,7 +1,6 @@
 """Turns what a reviewer says of a row into whether it is correct, and its right answer."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 
 import msgspec
@@ -29,8 +28,9 @@ class Judgment(msgspec.Struct, frozen=True):
 class Judging:
     """The judgments that one row can have. Each method raises BadRequest."""
 
-    def __init__(self, reader: ReplyReader, result: Result, model_labels: Sequence[str]) -> None:
-        self._model_labels = model_labels
+    def __init__(self, reader: ReplyReader, result: Result) -> None:
+        # The labels that a whole answer can be: the choices, or a classifier's own.
+        self._labels = [] if reader.fields else reader.parts[0].labels or []
         self._reader = reader
         self._row = result.row
         answer = reader.read(result)
@@ -45,18 +45,19 @@ class Judging:
         return Judgment(self._row, self._output, True, self._as_gold(self._usable))
 
     def wrong(self) -> Judgment:
-        labels = self._reader.options.labels
-        others = [label for label in labels if label != self._usable] if self._usable else []
+        others = [label for label in self._labels if (label,) != self._parts] if self._usable else []
         return Judgment(self._row, self._output, False, others[0] if len(others) == 1 else None)
 
     def against(self, given: str) -> Judgment:
         answer = self._as_gold(self._checked(cells.encodable(given)))
-        gold = GoldCells(replace(self._reader.options, gold="answer"), json_table((), {}), self._model_labels)
-        parts = gold.read({"answer": answer})
+        options = replace(self._reader.options, gold="answer")
+        model_labels = self._labels if options.endpoint.gives_labels else ()
+        parts = GoldCells(options, json_table((), {}), model_labels).read({"answer": answer})
         if parts is None:
             message = f"The answer {given!r:.80} is blank, or is not one that the model can give."
             raise BadRequest(message, param="answer")
-        return Judgment(self._row, self._output, Grade.of(parts, self._parts).is_correct, answer)
+        is_correct = Grade.of(parts, self._parts).is_correct
+        return Judgment(self._row, self._output, is_correct, parts[0] if self._labels else answer)
 
     def _checked(self, given: str) -> str:
         """The answer as the model should have written it."""

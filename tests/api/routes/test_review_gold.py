@@ -28,6 +28,7 @@ def number_of(row):
     return int(re.search(r"(\d+) SAY", str(row["prompt"]))[1])
 
 
+@pytest.mark.filterwarnings("ignore:.*Nearly every answer")
 def test_a_samples_review_scores_the_next_job_in_any_format(cluster, tmp_path):
     client, frame = cluster.client, pa.Table.from_pylist(ROWS)
     a = run(cluster, sample=25, seed=3)

@@ -132,3 +132,5 @@ def test_a_jobs_request_has_only_what_was_asked(cluster):
     assert json.dumps(request_of(job)) == json.dumps(asked)
     retry = cluster.client.retry(ended(cluster, job), min_confidence=0.5, output={"format": "csv"})
     assert request_of(retry) == asked | {"output": {"format": "csv"}}
+    failed = ended(cluster, create(cluster, jsonl(ROWS * 500) + "not JSON", prompt="{{ n }}", model="idle"))
+    assert (failed.status, list(request_of(failed))) == ("failed", ["input", "model", "prompt"])

@@ -34,7 +34,7 @@ def test_the_order_is_even_and_never_changes():
 def judging(output, **options):
     body = json.dumps({"choices": [{"message": {"content": output}, "finish_reason": "stop"}]})
     reader = ReplyReader(JobOptions(input="", model="", **options))
-    return Judging(reader, Result(1, b"", Reply(200, body.encode())), ())
+    return Judging(reader, Result(1, b"", Reply(200, body.encode())))
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,14 @@ def test_an_answer_that_the_model_could_not_give_is_refused(options, given):
     with pytest.raises(BadRequest) as raised:
         judging("x", **options).against(given)
     assert raised.value.param == "answer"
+
+
+def test_a_classifiers_own_labels_are_the_possible_answers():
+    reader = ReplyReader(JobOptions(input="", model="", task="classify"), model_labels=["NEGATIVE", "POSITIVE"])
+    row = Judging(reader, Result(1, b"", Reply(200, b'{"data": [{"label": "POSITIVE", "probs": [0.1, 0.9]}]}')))
+    assert (row.wrong().answer, row.against("positive")) == ("NEGATIVE", row.right())
+    with pytest.raises(BadRequest, match="not one that the model can give"):
+        row.against("neutral")
 
 
 def test_only_the_reviewed_documents_are_read():
