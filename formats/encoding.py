@@ -45,6 +45,7 @@ class Utf8Stream(RawReader):
     def __init__(self, source: Readable, encoding: str | None = None) -> None:
         self.encoding = "utf-8"
         self.is_guess = self.has_bom = False
+        self.bytes_made = 0
         self._lines = 0
         self._chunks = self._as_utf8(iter(lambda: source.read(_CHUNK), b""), encoding)
         self._ready = memoryview(b"")
@@ -61,6 +62,7 @@ class Utf8Stream(RawReader):
             chunk = next(filter(None, self._chunks), b"")
             # Removing a byte is many times quicker than counting it.
             self._lines += len(chunk) - len(chunk.replace(b"\n", b""))
+            self.bytes_made += len(chunk)
             self._ready = memoryview(chunk)
         data, self._ready = self._ready[:size], self._ready[size:]
         return data

@@ -7,7 +7,7 @@ from typing import IO
 
 from headrace.base.errors import BadInput
 from headrace.formats import jsontext
-from headrace.formats.text import too_long
+from headrace.formats.text import too_long, utf8_size
 
 _CHUNK = 2**20
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -30,6 +30,7 @@ class Scanner:
 
     def __init__(self, source: IO[str], most_bytes: int) -> None:
         self.line = 1
+        self.bytes_passed = 0
         self._source = source
         self._most_bytes = most_bytes
         self._decoder = json.JSONDecoder()
@@ -48,6 +49,7 @@ class Scanner:
     def _advance(self, count: int) -> str:
         passed = self._buffer[self._at : self._at + count]
         self._at += count
+        self.bytes_passed += utf8_size(passed)
         self.line += passed.count("\n")
         return passed
 

@@ -12,10 +12,12 @@ import pyarrow as pa
 from headrace.base.errors import BadInput
 from headrace.base.settings import MIB, Settings
 from headrace.formats.encoding import Utf8Stream
-from headrace.formats.source import reporting_damage
+from headrace.formats.source import RawReader, reporting_damage
 
 _BUFFER = MIB
 _CHUNK = 256 * 2**10
+_LEAST_SIP = 64
+_SIPS = 256
 # A small file may expand by any factor: repetitive rows are ordinary.
 _FREE_EXPANSION = 256 * MIB
 
@@ -42,12 +44,25 @@ def utf8_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
 
 
+class _Sips(RawReader):
+    """Keeps each read small beside all the earlier ones, so that a decompressor is never far ahead of its output."""
+
+    def __init__(self, source: IO[bytes]) -> None:
+        self._source = source
+        self._given = 0
+
+    def _read(self, size: int) -> bytes:
+        data = self._source.read(min(size, _LEAST_SIP + self._given // _SIPS))
+        self._given += len(data)
+        return data
+
+
 class _Decompressed:
     def __init__(self, source: IO[bytes], compression: str, limit: int) -> None:
         self._compression = compression
         self._limit = self._left = limit
-        gzipped = compression == "gzip"
-        self._stream = gzip.GzipFile(fileobj=source) if gzipped else pa.CompressedInputStream(source, "zstd")
+        sips = _Sips(source)
+        self._stream = gzip.GzipFile(fileobj=sips) if compression == "gzip" else pa.CompressedInputStream(sips, "zstd")
 
     def read(self, size: int) -> bytes:
         with reporting_damage(self._compression, (OSError, EOFError, zlib.error)):
@@ -75,7 +90,10 @@ def _stripped(line: bytes) -> bytes:
 
 
 class Text:
-    """A seekable binary file, read as UTF-8. Passing `size` saves a seek to the end."""
+    """A seekable binary file, read as UTF-8. Passing `size` saves a seek to the end.
+
+    `taken` counts the bytes of UTF-8 that have been used. A caller that reads `stream` itself keeps it up to date.
+    """
 
     def __init__(
         self, source: IO[bytes], settings: Settings, encoding: str | None = None, size: int | None = None
@@ -84,6 +102,8 @@ class Text:
         source.seek(0)
         magic = source.read(4)
         source.seek(0)
+        self._source, self._size = source, size
+        self.taken = 0
         self.compression = _compression(magic)
         limit = expansion_limit(size, settings)
         plain = _Decompressed(source, self.compression, limit) if self.compression else source
@@ -100,6 +120,10 @@ class Text:
     def is_plain_utf8(self) -> bool:
         return self.encoding == "utf-8" and not self._utf8.has_bom
 
+    def share_taken(self) -> float:
+        """From 0 to 1. The file's own position is ahead of this, by all that waits in buffers."""
+        return self.taken / self._utf8.bytes_made * self._source.tell() / self._size if self.taken else 0
+
     def warnings(self, remedy: str) -> list[str]:
         """The warnings for the text that has been read so far."""
         return list(filter(None, [self._utf8.guess_warning(remedy)]))
@@ -107,11 +131,12 @@ class Text:
     def lines(self) -> Iterator[str]:
         """Lines with their ends: LF, CRLF or CR. A byte that is not UTF-8 comes as a lone surrogate."""
         reader = io.TextIOWrapper(self.stream, "utf-8", "surrogateescape", newline="")
-        surely_fits = self.max_line_bytes // 4
         number = 0
         while line := reader.readline(self.max_line_bytes + 1):
             number += 1
-            if len(line) > surely_fits and utf8_size(line) > self.max_line_bytes:
+            size = utf8_size(line)
+            self.taken += size
+            if size > self.max_line_bytes:
                 raise too_long(f"Line {number}", self.max_line_bytes, number)
             yield line
 
@@ -121,6 +146,7 @@ class Text:
         for lines in self._byte_lines():
             for line in lines:
                 number += 1
+                self.taken += len(line)
                 if len(line) > self.max_line_bytes:
                     raise too_long(f"Line {number}", self.max_line_bytes, number)
                 if stripped := _stripped(line):

@@ -116,7 +116,7 @@ class Grid:
         self.warnings: set[str] = set()
         self.skipped = set(options.skip_lines or ())
         self.first_line = header.line + 1 if options.header else options.header_line or 1
-        # Roughly the last line that has been read.
+        # The line of the latest row.
         self.line = self.first_line
         # With one column, an empty row is a missing value, and the rows after it would move up.
         self.keeps_empty_rows = self._width == 1 if options.keep_empty_rows is None else options.keep_empty_rows
@@ -141,6 +141,7 @@ class Grid:
         rows = self._rows(records)
         first, row = [], None
         for row in islice(rows, _SAMPLE_ROWS):
+            self.line = row.line
             first.append(Record(row.line, [cell[:_SAMPLE_CHARS] for cell in row.cells]))
             yield row
         if first and self._options.header and self._width > 1 and is_second_header(first):

@@ -85,7 +85,7 @@ def _read_file(source: Source, names: Sequence[str], options: ReadOptions, setti
     if _PARQUET.match(magic):
         return read_parquet(archive.with_quick_seeks(file, settings), limit, settings)
     if magic == ipc.FILE_MAGIC:
-        return ipc.read_arrow(archive.with_quick_seeks(file, settings), settings, is_stream=False)
+        return ipc.read_file(archive.with_quick_seeks(file, settings), settings)
     if magic[:4] == archive.MAGIC:
         from headrace.formats.tables.xlsx.reading import read_xlsx
 
@@ -96,10 +96,8 @@ def _read_file(source: Source, names: Sequence[str], options: ReadOptions, setti
         raise BadInput(NOT_A_TABLE)
     file.seek(0)
     if magic[:4] == ipc.STREAM_MAGIC:
-        table = ipc.read_arrow(file, settings, is_stream=True)
-    else:
-        table = _read_text(file, source, names, options, settings)
-    return replace(table, share_read=lambda: 1 if file.closed else file.tell() / max(source.size, 1))
+        return ipc.read_stream(file, source.size, settings)
+    return _read_text(file, source, names, options, settings)
 
 
 def _read_text(
@@ -130,4 +128,4 @@ def _read_text(
             table.warnings.update(text.warnings("set `read.encoding`"))
             yield batch
 
-    return replace(table, batches=batches())
+    return replace(table, batches=batches(), share_read=text.share_taken)

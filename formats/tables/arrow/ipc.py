@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO
 
 import pyarrow as pa
@@ -26,20 +27,41 @@ _UNSTORABLE_TYPES = (
     *(pa.types.is_list_view, pa.types.is_large_list_view),
 )
 _DAMAGE = (pa.ArrowException, OSError, UnicodeDecodeError)
+_ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 
-def read_arrow(source: IO[bytes], settings: Settings, *, is_stream: bool) -> Table:
-    file = pa.PythonFile(_Bounded(source), "r")
-    options = pa.ipc.IpcReadOptions(use_threads=False)
+def read_file(source: IO[bytes], settings: Settings) -> Table:
     with reporting_damage("Arrow", _DAMAGE):
-        if is_stream:
-            reader = pa.ipc.open_stream(file, options=options)
-            stored, rows = iter(reader), None
-        else:
-            reader = pa.ipc.open_file(file, options=options)
-            stored, rows = map(reader.get_batch, range(reader.num_record_batches)), reader.count_rows()
-        check_width(len(reader.schema))
-        schema = pa.schema(map(_as_in_parquet, reader.schema), reader.schema.metadata)
+        reader = pa.ipc.open_file(pa.PythonFile(_Bounded(source), "r"), options=_ONE_THREAD)
+        stored = map(reader.get_batch, range(reader.num_record_batches))
+        return _table(reader.schema, stored, reader.count_rows(), settings)
+
+
+def read_stream(source: IO[bytes], size: int, settings: Settings) -> Table:
+    """A stream does not state its rows, and one record batch may hold far more of them than have been given out."""
+    rows_stored = rows_given = 0
+
+    def stored() -> Iterator[pa.RecordBatch]:
+        nonlocal rows_stored
+        for batch in reader:
+            rows_stored += len(batch)
+            yield batch
+
+    def given() -> Iterator[pa.RecordBatch]:
+        nonlocal rows_given
+        for batch in table.batches:
+            rows_given += len(batch)
+            yield batch
+
+    with reporting_damage("Arrow", _DAMAGE):
+        reader = pa.ipc.open_stream(pa.PythonFile(_Bounded(source), "r"), options=_ONE_THREAD)
+        table = _table(reader.schema, stored(), None, settings)
+    return replace(table, batches=given(), share_read=lambda: rows_given / max(rows_stored, 1) * source.tell() / size)
+
+
+def _table(stored_schema: pa.Schema, stored: Iterator[pa.RecordBatch], rows: int | None, settings: Settings) -> Table:
+    check_width(len(stored_schema))
+    schema = pa.schema(map(_as_in_parquet, stored_schema), stored_schema.metadata)
     batches = sizes.bounded(_batches(stored, schema.remove_metadata()), settings)
     return with_valid_metadata(Table(schema, batches, {"format": "arrow"}, rows))
 

@@ -64,7 +64,7 @@ class _Folder:
         self._is_json = False
         self._retyped: set[str] = set()
         self._row_counts: list[int] = []
-        self._share_read: Callable[[], float] = lambda: 0
+        self._share_read = 0.0
 
     def add_schema(self, part: Part) -> None:
         if self._is_json:  # JSON rows have no schema to learn.
@@ -74,6 +74,7 @@ class _Folder:
         is_alike = table and self.parts and merging.is_alike(self._schema, table.schema)
         if table is None or table.stated_rows == 0 or not (is_alike or self._has_rows(table)):
             self._findings.add("empty_files", part.source.name)
+            self._bytes -= part.source.size
             return
         if not self.parts:
             self._schema, self._is_json = table.schema, table.is_json
@@ -112,7 +113,7 @@ class _Folder:
             stated = round(sum(self._row_counts) / share)
         detected = self._findings.detected
         batches = self._batches()
-        return Table(self._schema, batches, detected, stated, self._warnings, lambda: self._share_read(), is_whole)
+        return Table(self._schema, batches, detected, stated, self._warnings, lambda: self._share_read, is_whole)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         done = 0
@@ -124,12 +125,13 @@ class _Folder:
     def _batches_of(self, part: Part, done: int) -> Iterator[pa.RecordBatch]:
         table, rows = self._open(part), 0
         if table:
-            self._share_read = lambda: (done + part.source.size * table.share_read()) / self._bytes
             for batch in table.batches:
                 self._check_kind(table)
                 if not rows:
                     self._findings.begin_part()
                 rows += len(batch)
+                share = rows / table.stated_rows if table.stated_rows else table.share_read()
+                self._share_read = (done + part.source.size * share) / self._bytes
                 self._note(part, table)
                 yield merging.conformed(batch, self._schema)
         if table and rows:

@@ -93,14 +93,19 @@ def _parsed(line: int, text: bytes, kind: type) -> Any:
 
 
 def _values(text: Text) -> Iterator[tuple[int, bytes]]:
-    scanner = Scanner(io.TextIOWrapper(text.stream, "utf-8", "surrogateescape"), text.max_line_bytes)
-    if scanner.peek() != "[":
-        while scanner.peek():
-            yield scanner.line, scanner.value()
-        return
-    for _ in scanner.items():
-        yield scanner.line, scanner.value()
+    reader = io.TextIOWrapper(text.stream, "utf-8", "surrogateescape")
+    scanner = Scanner(reader, text.max_line_bytes)
+    is_array = scanner.peek() == "["
+    for _ in scanner.items() if is_array else iter(scanner.peek, ""):
+        yield _next_value(scanner, reader, text)
     scanner.finish("array")
+
+
+def _next_value(scanner: Scanner, reader: io.TextIOWrapper, text: Text) -> tuple[int, bytes]:
+    line, value = scanner.line, scanner.value()
+    # The scanner sees each CRLF as one character.
+    text.taken = scanner.bytes_passed + (scanner.line - 1 if reader.newlines == "\r\n" else 0)
+    return line, value
 
 
 class ColumnKinds:

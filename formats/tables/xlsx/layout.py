@@ -18,6 +18,7 @@ from headrace.formats.tables.xlsx.workbook import Sheet, SheetRow, rows_of
 _MAX_MERGES = 500_000
 _CELL = rb"([A-Z]{1,3})(\d{1,10})"
 _ADDRESS = re.compile(rb"""\sr\s*=\s*["']%b["']""" % _CELL)
+_VALUE_ENDS = (b"</v>", b"</is>", b":v>", b":is>")
 _MERGE = re.compile(rb"""<(?:\w++:)?mergeCell\s++ref\s*=\s*["']%b:%b["']""" % (_CELL, _CELL))
 
 
@@ -29,9 +30,9 @@ class Merge(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """`rows` includes the rows that have formatting but no values."""
+    """`last_line` is that of the last value. Rows that have only formatting may follow."""
 
-    rows: int
+    last_line: int
     columns: set[int]
     merges: list[Merge]
 
@@ -59,9 +60,9 @@ def layout_of(head: SheetHead) -> Layout:
     sheet, first_line, columns = head.sheet, head.header.line, head.columns
     merges: list[Merge] = []
     other_cell = _other_cell(columns)
-    has_addresses, rows = True, 0
+    has_addresses, last_line = True, first_line
     for text in _whole_tags(sheet):
-        rows += text.count(b"row>")
+        last_line = _line_of_last_value(text) or last_line
         for address in map(_ADDRESS.search, other_cell.findall(text)):
             if address is None:  # A writer may leave addresses out.
                 has_addresses = False
@@ -76,7 +77,14 @@ def layout_of(head: SheetHead) -> Layout:
         for row in rows_of(sheet):
             if row.line >= first_line:
                 columns.update(row.cells, row.unsaved)
-    return Layout(rows, columns, sorted(merges))
+                last_line = row.line
+    return Layout(last_line, columns, sorted(merges))
+
+
+def _line_of_last_value(xml: bytes) -> int | None:
+    value_at = max(map(xml.rfind, _VALUE_ENDS))
+    address = _ADDRESS.match(xml, xml.rfind(b" r=", 0, value_at)) if value_at > 0 else None
+    return int(address[2]) if address else None
 
 
 def unmerged(rows: Iterable[SheetRow], merges: list[Merge], columns: list[int]) -> Iterator[SheetRow]:

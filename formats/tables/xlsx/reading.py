@@ -70,7 +70,9 @@ def read_xlsx(
         batches = in_batches(_with_typed(records, grid.schema.names), schema)
     else:
         schema, batches = grid.schema, in_batches((record.cells for record in records), grid.schema)
-    return Table(schema, batches, detected, None, grid.warnings, lambda: min(1, grid.line / max(layout.rows, 1)))
+    above = grid.first_line - 1
+    lines = max(layout.last_line - above, 1)
+    return Table(schema, batches, detected, None, grid.warnings, lambda: min(1, (grid.line - above) / lines))
 
 
 def _check_archive(source: IO[bytes], limit: int) -> None:

@@ -304,7 +304,7 @@ def test_an_arrow_batch_is_limited_by_what_it_expands_to(monkeypatch, new, compr
 def test_a_hurried_preview_estimates_the_rows(write):
     spec = JobOptions(input="", model="", prompt="{{ text }}")
     estimate = preview(sources(write(["a" * 500] * 20_000)), spec, Settings(), 0)["estimate"]
-    assert (estimate["rows_exact"], 18_000 < estimate["rows"] < 21_000) == (False, True)
+    assert (estimate["rows_exact"], estimate["rows"]) == (False, pytest.approx(20_000, rel=0.01))
 
 
 def test_an_arrow_type_that_no_result_could_hold_is_refused_before_inference():
