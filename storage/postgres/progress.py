@@ -82,8 +82,18 @@ def _progress(job: Job, live: _Live | None) -> Progress:
     if job.started_at and live.silent_seconds and live.silent_seconds > max(_STALL_SECONDS, 2 * live.gap):
         progress.stalled_seconds = live.silent_seconds
     elif live.recent_rows:
-        progress.rows_per_second = live.recent_rows / max(live.seconds, 0.1)
+        progress.rows_per_second = live.recent_rows / max(_seconds_recorded(live), 0.1)
     return progress
+
+
+def _seconds_recorded(live: _Live) -> float:
+    """The work since the latest segment is yet to be recorded.
+
+    A whole minute's segments make up for that with work from before the minute. A shorter span has no such work.
+    """
+    if live.seconds >= RATE_SECONDS:
+        return live.seconds
+    return live.seconds - min(live.silent_seconds or 0, live.gap)
 
 
 def refused_rows(db: Database, job_id: str) -> int:

@@ -35,8 +35,9 @@ def planned_job(db, shards, owner="ana", priority=0, **sizes):
 
 
 def age(db, job_id, seconds):
-    """As if so much time had passed for a running job."""
+    """As if so much time had passed for a running job, and for the workers."""
     ago = "- make_interval(secs => :seconds)"
     times = ", ".join(f"{name} = {name} {ago}" for name in ("started_at", "served_at", "resumed_at"))
     db.all(f"UPDATE jobs SET {times} WHERE id = :id", id=job_id, seconds=seconds)
+    db.all(f"UPDATE workers SET created_at = created_at {ago}, seen_at = seen_at {ago}", seconds=seconds)
     db.all(f"UPDATE segments SET created_at = created_at {ago} WHERE job_id = :id", id=job_id, seconds=seconds)

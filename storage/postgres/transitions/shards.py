@@ -68,6 +68,12 @@ _LATELY = f"now() - interval '{RATE_SECONDS} s'"
 _HAS_PAUSED = f"""served_at < now() - interval '10 s'
     AND NOT EXISTS (SELECT FROM shards WHERE job_id = jobs.id AND status = 'leased')
     AND NOT EXISTS (SELECT FROM segments WHERE job_id = jobs.id AND created_at > {_LATELY})"""
+# SQL on a row of `jobs`: whether this worker takes over from workers that all stopped before it started.
+# The leases of a worker that was killed may still stand.
+_HAS_RESTARTED = """EXISTS (
+    SELECT FROM workers successor WHERE id = :worker AND jobs.served_at < created_at AND NOT EXISTS (
+        SELECT FROM shards JOIN workers holder ON holder.id = worker_id
+        WHERE job_id = jobs.id AND status = 'leased' AND holder.seen_at > successor.created_at))"""
 # SQL on a row of `running` and its owner's. Cutting in overrides no priority, and puts an owner only a little ahead.
 _MAY_CUT_IN = f"""status = 'in_progress' AND total <= :larger_than
     AND priority = (SELECT max(priority) FROM running other WHERE other.owner = running.owner)
@@ -111,7 +117,8 @@ WITH running AS MATERIALIZED (
     ON CONFLICT (model, owner, stripe) DO UPDATE SET spent = excluded.spent
 ), served AS (
     -- If the job's row is locked, another claim is setting `served_at` at this moment, so this one need not wait.
-    UPDATE jobs SET served_at = clock_timestamp(), resumed_at = CASE WHEN {_HAS_PAUSED} THEN now() ELSE resumed_at END
+    UPDATE jobs SET served_at = clock_timestamp(),
+        resumed_at = CASE WHEN {_HAS_PAUSED} OR {_HAS_RESTARTED} THEN now() ELSE resumed_at END
     WHERE id = (SELECT id FROM jobs WHERE id = (SELECT job_id FROM best) FOR NO KEY UPDATE SKIP LOCKED)
 )
 UPDATE shards s
