@@ -32,7 +32,7 @@ def _wait_of(job: Job, live: Progress, workers: list[Replica], settings: Setting
     running = [replica for replica in workers if replica.state in ("ready", "standby")]
     fitting = [replica for replica in running if job.pin in (None, replica.pin) or replica.pin is None]
     able = [replica.worker for replica in fitting if replica.state == "ready" and not replica.worker.next_model]
-    deferred = _deferred(job, able)
+    deferred = _deferred(job, live, able)
     # A server that limits the rate answers in bursts.
     if deferred and not (deferred.code == "server_busy" and live.rows_per_second):
         return deferred
@@ -65,12 +65,15 @@ def _no_revision(job: Job, workers: list[Replica], settings: Settings) -> Wait:
     return Wait(code, f"{reason} Answers are reused once a worker has said which revision it has.")
 
 
-def _deferred(job: Job, workers: list[WorkerRow]) -> Wait | None:
+def _deferred(job: Job, live: Progress, workers: list[WorkerRow]) -> Wait | None:
     waits = [worker.waits or {} for worker in workers]
     # While one worker can answer such rows, the job is getting somewhere.
     if waits and all(job.endpoint.path in each for each in waits):
         return waits[0][job.endpoint.path]
-    return next((each[job.id] for each in waits if job.id in each), None)
+    own = [each[job.id] for each in waits if job.id in each]
+    # A worker that was killed counts as alive for a lease, with the waits that it last reported.
+    is_moving_elsewhere = len(own) < len(waits) and live.rows_per_second
+    return own[0] if own and not is_moving_elsewhere else None
 
 
 def _other_turn(job: Job, workers: list[Replica]) -> Wait:

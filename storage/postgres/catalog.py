@@ -38,10 +38,13 @@ UNATTENDED = f"""ended_at IS NULL
     AND (status IN ('validating', 'finalizing', 'cancelling') OR round_ended_at IS NOT NULL)
     AND (lease_until IS NULL OR lease_until < now()) AND {_AWAITS} IS NULL"""
 WAITED = "coalesce(finalizing_at, cancelling_at, round_ended_at, created_at) < now() - interval '5 s'"
+# SQL on a row of `jobs`: why it was postponed. If no coordinator has tried again since, that may no longer be so.
+WAIT = sa.literal_column("CASE WHEN lease_until > now() - interval '10 s' THEN wait END", jobs.c.wait.type)
 
 # `inputs` and `custom_ids` can be long lists, and are seldom needed.
 COLUMNS = (
-    *(column for column in jobs.c if column.name not in ("inputs", "custom_ids")),
+    *(column for column in jobs.c if column.name not in ("inputs", "custom_ids", "wait")),
+    WAIT.label("wait"),
     sa.literal_column(f"({UNATTENDED} AND {WAITED})", sa.Boolean).label("unattended"),
     sa.literal_column(_AWAITS, sa.Text).label("awaits"),
 )

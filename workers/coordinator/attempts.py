@@ -4,6 +4,7 @@ Large jobs get only some of the threads, so a small one never waits for them. A 
 since a file may expand and a template may repeat it. So a job counts as small while it is quick.
 """
 
+import math
 import sys
 import threading
 import time
@@ -23,6 +24,10 @@ _LARGE_THREADS = 2
 _THREADS_PER_OWNER = 3
 _QUICK_CPU_SECONDS = 2
 _QUICK_SECONDS = 30
+# An attempt has got past the cause of its job's wait once it has worked this much longer than the last that met it.
+_MARGIN_SECONDS = 2
+_MARGIN_FACTOR = 1.25
+_MOST_REMEMBERED = 1000
 
 
 class Preempted(Exception):
@@ -42,6 +47,10 @@ class Attempt:
     is_large: bool
     has_rows: bool
     is_preempted: bool = False
+    # The time up to its latest checkpoint. An attempt that waits for a server passes none.
+    worked_seconds: float = 0
+    # If its job shows why it was postponed, the work after which that is taken to be over.
+    wait_ends_after: float = math.inf
     began_at: float = field(default_factory=time.monotonic)
     began_at_cpu: float = field(default_factory=time.thread_time)
 
@@ -58,6 +67,8 @@ class Attempts:
         self._lock = threading.Lock()
         # Oldest first. The list is replaced and never changed in place, since other threads read it.
         self.running: list[Attempt] = []
+        # How long each postponed job worked when it was last tried again. A full disk stops each try only late.
+        self._retried_seconds: dict[str, float] = {}
 
     def begin(self) -> Attempt | None:
         with self._lock:
@@ -67,15 +78,22 @@ class Attempts:
             if job is None:
                 return None
             attempt = Attempt(job, job.status, job.work_bytes > SMALL_BYTES, job.plan_key is not None)
+            if job.wait:
+                attempt.wait_ends_after = _MARGIN_SECONDS + _MARGIN_FACTOR * self._retried_seconds.pop(job.id, 0)
             self.running = [*self.running, attempt]
             return attempt
 
     def end(self, attempt: Attempt) -> None:
         with self._lock:
             self.running = [other for other in self.running if other is not attempt]
+            if attempt.job.wait:
+                self._retried_seconds[attempt.job.id] = attempt.worked_seconds
+            if len(self._retried_seconds) > _MOST_REMEMBERED:
+                del self._retried_seconds[next(iter(self._retried_seconds))]
 
     def check(self, attempt: Attempt) -> None:
         """Called at each checkpoint. Raises if the attempt should not go on."""
+        attempt.worked_seconds = time.monotonic() - attempt.began_at
         if attempt.is_preempted:
             raise Preempted
         if not (attempt.is_large or attempt.is_quick()):
@@ -90,11 +108,14 @@ class Attempts:
                 raise cancelled_unread()
 
     def renew(self) -> None:
-        """Renew the leases, and learn of cancelled jobs and of other owners' waiting jobs."""
+        """Renew the leases, end waits that are over, and learn of cancelled jobs and of other owners' waiting jobs."""
         for attempt in self.running:
             status = jobs.renew(self._db, attempt.job, self._lease)
             attempt.is_preempted |= status is None
             attempt.status = status or attempt.status
+            if attempt.worked_seconds > attempt.wait_ends_after:
+                jobs.end_wait(self._db, attempt.job)
+                attempt.wait_ends_after = math.inf
         large = self._large()
         owners = {attempt.job.owner for attempt in large}
         if len(large) == _LARGE_THREADS and len(owners) == 1:

@@ -63,6 +63,8 @@ class JobQueue:
         self.deferred = 0
         self.places_kept = 0
         self.fault: PutOff | None = None
+        # How long the try that met that fault had lasted.
+        self.seconds_to_fault = 0.0
         self.answered_at = time.monotonic()
         self.taken_at = 0.0
 
@@ -86,6 +88,11 @@ class JobQueue:
         shard, _ = self.pending[0]
         return not shard.is_within_budget
 
+    def has_outlasted(self, seconds_to_fault: float) -> bool:
+        """Whether its rows have run so long with no fault that they must be slow, and no longer refused."""
+        running_seconds = time.monotonic() - self.taken_at
+        return bool(self.in_flight) and not self.backing_off and running_seconds > STALL_SECONDS + 2 * seconds_to_fault
+
     def can_start_pending_row(self, capacity: int) -> bool:
         while self.pending:
             shard, _ = self.pending[0]
@@ -107,6 +114,7 @@ class _Outage(msgspec.Struct):
     began_at: float
     # No more of the endpoint's rows are claimed until this time.
     closed_until: float = 0
+    seconds_to_fault: float = 0
 
 
 class JobQueues:
@@ -181,13 +189,14 @@ class JobQueues:
     def defer(self, row: StartedRow, fault: PutOff) -> None:
         """Try a finished row again after a backoff."""
         queue, now = row.queue, time.monotonic()
+        queue.seconds_to_fault = now - (row.deadline - row.seconds)
         row.tries += 1
         row.due_at = now + max(backoff(row.tries), fault.seconds)
         row.keeps_place = fault.is_general or row.tries < _TRIES_IN_PLACE
         if fault.is_general:
             row.deadline = math.inf  # The wait is not the row's fault, so its clock stops.
             outage = self._outages.setdefault(queue.endpoint, _Outage(fault.wait, now))
-            outage.wait = fault.wait
+            outage.wait, outage.seconds_to_fault = fault.wait, queue.seconds_to_fault
             outage.closed_until = max(outage.closed_until, now + fault.seconds)
         else:
             self._outages.pop(queue.endpoint, None)
@@ -258,6 +267,14 @@ class JobQueues:
     def waits(self) -> dict[str, Wait]:
         """Why each endpoint in an outage waits, and each job that gets no answers because its rows are deferred."""
         began_by = time.monotonic() - _NOTABLE_SECONDS
-        outages = {path: outage.wait for path, outage in self._outages.items() if outage.began_at < began_by}
-        stuck = (queue for queue in self if queue.deferred and queue.is_stalled)
+        notable = (path for path, outage in self._outages.items() if outage.began_at < began_by)
+        outages = {path: self._outages[path].wait for path in notable if not self._seems_over(path)}
+        stalled = (queue for queue in self if queue.deferred and queue.is_stalled)
+        stuck = (queue for queue in stalled if not queue.has_outlasted(queue.seconds_to_fault))
         return {queue.job_id: queue.fault.wait for queue in stuck if queue.fault} | outages
+
+    def _seems_over(self, endpoint: str) -> bool:
+        """Only an answer ends an outage, and the first may take minutes."""
+        seconds = self._outages[endpoint].seconds_to_fault
+        queues = [queue for queue in self if queue.endpoint == endpoint and (queue.in_flight or queue.backing_off)]
+        return bool(queues) and all(queue.has_outlasted(seconds) for queue in queues)

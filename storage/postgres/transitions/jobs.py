@@ -54,7 +54,7 @@ def claim(
         .correlate(None)
     )
     lease = {"fence": jobs.c.fence + 1, "attempts": jobs.c.attempts + 1, "lease_until": _after(seconds)}
-    leasing = jobs.update().where(jobs.c.id == oldest.scalar_subquery()).values(lease)
+    leasing = jobs.update().where(jobs.c.id == oldest.scalar_subquery()).values(wait=catalog.WAIT, **lease)
     return catalog.fetch_first(db, leasing.returning(*COLUMNS))
 
 
@@ -92,6 +92,11 @@ def postpone(
     work_bytes = sa.func.greatest(jobs.c.work_bytes, least_bytes)
     lease = {"fence": jobs.c.fence + 1, "lease_until": _after(seconds)}
     _update_held(db, job, attempts=attempts, work_bytes=work_bytes, wait=wait, **lease)
+
+
+def end_wait(db: Database, job: Job) -> None:
+    """Forget why the job was postponed."""
+    _update_held(db, job, wait=None)
 
 
 def publish_early(

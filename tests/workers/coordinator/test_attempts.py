@@ -1,5 +1,10 @@
 """How a coordinator shares its threads, and what a job is told while it waits for one."""
 
+import pytest
+
+from headrace.jobs.waits import Wait
+from headrace.storage.postgres.transitions import jobs
+from headrace.workers.coordinator.attempts import Attempts
 from tests.support.batches import Submitted, expanding, numbered
 from tests.support.cluster import kill, until
 from tests.workers.coordinator.starts import coordinator_with
@@ -45,3 +50,50 @@ def test_a_job_says_that_the_scratch_disk_is_full_and_goes_on_when_it_is_not(clu
     cluster.gate.touch()
     until(lambda: batch.job.status == "in_progress")
     assert batch.job.waiting_code == "no_worker"
+
+
+def test_a_long_planning_stops_telling_of_a_fault_that_is_over(cluster):
+    kill(cluster.the_coordinator)
+    cluster.coordinator(sabotage=("headrace.formats.text:Text.json_lines", "disk-full"))
+    batch = Submitted.of(cluster, ["row"], pack=expanding)
+    until(lambda: batch.job.waiting_code == "scratch_full")
+    cluster.gate.touch()
+    until(lambda: batch.job.waiting_code is None)
+    assert batch.job.status == "validating"
+    cluster.client.cancel(batch.id)
+
+
+FULL = Wait("scratch_full", "Full.")
+
+
+@pytest.fixture
+def postponed(cluster):
+    """A job that met a full disk, and has no coordinator."""
+    kill(cluster.the_coordinator)
+    batch = Submitted.of(cluster, ["row"])
+    jobs.postpone(cluster.db, jobs.claim(cluster.db, 60), 0, wait=FULL)
+    assert batch.job.waiting_code == FULL.code
+    return batch
+
+
+def test_a_fault_that_comes_late_in_every_try_is_told_until_a_try_gets_further(cluster, postponed):
+    attempts = Attempts(cluster.db, 60)
+
+    def code_after(attempt, more_seconds):
+        attempt.began_at -= more_seconds
+        attempts.check(attempt)
+        attempts.renew()
+        return postponed.job.waiting_code
+
+    first = attempts.begin()
+    assert code_after(first, 100) is None
+    jobs.postpone(cluster.db, first.job, 0, wait=FULL)
+    attempts.end(first)
+    second = attempts.begin()
+    assert (code_after(second, 100), code_after(second, 100)) == (FULL.code, None)
+
+
+def test_a_fault_that_no_coordinator_has_checked_lately_is_not_told(cluster, postponed):
+    cluster.db.all("UPDATE jobs SET lease_until = now() - interval '1 min', created_at = now() - interval '2 min'")
+    assert postponed.job.waiting_code == "no_coordinator"
+    assert jobs.claim(cluster.db, 60).wait is None

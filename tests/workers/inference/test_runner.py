@@ -187,6 +187,18 @@ async def test_a_row_that_is_put_off_slows_only_its_own_job(impatient):
     assert rig.running() == ["x", "y"]
 
 
+@pytest.mark.parametrize("is_general", [False, True])
+@on_a_loop
+async def test_a_server_that_has_taken_a_slow_row_again_is_no_longer_blamed(impatient, monkeypatch, is_general):
+    monkeypatch.setattr(queues, "_NOTABLE_SECONDS", 0)
+    rig = Rig()
+    await rig.admit(shard_of("a"))
+    await rig.reply("a", PutOff(BUSY, 0.5, is_general=is_general))
+    await eventually(lambda: rig.runner.waits)
+    await eventually(lambda: not rig.runner.waits)
+    assert rig.running() == ["a"]
+
+
 @on_a_loop
 async def test_a_job_that_its_budget_holds_back_lets_others_be_claimed(monkeypatch):
     monkeypatch.setattr(queues, "STALL_SECONDS", 3600)
