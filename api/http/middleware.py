@@ -81,7 +81,7 @@ class BodyLimits:
                 MutableHeaders(scope=message).update({**_HEADERS, "x-request-id": request_id, "request-id": request_id})
             await send(message)
 
-        if scope["method"] == "POST":
+        if scope["method"] in ("POST", "PUT"):
             receive = _with_timeout(receive, self._stall_seconds)
             try:
                 if not _STREAMED.fullmatch(scope["path"]):

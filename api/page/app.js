@@ -1,13 +1,21 @@
 // Choosing a view, from the address and from who is signed in.
 
+import { action } from "./base/actions.js";
 import { address, claimEntry, coverEntry, dropOthersEntry } from "./base/address.js";
 import { h, update } from "./base/dom.js";
-import { action, empty } from "./base/parts.js";
+import { dropOthersNotes } from "./base/kept.js";
+import { empty } from "./base/parts.js";
 import { showJob } from "./job/job.js";
 import { showRow } from "./job/row.js";
+import { showComparison } from "./judging/comparison.js";
+import { showOpponents } from "./judging/opponent.js";
+import { showReview } from "./judging/review.js";
+import { showChange } from "./launching/change.js";
 import { showNewJob } from "./launching/new.js";
 import { showRetry } from "./launching/retry.js";
 import { showJobs } from "./overview/jobs.js";
+import { showUsage } from "./overview/usage.js";
+import { showWebhooks } from "./overview/webhooks.js";
 import { showWorkers } from "./overview/workers.js";
 import { currentLogin, stampOf } from "./session/login.js";
 import { keepSession, shownLogin, signInByLink, signOut } from "./session/session.js";
@@ -19,8 +27,14 @@ const VIEWS = [
   { path: /^\/jobs\/(\w+)$/, title: "Job", section: "#/", show: showJob },
   { path: /^\/jobs\/(\w+)\/retry$/, title: "Retry", section: "#/", show: showRetry },
   { path: /^\/jobs\/(\w+)\/rows\/(\w+)$/, title: "Row", section: "#/", show: showRow },
+  { path: /^\/jobs\/(\w+)\/change$/, title: "Change", section: "#/", show: showChange },
+  { path: /^\/jobs\/(\w+)\/review$/, title: "Review", section: "#/", show: showReview },
+  { path: /^\/jobs\/(\w+)\/compare$/, title: "Compare", section: "#/", show: showOpponents },
+  { path: /^\/jobs\/(\w+)\/compare\/(\w+)$/, title: "Comparison", section: "#/", show: showComparison },
   { path: /^\/new$/, title: "New job", section: "#/new", show: showNewJob },
   { path: /^\/workers$/, title: "Workers", section: "#/workers", show: showWorkers },
+  { path: /^\/usage$/, title: "Usage", section: "#/usage", show: showUsage },
+  { path: /^\/webhooks$/, title: "Webhooks", section: "#/webhooks", show: showWebhooks },
 ];
 const showNotFound = (view) => view.append(empty("There is no such page", h("a", { href: "#/" }, "Back to the jobs")));
 const NOT_FOUND = { path: /^/, title: "Not found", show: showNotFound };
@@ -54,6 +68,7 @@ function draw(problem) {
   const shown = shownLogin();
   const stamp = stampOf(shown ?? currentLogin());
   dropOthersEntry(stamp);
+  dropOthersNotes(stamp);
   if (!shown) {
     open("", false);
   } else if (shown.isOpen) {

@@ -1,5 +1,6 @@
 """A browser, and what a user does on the page."""
 
+import re
 import shutil
 import uuid
 from contextlib import contextmanager
@@ -55,6 +56,10 @@ def field(page, label):
     return page.get_by_label(label, exact=True)
 
 
+def figure(page, name):
+    return page.locator(".figures > div").filter(has=page.get_by_text(name, exact=True)).locator("dd")
+
+
 def fill(page, values):
     for label, value in values.items():
         if value is True:
@@ -70,16 +75,26 @@ def choose(page, content, name="t.csv"):
     expect(page.locator(".drop")).to_contain_text(f"{len(content.encode()):,} bytes")
 
 
-def _upload(page, name, content):
+def launched(page, pressed="Launch"):
+    """The job that the button makes, once it has ended."""
+    button(page, pressed).click()
+    expect(page).to_have_url(re.compile(r"#/jobs/\w+$"))
+    return page.client.wait(page.url.rpartition("/")[2])
+
+
+def upload(page, name, content):
     form = {"files": {"file": (name, content.encode())}, "data": {"purpose": "batch"}}
     return page.client.request("POST", "/files", **form)["id"]
 
 
 def submit(page, prompts, name="in.jsonl", model="fake", **fields):
     content = jsonl(request(f"{n}{MARKUP}", prompt, model=model) for n, prompt in enumerate(prompts))
-    return page.client.create_batch(_upload(page, name, content), **fields)
+    return page.client.create_batch(upload(page, name, content), **fields)
+
+
+def run_rows(page, rows, **spec):
+    return page.client.wait(page.client.create_job(input=upload(page, "t.jsonl", jsonl(rows)), model="fake", **spec))
 
 
 def run_table(page, texts, **spec):
-    file_id = _upload(page, "t.jsonl", jsonl({"text": text} for text in texts))
-    return page.client.wait(page.client.create_job(input=file_id, model="fake", prompt="{{ text }}", **spec))
+    return run_rows(page, ({"text": text} for text in texts), prompt="{{ text }}", **spec)

@@ -15,6 +15,12 @@ export function setParams(values) {
 export const recall = (name) => history.state?.[name];
 export const remember = (name, value) => history.replaceState({ ...history.state, [name]: value }, "");
 
+// Opens a view, with notes for it to recall.
+export function goTo(hash, notes = {}) {
+  history.pushState({ ...notes, stamp: recall("stamp") }, "", hash);
+  dispatchEvent(new PopStateEvent("popstate"));
+}
+
 // A page can change only the history entry that it is on. So each entry is stamped with its login, and checked when it
 // is visited. An entry with no state is new, such as a shared link, and goes to whoever signs in.
 export function dropOthersEntry(stamp) {

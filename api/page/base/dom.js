@@ -16,8 +16,12 @@ export function h(tag, attributes = {}, ...children) {
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
+// The user sets these, by opening a section or by pressing a button.
+const USERS_OWN = ["open", "aria-busy"];
+
 function copyAttributes(from, to) {
-  for (const name of to.getAttributeNames()) if (!from.hasAttribute(name)) to.removeAttribute(name);
+  const isGone = (name) => !from.hasAttribute(name) && !USERS_OWN.includes(name);
+  for (const name of to.getAttributeNames().filter(isGone)) to.removeAttribute(name);
   for (const { name, value } of from.attributes) if (to.getAttribute(name) !== value) to.setAttribute(name, value);
 }
 

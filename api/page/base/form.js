@@ -85,6 +85,14 @@ export class Form {
     return Object.fromEntries(shown);
   }
 
+  // Marks one field, or none, and brings it out of a folded section. A group is marked at its first field.
+  markFaulty(key) {
+    const names = Object.keys(this.inputs).filter((name) => !this.fields[name].hidden);
+    const faulty = names.includes(key) ? key : names.find((name) => name.startsWith(`${key}.`));
+    for (const [name, input] of Object.entries(this.inputs)) input.ariaInvalid = name === faulty ? "true" : null;
+    this.fields[faulty]?.closest("details")?.setAttribute("open", "");
+  }
+
   showOnly(names) {
     for (const [name, element] of Object.entries(this.fields)) element.hidden = !names.includes(name);
   }
@@ -92,7 +100,7 @@ export class Form {
 
 // The section is open from the start if any of its fields is set, so that no setting is out of sight.
 export function foldedFields(title, ...fields) {
-  const details = h("details", {}, h("summary", {}, title), h("div", { class: "form" }, fields));
+  const details = h("details", { class: "settings" }, h("summary", {}, title), h("div", { class: "form" }, fields));
   const isSet = (input) => (input.type === "checkbox" ? input.checked !== input.defaultChecked : input.value);
   details.open = [...details.querySelectorAll("input, textarea, select")].some(isSet);
   return details;

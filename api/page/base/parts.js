@@ -1,9 +1,8 @@
 // Pieces that several views share.
 
-import { h, update } from "./dom.js";
+import { h } from "./dom.js";
 import { count, duration } from "./words.js";
 
-const PHASES = { validating: "planning", in_progress: "running", finalizing: "assembling" };
 const LONGEST_SHOWN = 1500;
 
 export function ago(time) {
@@ -12,21 +11,15 @@ export function ago(time) {
   return h("time", { title }, seconds < 5 ? "just now" : `${duration(seconds)} ago`);
 }
 
-export const badge = (state) => h("span", { class: `badge ${state}` }, PHASES[state] ?? state);
-export const jobBadge = (job) => badge(job.status === "in_progress" && job.waiting_code ? "waiting" : job.status);
-export const jobLink = (id, label = id) => h("a", { href: `#/jobs/${id}` }, label);
-export const inputLink = (input) => (/^(job|batch|msgbatch)_\w+$/.test(input) ? jobLink(input) : input);
+export const badge = (tone, words = tone) => h("span", { class: `badge ${tone}` }, words);
 export const notice = (kind, ...text) => h("p", { class: `notice ${kind}`, role: kind === "bad" && "alert" }, text);
-export const warnings = (texts) => texts.map((warning) => notice("warn", warning));
-export const showError = (parent) => (error) => update(parent, notice("bad", error.message));
 export const small = (...text) => h("small", {}, text);
 export const empty = (title, ...text) => h("div", { class: "empty" }, h("h2", {}, title), h("p", {}, text));
 export const heading = (title, ...beside) => h("div", { class: "title" }, h("h1", {}, title), beside);
-
-export const showMissing = (view, what) => (error) => {
-  const back = h("a", { href: "#/" }, "Back to the jobs");
-  view.replaceChildren(empty(`This ${what} cannot be shown`, error.message, " ", back));
-};
+export const buttonLink = (label, href, kind = "") => h("a", { class: `button ${kind}`, href }, label);
+export const buttonRow = (...buttons) => h("div", { class: "actions" }, buttons);
+export const tile = (name, value, note) => h("div", {}, h("dt", {}, name), h("dd", {}, value, note && small(note)));
+export const tiles = (...each) => h("dl", { class: "figures" }, each);
 
 export function progressBar({ total, completed, failed = 0 }, label = "Rows") {
   const scale = 100 / (total || 1);
@@ -49,7 +42,7 @@ export function table(kind, columns, rows) {
   const cell = (content, index) => h("td", { "data-label": columns[index] }, h("div", {}, content));
   const headings = columns.map((name) => h("th", { scope: "col" }, name));
   const body = rows.map((cells) => h("tr", {}, cells.map(cell)));
-  return h("table", { class: kind }, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, body));
+  return h("table", { class: `list ${kind}` }, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, body));
 }
 
 // Entries with no value are left out.
@@ -59,12 +52,22 @@ export function terms(entries) {
   return h("dl", { class: "details" }, pairs);
 }
 
-// `next` is the cursor of the page after this one, if there is one.
-export function pager(cursors, next, turnTo, [back, on]) {
+// Brings the start of a list into view, and the keyboard's focus with it. The title needs a tabindex.
+export function goToTitle(title) {
+  title.focus({ preventScroll: true });
+  title.scrollIntoView();
+}
+
+// `next` is the cursor of the page after this one, if there is one. A new page is read from its `title` down.
+export function pager(title, cursors, next, turnTo, [back, on] = ["Previous", "Next"]) {
   if (!cursors.length && !next) return null;
+  const turningTo = (wanted) => () => {
+    turnTo(wanted);
+    goToTitle(title);
+  };
   return [
-    h("button", { disabled: !cursors.length, onclick: () => turnTo(cursors.slice(0, -1)) }, back),
-    h("button", { disabled: !next, onclick: () => turnTo([...cursors, next]) }, on),
+    h("button", { disabled: !cursors.length, onclick: turningTo(cursors.slice(0, -1)) }, back),
+    h("button", { disabled: !next, onclick: turningTo([...cursors, next]) }, on),
   ];
 }
 
@@ -75,15 +78,5 @@ export function text(value, kind = "", longest = LONGEST_SHOWN) {
   return h("div", { class: `text ${kind}` }, whole.slice(0, longest), more);
 }
 
-// A button that takes no second press while its work runs, and shows what goes wrong.
-export function action(label, kind, problem, work) {
-  async function onclick({ currentTarget: button }) {
-    // `disabled` would take the keyboard's focus off the button.
-    if (button.ariaBusy) return;
-    button.ariaBusy = "true";
-    update(problem);
-    await work().catch(showError(problem));
-    button.ariaBusy = null;
-  }
-  return h("button", { class: kind, onclick }, label);
-}
+// A text under a small name, such as a message under its role.
+export const captioned = (name, ...content) => h("div", { class: "message" }, small(name), content);

@@ -1,26 +1,18 @@
-// Calls to the api, and polling that stops when it is not needed.
+// Calls to the api.
 
-const POLL_MS = 2000;
+import { asJson } from "./json.js";
 
-class Refusal extends Error {
+// A workbook's first byte comes only when all of it has been written.
+export const LONG_SECONDS = 3600;
+
+export class Refusal extends Error {
   constructor(status, body) {
     super(body?.error?.message ?? "The service is not answering.");
     this.status = status;
-    this.passing = status === 0 || status === 429 || status >= 500;
+    this.param = body?.error?.param;
+    this.isOutage = status === 0 || status > 500;
+    this.passing = this.isOutage || status === 429 || status === 500;
   }
-}
-
-// JSON that is sent as it was typed. Parsing would reorder keys that are numbers, and round long numbers.
-export class Verbatim {
-  constructor(json) {
-    this.json = json;
-  }
-}
-
-function asJson(body) {
-  const given = Object.entries(body).filter(([, value]) => value !== undefined);
-  const pair = ([name, value]) => `"${name}":${value instanceof Verbatim ? value.json : JSON.stringify(value)}`;
-  return `{${given.map(pair).join()}}`;
 }
 
 let acting = { owner: null, calls: new AbortController() };
@@ -34,14 +26,16 @@ export function actAs(owner) {
 // Tabs share one cookie. The service refuses a tab that has yet to hear that it is now someone else's.
 const pageHeaders = () => ({ "x-headrace-page": "1", "x-headrace-owner": encodeURIComponent(acting.owner ?? "") });
 const never = () => new Promise(() => {});
+const readJson = (response) => response.json();
 
-// A call with `isLasting` is not dropped when the owner changes.
-export async function call(method, path, body, { headers = {}, seconds = 120, isLasting = false } = {}) {
+// A call with `isLasting` is not dropped when the owner changes. `read` takes a good reply from its response.
+export async function call(method, path, body, settings = {}) {
+  const { headers = {}, seconds = 120, isLasting = false, read = readJson } = settings;
   const options = { method, headers: { ...pageHeaders(), ...headers }, body: body && asJson(body), cache: "no-store" };
   const dropped = (isLasting ? new AbortController() : acting.calls).signal;
   const signal = AbortSignal.any([dropped, AbortSignal.timeout(seconds * 1000)]);
   const response = await fetch(path, { ...options, signal }).catch(() => null);
-  const reply = await response?.json().catch(() => null);
+  const reply = response && (await (response.ok ? read : readJson)(response).catch(() => null));
   if (response?.status === 401 && path !== "session" && !dropped.aborted) dispatchEvent(new Event("signedout"));
   if (dropped.aborted) return never();
   if (response?.ok && reply) return reply;
@@ -50,13 +44,22 @@ export async function call(method, path, body, { headers = {}, seconds = 120, is
 }
 
 export const get = (path, seconds = 15) => call("GET", path, undefined, { seconds });
+export const getText = (path) => call("GET", path, undefined, { seconds: 15, read: (response) => response.text() });
 
+// A browser that is refused a download gives no reason, so the page asks first, and drops the body.
+export function checkDownload(path) {
+  const read = (response) => response.body.cancel().then(() => true);
+  return call("GET", path, undefined, { seconds: LONG_SECONDS, read });
+}
+
+// `files` has each file with its path. With a `folder` to name them by, the service stores them as one archive.
 // fetch cannot report an upload's progress.
-export function upload(file, onShare, signal) {
+export function upload({ files, folder }, onShare, signal) {
   const request = new XMLHttpRequest();
   const form = new FormData();
   form.append("purpose", "batch");
-  form.append("file", file);
+  if (folder) form.append("folder", folder);
+  for (const { file, path } of files) form.append("file", file, path);
   request.open("POST", "v1/files");
   request.responseType = "json";
   for (const [name, value] of Object.entries(pageHeaders())) request.setRequestHeader(name, value);
@@ -69,63 +72,5 @@ export function upload(file, onShare, signal) {
       else reject(new Refusal(request.status, request.response));
     };
     request.send(form);
-  });
-}
-
-// The banner stands for as long as some poll of the open view is still trying.
-const outages = new Map();
-
-function noteOutage(poller, error) {
-  if (error?.passing) outages.set(poller, error.message);
-  else outages.delete(poller);
-  const [reason] = outages.values();
-  const banner = document.getElementById("offline");
-  const words = reason ? `${reason} Trying again…` : "";
-  if (banner.textContent !== words) banner.textContent = words;
-  banner.hidden = !reason;
-}
-
-// Calls `refresh` until it returns false or the view is left. The function returned refreshes at once.
-export function poll(signal, refresh, onRefusal) {
-  let timer;
-  let latest = 0;
-
-  async function turn() {
-    clearTimeout(timer);
-    if (signal.aborted) return;
-    const mine = ++latest;
-    const isCurrent = () => mine === latest && !signal.aborted;
-    let again;
-    let fault;
-    try {
-      again = await refresh(isCurrent);
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      [again, fault] = [error.passing, error];
-    }
-    if (!isCurrent()) return;
-    noteOutage(turn, fault);
-    if (again !== false) turnLater();
-    else if (fault) onRefusal(fault);
-  }
-
-  function turnLater() {
-    timer = setTimeout(() => (document.hidden && !signal.aborted ? turnLater() : turn()), POLL_MS);
-  }
-
-  signal.addEventListener("abort", () => noteOutage(turn, null));
-  turn();
-  return turn;
-}
-
-// The reply to a GET, through any outage. It never comes if the view is left.
-export function eventually(signal, path, onRefusal, seconds) {
-  return new Promise((resolve) => {
-    async function load(isCurrent) {
-      const reply = await get(path, seconds);
-      if (isCurrent()) resolve(reply);
-      return false;
-    }
-    poll(signal, load, onRefusal);
   });
 }

@@ -24,6 +24,7 @@ export function count(value) {
 
 // A share below 1 is never rounded up to 100%.
 export const percent = (share) => `${count(share < 1 ? Math.min(share * 100, 99.9) : 100)}%`;
+export const span = ([low, high]) => `${percent(low)} to ${percent(high)}`;
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 

@@ -1,7 +1,7 @@
 // Why a job or some of its rows failed, with a few rows of each cause.
 
 import { h } from "../base/dom.js";
-import { text } from "../base/parts.js";
+import { withNames } from "../base/names.js";
 import { get } from "../base/service.js";
 import { count, neverRan, plural } from "../base/words.js";
 import { rowsTable } from "./rows.js";
@@ -22,12 +22,18 @@ export async function loadExamples(job, examples) {
   }
 }
 
-export function failures(job, examples, choose) {
-  function group({ code, count: total, message }) {
+export function failures(job, examples, words, choose) {
+  function group({ code, count: total, message, param }) {
     const rows = examples.get(code) ?? [];
     const title = h("h3", {}, h("code", {}, code ?? "error"), rows.length > 0 && ` ${plural(total, "row")}`);
     const all = total > EXAMPLES && h("button", { onclick: () => choose({ error: code }) }, `Show all ${count(total)}`);
-    return h("div", { class: "cause" }, title, text(message), rows.length > 0 && [rowsTable(rows, job), all]);
+    return h(
+      "div",
+      { class: "cause" },
+      title,
+      h("div", { class: "text" }, withNames(words.of(message, param))),
+      rows.length > 0 && [rowsTable(rows, job), all],
+    );
   }
   const errors = errorsOf(job);
   const left = errors.length - MOST_ERRORS;

@@ -1,18 +1,9 @@
 // A job's progress, figures and chart.
 
 import { h } from "../base/dom.js";
-import { progressBar, small } from "../base/parts.js";
+import { progressBar, small, tile, tiles } from "../base/parts.js";
 import { count, duration, percent, plural } from "../base/words.js";
 import { countsOf, earlyPhaseOf, stallOf } from "./standing.js";
-
-const PHASES = {
-  planning: "The next round is being planned",
-  embedding: "The proxy is reading the rows",
-  learning: "The model is answering a round for the proxy to learn from",
-  auditing: "The model is answering the audit",
-};
-
-const tile = (name, value, note) => h("div", {}, h("dt", {}, name), h("dd", {}, value, note && small(note)));
 
 function timeTile(job) {
   if (job.ended_at) return tile("Ran for", job.started_at ? duration(job.ended_at - job.started_at) : "–");
@@ -29,7 +20,7 @@ function figures(job) {
   const byProxy = job.agreement?.proxy_rows > 0 && `${count(job.agreement.proxy_rows)} by the proxy`;
   const cached = usage.input_tokens > 0 && `${percent(speed.prompt_tokens_cached / usage.input_tokens)} from the cache`;
   const cutOff = speed.rows_cut_off > 0 && `${percent(speed.cut_off_share)} of answers cut off`;
-  return h("dl", { class: "figures" }, [
+  return tiles([
     tile("Answered", count(counts.completed), [byProxy, reused, folded].filter(Boolean).join(", ")),
     tile("Failed", count(counts.failed), counts.notRun > 0 && `${count(counts.notRun)} not run`),
     tile("Rows a second", job.rows_per_second ? count(job.rows_per_second) : "–", stallOf(job)),
@@ -50,16 +41,10 @@ function chart({ step_seconds: step, rows_per_second: rates }) {
   return h("figure", {}, h("figcaption", {}, small(label)), h("svg", box, paths));
 }
 
-function phaseLine(job) {
-  const phase = earlyPhaseOf(job);
-  const rows = phase?.rows > 0 ? `: ${count(phase.rows_done)} of ${plural(phase.rows, "row")}` : "";
-  return phase && h("p", { class: "phase" }, `${PHASES[phase.name]}${rows}.`);
-}
-
 export function figuresCard(job, points) {
   const counts = countsOf(job);
   if (!counts.total) return null;
   const standing = h("p", { class: "standing" }, `${count(counts.done)} of ${plural(counts.total, "row")}`);
-  const parts = [standing, progressBar(counts), phaseLine(job), figures(job), points && chart(points)];
+  const parts = [standing, progressBar(counts), figures(job), points && chart(points)];
   return h("div", { class: "card" }, parts);
 }

@@ -1,10 +1,12 @@
 // A job's finished rows, filtered and a page at a time.
 
+import { showError } from "../base/actions.js";
 import { address, cursorsOf, queryOf, setParams } from "../base/address.js";
 import { h, update } from "../base/dom.js";
 import { Form, menu, named, number, onEdit } from "../base/form.js";
-import { empty, pager, showError } from "../base/parts.js";
-import { get, poll } from "../base/service.js";
+import { empty, goToTitle, pager } from "../base/parts.js";
+import { poll } from "../base/polling.js";
+import { get } from "../base/service.js";
 import { neverRan, outcomeName } from "../base/words.js";
 import { rowsTable } from "./rows.js";
 import { countsOf, hasConfidence } from "./standing.js";
@@ -14,6 +16,9 @@ const SHARE = { min: 0, max: 1, step: "any" };
 // The filters, by their names in the api.
 const FILTERS = {
   error: menu("Outcome"),
+  property: menu("Property"),
+  correct: menu("Right or wrong", Object.entries({ "": "Either", true: "Right", false: "Wrong" })),
+  gold: menu("Gold"),
   label: menu("Label"),
   confidence_from: number("Confidence from", SHARE),
   confidence_below: number("Confidence below", SHARE),
@@ -37,6 +42,7 @@ export function finishedRows(signal, jobNow, onDrawn) {
   const form = new Form(FILTERS, address().params);
   const [list, buttons] = [h("div"), h("div", { class: "pager" })];
   let page = blankPage(cursorsOf(address().params));
+  let jobsLabels = [];
 
   // One row more than a page is fetched, to know whether there is a next page.
   function blankPage(cursors) {
@@ -56,7 +62,7 @@ export function finishedRows(signal, jobNow, onDrawn) {
     const shown = page.rows.slice(0, PAGE_ROWS);
     const searching = page.hasMore && wantsMore() && h("p", { class: "muted" }, "Searching for more…");
     update(list, shown.length ? [rowsTable(shown, jobNow()), searching] : nothing());
-    update(buttons, pager(page.cursors, !wantsMore() && shown.at(-1).id, turnTo, ["Previous", "Next"]));
+    update(buttons, pager(title, page.cursors, !wantsMore() && shown.at(-1).id, turnTo));
   }
 
   async function load(isCurrent) {
@@ -81,26 +87,41 @@ export function finishedRows(signal, jobNow, onDrawn) {
   function turnTo(cursors) {
     page = blankPage(cursors);
     setParams({ ...page.filters, after: cursors.join() });
+    offer(jobsLabels);
+    draw();
     refresh();
   }
 
   function choose(filters) {
     form.set({ ...NO_FILTERS, ...filters });
     turnTo([]);
-    title.focus({ preventScroll: true });
-    title.scrollIntoView();
+    goToTitle(title);
   }
 
   function offer(labels) {
+    jobsLabels = labels;
     const job = jobNow();
+    const properties = job.score?.properties ?? {};
+    const scored = (properties[page.filters.property] ?? job.score)?.labels.map(({ label }) => label) ?? [];
+    const answers = labels.length > 0 ? labels : scored;
     form.offer("error", outcomesOf(job));
-    form.offer("label", [["", "Any label"], ...named(labels)]);
-    const confidence = hasConfidence(job) ? ["confidence_from", "confidence_below"] : [];
-    form.showOnly(["error", labels.length > 0 && "label", ...confidence]);
+    form.offer("property", [["", "The whole answer"], ...named(Object.keys(properties))]);
+    form.offer("gold", [["", "Any gold"], ...named(scored)]);
+    form.offer("label", [["", "Any label"], ...named(answers)]);
+    const useful = [
+      "error",
+      Object.keys(properties).length > 1 && "property",
+      job.settings?.gold && "correct",
+      scored.length > 0 && "gold",
+      answers.length > 0 && "label",
+      hasConfidence(job) && ["confidence_from", "confidence_below"],
+    ];
+    // A filter that is set is never out of sight.
+    form.showOnly([...useful.flat(), ...Object.keys(FILTERS).filter((name) => page.filters[name])]);
   }
 
-  const refresh = poll(signal, load, showError(list));
   const title = h("h2", { tabindex: -1 }, "Finished rows");
+  const refresh = poll(signal, load, showError(list));
   const filters = h("div", { class: "filters" }, Object.values(form.fields));
   onEdit(filters, signal, () => turnTo([]));
   return { element: h("section", { class: "finished" }, title, filters, list, buttons), choose, offer, refresh };

@@ -1,8 +1,10 @@
 // One row, whole.
 
+import { showMissing } from "../base/actions.js";
 import { h } from "../base/dom.js";
-import { heading, jobLink, showMissing, terms, text } from "../base/parts.js";
-import { eventually } from "../base/service.js";
+import { jobLink } from "../base/names.js";
+import { heading, terms, text } from "../base/parts.js";
+import { eventually } from "../base/polling.js";
 import { outcomeName } from "../base/words.js";
 import { answer, prompt } from "./rows.js";
 

@@ -1,8 +1,9 @@
 // Finished rows, beside their prompts.
 
 import { h } from "../base/dom.js";
-import { small, table, text } from "../base/parts.js";
+import { badge, captioned, small, table, text } from "../base/parts.js";
 import { plural } from "../base/words.js";
+import { mixesModels } from "./standing.js";
 
 function part(item) {
   if (item?.text != null) return item.text;
@@ -11,25 +12,30 @@ function part(item) {
   return source ? `[${item.type} ${source}]` : JSON.stringify(item);
 }
 
-const readable = (content) => (Array.isArray(content) ? content.map(part).join("\n") : content);
+export const readable = (content) => (Array.isArray(content) ? content.map(part).join("\n") : content);
 
 export function prompt(value, longest) {
   if (value == null) return small("None is on record.");
   if (!Array.isArray(value) || !value.every((message) => message?.role)) return text(value, "", longest);
   return value.map(({ role, content }) => {
     const kind = role === "system" ? "brief" : "";
-    return h("div", { class: "message" }, small(String(role)), text(readable(content) ?? "", kind, longest));
+    return captioned(String(role), text(readable(content) ?? "", kind, longest));
   });
 }
 
 // Confidence is rounded down, so that a row below a threshold also looks below it.
-const confidenceOf = (row) => `confidence ${row.confidence.toFixed(9).slice(0, -6)}`;
+export const confidenceOf = (share) => share !== null && small(`confidence ${share.toFixed(9).slice(0, -6)}`);
+
+export const gradeBadge = (isRight) =>
+  isRight !== null && (isRight ? badge("completed", "right") : badge("failed", "wrong"));
+
+const grade = ({ correct, gold }) => [gradeBadge(correct), correct === false && captioned("gold", text(gold))];
 
 function samples(row, longest) {
   const reasons = [row.finish_reason].flat();
   return [row.output].flat().map((output, index) => {
     const isCut = reasons.length > 1 ? reasons[index] === "length" : row.outcome === "cut_off";
-    const cutOff = isCut && !row.error && h("span", { class: "badge waiting" }, "cut off");
+    const cutOff = isCut && !row.error && badge("waiting", "cut off");
     return h("div", { class: "message" }, text(output ?? "", "", longest), cutOff);
   });
 }
@@ -37,18 +43,19 @@ function samples(row, longest) {
 // An answer that is not as asked is shown with its error.
 export function answer(row, job, longest) {
   const error = row.error && text(row.error, "error", longest);
-  if (row.output === null && error) return error;
+  if (row.output === null && error) return [error, grade(row)];
   if (job.endpoint === "/v1/embeddings") return [small("A vector"), error];
-  return [samples(row, longest), error, row.confidence !== null && small(confidenceOf(row))];
+  const model = mixesModels(job) && row.model && small(`by ${row.model}`);
+  return [samples(row, longest), error, grade(row), confidenceOf(row.confidence), model];
 }
 
 // Examples and rehearsed labels are the same in every row, and would bury its own text. The row's page has them all.
-function listedPrompt(turns, { settings }) {
+export function listedPrompt(turns, { settings }, longest) {
   const hasAddedTurns = settings?.examples || (settings?.choices && settings.instruct);
   const start = hasAddedTurns && turns ? turns.findIndex(({ role }) => role !== "system") : -1;
-  if (start < 0 || start === turns.length - 1) return prompt(turns);
-  const gap = h("div", { class: "message" }, small(`(${plural(turns.length - 1 - start, "earlier turn")})`));
-  return [prompt(turns.slice(0, start)), gap, prompt(turns.slice(-1))];
+  if (start < 0 || start === turns.length - 1) return prompt(turns, longest);
+  const gap = captioned(`(${plural(turns.length - 1 - start, "earlier turn")})`);
+  return [prompt(turns.slice(0, start)), gap, prompt(turns.slice(-1), longest)];
 }
 
 export function rowsTable(rows, job) {

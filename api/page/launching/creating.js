@@ -1,6 +1,6 @@
 // Making a job once, however often it is asked for.
 
-import { recall, remember } from "../base/address.js";
+import { goTo, recall, remember } from "../base/address.js";
 import { call } from "../base/service.js";
 
 // randomUUID is only for pages that come by HTTPS.
@@ -20,10 +20,15 @@ export async function create(path, body) {
 }
 
 // The promise ends only when the view has been left, so that the button takes no second press meanwhile.
-export async function launch(signal, path, body) {
-  const job = await create(path, body);
+export async function leaveFor(signal, hash, notes) {
   if (signal.aborted) return;
   const left = new Promise((resolve) => signal.addEventListener("abort", resolve));
-  location.assign(`#/jobs/${job.id}`);
+  goTo(hash, notes);
   await left;
+}
+
+export async function launch(signal, path, body, draft) {
+  const job = await create(path, body);
+  draft?.release();
+  await leaveFor(signal, `#/jobs/${job.id}`);
 }

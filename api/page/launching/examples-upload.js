@@ -1,7 +1,8 @@
 // Uploading a table of examples. Its id goes into the form's field, where an address may be typed instead.
 
+import { showError } from "../base/actions.js";
 import { h, update } from "../base/dom.js";
-import { progressBar, showError, small } from "../base/parts.js";
+import { buttonRow, progressBar, small } from "../base/parts.js";
 import { upload } from "../base/service.js";
 
 export function examplesUpload(signal, input) {
@@ -24,7 +25,7 @@ export function examplesUpload(signal, input) {
     isUploading = true;
     onShare(0);
     try {
-      input.value = (await upload(file, onShare, left)).id;
+      input.value = (await upload({ files: [{ file, path: file.name }] }, onShare, left)).id;
       input.dispatchEvent(new Event("input", { bubbles: true }));
       update(state, small(`Uploaded ${file.name}.`));
     } catch (error) {
@@ -49,5 +50,5 @@ export function examplesUpload(signal, input) {
   const button = h("button", { onclick: () => picker.click() }, "Upload examples");
   // Whatever is put in the field replaces an upload, finished or not.
   input.addEventListener("input", forget);
-  return { element: [h("div", { class: "actions" }, button), state], checkIsDone };
+  return { element: [buttonRow(button), state], checkIsDone };
 }

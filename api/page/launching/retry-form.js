@@ -2,7 +2,8 @@
 
 import { sideBySide } from "../base/form.js";
 import { hasConfidence } from "../job/standing.js";
-import { fieldsOf, isGroup, keysOf, optionsForm, otherSettings, requestValue } from "../options/options.js";
+import { fieldsOf, isGroup, keysOf, optionsForm, otherSettings } from "../options/fields.js";
+import { requestValue } from "../options/requests.js";
 
 const TEMPLATES = ["system", "query", "prompt"];
 const SAMPLING = ["params.max_tokens", "params.temperature"];

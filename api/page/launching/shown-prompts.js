@@ -1,10 +1,10 @@
-// A preview's prompts. What every row has is shown once.
+// A preview's prompts. What every row has is shown once, and what Headrace added is marked.
 
 import { h } from "../base/dom.js";
-import { small, table, text } from "../base/parts.js";
-import { prompt } from "../job/rows.js";
+import { captioned, small, table, text } from "../base/parts.js";
+import { prompt, readable } from "../job/rows.js";
 
-// This leaves room for the longest instruction that the service adds, and the start of a row after it.
+// This leaves room for the start of a long row.
 const LONGEST = 22000;
 
 // The bounds of the first run of turns that all chats have. A system prompt ahead of it may differ by row.
@@ -17,30 +17,45 @@ function sharedTurns(chats) {
   return start < 0 ? [0, 0] : [start, isSame.indexOf(false, start)];
 }
 
-function turnsCard(title, turns) {
-  const box = { tabindex: 0, role: "group", "aria-label": title };
-  return h("div", { class: "card turns" }, h("strong", {}, title), h("div", box, prompt(turns, Infinity)));
+function marked({ role, content, added: { before, after } }) {
+  const whole = readable(content) ?? "";
+  if (typeof whole !== "string") return prompt([{ role, content }], LONGEST);
+  const own = whole.slice(before.length, whole.length - after.length);
+  const shown = own.length > LONGEST ? `${own.slice(0, LONGEST)} …` : own;
+  const mark = (words) => words && h("mark", {}, words);
+  return captioned(String(role), h("div", { class: "text" }, mark(before), shown, mark(after)));
 }
 
-// With `isOpened`, each row's last message is the opening of its answer.
-export function shownPrompts(rows, isOpened) {
-  const unopened = (messages) => (isOpened ? messages.slice(0, -1) : messages);
-  const chats = rows.map(({ messages }) => messages).filter(Boolean);
+function turnsCard(title, turns) {
+  const box = { tabindex: 0, role: "group", "aria-label": title };
+  return h("div", { class: "card turns" }, h("strong", {}, title), h("div", box, turns.map(marked)));
+}
+
+const turnsOf = ({ messages, added }) => messages?.map((message, at) => ({ ...message, added: added[at] }));
+const isOpening = ({ role, content, added }) => role === "assistant" && Boolean(content) && added.before === content;
+
+export function shownPrompts(rows) {
+  const chats = rows.map(turnsOf).filter(Boolean);
+  const isOpened = chats.length > 0 && chats.every((chat) => isOpening(chat.at(-1)));
+  const unopened = (turns) => (isOpened ? turns.slice(0, -1) : turns);
   const [start, end] = sharedTurns(chats.map(unopened));
 
-  function ownTurns({ messages, error }) {
-    if (error) return text(error, "error");
-    if (!messages) return prompt(messages);
-    const gap = start > 0 && h("div", { class: "message" }, small("(the shared turns)"));
-    return [prompt(messages.slice(0, start), LONGEST), gap, prompt(unopened(messages).slice(end), LONGEST)];
+  function ownTurns(row) {
+    if (row.error) return text(row.error, "error");
+    if (!row.messages) return prompt(null);
+    const turns = unopened(turnsOf(row));
+    const gap = start > 0 && captioned("(the shared turns)");
+    return [turns.slice(0, start).map(marked), gap, turns.slice(end).map(marked)];
   }
 
+  const hasMarks = chats.flat().some(({ added }) => added.before || added.after);
   const sharedTitle = start > 0 ? "Every row below has these shared turns" : "Every row below starts with";
   const openingTitle = "Every answer opens with these words, and the model goes on from them";
   const cells = rows.map((row) => [row.row, ownTurns(row)]);
   return [
+    hasMarks && small(h("span", { class: "added" }, "Marked text"), " is what Headrace adds to your prompt."),
     end > start && turnsCard(sharedTitle, chats[0].slice(start, end)),
     table("rows", ["Row", "Prompt"], cells),
-    isOpened && chats.length > 0 && turnsCard(openingTitle, chats[0].slice(-1)),
+    isOpened && turnsCard(openingTitle, chats[0].slice(-1)),
   ];
 }

@@ -1,12 +1,16 @@
 // The list of jobs.
 
+import { showError } from "../base/actions.js";
 import { address, cursorsOf, keepPlace, queryOf, setParams } from "../base/address.js";
 import { h, update } from "../base/dom.js";
 import { Form, line, menu, named, onEdit } from "../base/form.js";
-import { ago, empty, heading, jobBadge, jobLink, pager, progressBar, showError, small, table } from "../base/parts.js";
-import { eventually, get, poll } from "../base/service.js";
+import { keep } from "../base/kept.js";
+import { jobLink, learnNames, withNames } from "../base/names.js";
+import { ago, empty, heading, pager, progressBar, small, table } from "../base/parts.js";
+import { eventually, poll } from "../base/polling.js";
+import { get } from "../base/service.js";
 import { count, dotted, duration, plural, size } from "../base/words.js";
-import { countsOf, stallOf } from "../job/standing.js";
+import { countsOf, jobBadge, stallOf } from "../job/standing.js";
 
 const STATUSES = ["active", "completed", "failed", "cancelled", "expired"];
 const COLUMNS = ["Job", "Status", "Progress", "Model", "Created"];
@@ -20,15 +24,17 @@ const FILTERS = {
 
 const some = (rows, what) => rows > 0 && `${count(rows)} ${what}`;
 
+const reasonOf = (job) => job.errors[0]?.message ?? job.waiting_reason ?? "Reading the input";
+
 function progress(job) {
   const counts = countsOf(job);
   if (!counts.total) {
-    const reason = job.errors[0]?.message ?? job.waiting_reason ?? "Reading the input";
-    return h("small", { class: "clipped" }, reason);
+    return h("small", { class: "clipped" }, withNames(reasonOf(job)));
   }
   const rows = dotted(
     `${count(counts.done)} of ${count(counts.total)}`,
     some(counts.failed, "failed"),
+    some(job.rows_flagged, "flagged"),
     some(job.speed.rows_cut_off, "cut off"),
     some(counts.notRun, "not run"),
     some(job.rows_per_second, "rows a second"),
@@ -70,12 +76,16 @@ export async function showJobs(view, signal) {
 
   function turnTo(cursors) {
     setParams({ ...form.values(), after: cursors.join() });
+    update(list);
+    update(buttons);
     refresh();
   }
 
   async function load(isCurrent) {
     const { params } = address();
     const cursors = cursorsOf(params);
+    // A job that is deleted leads back to this search.
+    keep("jobs", location.hash || "#/");
     const query = queryOf({
       name: params.name?.trim(),
       status: params.status,
@@ -83,17 +93,20 @@ export async function showJobs(view, signal) {
       after: cursors.at(-1),
     });
     const page = await get(`v1/jobs?${query}`);
+    await learnNames(page.data.map(reasonOf));
     if (!isCurrent()) return;
     update(list, page.data.length ? table("jobs", COLUMNS, page.data.map(row)) : nothing(query));
-    update(buttons, pager(cursors, page.has_more && page.last_id, turnTo, ["Newer", "Older"]));
+    update(buttons, pager(title, cursors, page.has_more && page.last_id, turnTo, ["Newer", "Older"]));
     returnToPlace();
   }
 
   const refresh = poll(signal, load, showError(list));
   const filters = h("div", { class: "filters unlabelled" }, Object.values(form.fields));
-  form.inputs.name.placeholder = "Find by name";
+  form.inputs.name.placeholder = "Find by name or id";
   onEdit(filters, signal, () => turnTo([]));
-  view.append(heading("Jobs", filters), list, buttons);
+  const title = heading("Jobs", filters);
+  title.tabIndex = -1;
+  view.append(title, list, buttons);
   const models = await eventually(signal, "v1/models", showError(list));
   form.offer("model", [ANY_MODEL, ...named(models.data.map(({ id }) => id))]);
   view.append(h("p", {}, stored(await eventually(signal, "v1/storage", showError(list)))));

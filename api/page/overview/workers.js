@@ -1,12 +1,15 @@
 // The workers of the last hour. A worker that was restarted has one row.
 
+import { showError } from "../base/actions.js";
 import { h, update } from "../base/dom.js";
-import { ago, badge, empty, heading, showError, small, table, text } from "../base/parts.js";
-import { get, poll } from "../base/service.js";
+import { jobLink } from "../base/names.js";
+import { ago, badge, empty, heading, small, table, text } from "../base/parts.js";
+import { poll } from "../base/polling.js";
+import { get } from "../base/service.js";
 import { count, plural } from "../base/words.js";
 
 const ORDER = ["ready", "loading", "failed", "lost", "stopped"];
-const COLUMNS = ["Model", "State", "Rows in flight", "Tokens/s", "Last seen"];
+const COLUMNS = ["Model", "State", "Running", "Rows in flight", "Tokens/s", "Last seen"];
 
 const rank = (worker) => ORDER.indexOf(worker.state);
 const shortcut = ([name, { state, reason }]) =>
@@ -26,9 +29,15 @@ function state(worker) {
   return [badge(worker.state), restarts, shown, Object.entries(worker.shortcuts).map(shortcut)];
 }
 
+function running({ jobs, other_jobs: others }) {
+  const own = jobs.map(({ id, name }) => h("div", {}, jobLink(id, name || id)));
+  return jobs.length + others > 0 ? [own, others > 0 && small(`${plural(others, "job")} of other owners`)] : "–";
+}
+
 const row = (worker) => [
   [worker.model, small(worker.host ?? worker.id), profile(worker).map(pick), others(worker).map(other)],
   state(worker),
+  running(worker),
   count(worker.rows_in_flight),
   count(worker.tokens_per_second),
   ago(worker.seen_at),

@@ -1,6 +1,7 @@
 // Signing in and out, and keeping this tab in step with the service and with the other tabs.
 
-import { actAs, call, get, poll } from "../base/service.js";
+import { poll } from "../base/polling.js";
+import { actAs, call, get } from "../base/service.js";
 import { close, currentLogin, end, isSame, onChangeElsewhere, openFor } from "./login.js";
 
 // Many views make no request once they are drawn, and would otherwise stay on show after their session ends.

@@ -1,8 +1,9 @@
 // The form that signs in.
 
+import { showError } from "../base/actions.js";
 import { h } from "../base/dom.js";
 import { field } from "../base/form.js";
-import { notice, showError } from "../base/parts.js";
+import { notice } from "../base/parts.js";
 import { signIn } from "./session.js";
 
 const KEY = {

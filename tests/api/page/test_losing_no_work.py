@@ -1,9 +1,9 @@
 import pytest
+import xlsxwriter
 from playwright.sync_api import expect
 
-from tests.api.page.test_mending import launched
 from tests.support.batches import jsonl, request
-from tests.support.browser import button, choose, field, fill, link, run_table, sign_in
+from tests.support.browser import button, choose, field, fill, launched, link, run_table, sign_in, upload
 
 
 def lose_a_reply(page, path):
@@ -92,6 +92,8 @@ def test_labels_are_taken_as_the_command_line_takes_them(page):
     expect(page.get_by_role("alert")).to_contain_text("Choices: what opens with a quote must end with one")
     with page.expect_request(lambda sent: '"choices":{"2": "", "1": "one"}' in (sent.post_data or "")):
         fill(page, {"Choices": '{"2": "", "1": "one"}'})
+    fill(page, {"Choices": "card; refund; other"})
+    expect(page.locator(".split > .card").get_by_text("Check the labels.")).to_contain_text("card; refund; other")
     for text, labels in (quoted | described | typed).items():
         fill(page, {"Choices": text})
         expect(page.locator(".chips .badge")).to_have_text(labels)
@@ -128,3 +130,82 @@ def test_a_schemas_order_and_a_long_seed_arrive_as_typed(page):
     assert list(settings["schema"]["properties"]) == ["why", "2026", "2025"]
     assert (settings["confidence"], settings["instruct"]) == (True, False)
     assert settings["params"] == {"max_tokens": 9, "seed": 2**62 + 1}
+
+
+def test_the_menu_brings_back_a_filled_form_until_it_is_launched_or_dropped(page):
+    earlier = run_table(page, ["a"])
+    sign_in(page, f"/#/new?input={earlier.id}")
+    fill(page, {"Prompt": "Mine: {{ text }}"})
+    for way in (["New job"], ["Jobs", "New job"]):
+        for name in way:
+            link(page, name).click()
+            page.reload()
+        expect(page.get_by_text("Mine: a")).to_be_visible()
+    launched(page)
+    link(page, "New job").click()
+    choose(page, "text\nHello\n")
+    expect(field(page, "Prompt")).to_have_value("")
+    button(page, "Start over").click()
+    expect(page.get_by_text("Drop a file here")).to_be_visible()
+
+
+def drop(page, *paths):
+    """As the desktop drops them. A script could make files, but no folder."""
+    box, devtools = page.locator(".drop").bounding_box(), page.context.new_cdp_session(page)
+    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        devtools.send("Input.dispatchDragEvent", {"type": kind, "x": box["x"] + 9, "y": box["y"] + 9, "data": data})
+
+
+def test_two_dropped_files_and_a_dropped_folder_are_read_whole(page, tmp_path):
+    texts = {"a.csv": "text\nOne\n", "b.csv": "text\nTwo\n", "notes/.env": "KEY=secret", "notes/old/last.md": "Deep"}
+    for name, text in (texts | {f"notes/{n:03}.txt": f"Note {n}" for n in range(120)}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    sign_in(page, "/#/new")
+    drop(page, tmp_path / "a.csv", tmp_path / "b.csv")
+    expect(page.locator(".drop")).to_contain_text("2 files, read together as a folder.")
+    fill(page, {"Prompt": "{{ text }}"})
+    expect(page.locator(".preview .rows .text")).to_have_text(["One", "Two"])
+    drop(page, tmp_path / "notes")
+    expect(page.locator(".drop")).to_contain_text("notes121 files")
+    fill(page, {"Prompt": "{{ path }}: {{ text }}"})
+    expect(page.get_by_text("000.txt: Note 0")).to_be_visible()
+    job = launched(page)
+    assert "old/last.md: Deep" in [row["prompt"][0]["content"] for row in page.client.rows(job)]
+    assert (job.request_counts.completed, job.name) == (121, "notes.zip")
+
+
+def test_a_failed_job_opens_its_form_where_a_workbook_has_a_menu_of_sheets(page, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        for name, last in (("Draft", "crad"), ("Final", "card")):
+            sheet = book.add_worksheet(name)
+            sheet.write_column(0, 0, ["text", *["SAY card"] * 9000])
+            sheet.write_column(0, 1, ["gold", *["card"] * 8999, last])
+    asked = {"prompt": "{{ text }}", "choices": ["card", "refund"], "gold": "gold", "read": {"sheet": "Draft"}}
+    job = page.client.create_job(input=tmp_path / "t.xlsx", model="fake", name="Sales 3/4", **asked)
+    sign_in(page, f"/#/jobs/{job.id}")
+    link(page, "Mend it").click()
+    expect(page.get_by_text("It failed:")).to_contain_text("'crad' in row 9,000")
+    # The client has deleted its upload.
+    expect(page.locator(".drop")).to_contain_text("The input is no longer stored")
+    page.locator("input[type=file]").set_input_files(tmp_path / "t.xlsx")
+    expect(field(page, "The workbook's sheet")).to_have_value("Draft")
+    fill(page, {"The workbook's sheet": "Final"})
+    assert launched(page).score["correct"] == 9000
+    with page.expect_download() as download:
+        link(page, "↓ JSONL").click()
+    assert download.value.suggested_filename == "Sales 3_4-results.jsonl"
+
+
+def test_a_failed_batch_opens_its_form_and_deleting_it_returns_to_the_search(page):
+    job = page.client.create_batch(upload(page, "Night.jsonl", jsonl([request("a")]) + "not JSON\n"))
+    sign_in(page, "/#/?name=night&status=failed")
+    link(page, "Night.jsonl").click()
+    link(page, "Mend it").click()
+    fill(page, {"If some lines are invalid, run the rest": True})
+    assert launched(page).request_counts.completed == 1
+    page.goto(f"/#/jobs/{job.id}")
+    button(page, "Delete").click()
+    expect(page.get_by_text("No jobs match")).to_be_visible()
+    expect(field(page, "Name")).to_have_value("night")

@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.support.batches import numbered
-from tests.support.browser import button, choose, field, fill, link, run_table, sign_in, submit
+from tests.support.browser import button, choose, field, fill, launched, link, run_table, sign_in, submit
 from tests.support.fake_engine import answer_to
 
 LABELS = {"choices": ["card", "refund"], "confidence": True, "params": {"temperature": 0, "max_tokens": 2}}
@@ -15,12 +15,6 @@ ROWS = [*(f"{n} SURE 0.95 SAY card" for n in range(12)), "SURE 0.55 SAY refund",
 
 def shown_rows(page):
     return page.locator(".finished tbody td:first-child")
-
-
-def launched(page):
-    button(page, "Launch").click()
-    expect(page).to_have_url(re.compile("#/jobs/"))
-    return page.client.wait(page.url.rpartition("/")[2])
 
 
 def test_each_count_leads_to_its_rows_and_a_row_opens_whole(page):
@@ -71,8 +65,8 @@ def test_a_retry_has_the_jobs_settings_and_says_what_will_run(page, cluster):
     expect(page.locator(".finished").get_by_text(ROWS[0], exact=True)).to_be_visible()
     retry_id = page.url.rpartition("/")[2]
     assert page.client.job(retry_id).raw["settings"]["params"] == {"temperature": 0, "max_tokens": 60}
-    link(page, job.id).click()
-    link(page, retry_id).click()
+    page.get_by_text("This is a retry of").get_by_role("link", name="t.jsonl").click()
+    page.get_by_text("This job was retried as").get_by_role("link", name="t.jsonl").click()
     expect(page.get_by_text("This is a retry of")).to_be_visible()
 
 
@@ -124,7 +118,7 @@ def test_the_usual_form_is_short_and_every_field_has_its_place(page):
     earlier = run_table(page, ["a"])
     sign_in(page, "/#/new")
     choose(page, "text,note\none two three four five,a long note\nsix,b\n")
-    expect(page.locator(".split .field:visible")).to_have_count(8)
+    expect(page.locator(".split .field:visible")).to_have_count(10)
     fill(page, {"Name": "Week 7", "Prompt": "{{ text }} {{ note }}", "Answer": "choices", "Choices": "a\nb"})
     page.get_by_text("More settings").click()
     fill(page, {"Add each answer's confidence": True, "Add every label's score": True, "Reuse": earlier.id})

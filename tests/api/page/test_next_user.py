@@ -76,7 +76,9 @@ def test_the_next_user_finds_no_draft_here_or_in_the_history(page, cluster, hand
     for _ in range(3 if hand_over is by_a_link else 2):
         assert SECRET not in on_show(page)
         step(page, "back")
-    assert SECRET not in on_show(page) + str(page.evaluate("history.state"))
+    assert SECRET not in on_show(page) + str(page.evaluate("[history.state, {...sessionStorage}]"))
+    link(page, "New job").click()
+    expect(page.get_by_text("Drop a file here")).to_be_visible()
 
 
 def test_the_history_shows_nothing_while_nobody_is_signed_in(page):

@@ -7,13 +7,9 @@ from playwright.sync_api import expect
 from headrace.storage.postgres import fleet
 from headrace.storage.postgres.worker_rows import WorkerReport, unloaded
 from tests.support.batches import numbered
-from tests.support.browser import button, link, sign_in, submit
+from tests.support.browser import button, choose, figure, fill, link, run_table, sign_in, submit
 from tests.support.cluster import until
 from tests.support.planned import age
-
-
-def figure(page, name):
-    return page.locator(".figures > div").filter(has_text=name).locator("dd")
 
 
 def listed(page, name):
@@ -99,3 +95,71 @@ def test_a_worker_shows_what_was_picked_for_its_model(page, cluster):
         expect(page.get_by_role("row").filter(has_text="fitted")).to_contain_text("context: 8 tokens")
     finally:
         cluster.db.all("DELETE FROM workers WHERE model = 'fitted'")
+
+
+def test_only_a_job_whose_rows_all_have_answers_is_green(page):
+    tones = {"good": (["a"], "completed"), "mixed": (["a", "REFUSE"], "flawed"), "bad": (["REFUSE"], "failed")}
+    for name, (prompts, _) in tones.items():
+        submit(page, prompts, name)
+    sign_in(page)
+    for name, (_, tone) in tones.items():
+        expect(listed(page, name).locator(".badge")).to_have_class(f"badge {tone}")
+    expect(listed(page, "bad").locator(".badge")).to_have_text("all rows failed")
+
+
+def test_no_old_rows_stand_under_a_new_filter_and_no_trial_under_a_new_prompt(page):
+    sign_in(page, "/#/new")
+    choose(page, "text\nSAY first\n")
+    fill(page, {"Prompt": "{{ text }}"})
+    button(page, "Try 10 rows").click()
+    answer = page.locator(".trial").get_by_text("first", exact=True)
+    expect(answer).to_be_visible()
+    fill(page, {"Prompt": "{{ text }} again"})
+    expect(page.get_by_text("The settings have changed since the last trial.")).to_be_visible()
+    expect(answer).to_have_count(0)
+    button(page, "Try 10 rows").click()
+    link(page, "Compare with the last trial").click()
+    expect(page.locator(".changes tbody .text")).to_have_text(["SAY first", "first", "first again"])
+    page.go_back()
+    link(page, "Open the trial").click()
+
+    expect(page.locator(".finished tbody tr")).to_have_count(1)
+    held = []
+    page.route(lambda url: "error=any" in url, lambda route: held.append(route))
+    with page.expect_request(lambda request: "error=any" in request.url):
+        fill(page, {"Outcome": "any"})
+    expect(page.locator(".finished")).to_contain_text("Searching…")
+    expect(page.locator(".finished tbody tr")).to_have_count(0)
+
+
+def test_an_ended_job_keeps_up_and_a_failed_download_says_why_until_the_outage_ends(page):
+    job = run_table(page, ["LONG"])
+    page.clock.install()
+    sign_in(page, f"/#/jobs/{job.id}")
+    expect(button(page, "Cut off 1")).to_be_visible()
+    refusal = {"status": 503, "json": {"error": {"message": "S3 is not answering."}}}
+    page.route(lambda url: "/results" in url, lambda route: route.fulfill(**refusal), times=1)
+    link(page, "↓ CSV").click()
+    expect(page.get_by_role("alert")).to_have_text("The download failed. S3 is not answering.")
+    page.client.retry(job, name="Second go")
+    page.clock.fast_forward(5000)
+    expect(page.get_by_role("alert")).to_contain_text("It is back, so try again.")
+    expect(page.get_by_text("This job was retried as Second go.")).to_be_visible()
+
+
+def test_a_cancelled_retry_keeps_doubtful_answers_and_each_row_names_its_model(page, cluster):
+    job = run_table(page, ["SURE 0.9 SAY a", "SURE 0.6 SAY b"], choices=["a", "b"], confidence=True)
+    answers = page.locator(".finished tbody td:last-child")
+    sign_in(page, f"/#/jobs/{job.id}/retry")
+    fill(page, {"Model": "idle", "Min confidence": 0.8})
+    button(page, "Run again").click()
+    expect(page.get_by_text("No worker is running for the model 'idle'.")).to_be_visible()
+    button(page, "Cancel").click()
+    expect(answers).to_have_text(["aconfidence 0.900by fake", "bconfidence 0.600by fake"])
+
+
+def test_a_chained_jobs_retry_promises_no_row_that_failed_in_the_job_before(page):
+    first = run_table(page, ["a", "REFUSE"], name="First step")
+    second = page.client.wait(page.client.create_job(input=first.id, model="fake", prompt="{{ output }}"))
+    sign_in(page, f"/#/jobs/{second.id}/retry")
+    expect(page.get_by_text("No row would run again.")).to_be_visible()

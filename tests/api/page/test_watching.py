@@ -10,7 +10,7 @@ from headrace.client.sampling import drawn_rows
 from headrace.jobs.endpoints.media import data_url
 from headrace.storage.postgres import keys
 from tests.support.batches import jsonl, request
-from tests.support.browser import MARKUP, button, choose, field, fill, link, run_table, sign_in, submit
+from tests.support.browser import MARKUP, button, choose, field, fill, link, run_rows, run_table, sign_in, submit
 from tests.support.cluster import API_KEY, kill
 from tests.support.fake_engine import answer_to
 from tests.support.media import picture
@@ -147,6 +147,9 @@ def test_users_text_stays_text_and_fits_a_phone(page):
     wide = f"{MARKUP}{'x' * 400}"
     batch = submit(page, [f"SAY {wide}"], "<img src=x>" + "n" * 80, metadata={MARKUP: MARKUP})
     job = run_table(page, [f"SURE 0.9 SAY {wide}"], name=wide, choices=[wide, "b"], confidence=True)
+    rows = [{"text": f"SURE 0.9 SAY {wide}", "other": "SAY b", "gold": gold} for gold in (wide, "b")]
+    asked = {"name": wide, "choices": {wide: wide, "b": ""}, "gold": "gold", "confidence": True}
+    a, b = (run_rows(page, rows, prompt=f"{wide} {{{{ {name} }}}}", **asked) for name in ("text", "other"))
     (row,) = page.client.rows(job.id)
     sign_in(page)
     views = {
@@ -155,6 +158,11 @@ def test_users_text_stays_text_and_fits_a_phone(page):
         f"/#/jobs/{job.id}": "[aria-label=Labels] li:first-child",
         f"/#/jobs/{job.id}/rows/{row['id']}": ".reply",
         f"/#/jobs/{job.id}/retry": "h1",
+        f"/#/jobs/{a.id}": ".matrix",
+        f"/#/jobs/{a.id}/review": ".keys",
+        f"/#/jobs/{a.id}/change": ".preview .rows",
+        f"/#/jobs/{a.id}/compare": "table",
+        f"/#/jobs/{a.id}/compare/{b.id}": ".changes",
         f"/#/new?input={quote(wide)}": ".drop",
     }
     for address, shown in views.items():

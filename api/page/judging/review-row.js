@@ -1,0 +1,58 @@
+// One row under review, and the keys that judge it.
+
+import { h } from "../base/dom.js";
+import { badge, buttonRow, captioned, small, text } from "../base/parts.js";
+import { count } from "../base/words.js";
+import { answer, listedPrompt } from "../job/rows.js";
+
+const LABEL_KEYS = "123456789";
+
+// Each command has its `key`, its `name`, and what it does. `does` has the view's own functions.
+export function commandsFor(labels, does) {
+  const asLabel = (label, at) => ({ key: LABEL_KEYS[at], name: label, run: () => does.judge({ answer: label }) });
+  const hasKeys = labels.length > 0 && labels.length <= LABEL_KEYS.length;
+  return {
+    verdicts: [
+      { key: "y", name: "Right", run: () => does.judge({ correct: true }) },
+      { key: "n", name: "Wrong", run: () => does.judge({ correct: false }) },
+      !hasKeys && { key: "e", name: "Give the right answer", run: does.edit },
+    ].filter(Boolean),
+    labels: hasKeys ? labels.map(asLabel) : [],
+    moves: [
+      { key: "ArrowLeft", shown: "←", name: "Back", run: () => does.move(-1) },
+      { key: "ArrowRight", shown: "→", name: "Skip", run: () => does.move(1) },
+      { key: "x", name: "Clear the verdict", run: does.clear },
+    ],
+  };
+}
+
+function keyButton({ key, shown = key, name, run }) {
+  const cap = h("kbd", { "aria-hidden": "true" }, shown);
+  return h("button", { "aria-keyshortcuts": key, onclick: run }, cap, h("span", {}, name));
+}
+
+export function keyButtons({ verdicts, labels, moves }) {
+  const byLabel = labels.length > 0 && [
+    small("Or give the right label, so that the row can score your next job:"),
+    buttonRow(labels.map(keyButton)),
+  ];
+  return h("div", { class: "keys" }, buttonRow(verdicts.map(keyButton)), byLabel, buttonRow(moves.map(keyButton)));
+}
+
+function verdictOf({ verdict }) {
+  if (!verdict) return null;
+  const given = !verdict.correct && verdict.answer !== null && text(verdict.answer);
+  return captioned("Your verdict", verdict.correct ? badge("completed", "right") : badge("failed", "wrong"), given);
+}
+
+export function rowUnderReview(row, job, size) {
+  return [
+    small(`${count(row.place)} of ${count(size)} · row ${count(row.row)}`),
+    h(
+      "div",
+      { class: "split" },
+      h("div", {}, listedPrompt(row.prompt, job, Infinity)),
+      h("div", { class: "judged" }, captioned("The answer", answer(row, job, Infinity)), verdictOf(row)),
+    ),
+  ];
+}
