@@ -45,6 +45,8 @@ class Claim(NamedTuple):
     is_table: bool = False
     prompt_time: datetime | None = None
     job_rows: int = 0
+    # When the job was last claimed, if that was before this worker started.
+    served_before_worker: datetime | None = None
 
     @property
     def lease(self) -> Lease:
@@ -68,12 +70,6 @@ _LATELY = f"now() - interval '{RATE_SECONDS} s'"
 _HAS_PAUSED = f"""served_at < now() - interval '10 s'
     AND NOT EXISTS (SELECT FROM shards WHERE job_id = jobs.id AND status = 'leased')
     AND NOT EXISTS (SELECT FROM segments WHERE job_id = jobs.id AND created_at > {_LATELY})"""
-# SQL on a row of `jobs`: whether this worker takes over from workers that all stopped before it started.
-# The leases of a worker that was killed may still stand.
-_HAS_RESTARTED = """EXISTS (
-    SELECT FROM workers successor WHERE id = :worker AND jobs.served_at < created_at AND NOT EXISTS (
-        SELECT FROM shards JOIN workers holder ON holder.id = worker_id
-        WHERE job_id = jobs.id AND status = 'leased' AND holder.seen_at > successor.created_at))"""
 # SQL on a row of `running` and its owner's. Cutting in overrides no priority, and puts an owner only a little ahead.
 _MAY_CUT_IN = f"""status = 'in_progress' AND total <= :larger_than
     AND priority = (SELECT max(priority) FROM running other WHERE other.owner = running.owner)
@@ -117,8 +113,7 @@ WITH running AS MATERIALIZED (
     ON CONFLICT (model, owner, stripe) DO UPDATE SET spent = excluded.spent
 ), served AS (
     -- If the job's row is locked, another claim is setting `served_at` at this moment, so this one need not wait.
-    UPDATE jobs SET served_at = clock_timestamp(),
-        resumed_at = CASE WHEN {_HAS_PAUSED} OR {_HAS_RESTARTED} THEN now() ELSE resumed_at END
+    UPDATE jobs SET served_at = clock_timestamp(), resumed_at = CASE WHEN {_HAS_PAUSED} THEN now() ELSE resumed_at END
     WHERE id = (SELECT id FROM jobs WHERE id = (SELECT job_id FROM best) FOR NO KEY UPDATE SKIP LOCKED)
 )
 UPDATE shards s
@@ -129,11 +124,18 @@ RETURNING s.id, s.fence, s.job_id, j.endpoint, j.started_at IS NOT NULL AS job_h
     coalesce(s.plan_key, j.plan_key) AS plan_key, s.start, s.length,
     s.completed + s.failed AS recorded, s.strikes, s.suspects, s.lone_deaths, j.owner, j.model,
     j.token_budget, s.worker_id, j.kind = 'table' AS is_table, coalesce(j.prompt_time, j.created_at) AS prompt_time,
-    j.total AS job_rows
+    j.total AS job_rows,
+    (SELECT j.served_at FROM workers WHERE id = :worker AND created_at > j.served_at) AS served_before_worker
 """
 # The first worker pins the job to its revision. A worker on another revision may have won that race.
 _START_JOB = """
 UPDATE jobs SET pin = coalesce(pin, :pin), started_at = coalesce(started_at, now()) WHERE id = :id RETURNING pin"""
+# A job's speed is measured afresh if its workers all stopped before this one started. Their leases may still stand.
+_RESUME_AFTER_RESTART = """
+UPDATE jobs SET resumed_at = now() WHERE id = :id AND NOT EXISTS (
+    SELECT FROM shards JOIN workers holder ON holder.id = worker_id
+    WHERE job_id = :id AND status = 'leased' AND holder.created_at < :served_at
+        AND holder.seen_at > (SELECT created_at FROM workers WHERE id = :worker))"""
 
 
 def claim(
@@ -142,6 +144,8 @@ def claim(
     """Lease the best shard: the owner given least work, their highest priority, the job served least lately."""
     unwanted = {name: list(each) if isinstance(each, frozenset) else each for name, each in pass_over._asdict().items()}
     while claimed := db.fetch_first(Claim, _CLAIM, model=model, pin=pin, worker=worker, seconds=seconds, **unwanted):
+        if claimed.served_before_worker:
+            db.execute(_RESUME_AFTER_RESTART, id=claimed.job_id, served_at=claimed.served_before_worker, worker=worker)
         if claimed.job_has_started or db.fetch_first(str, _START_JOB, pin=pin, id=claimed.job_id) == pin:
             return claimed
         release(db, [claimed.lease])
