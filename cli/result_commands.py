@@ -91,15 +91,16 @@ def compare(
         Path | None,
         Option("--output", "-o", help="Save the rows that differ in a .jsonl, .csv, .parquet or .xlsx file."),
     ] = None,
+    change: Annotated[str | None, Option(metavar="fixed|broken", help="Print or save only these rows.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Say how often two ended jobs agree, and with gold, whether B is better than A."""
     client = connect()
     if output:
-        client.download_differences(a, b, output, options.output_format(output))
+        client.download_differences(a, b, output, options.output_format(output), change=change)
         display.tell(f"The rows that differ are in {output}")
     if rows:
-        _print_download(lambda path: client.download_differences(a, b, path))
+        _print_download(lambda path: client.download_differences(a, b, path, change=change))
     else:
         compared = client.compare(a, b)
         display.show(json.dumps(compared) if as_json else compared["message"].replace(". ", ".\n"))

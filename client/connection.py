@@ -120,6 +120,7 @@ class Connection:
 
     def _save(self, route: str, path: Path, query: dict[str, Any]) -> None:
         draft = path.with_name(f"{path.name}.partial")
+        query = {name: value for name, value in query.items() if value is not None}
 
         def attempt() -> None:
             with self._http.stream("GET", route, params=query, timeout=WHOLE_JOB_TIMEOUT) as reply:

@@ -241,15 +241,17 @@ class Routes(Connection):
         """How often two ended jobs agree on the rows that both ran, and with gold, whether B is better than A."""
         return dict(self.request("GET", _comparison_path(a, b), timeout=WHOLE_JOB_TIMEOUT))
 
-    def differences(self, a: Job | str, b: Job | str) -> Iterator[dict[str, Any]]:
-        """The input rows whose answers differ between two jobs, each with both answers."""
+    def differences(self, a: Job | str, b: Job | str, *, change: str | None = None) -> Iterator[dict[str, Any]]:
+        """The input rows whose answers differ, each with both answers. `change` keeps the `fixed` or the `broken`."""
         with tempfile.TemporaryDirectory() as scratch:
-            self.download_differences(a, b, path := Path(scratch, "differences.jsonl"))
+            self.download_differences(a, b, path := Path(scratch, "differences.jsonl"), change=change)
             with path.open("rb") as lines:
                 yield from map(json.loads, lines)
 
-    def download_differences(self, a: Job | str, b: Job | str, path: str | Path, format: str = "jsonl") -> None:
-        self._save(_comparison_path(a, b, "/rows"), Path(path), {"format": format})
+    def download_differences(
+        self, a: Job | str, b: Job | str, path: str | Path, format: str = "jsonl", *, change: str | None = None
+    ) -> None:
+        self._save(_comparison_path(a, b, "/rows"), Path(path), {"format": format, "change": change})
 
     def wait(self, job_id: Job | str, on_progress: Callable[[Job], None] | None = None) -> Job:
         """Poll until the job ends."""
@@ -277,7 +279,7 @@ class Routes(Connection):
         """Called once the caller has a job's results. Only a private service needs to know."""
 
     def _save_results(self, job_id: Job | str, path: Path, format: str | None, **filters: Any) -> None:
-        self._save(_path(job_id, "/results"), path, {"format": format, **filters} if format else filters)
+        self._save(_path(job_id, "/results"), path, {"format": format, **filters})
 
     def cancel(self, job_id: Job | str) -> Job:
         return _job(self.request("POST", _path(job_id, "/cancel")))

@@ -96,11 +96,6 @@ def _seconds_recorded(live: _Live) -> float:
     return live.seconds - min(live.silent_seconds or 0, live.gap)
 
 
-def refused_rows(db: Database, job_id: str) -> int:
-    """How many rows failed in planning, before any worker saw them."""
-    return db.number("SELECT coalesce(sum(failed), 0) FROM segments WHERE job_id = :id AND fence = 0", id=job_id)
-
-
 def _stopped_at(job: Job) -> datetime | None:
     return job.finalizing_at or job.cancelling_at or job.ended_at
 

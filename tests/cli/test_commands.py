@@ -343,6 +343,7 @@ def test_score_list_the_wrong_rows_and_compare(headrace, tmp_path):
     assert "B fixed 1 and broke 0.\nB is ahead, but" in headrace("compare", a, b, "-o", "differ.parquet").stdout
     assert pq.read_table(tmp_path / "differ.parquet")["input_row"].to_pylist() == [2, 3]
     assert headrace("compare", a, b, "--rows").stdout.count("output_a") == 2
+    assert headrace("compare", a, b, "--rows", "--change", "fixed").stdout.count("output_a") == 1
     assert json.loads(headrace("compare", a, b, "--json").stdout)["fixed"] == 1
     schema = ("--schema", '{"properties": {"x": {"type": "string"}, "y": {"type": "string"}}}')
     fields = ("--prompt", 'SAY {"x": "{{ a }}", "y": "card"}', "--gold", "x=b", "--gold", "y=label", "-o", "o.csv")

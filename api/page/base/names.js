@@ -17,7 +17,7 @@ const isFile = (id) => id.startsWith("file-");
 const bare = (id) => id.split("/")[0];
 
 export const nameOf = (id) => names.get(id) ?? id;
-export const isDeleted = (id) => deleted.has(id);
+export const isDeleted = (id) => typeof id === "string" && deleted.has(bare(id));
 export const jobLink = (id, label = nameOf(id)) => h("a", { href: `#/jobs/${id}` }, label);
 
 async function learn(id) {

@@ -43,8 +43,11 @@ export function size(bytes) {
   return (bytes / 1000 ** power).toLocaleString("en", { ...unit, maximumFractionDigits: 1 });
 }
 
+// These say which rows were taken, or which job's columns, and not how a file was read.
+const NOT_OF_THE_FILE = /^(quotes|job|(sampled|gold)_from|(row|error|finish_reason)_column)$/;
+
 export function detected(found) {
-  const parts = Object.entries(found).filter(([name, value]) => value && name !== "quotes");
+  const parts = Object.entries(found).filter(([name, value]) => value && !NOT_OF_THE_FILE.test(name));
   const shown = ([name, value]) =>
     `${name.replaceAll("_", " ")} ${name === "separator" ? JSON.stringify(value) : [value].flat().join(", ")}`;
   return parts.map(shown).join(" · ");

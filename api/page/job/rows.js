@@ -29,7 +29,11 @@ export const confidenceOf = (share) => share !== null && small(`confidence ${sha
 export const gradeBadge = (isRight) =>
   isRight !== null && (isRight ? badge("completed", "right") : badge("failed", "wrong"));
 
-const grade = ({ correct, gold }) => [gradeBadge(correct), correct === false && captioned("gold", text(gold))];
+function grade({ correct, gold }) {
+  const wanted =
+    correct === false && text(`The gold is ${typeof gold === "string" ? gold : JSON.stringify(gold)}`, "muted");
+  return correct !== null && h("div", { class: "grade" }, gradeBadge(correct), wanted);
+}
 
 function samples(row, longest) {
   const reasons = [row.finish_reason].flat();
@@ -46,7 +50,7 @@ export function answer(row, job, longest) {
   if (row.output === null && error) return [error, grade(row)];
   if (job.endpoint === "/v1/embeddings") return [small("A vector"), error];
   const model = mixesModels(job) && row.model && small(`by ${row.model}`);
-  return [samples(row, longest), error, grade(row), confidenceOf(row.confidence), model];
+  return [samples(row, longest), error, confidenceOf(row.confidence), model, grade(row)];
 }
 
 // Examples and rehearsed labels are the same in every row, and would bury its own text. The row's page has them all.

@@ -1,10 +1,11 @@
 // What a job was asked: its prompt, its labels, its examples, and each setting that is not the default.
 
 import { h } from "../base/dom.js";
+import { membersOf, parsed } from "../base/json.js";
 import { withNames } from "../base/names.js";
 import { captioned, small, table, terms, text } from "../base/parts.js";
 import { plural } from "../base/words.js";
-import { chips, choicesAsTyped, labelsOf } from "../options/labels.js";
+import { chips, choicesAsTyped, isJsonObject, labelsOf } from "../options/labels.js";
 import { fieldsSetBy } from "../options/requests.js";
 
 // The job's title and details have these.
@@ -18,6 +19,10 @@ const isTemplate = ({ entry }) => entry === "template";
 
 export function shownValue(field) {
   if (typeof field.typed === "boolean") return field.typed ? "Yes" : "No";
+  if (field.key === "choices" && isJsonObject(field.typed)) {
+    const line = ([label, meaning]) => [label, parsed(meaning)].filter(Boolean).join(": ");
+    return text([...membersOf(field.typed)].map(line).join("\n"), "", Infinity);
+  }
   return isTemplate(field) ? text(field.typed, "", Infinity) : h("div", { class: "text" }, withNames(field.typed));
 }
 

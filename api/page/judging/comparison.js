@@ -32,8 +32,8 @@ function figures(found, choose) {
   const differing = leading("Differ", found.differing, "", `of ${plural(found.rows, "row")}`);
   if (!found.scored) return tiles(differing);
   return tiles(
-    accuracyTile("A", { accuracy: found.accuracy_a, interval: found.interval_a }),
-    accuracyTile("B", { accuracy: found.accuracy_b, interval: found.interval_b }),
+    accuracyTile("Accuracy of A", { accuracy: found.accuracy_a, interval: found.interval_a }),
+    accuracyTile("Accuracy of B", { accuracy: found.accuracy_b, interval: found.interval_b }),
     leading("Fixed", found.fixed, "fixed", "wrong in A, right in B"),
     leading("Broken", found.broken, "broken", "right in A, wrong in B"),
     differing,
@@ -41,7 +41,7 @@ function figures(found, choose) {
 }
 
 function waysOn(signal, [a, b], found, problem) {
-  const best = found.better === "a" ? a : b;
+  const best = found.accuracy_a > found.accuracy_b ? a : b;
   function onward(job, letter) {
     const kind = job === best ? "primary" : "";
     if (ranEveryRow(job)) return buttonLink(`Open ${letter}, which ran the whole table`, `#/jobs/${job.id}`, kind);

@@ -15,7 +15,7 @@ export function commandsFor(labels, does) {
     verdicts: [
       { key: "y", name: "Right", run: () => does.judge({ correct: true }) },
       { key: "n", name: "Wrong", run: () => does.judge({ correct: false }) },
-      !hasKeys && { key: "e", name: "Give the right answer", run: does.edit },
+      !hasKeys && { key: "a", name: "Give the right answer", run: does.edit },
     ].filter(Boolean),
     labels: hasKeys ? labels.map(asLabel) : [],
     moves: [
@@ -46,13 +46,13 @@ function verdictOf({ verdict }) {
 }
 
 export function rowUnderReview(row, job, size) {
+  // Each half scrolls by itself, so that a long prompt cannot push the answer out of sight.
+  const half = (kind, name, ...content) =>
+    h("div", { class: kind, tabindex: 0, role: "group", "aria-label": name }, content);
+  const asked = half("", "The prompt", listedPrompt(row.prompt, job, Infinity));
+  const answered = half("judged", "The answer", captioned("The answer", answer(row, job, Infinity)), verdictOf(row));
   return [
     small(`${count(row.place)} of ${count(size)} · row ${count(row.row)}`),
-    h(
-      "div",
-      { class: "split" },
-      h("div", {}, listedPrompt(row.prompt, job, Infinity)),
-      h("div", { class: "judged" }, captioned("The answer", answer(row, job, Infinity)), verdictOf(row)),
-    ),
+    h("div", { class: "split" }, asked, answered),
   ];
 }

@@ -84,6 +84,7 @@ function showRows(view, signal, job, queue) {
     place = Math.min(Math.max(next, 1), size + 1);
     stopEditing();
     draw();
+    for (const half of shown.querySelectorAll("[role=group]")) half.scrollTop = 0;
     refresh();
   }
 

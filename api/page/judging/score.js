@@ -10,7 +10,7 @@ import { confusionMatrix } from "./matrix.js";
 function againstConfidence(thresholds, choose) {
   const distinct = thresholds.filter(({ rows }, at) => rows !== thresholds[at + 1]?.rows);
   function item(each) {
-    const kept = h("span", {}, `From ${each.confidence_from}: ${percent(each.share)} of the rows`);
+    const kept = h("span", {}, `From ${each.confidence_from}: ${percent(each.share)} kept`);
     const parts = [
       kept,
       " ",

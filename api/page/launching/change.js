@@ -49,8 +49,8 @@ function fromReview(review, job) {
 async function ofTable(job, described) {
   const [request, source] = await Promise.all([requestOf(job.id), sourceAt(job.settings.input)]);
   const values = valuesOf(request, described.options);
-  await learnNames(values["examples.input"]);
-  if (isDeleted(values["examples.input"])) values["examples.input"] = "";
+  await learnNames(values);
+  for (const key of ["examples.input", "gold", "reuse"]) if (isDeleted(values[key])) values[key] = "";
   if (job.has_results) Object.assign(values, onTheSameRows(job));
   if (canBeJudged(job, described)) Object.assign(values, fromReview(await get(`v1/jobs/${job.id}/review`), job));
   return { source, values };

@@ -84,7 +84,12 @@ export function editor(signal, described, { start, draft, baseline }) {
   }
 
   const preview = livePreview(signal, job, words, () => source?.input, insert);
-  const trial = trialPanel(signal, words, () => job.tableRequest(chosenInput()), explained(runJob));
+  const trial = trialPanel(signal, words, {
+    requestNow: () => job.tableRequest(chosenInput()),
+    launchReusing: explained(runJob),
+    // The service can now estimate the whole job's time.
+    onEnded: preview.refresh,
+  });
   const tryIt = action("", baseline ? "primary" : "", problem, explained(runTrial));
   const buttons = buttonRow(tryIt, action("Launch", baseline ? "" : "primary", problem, explained(runJob)));
   const fields = job.laidOut(preview.columns, examples.element);

@@ -40,7 +40,8 @@ export function livePreview(signal, job, words, inputNow, insert) {
     const chip = (name) => h("button", { title: "Add to the prompt", onclick: () => insert(name) }, name);
     const names = Object.keys(seen?.columns ?? {}).slice(0, MOST_COLUMNS);
     job.offerColumns(names);
-    update(found, seen && small(`Read as: ${detected(seen.detected)}`));
+    const reading = seen && detected(seen.detected);
+    update(found, reading && small(`Read as: ${reading}`));
     update(columns, names.length > 0 && [small("Add a column:"), names.map(chip)]);
   }
 

@@ -29,7 +29,7 @@ function progress(job) {
 }
 
 // `requestNow` gives the job as the form has it. `launchReusing` takes a trial's id, and runs the whole job.
-export function trialPanel(signal, words, requestNow, launchReusing) {
+export function trialPanel(signal, words, { requestNow, launchReusing, onEnded }) {
   const [element, problem] = [h("div", { class: "trial" }), h("div")];
   // The latest trial's `id`, the `essence` of its request, and the id of the trial `before` it.
   let trial = recall("trial");
@@ -77,6 +77,7 @@ export function trialPanel(signal, words, requestNow, launchReusing) {
     if (!isCurrent()) return false;
     seen = { job, rows: rows.sort((one, other) => one.row - other.row) };
     draw();
+    if (job.ended_at) onEnded();
     return !job.ended_at;
   }
 
@@ -87,7 +88,9 @@ export function trialPanel(signal, words, requestNow, launchReusing) {
     [trial, seen] = [{ id, before, essence: essenceOf(request) }, undefined];
     remember("trial", trial);
     draw();
-    refresh();
+    await refresh();
+    // The button is at the foot of the form, and the trial at the top of the column beside it.
+    element.scrollIntoView();
   }
 
   // The trial may have been deleted since.

@@ -34,7 +34,8 @@ export function ranEveryRow({ settings, detected, request_counts: counts }) {
   return !(isLimited || settings.gold_only || settings.sample < detected?.sampled_from);
 }
 
-export const hasItsInputs = ({ settings }) => ![settings.input, settings.examples?.input].some(isDeleted);
+export const hasItsInputs = ({ settings }) =>
+  ![settings.input, settings.gold, settings.examples?.input].some(isDeleted);
 
 // Runs a job's settings on every row of its input. Its own answers are reused.
 export async function runWholeTable(signal, job, restored = {}) {

@@ -2,7 +2,7 @@
 
 import { action, asking, showError } from "../base/actions.js";
 import { h, update } from "../base/dom.js";
-import { Form, line, sideBySide, tick } from "../base/form.js";
+import { Form, line, tick } from "../base/form.js";
 import { learnNames, withNames } from "../base/names.js";
 import { ago, badge, buttonRow, empty, heading, notice, small, table, text } from "../base/parts.js";
 import { eventually, poll } from "../base/polling.js";
@@ -53,7 +53,7 @@ function newEndpointForm(events, onAdded) {
     events.map((event) => form.fields[event]),
   );
   const parts = [
-    sideBySide(form.fields.name, form.fields.url),
+    h("div", { class: "columns pairs" }, form.fields.name, form.fields.url),
     ticks,
     buttonRow(action("Add the webhook", "primary", problem, add)),
   ];

@@ -37,11 +37,9 @@ def test_a_score_has_its_interval_and_each_confusion_and_threshold_leads_to_its_
         button(page, cell).press("Enter")
         expect(shown_rows(page)).to_have_count(len(rows))
         assert sorted(shown_rows(page).all_inner_texts()) == rows
-    expect(page.locator(".finished tbody")).to_contain_text("wronggoldcard")
+    expect(page.locator(".finished tbody")).to_contain_text("wrongThe gold is card")
     thresholds = page.get_by_role("list", name="Accuracy against confidence").get_by_role("button")
-    expect(thresholds).to_have_text(
-        ["From 0.5: 92.3% of the rows 50% right", "From 0.95: 46.2% of the rows 100% right"]
-    )
+    expect(thresholds).to_have_text(["From 0.5: 92.3% kept 50% right", "From 0.95: 46.2% kept 100% right"])
     thresholds.first.click()
     expect(shown_rows(page)).to_have_count(6)
 
@@ -141,7 +139,7 @@ def test_free_text_is_corrected_by_typing(page):
     job = run_rows(page, [{"text": "SAY Lyon"}], prompt="{{ text }}")
     sign_in(page, f"/#/jobs/{job.id}/review")
     expect(page.locator(".judged")).to_contain_text("Lyon")
-    page.keyboard.press("e")
+    page.keyboard.press("a")
     field(page, "Right answer").select_text()
     page.keyboard.type("Nancy\n")
     expect(page.get_by_text("That was the last row")).to_be_visible()

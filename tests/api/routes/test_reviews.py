@@ -74,6 +74,7 @@ def test_verdicts_are_kept_counted_downloaded_and_deleted_with_the_job(cluster):
         wrong[1]["row"]: ["refund", "false", "card"],
     }
     assert "not one of the choices" in put(cluster, job, 1, 400, answer="cash")
+    assert "max_body_bytes" in put(cluster, job, 1, 413, answer=" " * 5 * 2**20)
     assert "Give either" in put(cluster, job, 1, 400, correct=True, answer="card")
     assert "no place 41" in put(cluster, job, 41, 404, correct=True)
     cluster.client.delete(job)
