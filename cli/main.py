@@ -17,6 +17,7 @@ from headrace.cli import (
     webhook_commands,
 )
 from headrace.cli.display import Exit
+from headrace.workers.interpreter import calm_gc
 
 app = typer.Typer(
     help="Batch inference for LLMs: OpenAI batches and plain tables, on vLLM.",
@@ -56,6 +57,7 @@ def _options(
 
 
 def main() -> None:
+    calm_gc()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal's encoding may lack a character of users' text.
         sys.stdout.reconfigure(errors="backslashreplace")

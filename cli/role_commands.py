@@ -95,16 +95,16 @@ def _services(role: str, connections: int) -> "Services":
 def api(config: options.Config = None, host: Host = "127.0.0.1", port: Port = 8080) -> None:
     """Run the REST API and the status page."""
     from headrace.api.app import serve
+    from headrace.workers.interpreter import resume_gc
 
-    serve(_services("api", _API_CONNECTIONS), host, port)
+    services = _services("api", _API_CONNECTIONS)
+    resume_gc()
+    serve(services, host, port)
 
 
 @app.command()
 def coordinator(config: options.Config = None) -> None:
     """Plan and assemble jobs, and clean up."""
-    from headrace.workers.interpreter import calm_gc
-
-    calm_gc()
     from headrace.workers.coordinator.coordinator import Coordinator
 
     Coordinator(_services("coordinator", _COORDINATOR_CONNECTIONS)).run()
