@@ -74,7 +74,8 @@ class _Parts:
         if not self._name:
             raise BadRequest("A part of the form has no name.")
         if self._name == self._file_field:
-            self._begin_file(options.get(b"filename", b"upload").decode("utf-8", "replace"))
+            # A browser sends a quote in a file's name as %22.
+            self._begin_file(options.get(b"filename", b"upload").decode("utf-8", "replace").replace("%22", '"'))
         elif self._name == self._folder_field and self.form.filename is not None:
             raise BadRequest(f"Send '{self._name}' once, before the files.", param=self._name)
 

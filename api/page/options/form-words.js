@@ -4,12 +4,20 @@ import { withNames } from "../base/names.js";
 import { notice } from "../base/parts.js";
 import { fieldsOf } from "./fields.js";
 
-// These are no plain English, wherever they stand. Other single words are options only where an error is about them.
-const JARGON = ["instruct", "calibrate", "params", "n"];
-const FLAG_ADVICE = /, (?:or|such as) (?:add )?--?[a-z][^.]*/g;
+// Advice in the syntax of a flag or of JSON, and what takes its place.
+const PHRASES = [
+  [/, (?:or|such as) (?:add )?--?[a-z][^.]*| \(--[a-z][^)]*\)/g, ""],
+  [/\badd (\w+): \{"(\w+)": (".*?")\}/g, "set $1.$2 to $3"],
+  [/\binstruct: false\b/g, "unticking instruct"],
+  [/\b(truncate\b[^.]* )max_tokens/g, "$1a size in tokens"],
+];
 const ABOUT_A_PARAM = /^(Invalid|Missing required parameter:) '([\w.]+)'(: )?/;
-// Users' own words are between quotes or braces, and stay as they are.
-const PIECE = /(?<!\w)'[^']*'(?!\w)|"[^"]*"|\{\{.*?\}\}|`?(?<![\w/.-])([a-z_]+(?:\.[a-z_]+)*)(?![\w/-])`?/g;
+// A name, or else words between quotes or braces, which stay as they are since they may be the user's own.
+const PIECE = /(?<!\w)'[^']*'(?!\w)|"[^"]*"|“[^”]*”|\{\{.*?\}\}|`?(?<![\w/.-])([a-z_]+(?:\.[a-z_]+)*)(?![\w/-])`?/g;
+// These are no plain English, wherever they stand.
+const JARGON = ["instruct", "calibrate", "params", "n"];
+// Any other single word is an option after one of these verbs, or where an error is about it and it has no article.
+const VERB = /\b(?:set|add|give) $/i;
 const ARTICLE = /(?:\b(?:the|an?|its|no|own)|'s) $/i;
 
 export class FormWords {
@@ -30,22 +38,30 @@ export class FormWords {
     return steps.join(".");
   }
 
+  // `key` is what the message is about, and `before` the words ahead of the name.
+  #isOption(name, key, before) {
+    if (/[_.]/.test(name) || JARGON.includes(name) || VERB.test(before)) return true;
+    return name === key.split(".")[0] && !ARTICLE.test(before);
+  }
+
+  #labelled(message, key) {
+    return message.replace(PIECE, (piece, name, at) => {
+      const label = this.#labels.get(name);
+      if (!label) return name?.startsWith("params.") ? `'${name.slice(7)}' in “${this.#labels.get("params")}”` : piece;
+      const isOption = piece.startsWith("`") || this.#isOption(name, key, message.slice(0, at).slice(-6));
+      return isOption ? `“${label}”` : piece;
+    });
+  }
+
   of(message, param) {
     const key = this.keyOf(param);
-    const named = (piece, name, at, whole) => {
-      if (/^params\./.test(name) && !this.#labels.has(name))
-        return `${name.slice(7)} in “${this.#labels.get("params")}”`;
-      const isSubject = name === key && !ARTICLE.test(whole.slice(Math.max(at - 5, 0), at));
-      const isOption = /[_.`]/.test(piece) || JARGON.includes(name) || isSubject;
-      return isOption && this.#labels.has(name) ? `“${this.#labels.get(name)}”` : piece;
-    };
-    const about = (whole, fault, name) => {
+    const about = (whole, fault, path) => {
       if (!key) return whole;
-      // A setting that is typed as JSON has no label of its own.
-      const subject = `“${this.#labels.get(key)}”${name === key ? "" : ` at '${name.slice(key.length + 1)}'`}`;
+      const subject = key === "params" ? path : `“${this.#labels.get(key)}”`;
       return fault === "Invalid" ? `${subject}: ` : `${subject} must be filled in`;
     };
-    return message.replace(FLAG_ADVICE, "").replace(ABOUT_A_PARAM, about).replace(PIECE, named);
+    const plain = PHRASES.reduce((text, [phrase, instead]) => text.replace(phrase, instead), message);
+    return this.#labelled(plain.replace(ABOUT_A_PARAM, about), key);
   }
 
   warnings(texts) {

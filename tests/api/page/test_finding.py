@@ -15,8 +15,14 @@ def test_an_error_names_the_forms_field_and_brings_it_into_sight(page):
     expect(alert).to_contain_text("“Max tokens”: ")
     fill(page, {"Max tokens": 9, "Prompt": "{{ max_tokens }}"})
     expect(alert).to_contain_text("no column or field 'max_tokens'")
-    fill(page, {"Prompt": "{{ text }}"})
+    fill(page, {"Prompt": "{{ text }}" + " word" * 60})
+    expect(page.locator(".preview .notice").last).to_contain_text(
+        'To cut the text to fit, set “Cut the column” to "text".'
+    )
     page.get_by_text("More settings").click()
+    fill(page, {"Prompt": "{{ text }}", "Only a random sample": 0})
+    expect(alert).to_contain_text("“Only a random sample”: Input should be")
+    fill(page, {"Only a random sample": ""})
     fill(page, {"Split the column": "text", "Tokens a piece": 3, "Overlap": 5})
     expect(alert).to_contain_text("“Overlap” (5) must be less than “Tokens a piece” (3)")
     fill(page, {"Overlap": "", "Vote among the samples": True})

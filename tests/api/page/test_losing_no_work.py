@@ -158,7 +158,7 @@ def drop(page, *paths):
 
 
 def test_two_dropped_files_and_a_dropped_folder_are_read_whole(page, tmp_path):
-    texts = {"a.csv": "text\nOne\n", "b.csv": "text\nTwo\n", "notes/.env": "KEY=secret", "notes/old/last.md": "Deep"}
+    texts = {"a.csv": "text\nOne\n", "b.csv": "text\nTwo\n", "notes/.env": "KEY=secret", 'notes/old/"last".md': "Deep"}
     for name, text in (texts | {f"notes/{n:03}.txt": f"Note {n}" for n in range(120)}).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
@@ -172,7 +172,7 @@ def test_two_dropped_files_and_a_dropped_folder_are_read_whole(page, tmp_path):
     fill(page, {"Prompt": "{{ path }}: {{ text }}"})
     expect(page.get_by_text("000.txt: Note 0")).to_be_visible()
     job = launched(page)
-    assert "old/last.md: Deep" in [row["prompt"][0]["content"] for row in page.client.rows(job)]
+    assert 'old/"last".md: Deep' in [row["prompt"][0]["content"] for row in page.client.rows(job)]
     assert (job.request_counts.completed, job.name) == (121, "notes.zip")
 
 

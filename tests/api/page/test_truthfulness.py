@@ -138,9 +138,10 @@ def test_an_ended_job_keeps_up_and_a_failed_download_says_why_until_the_outage_e
     sign_in(page, f"/#/jobs/{job.id}")
     expect(button(page, "Cut off 1")).to_be_visible()
     refusal = {"status": 503, "json": {"error": {"message": "S3 is not answering."}}}
-    page.route(lambda url: "/results" in url, lambda route: route.fulfill(**refusal), times=1)
+    page.route(re.compile("/results|/healthz"), lambda route: route.fulfill(**refusal))
     link(page, "↓ CSV").click()
     expect(page.get_by_role("alert")).to_have_text("The download failed. S3 is not answering.")
+    page.unroute_all()
     page.client.retry(job, name="Second go")
     page.clock.fast_forward(5000)
     expect(page.get_by_role("alert")).to_contain_text("It is back, so try again.")
