@@ -9,6 +9,7 @@ from headrace.api.services.job_view import JobViews
 from headrace.api.services.submission import Repetition
 from headrace.base.ids import ID_PATTERN
 
+ROW_ID_PATTERN = r"^row_[0-9]{1,15}_[0-9]{1,15}$"
 # OpenAI's SDK waits ten minutes for a reply.
 _REPEAT_SECONDS = 15 * 60
 

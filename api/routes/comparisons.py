@@ -7,11 +7,11 @@ from fastapi import APIRouter, Query, Response
 
 from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.downloads import attachment
-from headrace.api.http.parameters import Limit
+from headrace.api.http.exact_json import exact_json
+from headrace.api.http.parameters import ROW_ID_PATTERN, Limit
 from headrace.api.services.comparisons import comparer_of
 from headrace.api.wire.openai import Page
 from headrace.api.wire.scores import ChangedRow, Comparison
-from headrace.formats import jsontext
 from headrace.formats.tables import writing
 from headrace.formats.tables.result_column import ResultFormat
 from headrace.jobs.quality.comparing import Change
@@ -32,15 +32,14 @@ def list_changes(
     caller: CallerDep,
     services: ServicesDep,
     change: Change | None = None,
-    after: Annotated[str, Query(pattern=r"^row_[0-9]{1,15}_[0-9]{1,15}$")] = "row_0_0",
+    after: Annotated[str, Query(pattern=ROW_ID_PATTERN)] = "row_0_0",
     limit: Limit = 20,
 ) -> Response:
     """A page of the rows whose answers differ, in input order, with both answers side by side."""
     _, row, piece = after.split("_")
     found = comparer_of(services, caller, job_id, other_id).shown(change, (int(row), int(piece)))
     page = Page[ChangedRow].of([ChangedRow.of(each) for each in islice(found, limit + 1)], limit)
-    # A cell may hold a lone surrogate, which pydantic cannot write.
-    return Response(jsontext.dump(page.model_dump()), media_type="application/json")
+    return exact_json(page.model_dump())
 
 
 @router.get("/jobs/{job_id}/compare/{other_id}/rows", response_class=Response)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Path, Query, Response
 from headrace.api.http.access import CallerDep, ServicesDep
 from headrace.api.http.exact_json import exact_json
 from headrace.api.http.filters import FiltersDep
+from headrace.api.http.parameters import ROW_ID_PATTERN
 from headrace.api.wire import openai as wire
 from headrace.api.wire.rows import PAGE_BYTES, RecordedRow, id_at, shown_row
 from headrace.base.errors import NotFound
@@ -18,7 +19,6 @@ from headrace.storage.recorded import Cursor, Recorded
 router = APIRouter(tags=["jobs"])
 
 _SEARCH_SECONDS = 2
-_ROW_ID = r"^row_[0-9]{1,15}_[0-9]{1,15}$"
 
 
 @router.get("/jobs/{job_id}/rows", response_model=wire.Page[RecordedRow])
@@ -27,7 +27,7 @@ def list_rows(
     caller: CallerDep,
     services: ServicesDep,
     filters: FiltersDep,
-    after: Annotated[str | None, Query(pattern=_ROW_ID)] = None,
+    after: Annotated[str | None, Query(pattern=ROW_ID_PATTERN)] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Response:
     """The outcomes so far, in the order that they were recorded. A search may give a short page, and have more."""
@@ -52,7 +52,7 @@ def list_rows(
 
 @router.get("/jobs/{job_id}/rows/{row_id}", response_model=RecordedRow)
 def get_row(
-    job_id: str, row_id: Annotated[str, Path(pattern=_ROW_ID)], caller: CallerDep, services: ServicesDep
+    job_id: str, row_id: Annotated[str, Path(pattern=ROW_ID_PATTERN)], caller: CallerDep, services: ServicesDep
 ) -> Response:
     job = catalog.get(services.db, caller, job_id)
     found = Recorded(services, job, RowFilter()).at(_cursor(row_id))

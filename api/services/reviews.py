@@ -5,19 +5,20 @@ from dataclasses import replace
 
 import msgspec
 
+from headrace.api.services.judged_jobs import check_has_one_text, check_has_results, table_kind_of
 from headrace.api.wire import reviews as wire
-from headrace.base.errors import BadRequest, Conflict, NotFound
+from headrace.base.errors import BadRequest, NotFound
 from headrace.formats.tables.results import ResultTable
 from headrace.formats.tables.table import Table
 from headrace.jobs.options import ReviewGold
 from headrace.jobs.outcomes.replies import ReplyReader
 from headrace.jobs.outcomes.verdicts import RowFilter
-from headrace.jobs.quality.review_gold import snapshot
+from headrace.jobs.quality.review_gold import no_right_answers, snapshot
 from headrace.jobs.quality.review_judging import Judging, Judgment
 from headrace.jobs.quality.review_order import shuffled
 from headrace.jobs.quality.review_table import judged_table
 from headrace.jobs.tables import chains
-from headrace.jobs.tables.kind import TableKind, copy_of
+from headrace.jobs.tables.kind import copy_of
 from headrace.storage import readers
 from headrace.storage.folder import JobFolder
 from headrace.storage.postgres import catalog, judgments, segments
@@ -32,19 +33,11 @@ class Review:
     def __init__(self, services: Services, caller: Caller, job_id: str) -> None:
         """Refuses a job that cannot be reviewed."""
         job = self.job = catalog.get(services.db, caller, job_id)
-        if not isinstance(job.kind, TableKind):
-            raise BadRequest(f"{job.id} is a batch, and only table jobs can be reviewed.")
-        options = job.kind.spec
-        if options.has_several_answers:
-            raise BadRequest(f"{job.id} has several answers a row. To review it, submit it with vote and reuse.")
-        if "gold" not in options.endpoint.table_takes:
-            raise BadRequest(f"The answers of {job.id} are numbers, from the task {options.task}, and not text.")
-        if job.outcomes_key is None:
-            advice = "Its errors say why." if job.ended_at else "It can be reviewed once it has ended."
-            raise Conflict(f"{job.id} is {job.status}, and has no results. {advice}")
+        self._kind = table_kind_of(job, "reviewed")
+        check_has_one_text(job, self._kind.spec, "review")
+        check_has_results(job, "reviewed")
         self._services = services
         self._db = services.db
-        self._kind = job.kind
         self._order = shuffled(job.id, segments.recorded_rows(services.db, job.id))
         self.size = len(self._order)
 
@@ -81,7 +74,7 @@ class Review:
 
     def as_examples(self) -> Table:
         if not judgments.counts(self._db, self.job.id).answers:
-            raise BadRequest(f"No row in the review of {self.job.id} has a right answer yet. Judge some rows first.")
+            raise no_right_answers(self.job)
         return chains.as_table(self.table())
 
     def as_gold(self) -> ReviewGold:

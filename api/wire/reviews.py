@@ -5,11 +5,10 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from headrace.api.wire.rows import RecordedRow
-from headrace.api.wire.scores import Accuracy
+from headrace.api.wire.scores import Accuracy, accuracy_fields
 from headrace.jobs.job import Job
 from headrace.jobs.quality.review_judging import Judgment
 from headrace.jobs.quality.review_table import answer_column
-from headrace.jobs.quality.statistics import wilson_interval
 from headrace.storage.postgres.judgments import Counts
 
 _MOST_CHARACTERS = 20_000
@@ -34,10 +33,7 @@ class Review(Accuracy):
         return cls(
             id=f"{job.id}/review",
             size=size,
-            rows=rows,
-            correct=correct,
-            accuracy=correct / rows if rows else None,
-            interval=wilson_interval(correct, rows) if rows else None,
+            **accuracy_fields(rows, correct),
             answers=answers,
             skipped=last_place - rows,
             next=last_place + 1 if last_place < size else None,

@@ -23,7 +23,7 @@ class Accuracy(BaseModel):
     interval: tuple[float, float] | None
 
 
-def _accuracy(rows: int, right: int) -> dict[str, Any]:
+def accuracy_fields(rows: int, right: int) -> dict[str, Any]:
     accuracy, interval = (right / rows, wilson_interval(right, rows)) if rows else (None, None)
     return {"rows": rows, "correct": right, "accuracy": accuracy, "interval": interval}
 
@@ -119,16 +119,16 @@ class Score(PartScore):
         parts = [part for part in grades.parts if part.rows]
         labels = list(map(_of_labels, parts))
         return cls(
-            **_accuracy(grades.rows, grades.right),
+            **accuracy_fields(grades.rows, grades.right),
             **(labels[0] if len(parts) == 1 else {}),
             unanswered=grades.unanswered,
             properties={
-                part.name: PartScore(**_accuracy(part.rows, part.right), **of_labels)
+                part.name: PartScore(**accuracy_fields(part.rows, part.right), **of_labels)
                 for part, of_labels in zip(parts, labels, strict=True)
                 if part.name is not None
             },
             thresholds=[
-                Threshold(confidence_from=confidence, share=rows / grades.rows, **_accuracy(rows, right))
+                Threshold(confidence_from=confidence, share=rows / grades.rows, **accuracy_fields(rows, right))
                 for confidence, rows, right in grades.kept
             ],
             calibration=calibrated and Calibration.of(calibrated, job.kind.labels or []),

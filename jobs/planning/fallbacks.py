@@ -3,14 +3,12 @@
 They are stored at the end of the retry's plan, so they outlast the earlier job.
 """
 
-from operator import attrgetter
 from pathlib import Path
 
 from headrace.base import versions
 from headrace.formats.frames import Frames, grouped
-from headrace.formats.sorting import Sorter
 from headrace.jobs.folder import Writer
-from headrace.jobs.planning.known import KnownAnswer
+from headrace.jobs.planning.known import KnownAnswer, answer_sorter
 
 FALLBACKS = Frames(KnownAnswer, versions.OUTCOMES)
 
@@ -19,7 +17,7 @@ class Fallbacks:
     """Waits on the scratch disk until the rest of the plan is written."""
 
     def __init__(self, scratch: Path | None) -> None:
-        self._answers = Sorter(KnownAnswer, KnownAnswer.size, scratch, attrgetter("row"), 8 * 2**20)
+        self._answers = answer_sorter(scratch)
 
     def add(self, answer: KnownAnswer) -> None:
         self._answers.add(answer)

@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
 
+from headrace.formats.sorting import Sorter
 from headrace.jobs.outcomes.verdicts import WHOLE, Judge
 from headrace.jobs.records import Origin, Result
 
 
 class KnownAnswer(Result):
     """A row's answer from an earlier job or a proxy. With no `origin`, it is planning's refusal of the row."""
+
+
+def answer_sorter(scratch: Path | None) -> Sorter[KnownAnswer]:
+    return Sorter(KnownAnswer, KnownAnswer.size, scratch, attrgetter("row"), 8 * 2**20)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,12 @@ from pathlib import Path
 from headrace.base.errors import BadRow
 from headrace.formats.frames import Sink
 from headrace.formats.overlap import overlapped
-from headrace.formats.sorting import Sorter
 from headrace.jobs.endpoints import Body, Endpoint
 from headrace.jobs.outcomes import label_index
 from headrace.jobs.outcomes.provenance import Kept
 from headrace.jobs.outcomes.tally import Tally
 from headrace.jobs.planning.early import HeadStart, InputChanged, Outlet
-from headrace.jobs.planning.known import KnownAnswer
+from headrace.jobs.planning.known import KnownAnswer, answer_sorter
 from headrace.jobs.planning.ordering import Row, Splitter
 from headrace.jobs.planning.partitions import SortedPartition, row_sorter
 from headrace.jobs.planning.reuse import Reuse
@@ -24,8 +23,6 @@ from headrace.jobs.planning.row_set import RowSet
 from headrace.jobs.planning.shards import SHARD_BYTES, SHARD_TASKS, Cut, Cutter, PlannedShard, packed, windows
 from headrace.jobs.records import PLAN, SEGMENT, Origin, Outcome, Reply, Task
 from headrace.jobs.report import JobReport
-
-_ROW_NUMBER = attrgetter("row")
 
 
 @dataclass
@@ -66,7 +63,7 @@ class Planner:
     def __post_init__(self) -> None:
         self._splitter = Splitter(self.endpoint)
         self._first, self._rows = row_sorter(self.scratch), row_sorter(self.scratch)
-        self._known = Sorter(KnownAnswer, KnownAnswer.size, self.scratch, _ROW_NUMBER, 8 * 2**20)
+        self._known = answer_sorter(self.scratch)
         self._to_run = 0
         self._known_rows = 0
         self._folded = 0
@@ -162,7 +159,7 @@ class Planner:
     def _write_known(self) -> Iterator[PlannedShard]:
         answers: list[KnownAnswer] = []
         size = 0
-        for _, given in groupby(self._known, _ROW_NUMBER):
+        for _, given in groupby(self._known, attrgetter("row")):
             answers.append(next(given))
             size += answers[-1].size()
             if len(answers) == SHARD_TASKS or size >= SHARD_BYTES:

@@ -78,9 +78,7 @@ class ShownRow(NamedTuple):
 
 class Comparer:
     def __init__(self, a: Side, b: Side) -> None:
-        """Raises BadRequest."""
-        for side in (a, b):
-            _check_has_one_text(side)
+        """Each job must have one text answer a row. Raises BadRequest."""
         self._sides = a, b
         self._positions = _compared_parts(a, b)
         # Two prompts may spell their labels differently, as `Yes` and `yes`.
@@ -187,13 +185,6 @@ def _can_be_graded(side: Side, other: Side) -> bool:
         return True
     borrowing = replace(side.options, gold=other.options.gold)
     return bool(borrowing.gold) and not (borrowing.examples or gold_in_prompt(borrowing, side.job.report.columns))
-
-
-def _check_has_one_text(side: Side) -> None:
-    if side.options.has_several_answers:
-        raise BadRequest(f"{side.job.id} has several answers a row. To compare it, submit it with vote and reuse.")
-    if "gold" not in side.options.endpoint.table_takes:
-        raise BadRequest(f"The answers of {side.job.id} are numbers, from the task {side.options.task}, and not text.")
 
 
 def _compared_parts(a: Side, b: Side) -> tuple[list[int], list[int]]:

@@ -36,7 +36,7 @@ def snapshot(
         raise BadRequest(f"{job.id} has chunk, so its review is of pieces, and gold is for whole rows of the input.")
     answers = {each.row: each.answer for each in judgments if each.answer is not None}
     if not answers:
-        raise BadRequest(f"No row in the review of {job.id} has a right answer yet. Judge some rows first.")
+        raise no_right_answers(job)
     if sum(len(answer.encode()) for answer in answers.values()) > _MOST_BYTES:
         limit = f"more than {_MOST_BYTES // MIB} MiB, the limit"
         raise BadRequest(f"The review's right answers come to {limit}. Download it, and use that table as the input.")
@@ -44,6 +44,10 @@ def snapshot(
     found = zip(judged, input_rows_at(job, options, copy, columns, judged, scratch_dir), strict=True)
     rows = [ReviewedRow(number, _digest(row, columns), answers[own]) for own, (number, row) in found]
     return ReviewGold(columns, rows, len(judgments) - len(answers))
+
+
+def no_right_answers(job: Job) -> BadRequest:
+    return BadRequest(f"No row in the review of {job.id} has a right answer yet. Judge some rows first.")
 
 
 def review_warnings(options: JobOptions) -> list[str]:

@@ -19,6 +19,7 @@ const bare = (id) => id.split("/")[0];
 export const nameOf = (id) => names.get(id) ?? id;
 export const isDeleted = (id) => typeof id === "string" && deleted.has(bare(id));
 export const jobLink = (id, label = nameOf(id)) => h("a", { href: `#/jobs/${id}` }, label);
+export const namedJobLink = ({ id, name }) => jobLink(id, name || id);
 
 async function learn(id) {
   try {

@@ -19,6 +19,8 @@ export const heading = (title, ...beside) => h("div", { class: "title" }, h("h1"
 export const buttonLink = (label, href, kind = "") => h("a", { class: `button ${kind}`, href }, label);
 export const buttonRow = (...buttons) => h("div", { class: "actions" }, buttons);
 export const tile = (name, value, note) => h("div", {}, h("dt", {}, name), h("dd", {}, value, note && small(note)));
+export const countButton = (rows, label, onclick) =>
+  h("button", { class: "figure", disabled: !rows, "aria-label": label, onclick }, count(rows));
 export const tiles = (...each) => h("dl", { class: "figures" }, each);
 
 export function progressBar({ total, completed, failed = 0 }, label = "Rows") {

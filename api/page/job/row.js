@@ -2,7 +2,7 @@
 
 import { showMissing } from "../base/actions.js";
 import { h } from "../base/dom.js";
-import { jobLink } from "../base/names.js";
+import { namedJobLink } from "../base/names.js";
 import { heading, terms, text } from "../base/parts.js";
 import { eventually } from "../base/polling.js";
 import { outcomeName } from "../base/words.js";
@@ -27,7 +27,7 @@ function reply({ response }) {
 export async function showRow(view, signal, jobId, rowId) {
   const paths = [`v1/jobs/${jobId}`, `v1/jobs/${jobId}/rows/${rowId}`];
   const [job, row] = await Promise.all(paths.map((path) => eventually(signal, path, showMissing(view, "row"))));
-  const title = heading([`Row ${row.row} of `, jobLink(job.id, job.name || job.id)]);
+  const title = heading([`Row ${row.row} of `, namedJobLink(job)]);
   const texts = [section("Prompt", prompt(row.prompt, Infinity)), section("Answer", answer(row, job, Infinity))];
   view.append(h("div", {}, title, details(row), texts, reply(row)));
 }

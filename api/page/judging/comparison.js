@@ -3,11 +3,11 @@
 import { action, showMissing } from "../base/actions.js";
 import { recall } from "../base/address.js";
 import { h, update } from "../base/dom.js";
-import { jobLink, learnNames, withNames } from "../base/names.js";
-import { buttonLink, buttonRow, heading, notice, tile, tiles } from "../base/parts.js";
+import { learnNames, namedJobLink, withNames } from "../base/names.js";
+import { buttonLink, buttonRow, countButton, heading, notice, tile, tiles } from "../base/parts.js";
 import { patiently, poll } from "../base/polling.js";
 import { get, LONG_SECONDS } from "../base/service.js";
-import { count, plural } from "../base/words.js";
+import { plural } from "../base/words.js";
 import { figuresCard } from "../job/figures.js";
 import { notices } from "../job/heading.js";
 import { jobBadge } from "../job/standing.js";
@@ -21,13 +21,12 @@ import { changedSettings } from "./changed-settings.js";
 
 const TONES = { a: "warn", b: "good" };
 
-const named = (letter, job) =>
-  h("p", {}, h("b", {}, `${letter} `), jobLink(job.id, job.name || job.id), " ", jobBadge(job));
+const named = (letter, job) => h("p", {}, h("b", {}, `${letter} `), namedJobLink(job), " ", jobBadge(job));
 
 function figures(found, choose) {
   function leading(name, rows, change, note) {
-    const attributes = { class: "figure", disabled: !rows, "aria-label": `${name}: ${plural(rows, "row")}` };
-    return tile(name, h("button", { ...attributes, onclick: () => choose(change) }, count(rows)), note);
+    const button = countButton(rows, `${name}: ${plural(rows, "row")}`, () => choose(change));
+    return tile(name, button, note);
   }
   const differing = leading("Differ", found.differing, "", `of ${plural(found.rows, "row")}`);
   if (!found.scored) return tiles(differing);
@@ -66,6 +65,10 @@ function failureOf(job, words) {
   ];
 }
 
+function progressOf(job, words) {
+  return [notice("plain", "The comparison comes when the rows have run."), notices(job, words), figuresCard(job)];
+}
+
 export async function showComparison(view, signal, ...ids) {
   const onRefusal = showMissing(view, "comparison");
   const path = `v1/jobs/${ids.join("/compare/")}`;
@@ -78,14 +81,14 @@ export async function showComparison(view, signal, ...ids) {
   update(changed, changedSettings(requests, described));
 
   function showFound(jobs, found) {
-    const rows = changedRows(signal, path, found.scored > 0);
+    const rows = found.differing ? changedRows(signal, path, found.scored > 0) : null;
     const verdict = notice(TONES[found.better] ?? "plain", found.message);
-    const parts = [figures(found, rows.choose), verdict, waysOn(signal, jobs, found, problem)];
+    const parts = [figures(found, rows?.choose), verdict, waysOn(signal, jobs, found, problem)];
     standing.replaceChildren(
       h("div", {}, words.warnings(jobs[1].warnings)),
       h("div", { class: "card form compared" }, parts, problem),
     );
-    if (found.differing) view.append(rows.element);
+    if (rows) view.append(rows.element);
   }
 
   async function load(isCurrent) {
@@ -93,15 +96,10 @@ export async function showComparison(view, signal, ...ids) {
     if (!isCurrent()) return false;
     update(names, named("A", jobs[0]), named("B", jobs[1]));
     const unready = jobs.find((job) => !job.has_results);
-    if (unready?.ended_at) update(standing, failureOf(unready, words));
-    else if (unready)
-      update(
-        standing,
-        notice("plain", "The comparison comes when the rows have run."),
-        notices(unready, words),
-        figuresCard(unready),
-      );
-    if (unready) return !unready.ended_at;
+    if (unready) {
+      update(standing, unready.ended_at ? failureOf(unready, words) : progressOf(unready, words));
+      return !unready.ended_at;
+    }
     update(standing, notice("plain", "Comparing the answers…"));
     const found = await get(path, LONG_SECONDS);
     if (isCurrent()) showFound(jobs, found);

@@ -2,7 +2,7 @@
 
 import { showMissing } from "../base/actions.js";
 import { h } from "../base/dom.js";
-import { jobLink } from "../base/names.js";
+import { namedJobLink } from "../base/names.js";
 import { ago, empty, heading, table } from "../base/parts.js";
 import { eventually } from "../base/polling.js";
 import { count } from "../base/words.js";
@@ -25,5 +25,5 @@ export async function showOpponents(view, signal, id) {
   );
   const advice = h("p", { class: "muted" }, "Choose one of your latest jobs. It must have run on the same table.");
   const list = others.length > 0 ? [advice, table("", ["Job", "Model", "Rows", "Created"], others.map(row))] : none;
-  view.append(h("div", {}, heading(["Compare ", jobLink(id, job.name || id), " with"]), list));
+  view.append(h("div", {}, heading(["Compare ", namedJobLink(job), " with"]), list));
 }

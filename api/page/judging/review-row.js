@@ -1,9 +1,9 @@
 // One row under review, and the keys that judge it.
 
 import { h } from "../base/dom.js";
-import { badge, buttonRow, captioned, small, text } from "../base/parts.js";
+import { buttonRow, captioned, small, text } from "../base/parts.js";
 import { count } from "../base/words.js";
-import { answer, listedPrompt } from "../job/rows.js";
+import { answer, gradeBadge, listedPrompt } from "../job/rows.js";
 
 const LABEL_KEYS = "123456789";
 
@@ -42,7 +42,7 @@ export function keyButtons({ verdicts, labels, moves }) {
 function verdictOf({ verdict }) {
   if (!verdict) return null;
   const given = !verdict.correct && verdict.answer !== null && text(verdict.answer);
-  return captioned("Your verdict", verdict.correct ? badge("completed", "right") : badge("failed", "wrong"), given);
+  return captioned("Your verdict", gradeBadge(verdict.correct), given);
 }
 
 export function rowUnderReview(row, job, size) {

@@ -3,7 +3,7 @@
 import { downloads, showError, showMissing } from "../base/actions.js";
 import { h, update } from "../base/dom.js";
 import { field, line } from "../base/form.js";
-import { jobLink } from "../base/names.js";
+import { namedJobLink } from "../base/names.js";
 import { buttonLink, buttonRow, empty, heading, small } from "../base/parts.js";
 import { eventually, poll } from "../base/polling.js";
 import { plural } from "../base/words.js";
@@ -141,7 +141,7 @@ function showRows(view, signal, job, queue) {
   const refresh = poll(signal, load, showError(shown));
   addEventListener("keydown", onkeydown, { signal });
   draw();
-  view.append(heading(["Review ", jobLink(job.id, job.name || job.id)]), card, h("h2", {}, "So far"), found);
+  view.append(heading(["Review ", namedJobLink(job)]), card, h("h2", {}, "So far"), found);
 }
 
 export async function showReview(view, signal, id) {

@@ -1,7 +1,7 @@
 // How right a job is, by its gold and by its review.
 
 import { h } from "../base/dom.js";
-import { buttonLink, buttonRow, small, tile, tiles } from "../base/parts.js";
+import { buttonLink, buttonRow, countButton, small, tile, tiles } from "../base/parts.js";
 import { count, percent, span } from "../base/words.js";
 import { accuracyTile, intervalBar } from "./accuracy.js";
 import { confusionMatrix } from "./matrix.js";
@@ -28,16 +28,7 @@ function againstConfidence(thresholds, choose) {
 
 function figures(name, score, choose) {
   const wrong = score.rows - score.correct;
-  const showWrong = h(
-    "button",
-    {
-      class: "figure",
-      disabled: !wrong,
-      "aria-label": `Show the ${count(wrong)} wrong`,
-      onclick: () => choose({ correct: "false" }),
-    },
-    count(wrong),
-  );
+  const showWrong = countButton(wrong, `Show the ${count(wrong)} wrong`, () => choose({ correct: "false" }));
   return tiles(
     accuracyTile(name, score),
     tile("Wrong", showWrong, score.unanswered > 0 && `${count(score.unanswered)} with no usable answer`),

@@ -4,7 +4,7 @@ import { showMissing } from "../base/actions.js";
 import { address } from "../base/address.js";
 import { Draft } from "../base/drafts.js";
 import { parsed, Verbatim } from "../base/json.js";
-import { isDeleted, jobLink, learnNames, withNames } from "../base/names.js";
+import { isDeleted, learnNames, namedJobLink, withNames } from "../base/names.js";
 import { heading, notice } from "../base/parts.js";
 import { eventually, patiently } from "../base/polling.js";
 import { get } from "../base/service.js";
@@ -72,7 +72,7 @@ export async function showChange(view, signal, id) {
   await learnNames(fault ?? null);
   const draft = new Draft(location.hash);
   const afresh = () => patiently(signal, () => (job.settings ? ofTable(job, described) : ofBatch(job)), onRefusal);
-  view.append(heading([fault ? "Mend " : "Try a change to ", jobLink(id, job.name || id)]));
+  view.append(heading([fault ? "Mend " : "Try a change to ", namedJobLink(job)]));
   if (fault)
     view.append(notice("warn", "It failed: ", withNames(new FormWords(described).of(fault.message, fault.param))));
   const baseline = canBeJudged(job, described) ? id : undefined;

@@ -15,7 +15,7 @@ import { trialPanel } from "./trial.js";
 import { asTrial, replacedInTrial } from "./whole.js";
 
 // `start` has the form's `source` and `values`. With `baseline`, a job's id, a trial is compared with that job.
-export function editor(signal, described, { start, draft, baseline }) {
+function editor(signal, described, { start, draft, baseline }) {
   const job = new NewJobForm(described, start.values);
   const { form } = job;
   const words = new FormWords(described);

@@ -4,7 +4,7 @@ import { action, showError, showMissing } from "../base/actions.js";
 import { h, update } from "../base/dom.js";
 import { Draft } from "../base/drafts.js";
 import { onEdit } from "../base/form.js";
-import { jobLink, learnNames } from "../base/names.js";
+import { learnNames, namedJobLink } from "../base/names.js";
 import { buttonRow, heading } from "../base/parts.js";
 import { eventually, poll } from "../base/polling.js";
 import { call } from "../base/service.js";
@@ -59,7 +59,7 @@ function showForm(view, signal, job, described) {
   // The preview changes when a field is left. Above the button, it would move the button in the middle of a press.
   const card = h("div", { class: "card form narrow" }, retry.laidOut(), buttons, problem, previewed);
   onEdit(card, signal, edited);
-  update(view, heading(["Retry ", jobLink(job.id, job.name || job.id)]), retriedAs(job));
+  update(view, heading(["Retry ", namedJobLink(job)]), retriedAs(job));
   view.append(card);
 }
 

@@ -5,7 +5,7 @@ import { h, update } from "../base/dom.js";
 import { field, line } from "../base/form.js";
 import { isDeleted, learnNames, nameOf } from "../base/names.js";
 import { buttonRow, progressBar, small } from "../base/parts.js";
-import { patiently } from "../base/polling.js";
+import { eventually, patiently } from "../base/polling.js";
 import { get, upload } from "../base/service.js";
 import { plural } from "../base/words.js";
 import { chosenFiles, droppedFiles } from "./dropped.js";
@@ -69,7 +69,7 @@ export function sourceChooser(signal, first, onChoice) {
       title = chosen.title;
       onShare(0);
       const { id, bytes } = await upload(chosen, onShare, left);
-      const found = await patiently(left, () => get(`v1/files/${id}/kind`), refused);
+      const found = await eventually(left, `v1/files/${id}/kind`, refused);
       choose({ input: id, title, bytes, files: chosen.folder && chosen.files.length, ...found });
     } catch (error) {
       if (!left.aborted) refused(error);

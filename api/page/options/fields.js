@@ -5,10 +5,7 @@ import { Form, foldedFields, line, lines, menu, named, number, sideBySide, tick 
 import { eventually } from "../base/polling.js";
 
 const ROWS = { template: 3, labels: 2, schema: 5 };
-const HOW_TO_TYPE = {
-  labels: ' Put them between commas, as in a, b, "c, d", or one on each line, or give JSON.',
-  pairs: " Give a JSON object.",
-};
+const HOW_TO_TYPE = { pairs: " Give a JSON object." };
 const HINTS = {
   "read.separator": "The character between cells. For a tab, type \\t.",
   choices: 'The allowed answers, between commas, as in a, b, "c, d", or one on each line.',

@@ -5,7 +5,7 @@ import { address, cursorsOf, keepPlace, queryOf, setParams } from "../base/addre
 import { h, update } from "../base/dom.js";
 import { Form, line, menu, named, onEdit } from "../base/form.js";
 import { keep } from "../base/kept.js";
-import { jobLink, learnNames, withNames } from "../base/names.js";
+import { learnNames, namedJobLink, withNames } from "../base/names.js";
 import { ago, empty, heading, pager, progressBar, small, table } from "../base/parts.js";
 import { eventually, poll } from "../base/polling.js";
 import { get } from "../base/service.js";
@@ -46,13 +46,7 @@ function progress(job) {
 
 function row(job) {
   const about = small(dotted(job.retry_of && "retry", job.kind.replace("_", " "), job.owner));
-  return [
-    [jobLink(job.id, job.name || job.id), about],
-    jobBadge(job),
-    progress(job),
-    job.model ?? "–",
-    ago(job.created_at),
-  ];
+  return [[namedJobLink(job), about], jobBadge(job), progress(job), job.model ?? "–", ago(job.created_at)];
 }
 
 function nothing(isFiltered) {

@@ -2,7 +2,7 @@
 
 import { showError } from "../base/actions.js";
 import { h, update } from "../base/dom.js";
-import { jobLink } from "../base/names.js";
+import { namedJobLink } from "../base/names.js";
 import { ago, badge, empty, heading, small, table, text } from "../base/parts.js";
 import { poll } from "../base/polling.js";
 import { get } from "../base/service.js";
@@ -30,7 +30,7 @@ function state(worker) {
 }
 
 function running({ jobs, other_jobs: others }) {
-  const own = jobs.map(({ id, name }) => h("div", {}, jobLink(id, name || id)));
+  const own = jobs.map((job) => h("div", {}, namedJobLink(job)));
   return jobs.length + others > 0 ? [own, others > 0 && small(`${plural(others, "job")} of other owners`)] : "–";
 }
 
